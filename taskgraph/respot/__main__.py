@@ -1,0 +1,3 @@
+from respot.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The entrypoint, `respot exec`: one attempt at one task."""

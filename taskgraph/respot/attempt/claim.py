@@ -1,0 +1,46 @@
+"""An attempt's hold on its key. Every record that it writes passes the fence here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from respot.errors import RespotError
+from respot.journal.records import State
+from respot.store.journal import Journal
+from respot.store.location import attempt_path
+
+
+class SupersededError(RespotError):
+    """A newer attempt holds the key."""
+
+
+class Claim:
+    def __init__(self, journal: Journal, state: State) -> None:
+        assert state.attempt
+        self.store = journal.store
+        self.key = journal.key
+        self.number = state.attempt.number
+        self.path = attempt_path(self.key, self.number)
+        self.state = state
+        self._journal = journal
+        self._lost = False
+
+    def append(self, event: str, change: Callable[[State], State]) -> State:
+        self.state = self._journal.append(event, lambda state, _: change(self._fence(state)))
+        return self.state
+
+    def renew(self) -> None:
+        """Ask the store whether the key is still ours."""
+        self._fence(self._journal.state())
+
+    def check(self) -> None:
+        """Raise if the key is known to be lost."""
+        if self._lost:
+            raise SupersededError(
+                f"attempt {self.number} stops: a newer attempt holds the key {self.key}"
+            )
+
+    def _fence(self, state: State) -> State:
+        self._lost = self._lost or not state.attempt or state.attempt.number != self.number
+        self.check()
+        return state

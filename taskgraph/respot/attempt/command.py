@@ -1,0 +1,94 @@
+"""The user's command, run beneath a keeper."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from respot import linux
+from respot.attempt import keeper, processes
+from respot.attempt.environment import LENT
+from respot.errors import RespotError
+
+
+class Command:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        pipes: tuple[int, int],
+        *,
+        lock: int,
+        scratch: Path,
+    ) -> None:
+        """Start it. The keeper holds `lock` until the last process has gone."""
+        self.status: int | None = None  # negative for a signal
+        self._buffer = b""
+        self._line, theirs = socket.socketpair()
+        linux.adopt_orphans()  # In case the keeper is the one that gets killed.
+        with theirs:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-m", keeper.__name__, str(theirs.fileno())],
+                cwd=scratch / LENT,  # `-m` imports from here, so it must not be the user's folder.
+                stdout=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), lock, *pipes),
+                start_new_session=True,
+            )
+        self.root = psutil.Process(self._keeper.pid)
+        for pipe in pipes:
+            os.close(pipe)
+        request = {
+            "command": list(arguments),
+            "cwd": str(cwd),
+            "env": dict(environment),
+            "stdout": pipes[0],
+            "stderr": pipes[1],
+            "scratch": str(scratch),
+        }
+        with suppress(OSError):
+            self._line.sendall(json.dumps(request).encode() + b"\n")
+        if error := self._receive(None).get("error"):
+            self.close()
+            raise RespotError(f'cannot run "{arguments[0]}": {error}')
+
+    def wait(self, seconds: float) -> None:
+        """Wait that long, or until the command ends and `status` is set."""
+        if self.status is None:
+            self.status = self._receive(seconds).get("status")
+        else:
+            select.select([], [], [], seconds)
+
+    def close(self) -> None:
+        """End every process of the command."""
+        with self._line, suppress(OSError):
+            self._line.sendall(keeper.RELEASE)
+        # One stuck in a driver call cannot die yet. The keeper stays with it; we have work to do.
+        with suppress(subprocess.TimeoutExpired):
+            if self._keeper.wait(timeout=5):
+                processes.kill_descendants()
+
+    def _receive(self, seconds: float | None) -> dict[str, Any]:
+        while b"\n" not in self._buffer:
+            if not select.select([self._line], [], [], seconds)[0]:
+                return {}
+            data = b""
+            with suppress(OSError):
+                data = self._line.recv(4096)
+            if not data:  # The keeper was killed, and the command with it.
+                self.status = -signal.SIGKILL
+                return {"status": self.status}
+            self._buffer += data
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        return dict(json.loads(line))

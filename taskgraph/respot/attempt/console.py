@@ -1,0 +1,124 @@
+"""The attempt's output: passed on unchanged, and kept in the log with secrets masked."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+STDOUT, STDERR = 1, 2
+
+
+class Masker:
+    """Replaces secrets in a stream, also one that is split between chunks."""
+
+    def __init__(self, secrets: Iterable[bytes]) -> None:
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        if not self._secrets:
+            return chunk
+        data = self._held + chunk
+        tail = range(max(0, len(data) - len(self._secrets[0]) + 1), len(data))
+        cut = next((at for at in tail if self._may_begin(data[at:])), len(data))
+        for match in self._pattern.finditer(data):
+            if match.start() < cut < match.end():
+                cut = match.start()
+        self._held = data[cut:]
+        return self._pattern.sub(b"***", data[:cut])
+
+    def finish(self) -> bytes:
+        return self._pattern.sub(b"***", self._held) if self._held else b""
+
+    def _may_begin(self, tail: bytes) -> bool:
+        return any(len(tail) < len(secret) and secret.startswith(tail) for secret in self._secrets)
+
+
+class Console:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self.last_output = time.monotonic()
+        self._secrets = [os.fsencode(secret.strip()) for secret in secrets]
+        self._log: Callable[[bytes], None] | None = None
+        self._said: set[str] = set()
+        self._mid_line = False
+        self._closing = False
+        self._pumps: list[threading.Thread] = []
+
+    def keep_in(self, log: Callable[[bytes], None]) -> None:
+        self._log = log
+
+    def say(self, message: str) -> None:
+        """Print one of respot's own lines."""
+        start, self._mid_line = "\n" if self._mid_line else "", False
+        line = f"{start}respot: {message}\n".encode(errors="backslashreplace")
+        masker = Masker(self._secrets)
+        self._keep(masker.feed(line) + masker.finish())
+        _write(STDERR, line)
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(message)
+
+    def pipes(self) -> tuple[int, int]:
+        """Descriptors for the command's stdout and stderr. The caller closes them."""
+        out = self._pipe_to(STDOUT)
+        with suppress(OSError):
+            if os.path.sameopenfile(STDOUT, STDERR):  # One pipe keeps the two in order.
+                return out, os.dup(out)
+        return out, self._pipe_to(STDERR)
+
+    def wait(self, seconds: float) -> None:
+        """Wait for the command's output to end."""
+        deadline = time.monotonic() + seconds
+        for pump in self._pumps:
+            pump.join(max(0, deadline - time.monotonic()))
+
+    def close(self, give_up: Callable[[], bool]) -> None:
+        """Pass on what is left in the pipes. Whoever reads our own output may be slow."""
+        self._closing = True
+        while any(pump.is_alive() for pump in self._pumps) and not give_up():
+            self.wait(0.1)
+
+    def _pipe_to(self, target: int) -> int:
+        source, sink = os.pipe()
+        self._pumps.append(threading.Thread(target=self._pump, args=(source, target), daemon=True))
+        self._pumps[-1].start()
+        return sink
+
+    def _pump(self, source: int, target: int) -> None:
+        masker = Masker(self._secrets)
+        while True:
+            closing = self._closing
+            if not select.select([source], [], [], 0.5)[0]:
+                if closing:
+                    break
+                continue
+            if not (chunk := os.read(source, 1 << 16)):
+                break
+            self.last_output = time.monotonic()
+            self._mid_line = not chunk.endswith(b"\n")
+            self._keep(masker.feed(chunk))
+            _write(target, chunk)
+        self._keep(masker.finish())
+        os.close(source)
+
+    def _keep(self, data: bytes) -> None:
+        if self._log and data:
+            with suppress(OSError):  # A full disk must not block the command's output.
+                self._log(data)
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    with suppress(OSError):  # Training goes on when nobody listens any more.
+        while data:
+            try:
+                data = data[os.write(descriptor, data) :]
+            except BlockingIOError:
+                select.select([], [descriptor], [])

@@ -1,0 +1,198 @@
+"""One attempt: claim the key, restore, run the command, upload, and say whether to run again."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from respot import files, folders
+from respot.attempt.claim import Claim, SupersededError
+from respot.attempt.command import Command
+from respot.attempt.console import Console
+from respot.attempt.environment import environment_for, require_secrets, secret_values
+from respot.attempt.events import Events
+from respot.attempt.identity import Identity, identify
+from respot.attempt.notices import NoticedError, Notices
+from respot.attempt.options import Options
+from respot.attempt.outputs import fetch_output, upload_output
+from respot.attempt.patience import Patience
+from respot.attempt.recorder import Recorder
+from respot.attempt.restore import restore
+from respot.attempt.supervisor import Supervisor
+from respot.attempt.uploader import Uploader
+from respot.attempt.workspace import Workspace, take_workspace
+from respot.errors import RespotError, StoreUnavailableError, explain
+from respot.journal import rules
+from respot.journal.records import Bundle, Outcome, State
+from respot.journal.verdict import Ending, Exit, hopeless
+from respot.store import code, inputs, transfer
+from respot.store.heartbeat import this_process
+from respot.store.journal import Journal
+from respot.store.location import Store, open_store
+
+
+def run_attempt(options: Options) -> int:
+    """Return the exit code for the orchestrator."""
+    notices = Notices(options.grace, options.time_limit)
+    console = Console(secret_values(options))
+    try:
+        return _claim_and_run(options, notices, console)
+    except StoreUnavailableError as error:
+        console.say(str(error))
+        return Exit.STORE_UNAVAILABLE
+    except (RespotError, OSError) as error:
+        console.say(explain(error))
+        return Exit.SETUP_ERROR
+
+
+def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
+    identity = identify(options.key, os.environ)
+    if identity.note:
+        console.say(identity.note)
+    patiently = Patience(options.store_timeout, notices, console)
+    store = patiently(lambda: open_store(options.store, write=True))
+    sources = patiently(lambda: _find_sources(store, options))
+    journal = Journal(store, identity.key)
+    state = patiently(lambda: _claim(journal, identity, options, sources, console))
+    if finished := state.output:
+        console.say(f"{identity.key} has already finished, so the command does not run")
+        if output := options.output:
+            patiently(lambda: fetch_output(store, finished, output))
+        return Exit.DONE
+    with tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True) as scratch:
+        claim = Claim(journal, state)
+        with closing(Recorder(claim, console, Path(scratch))) as recorder:
+            attempt = _Attempt(options, claim, Path(scratch), recorder, notices, console, patiently)
+            return attempt.run(sources)
+
+
+def _find_sources(store: Store, options: Options) -> list[inputs.Source]:
+    """Check that the code and the inputs are there, before the journal is touched."""
+    if options.code:
+        code.require_code(store, options.code)
+    wanted = inputs.get_inputs(store, options.inputs) if options.inputs else []
+    return [inputs.resolve(store, item, lambda key: Journal(store, key).state()) for item in wanted]
+
+
+def _claim(
+    journal: Journal,
+    identity: Identity,
+    options: Options,
+    sources: Sequence[inputs.Source],
+    console: Console,
+) -> State:
+    read = inputs.fingerprint((s.path, files.content_digest(s.listing)) for s in sources)
+    if journal.state().inputs not in ("", read):
+        console.say("the inputs are not the ones that earlier attempts read; starting afresh")
+    return journal.append(
+        "claim",
+        lambda state, number: rules.claim(
+            state,
+            this_process(identity.orchestrator_id),
+            after=number,
+            label=options.label or state.label or identity.key,
+            inputs=read,
+            code=options.code or "",
+            salt=os.urandom(16).hex(),
+            now=time.time(),
+        ),
+    )
+
+
+@dataclass
+class _Attempt:
+    options: Options
+    claim: Claim
+    scratch: Path
+    recorder: Recorder
+    notices: Notices
+    console: Console
+    patiently: Patience
+    workspace: Workspace | None = None
+    output: Bundle | None = None
+
+    def run(self, sources: Sequence[inputs.Source]) -> int:
+        try:
+            ending = hopeless(self.claim.state, self.options.policy) or self._work(sources)
+        except NoticedError:
+            ending = Ending(Outcome.INTERRUPTED, f"{self.notices.cause} during start-up")
+        except (SupersededError, StoreUnavailableError):
+            raise
+        except (RespotError, OSError) as error:
+            ending = Ending(Outcome.SETUP_ERROR, explain(error))
+        return self._end(ending)
+
+    def _work(self, sources: Sequence[inputs.Source]) -> Ending:
+        options, claim, console = self.options, self.claim, self.console
+        require_secrets(options)
+        workspace = take_workspace(options, claim.key, claim.number, self._waiting_for)
+        self.workspace = workspace
+        resume_from = self.patiently(lambda: self._set_up(workspace, sources))
+        environment = environment_for(options, claim, workspace, self.scratch, resume_from)
+        uploader = Uploader(
+            claim, workspace.checkpoints, options.keep, self.recorder, self.notices, console
+        )
+        events = Events(self.scratch, self.recorder, uploader)
+        self._check()
+        command = Command(
+            options.command,
+            workspace.cwd,
+            environment,
+            console.pipes(),
+            lock=workspace.lock,
+            scratch=self.scratch,
+        )
+        with closing(command):
+            ending = Supervisor(options, command, events, claim, self.notices, console).run()
+        events.drain()
+        self.patiently(uploader.finish)
+        console.close(give_up=lambda: self.notices.expired)
+        if ending.outcome is Outcome.DONE:
+            self.output = self.patiently(lambda: upload_output(claim, workspace, uploader.newest))
+        return ending
+
+    def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Path | None:
+        """Fill the workspace, and return the checkpoint to resume from."""
+        store = self.claim.store
+        workspace.clear()
+        if self.options.code:
+            code.get_code(store, self.options.code, workspace.cwd)
+        for source in sources:
+            folder = workspace.root / folders.INPUTS / source.path
+            transfer.download(store, source.bundle, source.listing, folder, self._check)
+        workspace.output.mkdir(parents=True, exist_ok=True)
+        workspace.checkpoints.mkdir(parents=True, exist_ok=True)
+        return restore(self.claim, workspace.checkpoints, self.console, self._check)
+
+    def _end(self, ending: Ending) -> int:
+        def close(state: State) -> State:
+            return rules.end(state, ending, self.options.policy, self.output, time.time())
+
+        self.patiently(self.recorder.flush)
+        attempt = self.patiently(lambda: self.claim.append("end", close)).attempt
+        assert attempt and attempt.end
+        end = attempt.end
+        reason = f": {end.reason}" if end.reason else ""
+        self.console.say(
+            f"attempt {attempt.number} {end.outcome.value}{reason} (exit {end.exit_code})"
+        )
+        with suppress(RespotError, OSError):
+            self.recorder.flush()
+        # A failed task's folder stays, to be looked at. So does the output of a bare command.
+        if self.workspace and self.options.code and not self.claim.state.failed:
+            with suppress(OSError):
+                self.workspace.clear()
+        return end.exit_code
+
+    def _check(self, transferred: int = 0) -> None:
+        self.notices.check()
+        self.claim.check()
+
+    def _waiting_for(self, folder: Path) -> None:
+        self.console.say_once(f"waiting for an earlier attempt's processes to leave {folder}")
+        self._check()

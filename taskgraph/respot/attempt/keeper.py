@@ -1,0 +1,78 @@
+"""The command's parent: a small process that ends the whole tree once the entrypoint is gone.
+
+The entrypoint can be killed with no chance to clean up. The keeper lives in a session of its own,
+and learns of that when their socket closes. It is run as `python -m respot.attempt.keeper FD`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+from respot import linux
+
+RELEASE = b"release\n"
+
+
+def main(line: socket.socket) -> None:
+    # Slurm signals every process of a job. A handler, unlike SIG_IGN, is not inherited.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    linux.adopt_orphans()
+    with line.makefile("rb") as requests:
+        try:
+            request = json.loads(requests.readline())
+        except ValueError:
+            return
+        try:
+            command = subprocess.Popen(
+                request["command"],
+                cwd=request["cwd"],
+                env=request["env"],
+                stdout=request["stdout"],
+                stderr=request["stderr"],
+                start_new_session=True,
+                preexec_fn=lambda: linux.signal_when_parent_dies(signal.SIGKILL),
+            )
+        except OSError as error:
+            _reply(line, error=error.strerror)
+            return
+        os.close(request["stdout"])
+        os.close(request["stderr"])
+        _reply(line, pid=command.pid)
+        threading.Thread(target=_reap, args=(line, command.pid), daemon=True).start()
+        from respot.attempt.processes import kill_descendants  # Loads while the command starts.
+
+        released = False
+        with suppress(OSError):
+            released = requests.readline() == RELEASE
+    kill_descendants()
+    if sys.platform != "linux":  # Orphans were not adopted, but most are still in the group.
+        with suppress(OSError):
+            os.killpg(command.pid, signal.SIGKILL)
+    if not released:
+        shutil.rmtree(request["scratch"], ignore_errors=True)
+
+
+def _reap(line: socket.socket, command: int) -> None:
+    with suppress(ChildProcessError):
+        while True:
+            pid, status = os.wait()
+            if pid == command:
+                _reply(line, status=os.waitstatus_to_exitcode(status))
+
+
+def _reply(line: socket.socket, **message: object) -> None:
+    with suppress(OSError):
+        line.sendall(json.dumps(message).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))

@@ -1,0 +1,51 @@
+"""Notices: whatever says that this machine is about to go."""
+
+from __future__ import annotations
+
+import math
+import signal
+import time
+from types import FrameType
+
+
+class NoticedError(Exception):
+    """A notice came before the command had started."""
+
+
+class Notices:
+    def __init__(self, grace: float, time_limit: float | None) -> None:
+        self.grace = grace
+        self.hurried = False  # A second Ctrl-C: stop now, saved or not.
+        self._signalled = math.inf
+        self._limit = time.monotonic() + time_limit - grace if time_limit else math.inf
+        signal.signal(signal.SIGTERM, self._on_signal)
+        signal.signal(signal.SIGINT, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup
+            signal.signal(signal.SIGHUP, self._on_signal)
+
+    @property
+    def received(self) -> bool:
+        return self.elapsed >= 0
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since the notice; negative before it."""
+        return time.monotonic() - min(self._signalled, self._limit)
+
+    @property
+    def expired(self) -> bool:
+        return self.hurried or self.elapsed >= self.grace
+
+    @property
+    def cause(self) -> str:
+        return "notice received" if self._signalled <= self._limit else "the time limit is near"
+
+    def check(self) -> None:
+        if self.received:
+            raise NoticedError
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        # Wrappers such as `timeout` deliver one Ctrl-C twice, in the same instant.
+        if number == signal.SIGINT and time.monotonic() - self._signalled > 0.25:
+            self.hurried = True
+        self._signalled = min(self._signalled, time.monotonic())

@@ -1,0 +1,35 @@
+"""What an attempt is told. It all comes from the command line of `respot exec`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from respot.journal.verdict import Policy
+from respot.tracking import wandb
+
+
+@dataclass(frozen=True)
+class Options:
+    command: Sequence[str]
+    store: str
+    key: str | None
+    label: str | None
+    workdir: Path | None
+    code: str | None
+    inputs: str | None
+    output: Path | None
+    env: Mapping[str, str]
+    secrets: Sequence[str]
+    checkpoint_dir: Path | None
+    keep: int
+    every: float
+    policy: Policy
+    grace: float
+    timeout: float | None
+    stall_timeout: float | None
+    startup_timeout: float | None
+    time_limit: float | None
+    store_timeout: float
+    wandb: wandb.Settings

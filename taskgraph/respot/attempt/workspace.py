@@ -1,0 +1,67 @@
+"""The folders that an attempt works in."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from respot import folders
+from respot.attempt.options import Options
+from respot.errors import RespotError
+
+_LOCK = ".respot-lock"
+_PARTS = (folders.CODE, folders.INPUTS, folders.OUTPUT, folders.CHECKPOINTS)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    cwd: Path
+    output: Path
+    checkpoints: Path
+    lock: int
+
+    def clear(self) -> None:
+        """Remove respot's own folders. Those that the user named are never touched."""
+        for part in _PARTS:
+            folders.remove(self.root / part)
+
+
+def take_workspace(
+    options: Options, key: str, attempt: int, waiting: Callable[[Path], None]
+) -> Workspace:
+    """Lock the task's working folder. `waiting` is called while another holds it."""
+    root = (options.workdir or folders.default_workdir(Path.cwd(), key)).absolute()
+    began = time.monotonic()
+    while (lock := _try_lock(root)) is None:
+        if time.monotonic() - began > 2:
+            if options.workdir:  # The command was rendered with this very path.
+                waiting(root)
+            else:  # A frozen predecessor may never let go.
+                root = root.with_name(f"{root.name}.{attempt}")
+        time.sleep(0.05)
+    cwd = root / folders.CODE if options.code else Path.cwd()
+    workspace = Workspace(
+        root,
+        cwd,
+        output=Path(os.path.normpath(cwd / (options.output or root / folders.OUTPUT))),
+        checkpoints=Path(
+            os.path.normpath(cwd / (options.checkpoint_dir or root / folders.CHECKPOINTS))
+        ),
+        lock=lock,
+    )
+    if cwd.is_relative_to(workspace.checkpoints):
+        raise RespotError(
+            f"the checkpoint folder {workspace.checkpoints} holds the command's own folder. "
+            "Give checkpoints a folder to themselves."
+        )
+    return workspace
+
+
+def _try_lock(root: Path) -> int | None:
+    if any((root / part).exists() for part in _PARTS) and not (root / _LOCK).exists():
+        raise RespotError(f"--workdir {root} has files that respot did not make. Name another.")
+    return folders.try_lock(root / _LOCK)

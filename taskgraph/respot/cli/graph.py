@@ -1,0 +1,56 @@
+"""`respot graph`."""
+
+from __future__ import annotations
+
+import json
+import re
+from argparse import Namespace
+from collections.abc import Sequence
+
+from respot.cli.loading import load_graph
+from respot.cli.text import table
+from respot.errors import name_some
+from respot.pipeline.graph import Task
+
+
+def main(arguments: Namespace) -> int:
+    graph = load_graph(arguments)
+    show = {"tree": _tree, "json": _json, "mermaid": _mermaid}[arguments.format]
+    print(show(graph.select(arguments.only)))
+    return 0
+
+
+def _json(tasks: Sequence[Task]) -> str:
+    rows = ({"label": t.label, "key": t.key, "needs": [n.label for n in t.needs]} for t in tasks)
+    return '{"tasks": [\n  ' + ",\n  ".join(map(json.dumps, rows)) + "\n]}"
+
+
+def _mermaid(tasks: Sequence[Task]) -> str:
+    ids = {task.label: f"t{number}" for number, task in enumerate(tasks)}
+    lines = ["flowchart LR"]
+    for task in tasks:
+        text = re.sub(r"[^\w =,./\[\]-]", lambda match: f"#{ord(match[0])};", task.label)
+        lines.append(f'  {ids[task.label]}["{text}"]')
+        lines += [f"  {ids[n.label]} --> {ids[task.label]}" for n in task.needs if n.label in ids]
+    return "\n".join(lines)
+
+
+def _tree(tasks: Sequence[Task]) -> str:
+    """Each task once, under the last of its needs."""
+    position = {task.label: number for number, task in enumerate(tasks)}
+    children: dict[str | None, list[Task]] = {}
+    for task in tasks:
+        shown = [need.label for need in task.needs if need.label in position]
+        children.setdefault(max(shown, key=position.__getitem__, default=None), []).append(task)
+    rows = []
+    stack = [(task, "", "") for task in reversed(children[None])]
+    while stack:
+        task, branch, indent = stack.pop()
+        needs = [need.label for need in task.needs]
+        rows.append(
+            [branch + task.label, task.key, f"needs {name_some(needs, 3)}" * (len(needs) > 1)]
+        )
+        for number, child in enumerate(reversed(children.get(task.label, []))):
+            fork, rail = ("├─ ", "│  ") if number else ("└─ ", "   ")
+            stack.append((child, indent + fork, indent + rail))
+    return table(rows)

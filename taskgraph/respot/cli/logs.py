@@ -1,0 +1,65 @@
+"""`respot logs`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+
+from respot.cli.loading import Stored, stored_tasks
+from respot.cli.text import note
+from respot.errors import RespotError, UsageError, name_some
+from respot.report.logs import Logs
+from respot.store.curve import read_curve
+from respot.store.journal import Journal
+
+
+def main(arguments: Namespace) -> int:
+    tasks = stored_tasks(arguments)
+    if arguments.curve and len(tasks) > 1:
+        raise UsageError(f"--curve takes one task, not {name_some(task.label for task in tasks)}")
+    if arguments.curve and (arguments.follow or arguments.attempt is not None):
+        raise UsageError("--curve is of all attempts so far; it takes no --follow or --attempt")
+    journals = _that_ran(tasks, arguments.attempt)
+    if arguments.curve:
+        for row in read_curve(journals[0]):
+            print(json.dumps({"step": row.step, "metrics": row.metrics}))
+    else:
+        _print_logs([Logs(journal, arguments.attempt) for journal in journals], arguments.follow)
+    return 0
+
+
+def _that_ran(tasks: Sequence[Stored], attempt: int | None) -> list[Journal]:
+    journals = []
+    for task in tasks:
+        journal = task.earlier or task.journal
+        if any(attempt in (None, made.number) for made in journal.attempts()):
+            journals.append(journal)
+            if task.earlier and task.plan:
+                note(f"{task.label} has changed since this ran: {task.plan.why}")
+    if not journals:
+        what = "no attempt yet" if attempt is None else f"no attempt {attempt}"
+        raise RespotError(f"there is {what} of {name_some(task.label for task in tasks)}")
+    return journals
+
+
+def _print_logs(all_logs: Sequence[Logs], follow: bool) -> None:
+    """Headings go to stderr, so that stdout is the task's own bytes."""
+    heading, quiet_rounds = None, 0
+    while True:
+        # A second round covers the gap before a retry, and an attempt's last words.
+        growing = follow and any(logs.is_growing() for logs in all_logs)
+        quiet_rounds = 0 if growing else quiet_rounds + 1
+        for logs in all_logs:
+            for attempt, data in logs.read():
+                if heading != (logs, attempt):
+                    heading = (logs, attempt)
+                    label = logs.journal.state().label
+                    print(f"==> {label}, attempt {attempt} <==", file=sys.stderr)
+                sys.stdout.buffer.write(data)
+                sys.stdout.flush()
+        if not follow or quiet_rounds == 2:
+            return
+        time.sleep(1)

@@ -1,0 +1,32 @@
+"""The `respot` program."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from respot.cli.arguments import parse
+from respot.errors import PlacedError, RespotError, UsageError, explain
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        module = importlib.import_module(f"respot.cli.{arguments.subcommand}")
+        return int(module.main(arguments))
+    except BrokenPipeError:  # `respot logs | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (RespotError, OSError) as error:
+        prefix = "" if isinstance(error, PlacedError) else "respot: "
+        print(prefix + explain(error), file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,31 @@
+"""`respot render`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from respot.cli.loading import load_graph
+from respot.cli.text import note
+from respot.orchestrators import kubernetes, taskcluster
+from respot.orchestrators.submission import Submission
+from respot.store.location import open_store
+
+
+def main(arguments: Namespace) -> int:
+    graph = load_graph(arguments, warn=True)
+    submission, tasks = Submission(graph), graph.select(arguments.only)
+    render = kubernetes.render if arguments.to == "kubernetes" else taskcluster.render
+    text = render(submission, tasks)
+    if arguments.upload:
+        store = open_store(graph.store, write=True)
+        submission.upload(store, tasks)
+        for task in tasks:
+            submission.remember(store, task)
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
+    if "://" not in graph.store:
+        note(f"the store is the folder {graph.store}, which every machine must have at that path")
+    if arguments.to == "kubernetes" and any(task.needs for task in tasks):
+        note("a Job does not wait for its needs: apply each with --only once those have finished")
+    return 0

@@ -1,0 +1,16 @@
+"""Plain text for people."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+
+def note(message: str) -> None:
+    print(f"respot: {message}", file=sys.stderr)
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(indent + line for line in lines)

@@ -1,0 +1,71 @@
+"""respot's own local folders: the working folder of a task, and making and removing them."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+HOME = ".respot"
+DEFAULT_STORE = f"{HOME}/store"
+DOWNLOADS = "respot-output"
+
+# The parts of a working folder. Commands are rendered with these paths, so they count in keys.
+CODE = "code"
+INPUTS = "inputs"
+OUTPUT = "output"
+CHECKPOINTS = "checkpoints"
+
+
+def default_workdir(base: Path, key: str) -> Path:
+    return base / HOME / "work" / key
+
+
+def absolute_url(url: str, base: Path) -> str:
+    """A store's address with a folder made absolute, so that it holds from any working folder."""
+    if url.startswith("file://"):
+        return unquote(urlsplit(url).path)
+    return url if "://" in url else os.path.normpath(base / os.path.expanduser(url))
+
+
+def make_folder(path: Path) -> None:
+    """Make a folder and its parents. Those that are respot's own are kept out of git."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        if path.name in (HOME, DOWNLOADS):
+            (path / ".gitignore").write_text("*\n")
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds a lock on the file, or None if another process has it."""
+    make_folder(path.parent)
+    lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    except OSError:  # Some cluster file systems have no locks. The journal still fences.
+        pass
+    return lock
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a tree, even one that a command made read-only."""
+    if path.is_symlink() or path.is_file():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        path.chmod(stat.S_IRWXU)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    with suppress(OSError):
+                        folder.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)

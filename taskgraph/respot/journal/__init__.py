@@ -1,0 +1,1 @@
+"""A task's journal as values: its records, and the retry rules over them. No I/O."""

@@ -1,0 +1,99 @@
+"""The retry rules: from how an attempt ended to what the orchestrator is told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from respot.journal.records import End, Outcome, State
+
+
+class Exit(IntEnum):
+    """The entrypoint's exit codes."""
+
+    DONE = 0
+    FAILED = 1
+    STORE_UNAVAILABLE = 69
+    AGAIN = 75
+    MOVE = 76
+    SETUP_ERROR = 78
+    TIMED_OUT = 124
+
+
+RUN_AGAIN = (Exit.STORE_UNAVAILABLE, Exit.AGAIN, Exit.MOVE)
+_FAILURES = (Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT)
+
+
+@dataclass(frozen=True)
+class Policy:
+    retries: int = 0
+    move_after: int | None = None
+    give_up_after: int | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What the entrypoint saw."""
+
+    outcome: Outcome
+    reason: str = ""
+    code: int = Exit.FAILED  # the command's own
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    exit_code: int
+    reason: str
+
+    @property
+    def is_final_failure(self) -> bool:
+        return self.exit_code not in (Exit.DONE, *RUN_AGAIN)
+
+    def as_end(self, now: float) -> End:
+        return End(self.outcome, int(self.exit_code), self.reason, now)
+
+
+def tally(state: State, outcome: Outcome) -> State:
+    """Count the current attempt's outcome."""
+    assert state.attempt
+    if outcome in _FAILURES:
+        return replace(state, failures=state.failures + 1, interruptions=0)
+    if outcome is Outcome.INTERRUPTED and not state.attempt.progressed:
+        return replace(state, interruptions=state.interruptions + 1)
+    return state
+
+
+def hopeless(state: State, policy: Policy) -> Ending | None:
+    """Why another try on the same machines is not worth it, if it is not."""
+    reason = f"interrupted {state.interruptions} times in a row with no new checkpoint"
+    if policy.give_up_after and state.interruptions >= policy.give_up_after:
+        return Ending(Outcome.GAVE_UP, f"{reason}. Save more often, or use on-demand machines")
+    if policy.move_after and state.interruptions >= policy.move_after:
+        return Ending(Outcome.MOVED, f"{reason}, so it should move to on-demand machines")
+    return None
+
+
+def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
+    """Choose the exit code. `state` has this ending tallied already."""
+    if ending.outcome is Outcome.INTERRUPTED:
+        ending = hopeless(state, policy) or ending
+    outcome, reason = ending.outcome, ending.reason
+    if outcome not in _FAILURES:
+        return Verdict(outcome, _PLAIN[outcome], reason)
+    if state.failures <= policy.retries:
+        return Verdict(outcome, Exit.AGAIN, f"{reason}; retry {state.failures} of {policy.retries}")
+    if policy.retries:
+        reason += "; no retries left"
+    if outcome is not Outcome.FAILED:
+        return Verdict(outcome, Exit.TIMED_OUT, reason)
+    return Verdict(outcome, Exit.FAILED if ending.code in RUN_AGAIN else ending.code, reason)
+
+
+_PLAIN = {
+    Outcome.DONE: Exit.DONE,
+    Outcome.INTERRUPTED: Exit.AGAIN,
+    Outcome.SETUP_ERROR: Exit.SETUP_ERROR,
+    Outcome.MOVED: Exit.MOVE,
+    Outcome.GAVE_UP: Exit.FAILED,
+}

@@ -1,0 +1,219 @@
+"""Running a graph on this machine, with the retries that a cluster would make."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Protocol
+
+from respot import folders
+from respot.errors import RespotError, StoreUnavailableError, explain
+from respot.journal import rules
+from respot.journal.verdict import RUN_AGAIN, Exit
+from respot.orchestrators.child import Entrypoint
+from respot.orchestrators.plan import Plan, Planner, Standing
+from respot.orchestrators.reconcile import Phase, reconcile
+from respot.pipeline.graph import Task
+
+_TICK = 0.2
+# For what the journal cannot count: attempts that never reached it.
+_MOST_FALSE_STARTS = 10
+_STORE_TIMEOUT = 600
+
+
+@dataclass
+class Job:
+    """A task in this run."""
+
+    task: Task
+    phase: Phase
+    note: str = ""
+    began: float | None = None
+    ended: float | None = None
+    attempts: int = 0
+    tail: deque[str] = field(default_factory=lambda: deque(maxlen=20))
+    entrypoint: Entrypoint | None = None
+    lock: int | None = None
+    next_attempt: int = 0
+    false_starts: int = 0
+
+
+class View(Protocol):
+    def changed(self, job: Job) -> None: ...
+
+    def printed(self, job: Job, line: str) -> None: ...
+
+    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None: ...
+
+
+class LocalRun:
+    def __init__(self, planner: Planner, plans: Sequence[Plan], slots: int, view: View) -> None:
+        self.jobs = {
+            plan.task.label: Job(
+                plan.task, Phase.CACHED if plan.standing is Standing.CACHED else Phase.WAITING
+            )
+            for plan in plans
+        }
+        self.stopped_by: int | None = None  # a signal
+        self._planner = planner
+        self._slots = slots
+        self._view = view
+        self._locks = Path(planner.store.url, "locks")
+        self._selector = selectors.DefaultSelector()
+        self._store_lost: float | None = None
+
+    def run(self) -> None:
+        """Return when nothing more can run, or when all have saved after a signal."""
+        self._submit()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+        try:
+            while self._reconcile() or self._running():
+                self._follow()
+        finally:  # After an error of our own, too, the tasks get to save.
+            self._stop(signal.SIGTERM)
+            while self._running():
+                self._follow()
+
+    def _submit(self) -> None:
+        """Store what the tasks need, and give those that nobody is running their retries afresh."""
+        planner = self._planner
+        tasks = [job.task for job in self.jobs.values() if job.phase is Phase.WAITING]
+        planner.submission.upload(planner.store, tasks)
+        for task in tasks:
+            if (lock := folders.try_lock(self._locks / task.key)) is not None:
+                if planner.plan_one(task).standing is not Standing.RUNNING:
+                    planner.journal(task.key).append("submit", lambda s, _: rules.resubmit(s))
+                os.close(lock)
+
+    def _reconcile(self) -> bool:
+        """Start what can start. True while there is more to start or to wait for."""
+        if self.stopped_by:
+            return False
+        phases = {label: job.phase for label, job in self.jobs.items()}
+        actions = reconcile([job.task for job in self.jobs.values()], phases)
+        for label, cause in actions.skip.items():
+            self._set(self.jobs[label], Phase.SKIPPED, f"it needs {cause}")
+        running = self._running()
+        for task in actions.start:
+            job = self.jobs[task.label]
+            shares_device = _wants_device(task) and any(_wants_device(j.task) for j in running)
+            if len(running) < self._slots and not shares_device and not self.stopped_by:
+                self._visit(job)
+                running += [job] if job.entrypoint else []
+        return bool(actions.start)
+
+    def _visit(self, job: Job) -> None:
+        """Start an attempt, unless the key is taken, finished or failed."""
+        if job.lock is None:
+            job.lock = folders.try_lock(self._locks / job.task.key)
+        if job.lock is None:
+            self._set(job, Phase.ELSEWHERE, "another `respot run` is running it")
+            return
+        try:
+            plan = self._planner.plan_one(job.task)
+            if plan.standing is Standing.RUNNING:
+                self._set(job, Phase.ELSEWHERE, plan.why)
+            elif plan.standing is Standing.CACHED:
+                self._set(job, Phase.DONE if job.phase is Phase.ELSEWHERE else Phase.CACHED)
+            elif plan.state.failed and plan.state.attempt and plan.state.attempt.end:
+                self._set(job, Phase.FAILED, plan.state.attempt.end.reason)
+            else:
+                job.next_attempt = plan.state.next_attempt
+                self._start(job, job.lock)
+            self._store_lost = None
+        except (RespotError, OSError) as error:
+            self._store_lost = self._store_lost or time.monotonic()
+            patient = time.monotonic() - self._store_lost < _STORE_TIMEOUT
+            waits = patient and isinstance(error, StoreUnavailableError)
+            self._set(job, Phase.WAITING if waits else Phase.FAILED, explain(error))
+
+    def _start(self, job: Job, lock: int) -> None:
+        submission, task = self._planner.submission, job.task
+        submission.remember(self._planner.store, task)
+        workdir = folders.default_workdir(submission.graph.project.root, task.key)
+        job.entrypoint = Entrypoint(submission.exec_arguments(task, str(workdir)), workdir, lock)
+        self._selector.register(job.entrypoint.output, selectors.EVENT_READ, job)
+        job.began = job.began or time.monotonic()
+        job.attempts += 1
+        job.tail.clear()
+        self._set(job, Phase.RUNNING)
+        if self.stopped_by:  # The signal came while it was starting.
+            job.entrypoint.process.terminate()
+
+    def _follow(self) -> None:
+        """Pass output on for one tick, or until an attempt ends."""
+        deadline, ended = time.monotonic() + _TICK, False
+        while not ended and (left := deadline - time.monotonic()) > 0:
+            for key, _ in self._selector.select(left):
+                job = key.data
+                if (lines := job.entrypoint.read()) is None:
+                    self._selector.unregister(key.fileobj)
+                    self._collect(job, job.entrypoint)
+                    ended = True
+                for line in lines or ():
+                    job.tail.append(line)
+                    self._view.printed(job, line)
+        self._view.refresh(list(self.jobs.values()), bool(self.stopped_by))
+
+    def _collect(self, job: Job, entrypoint: Entrypoint) -> None:
+        """Act on an attempt's exit code."""
+        code, job.entrypoint = entrypoint.wait(), None
+        said = next((line for line in reversed(job.tail) if line.startswith("respot: ")), "")
+        said = said.removeprefix("respot: ") or f"`respot exec` exited with {code}"
+        claimed, superseded = self._fate(job, entrypoint.process.pid)
+        is_false_start = not claimed or code == Exit.STORE_UNAVAILABLE
+        job.false_starts = job.false_starts + 1 if is_false_start else 0
+        if code == Exit.DONE:
+            self._set(job, Phase.DONE)
+        elif (code >= 0 and code not in RUN_AGAIN and not superseded) or (
+            job.false_starts >= _MOST_FALSE_STARTS
+        ):
+            self._set(job, Phase.FAILED, said)
+        elif self.stopped_by:
+            self._set(job, Phase.STOPPED)
+        else:
+            self._set(job, Phase.WAITING, "its attempt was killed" if code < 0 else "")
+
+    def _fate(self, job: Job, pid: int) -> tuple[bool, bool]:
+        """Whether an attempt was claimed since the start, and whether another holds the key."""
+        try:
+            attempt = self._planner.journal(job.task.key).state().attempt
+        except RespotError:
+            return False, False
+        if attempt is None or attempt.number < job.next_attempt:
+            return False, False
+        return True, attempt.claimant.pid != pid
+
+    def _set(self, job: Job, phase: Phase, note: str = "") -> None:
+        if phase not in (Phase.RUNNING, Phase.WAITING) and job.lock is not None:
+            os.close(job.lock)
+            job.lock = None
+        if (job.phase, job.note) != (phase, note):
+            job.phase, job.note = phase, note
+            job.ended = None if phase is Phase.RUNNING else time.monotonic()
+            self._view.changed(job)
+
+    def _running(self) -> list[Job]:
+        return [job for job in self.jobs.values() if job.entrypoint]
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self.stopped_by = self.stopped_by or number
+        self._stop(number if number == signal.SIGINT else signal.SIGTERM)
+
+    def _stop(self, number: int) -> None:
+        for job in self.jobs.values():
+            if job.entrypoint:
+                job.entrypoint.process.send_signal(number)
+
+
+def _wants_device(task: Task) -> bool:
+    return bool(task.settings.resources.gpu or task.settings.resources.tpu)

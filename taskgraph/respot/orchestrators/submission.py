@@ -1,0 +1,85 @@
+"""A graph on its way to an orchestrator: what its tasks read, and how each is started."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from respot.orchestrators.data import list_data
+from respot.pipeline.graph import Graph, Task
+from respot.store import code, inputs
+from respot.store.inputs import Input
+from respot.store.labels import LastRun, write_last_run
+from respot.store.location import Store
+
+GIVE_UP_AFTER = 20
+
+
+class Submission:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._data = functools.cache(lambda path: list_data(path, graph.project.root))
+
+    def inputs(self, task: Task) -> list[Input]:
+        tasks = self.graph.tasks
+        return [
+            *(Input(need.path, key=tasks[need.label].key, globs=need.globs) for need in task.needs),
+            *(Input(data.name, data=self._data(data.path).digest) for data in task.data),
+        ]
+
+    def upload(self, store: Store, tasks: Iterable[Task]) -> None:
+        """Store all that these tasks will read, other than one another's outputs."""
+        project, tasks = self.graph.project, list(tasks)
+        if tasks:
+            code.put_code(store, project.root, project.listing)
+        for path in {data.path for task in tasks for data in task.data}:
+            inputs.put_data(store, self._data(path).root, self._data(path).listing)
+        for task in tasks:
+            if wanted := self.inputs(task):
+                inputs.put_inputs(store, wanted)
+
+    def remember(self, store: Store, task: Task) -> None:
+        """Note the task's key under its label, so that the next change can be explained."""
+        last = LastRun(task.label, task.key, asdict(task.recipe), dict(task.variables))
+        write_last_run(store, self.graph.name, last)
+
+    def exec_arguments(self, task: Task, workdir: str, **more: object) -> list[str]:
+        """The arguments of `respot` that make one attempt at a task."""
+        graph, settings, wandb = self.graph, task.settings, self.graph.tracking.wandb
+        invocation, wanted = task.invocation(workdir), self.inputs(task)
+        flags: dict[str, object] = {
+            "store": graph.store,
+            "key": task.key,
+            "name": task.label,
+            "workdir": workdir,
+            "code": graph.project.digest,
+            "inputs": inputs.inputs_name(wanted) if wanted else None,
+            "env": [f"{name}={value}" for name, value in invocation.env.items()],
+            "secret": settings.secrets,
+            "checkpoint_dir": invocation.checkpoint_dir,
+            "keep": settings.checkpoint.keep,
+            "every": settings.checkpoint.every,
+            "retries": settings.retries,
+            "give_up_after": GIVE_UP_AFTER,
+            "grace": settings.grace,
+            "timeout": settings.timeout,
+            "stall_timeout": settings.stall_timeout,
+            "startup_timeout": settings.startup_timeout,
+            "wandb_project": wandb.project,
+            "wandb_entity": wandb.entity,
+            "wandb_group": graph.name,
+            "wandb_tag": wandb.tags,
+            **more,
+        }
+        arguments = [
+            f"--{name.replace('_', '-')}={_spell(item)}"
+            for name, value in flags.items()
+            for item in (value if isinstance(value, list) else [value])
+            if item is not None
+        ]
+        return ["exec", *arguments, "--", *invocation.command]
+
+
+def _spell(value: object) -> str:
+    return f"{value:f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)

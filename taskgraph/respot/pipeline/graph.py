@@ -1,0 +1,92 @@
+"""The graph of keyed tasks: small frozen values, with no I/O."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from respot.errors import UsageError, suggest
+from respot.pipeline.document import Place
+from respot.pipeline.keys import Recipe
+from respot.pipeline.project import Project
+from respot.pipeline.schema import Settings, Tracking
+
+
+@dataclass(frozen=True)
+class Need:
+    """An instance whose output a task reads, and where under `inputs` it finds it."""
+
+    label: str
+    path: str
+    globs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The parts of a task that hold paths."""
+
+    command: Sequence[str]
+    env: Mapping[str, str]
+    checkpoint_dir: str | None
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A task at one point of its matrix."""
+
+    name: str
+    label: str
+    place: Place
+    matrix: Mapping[str, str]
+    needs: Sequence[Need]
+    data: Sequence[Data]
+    settings: Settings
+    variables: Mapping[str, str]  # those that its definition uses
+    invocation: Callable[[str], Invocation]  # for a working folder
+
+
+@dataclass(frozen=True)
+class Task(Instance):
+    key: str
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    project: Project
+    store: str
+    tracking: Tracking
+    tasks: Mapping[str, Task]  # by label; needs come before their dependants
+    warnings: Sequence[str]
+
+    def select(self, patterns: Iterable[str]) -> list[Task]:
+        """The tasks that `--only` names, or all. A name means all its instances."""
+        chosen: set[str] = set()
+        for pattern in patterns:
+            regex = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+            found = {
+                label
+                for label, task in self.tasks.items()
+                if regex.fullmatch(label) or regex.fullmatch(task.name)
+            }
+            if not found:
+                names = {*self.tasks, *(task.name for task in self.tasks.values())}
+                raise UsageError(f'no task matches "{pattern}".{suggest(pattern, names)}')
+            chosen |= found
+        return [task for label, task in self.tasks.items() if not chosen or label in chosen]
+
+    def with_needs(self, tasks: Iterable[Task]) -> list[Task]:
+        wanted = {task.label for task in tasks}
+        for label, task in reversed(list(self.tasks.items())):
+            if label in wanted:
+                wanted.update(need.label for need in task.needs)
+        return [task for label, task in self.tasks.items() if label in wanted]

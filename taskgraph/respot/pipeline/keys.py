@@ -1,0 +1,37 @@
+"""Keys. What goes into one is a promise: an unchanged task keeps its key in every release."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from respot.files import digest
+
+# Stands for the working folder, so that a key holds on any machine.
+WORKDIR = "/WORKDIR"
+# With the digest and a Pod's index this fits Kubernetes' 63 characters.
+_SLUG = 36
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that counts in a key."""
+
+    pipeline: str
+    label: str
+    command: Sequence[str]
+    env: Mapping[str, str]
+    image: str | None
+    needs: Mapping[str, str]  # label to key
+    code: Mapping[str, str]  # path to checksum
+
+    @property
+    def key(self) -> str:
+        return f"{slug(self.label)}-{digest(vars(self))[:16]}"
+
+
+def slug(label: str) -> str:
+    """Lower-case letters, digits and hyphens, beginning with a letter as a Service's name must."""
+    text = re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")
+    return (text if text[:1].isalpha() else f"task-{text}")[:_SLUG].rstrip("-")

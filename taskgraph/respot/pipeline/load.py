@@ -1,0 +1,119 @@
+"""Loading a pipeline: file, then definitions, then instances, then keyed tasks."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from respot import folders
+from respot.errors import UsageError, suggest
+from respot.globs import matching
+from respot.pipeline import schema
+from respot.pipeline.code import CodeFinder
+from respot.pipeline.document import Map, Place, Text, as_map, as_texts, merged, read_document
+from respot.pipeline.graph import Graph, Instance, Task
+from respot.pipeline.instances import expand
+from respot.pipeline.keys import WORKDIR, Recipe
+from respot.pipeline.project import Project
+from respot.pipeline.templating import names_in, value_of
+from respot.pipeline.variables import read_variables
+
+
+def load_pipeline(file: Path, overrides: Mapping[str, str], store: str | None = None) -> Graph:
+    """`overrides` are the values of `--set`, and `store` replaces the file's."""
+    file = Path(os.path.abspath(file))
+    root, sources = file.parent, [file]
+    document = _read_with_includes(file, None, (), sources)
+    variables, known = read_variables(document, overrides)
+    top = document.only(*schema.Header.model_fields)
+    header = schema.validate(schema.Header, value_of(top, {**variables, "vars": variables}), top)
+    definitions = _definitions(document)
+    instances = expand(definitions, variables, root)
+    _check_overrides(overrides, known.union(names_in(top), *(i.variables for i in instances)))
+    store = store or folders.absolute_url(header.store or folders.DEFAULT_STORE, root)
+    left_out = [Path(store), *(data.path for instance in instances for data in instance.data)]
+    project = Project(root, left_out, sources)
+    tasks, warnings = _keyed(header.name, instances, project)
+    return Graph(header.name, project, store, header.tracking, tasks, warnings)
+
+
+def _read_with_includes(
+    file: Path, named_at: Place | None, above: tuple[Path, ...], sources: list[Path]
+) -> Map:
+    node = read_document(file, named_at)
+    own = as_map(node, "a pipeline file", node.place)
+    schema.check_keys(own, schema.PIPELINE_KEYS)
+    document = Map(own.place)
+    for name in as_texts(own.get("include"), '"include"'):
+        included = Path(os.path.normpath(file.parent / name))
+        if os.path.realpath(included) in map(os.path.realpath, (*above, file)):
+            raise name.place.error(f'"{name}" includes the file that includes it')
+        sources.append(included)
+        document = merged(
+            document, _read_with_includes(included, name.place, (*above, file), sources)
+        )
+    return merged(document, own)
+
+
+def _definitions(document: Map) -> dict[Text, Map]:
+    """Each task, with the orchestrators' blocks and the defaults merged in beneath it."""
+    defaults = as_map(document.get("defaults"), '"defaults"', document.place)
+    schema.check_keys(defaults, schema.TASK_KEYS)
+    defaults = merged(document.only(*schema.ORCHESTRATORS), defaults)
+    tasks = as_map(document.get("tasks"), '"tasks"', document.place)
+    if not tasks:
+        raise tasks.place.error('there are no tasks. Add one under "tasks", with a "run".')
+    definitions = {}
+    for name, node in tasks.entries():
+        if not re.fullmatch(schema.TASK_NAME, name):
+            raise name.place.error(f'the task name "{name}" must be letters, digits, _, - and .')
+        own = as_map(node, f'task "{name}"', name.place)
+        schema.check_keys(own, schema.TASK_KEYS)
+        definitions[name] = merged(defaults, own)
+        if "run" not in definitions[name]:
+            raise name.place.error(f'task "{name}" has no "run"')
+    return definitions
+
+
+def _check_overrides(overrides: Mapping[str, str], known: set[str]) -> None:
+    """A misspelled `--set` would otherwise train for weeks with the old value."""
+    for name in overrides:
+        if name.partition(".")[0] not in known:
+            raise UsageError(f'--set {name}: "{name}" is not a variable.{suggest(name, known)}')
+
+
+def _keyed(
+    pipeline: str, instances: Sequence[Instance], project: Project
+) -> tuple[dict[str, Task], list[str]]:
+    finder = CodeFinder(project)
+    watched = functools.cache(lambda glob: matching(glob, project.files))
+    tasks: dict[str, Task] = {}
+    warnings: dict[str, None] = {}
+    for instance in instances:
+        invocation = instance.invocation(WORKDIR)
+        code, left_out = finder.find(invocation)
+        for glob in instance.settings.watch:
+            if not watched(glob):
+                raise instance.place.error(
+                    f'task "{instance.name}" watches "{glob}", which matches no project file'
+                )
+            code.update(watched(glob))
+        for path in sorted(left_out):
+            warnings[
+                f'{instance.place}: task "{instance.name}" names {path}, which its copy of the '
+                "project will not have: the file is ignored, or is data"
+            ] = None
+        recipe = Recipe(
+            pipeline,
+            instance.label,
+            invocation.command,
+            invocation.env,
+            instance.settings.image,
+            needs={need.label: tasks[need.label].key for need in instance.needs},
+            code={path: project.checksum(path) for path in sorted(code)},
+        )
+        tasks[instance.label] = Task(**vars(instance), key=recipe.key, recipe=recipe)
+    return tasks, list(warnings)

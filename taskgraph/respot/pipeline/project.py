@@ -1,0 +1,139 @@
+"""The project copy: the files of the project folder that an attempt gets."""
+
+from __future__ import annotations
+
+import functools
+import os
+import subprocess
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from respot import files, folders
+from respot.errors import UsageError, explain
+from respot.files import Entry
+from respot.units import size_text
+
+MAX_SIZE = 250_000_000
+_NEVER = {".git", ".env", "__pycache__", folders.HOME, folders.DOWNLOADS}
+
+
+class Project:
+    def __init__(self, root: Path, left_out: Iterable[Path], sources: Iterable[Path]) -> None:
+        """`left_out` has data and the store. `sources` has the files that define the pipeline."""
+        self.root = root
+        self.sources = _inside(root, sources)
+        try:
+            self._entries = files.scan(root, skip=_Ignored(root, _inside(root, left_out)))
+        except OSError as error:
+            raise UsageError(f"cannot read the project folder: {explain(error)}") from None
+        self.files = {entry.path for entry in self._entries if entry.kind == "file"}
+        self._links = tuple(f"{entry.path}/" for entry in self._entries if entry.kind == "link")
+        self._checksums: dict[str, str] = {}
+        self._check_size()
+
+    def has(self, path: str) -> bool:
+        """Whether the copy has this file, be it through a link."""
+        if path in self.files:
+            return True
+        return f"{path}/".startswith(self._links) and os.path.isfile(self.root / path)
+
+    def checksum(self, path: str) -> str:
+        if path not in self._checksums:
+            try:
+                self._checksums[path] = files.checksum_of(files.read_chunks(self.root / path))
+            except OSError as error:
+                raise UsageError(f"cannot read the project file {explain(error)}") from None
+        return self._checksums[path]
+
+    @functools.cached_property
+    def listing(self) -> list[Entry]:
+        """With checksums, and without times, which a checkout does not keep."""
+        return [
+            replace(e, modified=0, checksum=self.checksum(e.path) if e.kind == "file" else "")
+            for e in self._entries
+        ]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return files.content_digest(self.listing)
+
+    def _check_size(self) -> None:
+        if (size := files.total_size(self._entries)) > MAX_SIZE:
+            tops: dict[str, int] = {}
+            for entry in self._entries:
+                top = entry.path if entry.size > MAX_SIZE / 20 else entry.path.partition("/")[0]
+                tops[top] = tops.get(top, 0) + entry.size
+            big = sorted(tops, key=tops.__getitem__, reverse=True)[:5]
+            raise UsageError(
+                f"the project folder {self.root} holds {size_text(size)}, and every attempt gets a "
+                f"copy; the limit is {size_text(MAX_SIZE)}. The largest parts are "
+                + ", ".join(f"{path} ({size_text(tops[path])})" for path in big)
+                + ". List them in .respotignore, or name them under a task's `data`."
+            )
+
+
+class _Ignored:
+    """Says what stays behind, for `files.scan`."""
+
+    def __init__(self, root: Path, left_out: Collection[str]) -> None:
+        self._root = root
+        self._paths = set(left_out)
+        self._specs: dict[str, list[tuple[str, GitIgnoreSpec]]] = {}
+        self._in_git = False
+
+    def __call__(self, path: str, is_folder: bool) -> bool:
+        parent, _, name = path.rpartition("/")
+        specs = self._specs_for(parent)
+        if name in _NEVER or path in self._paths:
+            return True
+        if any(spec.match_file(path[len(base) :] + "/" * is_folder) for base, spec in specs):
+            return True
+        marks = ("pyvenv.cfg", "conda-meta")
+        return is_folder and any(os.path.exists(self._root / path / mark) for mark in marks)
+
+    def _specs_for(self, folder: str) -> list[tuple[str, GitIgnoreSpec]]:
+        if folder not in self._specs:
+            specs = list(self._specs_for(folder.rpartition("/")[0])) if folder else []
+            base = f"{folder}/" if folder else ""
+            if not folder or os.path.exists(self._root / folder / ".git"):
+                ignored = _ignored_by_git(self._root / folder)
+                self._paths.update(base + path for path in ignored or ())
+                self._in_git = self._in_git or (not folder and ignored is not None)
+            for name in [".respotignore"] if self._in_git else [".respotignore", ".gitignore"]:
+                if os.path.isfile(file := self._root / folder / name):
+                    specs.append((base, _read_spec(file)))
+            self._specs[folder] = specs
+        return self._specs[folder]
+
+
+def _read_spec(file: Path) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(file.read_text("utf-8-sig").splitlines())
+    except ValueError as error:
+        raise UsageError(f"{file}: {error}") from None
+
+
+def _ignored_by_git(folder: Path) -> list[str] | None:
+    """None outside a repository, and in a folder that its repository ignores as a whole."""
+    command = [
+        "git",
+        "ls-files",
+        "-z",
+        "--others",
+        "--ignored",
+        "--exclude-standard",
+        "--directory",
+    ]
+    try:
+        listed = subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    paths = [os.fsdecode(path).rstrip("/") for path in listed.split(b"\0") if path]
+    return None if "." in paths else paths
+
+
+def _inside(root: Path, paths: Iterable[Path]) -> set[str]:
+    return {str(path.relative_to(root)) for path in paths if path.is_relative_to(root)}

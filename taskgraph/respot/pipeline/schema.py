@@ -1,0 +1,246 @@
+"""The keys of a pipeline file and the values that they take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from respot import channel
+from respot.errors import suggest
+from respot.pipeline.document import Items, Map, Node, Text
+from respot.pipeline.scalars import is_null, spell
+from respot.units import parse_duration
+
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+TASK_NAME = r"\w[\w.-]{0,99}"
+
+
+def _text(value: object) -> object:
+    if isinstance(value, list | dict):
+        raise ValueError("must be one value, not a list or a map")
+    if not (text := spell(value)) or "\0" in text:
+        raise ValueError("must not be empty or hold a NUL character")
+    return text
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f'is "{text}", but must be {expected}')
+        return text
+
+    return AfterValidator(check)
+
+
+def _whole(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        text = str(_text(value))
+        if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+            raise ValueError(f'is "{text}", but must be a whole number, {least} or more')
+        return int(text)
+
+    return parse
+
+
+def _duration(value: object) -> float:
+    text = str(_text(value))
+    try:
+        return parse_duration(text)
+    except ValueError:
+        raise ValueError(f'is "{text}", but must be a duration: 90, 90s, 10m or 1h30m') from None
+
+
+def _limit(value: object) -> float | None:
+    return None if spell(_text(value)).lower() in ("off", "none") else _duration(value) or None
+
+
+def _size(value: object) -> str:
+    text = str(_text(value))
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kKMGT])(i?)[bB]?)?", text)
+    if not match or (not match[2] and float(match[1]) < 1e6):
+        raise ValueError(f'is "{text}", but must be a size with its unit, such as 512Mi or 32Gi')
+    unit = (match[2] or "").upper() + (match[3] or "")
+    return match[1] + ("k" if unit == "K" else unit)
+
+
+def _listed(value: object) -> list[object]:
+    return [] if is_null(value) else value if isinstance(value, list) else [value]
+
+
+def _needs(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    needs: dict[object, object] = {}
+    for item in _listed(value):
+        needs |= item if isinstance(item, dict) else {_text(item): []}
+    return needs
+
+
+_Item = TypeVar("_Item")
+Listed = Annotated[list[_Item], BeforeValidator(_listed)]
+Line = Annotated[str, BeforeValidator(_text)]
+Duration = Annotated[float, BeforeValidator(_duration)]
+Limit = Annotated[float | None, BeforeValidator(_limit)]
+Count = Annotated[int, BeforeValidator(_whole(0))]
+Size = Annotated[str, BeforeValidator(_size)]
+Name = Annotated[Line, _matching(TASK_NAME, "a name of letters, digits, _, - and .")]
+KubernetesName = Annotated[
+    Line, _matching(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "lower-case letters, digits and -")
+]
+
+
+def check_keys(keys: Collection[str], valid: Collection[str]) -> None:
+    for key in keys:
+        if key not in valid:
+            message = f'unknown key "{key}".{suggest(key, valid)}'
+            raise (
+                key.place.error(message) if isinstance(key, Text) else ValueError(f"has {message}")
+            )
+
+
+class Block(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: object) -> object:
+        """Refuse unknown keys, and let one with no value take its default."""
+        if not isinstance(data, dict):
+            return data
+        check_keys(data, [field.alias or name for name, field in cls.model_fields.items()])
+        return {str(key): value for key, value in data.items() if not is_null(value)}
+
+
+class Wandb(Block):
+    project: Annotated[Line, _matching(r"[^/\\#?%:]{1,128}", "free of / \\ # ? % :")] | None = None
+    entity: Line | None = None
+    tags: Listed[Annotated[Line, _matching(r"[^,]{1,64}", "1 to 64 characters, no comma")]] = []
+
+
+class Tracking(Block):
+    wandb: Wandb = Field(default_factory=Wandb)
+
+
+class Header(Block):
+    """What holds for the whole pipeline."""
+
+    name: Line
+    store: Line | None = None
+    tracking: Tracking = Field(default_factory=Tracking)
+
+
+class Checkpoint(Block):
+    dir: Line | None = None
+    keep: Annotated[int, BeforeValidator(_whole(1))] = channel.DEFAULT_KEEP
+    every: Duration = channel.DEFAULT_EVERY
+
+
+class Resources(Block):
+    cpu: Annotated[Line, _matching(r"[0-9]+m|[0-9]*\.?[0-9]+", "a number of cores")] | None = None
+    memory: Size | None = None
+    disk: Size | None = None
+    shm: Size | None = None
+    gpu: Count = 0
+    tpu: Count = 0
+
+
+class Kubernetes(Block):
+    namespace: KubernetesName | None = None
+    service_account: KubernetesName | None = None
+    secret: KubernetesName | None = None
+
+
+class Taskcluster(Block):
+    queue: (
+        Annotated[
+            Line,
+            _matching(
+                r"[a-zA-Z0-9_-]{1,38}/[a-z]([-a-z0-9]{0,36}[a-z0-9])?", "like proj-x/gpu-spot"
+            ),
+        ]
+        | None
+    ) = None
+    scheduler_id: Annotated[Line, _matching(r"[a-zA-Z0-9_-]{1,38}", "a scheduler id")] = "-"
+    owner: Annotated[Line, _matching(r".{1,255}", "at most 255 characters")] = "respot"
+    source: Annotated[Line, _matching(r"(https?://|ssh://|git@).{1,4000}", "a URL")] = (
+        "https://respot.invalid/"
+    )
+    max_run_time: Duration = 86400
+
+
+class Wiring(Block):
+    """What a task reads."""
+
+    needs: Annotated[dict[str, Listed[Line]], BeforeValidator(_needs)] = {}
+    data: dict[Name, Line] = {}
+
+
+class Settings(Block):
+    """The rest of a task, less its matrix, command and environment."""
+
+    secrets: Listed[Annotated[Line, _matching(VARIABLE_NAME, "a variable's name")]] = []
+    watch: Listed[Line] = []
+    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
+    image: Annotated[Line, _matching(r"\S+", "an image's name")] | None = None
+    resources: Resources = Field(default_factory=Resources)
+    spot: Annotated[Literal["prefer", "require", "never"], BeforeValidator(_text)] = "prefer"
+    kubernetes: Kubernetes = Field(default_factory=Kubernetes)
+    taskcluster: Taskcluster = Field(default_factory=Taskcluster)
+    retries: Count = 2
+    timeout: Limit = None
+    stall_timeout: Limit = None
+    startup_timeout: Limit = None
+    grace: Duration = 30
+
+
+ORCHESTRATORS = ("kubernetes", "taskcluster")
+PIPELINE_KEYS = (
+    *Header.model_fields,
+    *("include", "vars", "vars_from", "defaults", "tasks"),
+    *ORCHESTRATORS,
+)
+TASK_KEYS = ("run", "env", "matrix", *Wiring.model_fields, *Settings.model_fields)
+
+_Block = TypeVar("_Block", bound=Block)
+
+
+def validate(model: type[_Block], values: Mapping[str, Any], source: Map) -> _Block:
+    """Check rendered values. `source` is where they came from, for the line in an error."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+    path = [part for part in error["loc"] if part != "[key]"]
+    name = ".".join(part for part in path if isinstance(part, str))
+    match error["type"]:
+        case "value_error":
+            problem = str(error["ctx"]["error"])
+        case "missing":
+            problem = "is missing"
+        case "literal_error":
+            problem = f'is "{error["input"]}", but must be {error["ctx"]["expected"]}'
+        case "dict_type" | "model_type":
+            problem = "must be a map of names to values"
+        case _:
+            problem = f"is not valid: {error['msg']}"
+    raise _nearest(source, path).place.error(f'"{name}" {problem}')
+
+
+def _nearest(node: Node, path: list[str | int]) -> Node:
+    for part in path:
+        if isinstance(node, Map):
+            node = node.get(str(part), node)
+        elif isinstance(node, Items) and isinstance(part, int) and part < len(node):
+            node = node[part]
+    return node

@@ -1,0 +1,189 @@
+"""Strings in a pipeline file are sandboxed Jinja2 templates. An undefined name is an error."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import jinja2
+import jinja2.meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from respot.errors import PlacedError, suggest
+from respot.pipeline import shell
+from respot.pipeline.document import Items, Map, Node, Text
+from respot.pipeline.scalars import spell, to_json, typed
+
+Context = Mapping[str, object]
+
+# They mark values in a rendered shell string. No file or command line can hold these surrogates.
+_OPEN, _NEXT, _CLOSE = "\ud800", "\ud801", "\ud802"
+_VALUE = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}")
+_WHOLE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\{\{|\}\}\s*\S).)*?)-?\}\}\s*", re.DOTALL)
+
+
+class InputPath(str):
+    """The folder of an input, which `| each` turns into those of its instances."""
+
+    instances: tuple[str, ...] = ()
+
+
+class _Raw(str):
+    """Shell text, not a value."""
+
+
+class _Words(list[str]):
+    """Several words."""
+
+
+def value_of(node: Node, context: Context) -> Any:
+    """A node with its strings rendered. A string that is one whole expression keeps its type."""
+    if isinstance(node, Map):
+        return {key: value_of(value, context) for key, value in node.items()}
+    if isinstance(node, Items):
+        return [value_of(item, context) for item in node]
+    if not _is_template(node):
+        return typed(node)
+    with _placed(node, context):
+        if expression := _expression(str(node)):
+            return _defined(expression(**context))
+        return _template(_TEXT, str(node)).render(context)
+
+
+def words_of(text: Text, context: Context) -> list[str]:
+    """One argument of a command, or several if it ends in `| each`."""
+    value = value_of(text, context)
+    with _placed(text, context):
+        return [_checked(word) for word in (value if isinstance(value, _Words) else [spell(value)])]
+
+
+def text_of(text: Text, context: Context) -> str:
+    return " ".join(words_of(text, context))
+
+
+def shell_string(text: Text, context: Context) -> str:
+    """A string for `sh`, in which each value stays plain text."""
+    with _placed(text, context):
+        source = text.strip()
+        if not _is_template(text):
+            return _checked(source)
+        pieces = _VALUE.split(_checked(_template(_SHELL, source).render(context)))
+        if any(mark in "".join(pieces[::2]) for mark in (_OPEN, _NEXT, _CLOSE)):
+            raise ValueError("a filter has cut through a value. Apply it to the value itself")
+        return shell.interpolate(pieces[::2], [piece.split(_NEXT)[1:] for piece in pieces[1::2]])
+
+
+def names_in(node: Node) -> set[str]:
+    """The variables that a node's templates use."""
+    if isinstance(node, Text):
+        with _placed(node, {}):
+            return _names(str(node)) if _is_template(node) else set()
+    children = node.values() if isinstance(node, Map) else node
+    return {name for child in children for name in names_in(child)}
+
+
+def _is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _checked(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a command cannot hold a NUL character")
+    return text
+
+
+def _defined(value: object) -> object:
+    """The value, with iterators run out and nothing undefined hiding in it."""
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if isinstance(value, Mapping):
+        return {key: _defined(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | _Words):
+        return [_defined(item) for item in value]
+    return value
+
+
+def _each(value: object) -> _Words:
+    if isinstance(value, InputPath):
+        return _Words(value.instances)
+    value = _defined(value)
+    return _Words(map(spell, value if isinstance(value, list) else [value]))
+
+
+def _as_text(value: object) -> str:
+    return " ".join(value) if isinstance(value, _Words) else spell(_defined(value))
+
+
+def _as_marked(value: object) -> str:
+    if isinstance(value, _Raw) or (isinstance(value, str) and _OPEN in value):  # or from a macro
+        return str(value)
+    words = value if isinstance(value, _Words) else [_as_text(value)]
+    return _OPEN + "".join(_NEXT + word for word in words) + _CLOSE
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def __init__(self, finalize: Callable[[object], str]) -> None:
+        super().__init__(
+            undefined=jinja2.StrictUndefined, finalize=finalize, keep_trailing_newline=True
+        )
+        self.filters["each"] = _each
+        self.filters["raw"] = lambda value: _Raw(_as_text(value))
+        self.filters["tojson"] = lambda value, indent=None: to_json(_defined(value), indent)
+        del self.filters["random"], self.globals["lipsum"]  # A key must come out the same twice.
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if isinstance(obj, dict) and (attribute in obj or not hasattr(obj, attribute)):
+            return self.getitem(obj, attribute)  # A task may be called "update" or "values".
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if not isinstance(obj, dict):
+            return super().getitem(obj, argument)
+        for key in (argument, str(argument)):
+            if key in obj:
+                return obj[key]
+        hint = f'"{argument}" is not defined.{suggest(str(argument), map(str, obj))}'
+        if any("-" in str(key) for key in obj):
+            hint += ' Write a name with a hyphen as ["my-name"].'
+        return self.undefined(hint=hint)
+
+
+_TEXT, _SHELL = _Environment(_as_text), _Environment(_as_marked)
+
+
+@functools.cache
+def _template(environment: jinja2.Environment, source: str) -> jinja2.Template:
+    return environment.from_string(source)
+
+
+@functools.cache
+def _expression(source: str) -> Callable[..., object] | None:
+    match = _WHOLE_EXPRESSION.fullmatch(source)
+    return _TEXT.compile_expression(match[1], undefined_to_none=False) if match else None
+
+
+@functools.cache
+def _names(source: str) -> set[str]:
+    return jinja2.meta.find_undeclared_variables(_TEXT.parse(source))
+
+
+@contextmanager
+def _placed(text: Text, context: Context) -> Iterator[None]:
+    try:
+        yield
+    except jinja2.TemplateSyntaxError as error:
+        raise text.place.error(
+            f"bad template: {(error.message or '').rstrip('.')}. "
+            "For literal braces, write {% raw %}…{% endraw %}."
+        ) from None
+    except jinja2.UndefinedError as error:
+        match = re.fullmatch(r"'(\w+)' is undefined", str(error))
+        message = f'"{match[1]}" is not defined.{suggest(match[1], context)}' if match else error
+        raise text.place.error(str(message)) from None
+    except PlacedError:
+        raise
+    except Exception as error:  # A template can divide by zero, or add a word to a number.
+        raise text.place.error(str(error) or type(error).__name__) from None

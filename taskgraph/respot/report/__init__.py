@@ -1,0 +1,1 @@
+"""What the store says of a task, for people."""

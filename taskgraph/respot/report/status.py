@@ -1,0 +1,97 @@
+"""A task's attempts, with what each resumed from, saved and cost."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+
+from respot.journal.records import Attempt, Checkpoint, State
+from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
+from respot.store.journal import Journal
+
+
+@dataclass(frozen=True)
+class AttemptStatus:
+    number: int
+    outcome: str
+    reason: str
+    exit_code: int | None
+    orchestrator_id: str
+    wandb_id: str
+    started: float
+    seconds: float
+    lost_seconds: float  # of work that came after its last checkpoint
+    resumed_from: int | str | None
+    saved: int | str | None
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    label: str
+    key: str
+    state: str
+    note: str = ""
+    checkpoint: int | str | None = None
+    heartbeat: Heartbeat | None = None  # of a running attempt
+    attempts: tuple[AttemptStatus, ...] = ()
+
+
+def task_status(journal: Journal) -> TaskStatus:
+    state, attempts = journal.state(), journal.attempts()
+    live = is_live(journal.store, state)
+    beats = [
+        read_heartbeat(journal.store, journal.key, a.number) if not a.end else None
+        for a in attempts
+    ]
+    statuses = tuple(
+        _attempt_status(attempt, beat, live and attempt is attempts[-1])
+        for attempt, beat in zip(attempts, beats, strict=True)
+    )
+    return TaskStatus(
+        label=state.label,
+        key=journal.key,
+        state="running" if live else _word(state),
+        checkpoint=_position(state.checkpoint),
+        heartbeat=beats[-1] if live else None,
+        attempts=statuses,
+    )
+
+
+def _word(state: State) -> str:
+    if state.attempt is None:
+        return "new"
+    return "done" if state.output else "failed" if state.failed else "stopped"
+
+
+def _attempt_status(attempt: Attempt, beat: Heartbeat | None, live: bool) -> AttemptStatus:
+    end, safe = attempt.end, attempt.saved.time if attempt.saved else attempt.started
+    if end:
+        outcome, reason, until = end.outcome.value, end.reason, end.time
+    elif live:
+        outcome, reason, until = "running", "", time.time()
+    else:
+        outcome, reason, until = (
+            "killed",
+            "it left no end record",
+            max(safe, beat.time if beat else 0),
+        )
+    return AttemptStatus(
+        number=attempt.number,
+        outcome=outcome,
+        reason=reason,
+        exit_code=end.exit_code if end else None,
+        orchestrator_id=attempt.claimant.orchestrator_id,
+        wandb_id=attempt.wandb_id,
+        started=attempt.started,
+        seconds=until - attempt.started,
+        lost_seconds=0 if outcome in ("done", "running") else until - safe,
+        resumed_from=_position(attempt.resumed),
+        saved=_position(attempt.saved),
+    )
+
+
+def _position(checkpoint: Checkpoint | None) -> int | str | None:
+    """Its step or, where that is unknown, its name."""
+    if checkpoint is None:
+        return None
+    return checkpoint.name if checkpoint.step is None else checkpoint.step

@@ -1,0 +1,76 @@
+"""Heartbeats, and whether an attempt with no end record is still running."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from respot.journal.records import Claimant, State
+from respot.store.location import Store, attempt_path
+
+INTERVAL = 5.0
+FRESH = 60.0
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    time: float
+    step: int | None = None
+    roles: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with `time` and `state`
+
+
+def write_heartbeat(store: Store, key: str, attempt: int, heartbeat: Heartbeat) -> None:
+    store.write(_path(key, attempt), json.dumps(asdict(heartbeat)).encode())
+
+
+def read_heartbeat(store: Store, key: str, attempt: int) -> Heartbeat | None:
+    try:
+        return Heartbeat(**json.loads(store.read(_path(key, attempt)) or b""))
+    except (ValueError, TypeError):
+        return None
+
+
+def this_process(orchestrator_id: str) -> Claimant:
+    return Claimant(orchestrator_id, _machine(), os.getpid(), _born(psutil.Process()))
+
+
+def is_live(store: Store, state: State) -> bool:
+    """Whether an attempt is running. One on this machine is looked up; others by heartbeat."""
+    attempt = state.attempt
+    if attempt is None or attempt.end:
+        return False
+    if attempt.claimant.machine == _machine():
+        try:
+            process = psutil.Process(attempt.claimant.pid)
+            is_same = abs(_born(process) - attempt.claimant.born) < 2
+            return is_same and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+    heartbeat = read_heartbeat(store, state.key, attempt.number)
+    return time.time() - (heartbeat.time if heartbeat else attempt.started) < FRESH
+
+
+def _path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/heartbeat.json"
+
+
+def _born(process: psutil.Process) -> float:
+    # Counted from boot, because psutil's own figure moves when the clock is set.
+    return round(process.create_time() - psutil.boot_time(), 2)
+
+
+@functools.cache
+def _machine() -> str:
+    """This boot of this host and, as containers may share a host name, this process table."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"
+    return f"{os.uname().nodename} {psutil.boot_time():.0f}"

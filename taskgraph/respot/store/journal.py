@@ -1,0 +1,88 @@
+"""Reading and appending a task's journal. Create-if-absent is the only lock there is."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from respot.errors import RespotError
+from respot.journal.records import Attempt, Record, State, decode, encode
+from respot.store.location import Store, task_path
+
+
+class Journal:
+    def __init__(self, store: Store, key: str) -> None:
+        self.store = store
+        self.key = key
+        self._prefix = f"{task_path(key)}/journal"
+        self._newest: Record | None = None
+        self._lock = threading.RLock()
+
+    def state(self) -> State:
+        """The state as the store has it now."""
+        return self._catch_up().state
+
+    def append(self, event: str, change: Callable[[State, int], State]) -> State:
+        """Record `change(state, number of its record)`, unless it changes nothing.
+
+        When another writer gets there first, the change is worked out again from that writer's
+        record. It stops the append by raising.
+        """
+        with self._lock:
+            newest = self._catch_up()
+            while (state := change(newest.state, newest.number)) != newest.state:
+                record = Record(newest.number + 1, event, os.urandom(8).hex(), time.time(), state)
+                if self._create(record):
+                    self._newest = record
+                    break
+                newest = self._catch_up()
+            return state
+
+    def attempts(self) -> list[Attempt]:
+        """The attempts since the key last started from nothing, oldest first."""
+        attempts = []
+        attempt = self.state().attempt
+        while attempt:
+            attempts.append(attempt)
+            if attempt.previous is None:
+                break
+            attempt = self._require(attempt.previous).state.attempt
+        return attempts[::-1]
+
+    def _create(self, record: Record) -> bool:
+        if self.store.create(self._path(record.number), encode(record)):
+            return True
+        # A resent request conflicts with itself when the first reply was lost.
+        return self._require(record.number).nonce == record.nonce
+
+    def _catch_up(self) -> Record:
+        with self._lock:
+            if self._newest is None:
+                stems = [name.removesuffix(".json") for name in self.store.names(self._prefix)]
+                last = max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
+                empty = Record(-1, "", "", 0, State(self.key))
+                self._newest = self._require(last) if last >= 0 else empty
+                return self._newest
+            while record := self._read(self._newest.number + 1):
+                self._newest = record
+            return self._newest
+
+    def _require(self, number: int) -> Record:
+        if record := self._read(number):
+            return record
+        raise RespotError(f"the journal record {self.store.url}/{self._path(number)} is missing")
+
+    def _read(self, number: int) -> Record | None:
+        data = self.store.read(self._path(number))
+        try:
+            return None if data is None else decode(data)
+        except ValueError as error:
+            raise RespotError(
+                f"the journal record {self.store.url}/{self._path(number)} is damaged ({error}). "
+                "If it is the newest, delete it to go on from the one before."
+            ) from None
+
+    def _path(self, number: int) -> str:
+        return f"{self._prefix}/{number:08}.json"

@@ -1,0 +1,43 @@
+"""Opening a store by its address, and where things lie in it."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from respot.errors import RespotError
+from respot.folders import absolute_url
+from respot.store.folder import Folder
+
+Store = Folder
+
+FORMAT = 1
+_MARKER = "respot.json"
+
+
+def open_store(url: str, *, write: bool = False) -> Store:
+    """Open a store and check its format. With `write`, make it if it is not there."""
+    url = absolute_url(url, Path.cwd())
+    if "://" in url:
+        raise RespotError(f"cannot open the store {url}: only a folder can be a store")
+    store = Folder(Path(url))
+    marker = store.read(_MARKER)
+    if marker is None:
+        if write:
+            store.create(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
+        return store
+    try:
+        is_newer = json.loads(marker)["format"] > FORMAT
+    except (ValueError, LookupError, TypeError):
+        raise RespotError(f"{url}/{_MARKER} does not state a store format") from None
+    if is_newer:
+        raise RespotError(f"the store {url} was written by a newer respot. Upgrade to read it.")
+    return store
+
+
+def task_path(key: str) -> str:
+    return f"tasks/{key}"
+
+
+def attempt_path(key: str, attempt: int) -> str:
+    return f"{task_path(key)}/attempts/{attempt:04}"

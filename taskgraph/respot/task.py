@@ -1,0 +1,174 @@
+"""`respot.current()`: the task as a trainer's own loop sees it. Standard library only."""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from respot import channel
+
+_INTERRUPTED = 75
+
+
+@functools.cache
+def current() -> Task:
+    """The task that this process belongs to. Outside respot, one on a local folder."""
+    return Task()
+
+
+class Task:
+    """Resume, log and save from a training loop. Get it from `respot.current()`."""
+
+    def __init__(self) -> None:
+        if folder := os.environ.get(channel.FOLDER_VARIABLE):
+            self._home: _Supervised | _Alone = _Supervised(Path(folder))
+        else:
+            self._home = _Alone()
+        self._every = float(os.environ.get(channel.EVERY_VARIABLE, channel.DEFAULT_EVERY))
+        self._saved_at = time.monotonic()
+        self._listening = False
+
+    @property
+    def output(self) -> Path:
+        """The folder whose files later tasks get."""
+        return self._home.output
+
+    @property
+    def resume_from(self) -> Path | None:
+        """The folder of the checkpoint to go on from, or None to start from nothing."""
+        self._listen()
+        return self._home.resume_from
+
+    def log(self, metrics: Mapping[str, object], step: int) -> None:
+        """Add metrics to the curve at a step. It also counts as a heartbeat."""
+        row = {"step": _as_step(step), "time": time.time(), "metrics": dict(metrics)}
+        self._home.send({"event": "row", "row": row})
+
+    def heartbeat(self, role: str = "main", **state: object) -> None:
+        """Report that the task is alive, and what it is doing, without adding to the curve."""
+        self._home.send({"event": "heartbeat", "role": role, "state": state})
+
+    def should_save(self) -> bool:
+        """Whether to save now: after a notice, and when the last save is `every` old."""
+        self._listen()
+        return self._home.noticed() or time.monotonic() - self._saved_at >= self._every
+
+    @contextmanager
+    def checkpoint(self, step: int) -> Iterator[Path]:
+        """Give an empty folder to save into. It is a checkpoint once the block ends.
+
+        After a notice the process then exits, so that nothing takes it for finished.
+        """
+        step, began = _as_step(step), time.monotonic()
+        final = self._home.checkpoints / channel.checkpoint_name(step)
+        partial = final.with_name(f".{final.name}.{os.urandom(4).hex()}.tmp")
+        partial.mkdir(parents=True)
+        try:
+            yield partial
+            _replace_folder(partial, final)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        self._saved_at = time.monotonic()
+        self._home.saved(step, self._saved_at - began)
+        if self._home.noticed():
+            raise SystemExit(_INTERRUPTED)
+
+    def _listen(self) -> None:
+        # Only a loop that resumes or asks when to save will see a flag. A script that just logs
+        # or writes its output must still get SIGTERM, or each notice would last the whole grace.
+        if not self._listening:
+            self._listening = True
+            self._home.send({"event": "listening", "pid": os.getpid()})
+
+
+class _Supervised:
+    """A task under `respot exec`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.output = Path(os.environ["RESPOT_OUTPUT_DIR"])
+        self.checkpoints = Path(os.environ["RESPOT_CHECKPOINT_DIR"])
+        resume_from = os.environ.get("RESPOT_RESUME_FROM")
+        self.resume_from = Path(resume_from) if resume_from else None
+        self._notice = str(folder / channel.NOTICE)
+        self._events = os.open(folder / channel.EVENTS, os.O_WRONLY | os.O_APPEND)
+
+    def noticed(self) -> bool:
+        return os.access(self._notice, os.F_OK)
+
+    def send(self, event: dict[str, object]) -> None:
+        _append(self._events, event)
+
+    def saved(self, step: int, seconds: float) -> None:
+        self.send({"event": "checkpoint", "step": step, "seconds": seconds})
+
+
+class _Alone:
+    """A script that was started without respot. It keeps everything in one local folder."""
+
+    def __init__(self) -> None:
+        folder = Path(".respot", "alone", Path(sys.argv[0]).stem.strip("-") or "python").absolute()
+        self.output = folder / "output"
+        self.checkpoints = folder / "checkpoints"
+        self.output.mkdir(parents=True, exist_ok=True)
+        self.checkpoints.mkdir(exist_ok=True)
+        self.resume_from = next(reversed(self._checkpoints()), None)
+        self._rows = os.open(folder / "rows.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        note = f"; resuming from {self.resume_from.name}" if self.resume_from else ""
+        print(f"respot: not under `respot exec`, so files go to {folder}{note}", file=sys.stderr)
+
+    def noticed(self) -> bool:
+        return False
+
+    def send(self, event: dict[str, object]) -> None:
+        if "row" in event:
+            _append(self._rows, event["row"])
+
+    def saved(self, step: int, seconds: float) -> None:
+        for old in self._checkpoints()[: -channel.DEFAULT_KEEP]:
+            if old.name != channel.checkpoint_name(step):
+                shutil.rmtree(old)
+
+    def _checkpoints(self) -> list[Path]:
+        steps = ((channel.checkpoint_step(path.name), path) for path in self.checkpoints.iterdir())
+        return [path for _, path in sorted(pair for pair in steps if pair[0] is not None)]
+
+
+def _as_step(step: int) -> int:
+    try:
+        number = operator.index(step)
+    except TypeError:
+        raise TypeError(f"step must be a whole number, not {step!r}") from None
+    if number < 0:
+        raise ValueError(f"step must not be negative, and is {number}")
+    return number
+
+
+def _plain(value: object) -> object:
+    """Tensors and arrays become numbers. No metric is worth a crash, so the rest become text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=_plain, skipkeys=True).encode
+
+
+def _append(descriptor: int, value: object) -> None:
+    # One write to a file in append mode: lines of several processes never interleave.
+    line = (_encode(value) + "\n").encode()
+    while line:
+        line = line[os.write(descriptor, line) :]
+
+
+def _replace_folder(new: Path, final: Path) -> None:
+    old = new.with_suffix(".old.tmp")
+    if final.exists():
+        final.rename(old)
+    new.rename(final)
+    shutil.rmtree(old, ignore_errors=True)

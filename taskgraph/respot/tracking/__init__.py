@@ -1,0 +1,1 @@
+"""Trackers. The store holds the curve, and they get a copy."""

@@ -1,0 +1,44 @@
+"""Durations and sizes, as people write and read them."""
+
+from __future__ import annotations
+
+import re
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = rf"({_NUMBER})\s*(ms|s|m|h|d)\s*"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90`, `90s`, `10m` or `1h30m`."""
+    text = text.strip()
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if re.fullmatch(f"(?:{_SPAN})+", text):
+        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, text))
+    raise ValueError(f'"{text}" is not a duration. Write it as 90, 90s, 10m or 1h30m.')
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 0.1:
+        return f"{round(seconds, 2):g} s"
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 2:
+        return f"{round(seconds)} s"
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if rest else f"{minutes} min"
+    return f"{minutes // 60} h {minutes % 60} min"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
