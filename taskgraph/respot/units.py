@@ -21,7 +21,7 @@ def parse_duration(text: str) -> float:
 
 def duration_text(seconds: float) -> str:
     if seconds < 0.1:
-        return f"{round(seconds, 2):g} s"
+        return f"{round(seconds * 1000)} ms"
     if seconds < 10:
         return f"{round(seconds, 1):g} s"
     minutes, rest = divmod(round(seconds), 60)

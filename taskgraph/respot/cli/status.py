@@ -61,14 +61,15 @@ def _text(status: TaskStatus) -> str:
 
 
 def _row(attempt: AttemptStatus) -> list[str]:
+    at_least = "≥ " * (attempt.outcome == "killed")  # Its last heartbeat is all that is known.
     return [
         str(attempt.number),
         attempt.outcome,
         "-" if attempt.resumed_from is None else str(attempt.resumed_from),
         "-" if attempt.saved is None else str(attempt.saved),
         time.strftime("%b %d %H:%M:%S", time.localtime(attempt.started)),
-        duration_text(attempt.seconds),
-        duration_text(attempt.lost_seconds),
+        at_least + duration_text(attempt.seconds),
+        at_least + duration_text(attempt.lost_seconds),
         attempt.wandb_id,
         attempt.orchestrator_id,
         "" if attempt.outcome in ("killed", "interrupted") else attempt.reason,

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+DUMP = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ))); exit(1)"]
+
+
+def test_with_no_key_and_no_orchestrator_it_refuses(box):
+    assert "Give --key" in box.respot("exec", "--", "true", code=78).stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "key"),
+    [
+        ({"TASK_ID": "Ab_-c", "RUN_ID": "0"}, {"RUN_ID": "1"}, "taskcluster-Ab_-c"),
+        ({"RESPOT_JOB_UID": "5f-1"}, {}, "job-5f-1"),
+        ({"SLURM_JOB_ID": "812"}, {"SLURM_RESTART_COUNT": "1"}, "slurm-812"),
+    ],
+)
+def test_an_orchestrators_retries_share_one_key_and_run_id(box, first, second, key):
+    runs = [box.respot("exec", "--", *DUMP, env=env, code=1) for env in (first, first | second)]
+
+    seen = [json.loads(run.stdout) for run in runs]
+    assert [(env["RESPOT_KEY"], env["RESPOT_ATTEMPT"]) for env in seen] == [(key, "0"), (key, "1")]
+    assert seen[0]["WANDB_RUN_ID"] == seen[1]["WANDB_RUN_ID"]
+    assert "would start afresh" in runs[0].stderr
+
+
+def test_an_outer_attempts_variables_do_not_leak_in(box):
+    outer = {"RESPOT_RESUME_FROM": "/old", "WANDB_RUN_ID": "theirs", "WANDB_RESUME_FROM": "x"}
+    env = json.loads(box.exec(*DUMP, env=outer, code=1).stdout)
+
+    assert not {"RESPOT_RESUME_FROM", "WANDB_RESUME_FROM"} & set(env)
+    assert env["WANDB_RUN_ID"] == box.attempts()[0]["wandb_id"] != "theirs"
+
+
+def test_a_wiped_store_never_lands_on_the_old_run(box):
+    ids = {
+        json.loads(box.exec("--store", store, *DUMP, code=1).stdout)["WANDB_RUN_ID"]
+        for store in ("one", "two")
+    }
+    assert len(ids) == 2

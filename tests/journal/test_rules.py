@@ -1,0 +1,116 @@
+from dataclasses import replace
+
+import pytest
+
+from respot.journal import rules
+from respot.journal.records import (
+    Bundle,
+    Checkpoint,
+    Claimant,
+    Outcome,
+    Record,
+    State,
+    decode,
+    encode,
+)
+from respot.journal.verdict import Ending, Policy
+
+OUTPUT = Bundle("output", "sum", "content", 1)
+
+
+def claim(state, inputs="same"):
+    number = state.next_attempt
+    claimant = Claimant("pod", "machine", number, 0)
+    return rules.claim(
+        state, claimant, after=0, label="l", inputs=inputs, code="", salt=f"salt{number}", now=0
+    )
+
+
+def save(state, step, content="a"):
+    bundle = Bundle(f"{state.attempt.number}/{step}", "sum", content, 1)
+    return rules.commit(state, Checkpoint("c", step, state.attempt.number, 0, bundle), keep=2)
+
+
+def exit_codes(story, policy):
+    """Each attempt is a word: a digit saves that step; F fails, I is interrupted, K is killed."""
+    state, codes = State("key"), []
+    for word in story.split():
+        state = claim(state)
+        for step in word[:-1]:
+            state = save(state, int(step))
+        if word[-1] != "K":
+            outcome = {"F": Outcome.FAILED, "I": Outcome.INTERRUPTED, "S": Outcome.STALLED}[
+                word[-1]
+            ]
+            state = rules.end(state, Ending(outcome, code=9), policy, None, 0)
+            codes.append(state.attempt.end.exit_code)
+    return codes
+
+
+@pytest.mark.parametrize(
+    ("story", "codes"),
+    [
+        ("F F F", [75, 75, 9]),
+        ("F S S", [75, 75, 124]),
+        ("F I K F K F", [75, 75, 75, 9]),  # Interruptions are free, and give nothing back.
+        ("F F 1F F F", [75, 75, 75, 75, 9]),
+        ("5F 4F 5F", [75, 75, 9]),  # A step that was reached before is no progress.
+        ("I I I", [75, 75, 76]),
+        ("K K I", [76]),
+        ("I I 1I I I I", [75, 75, 75, 75, 75, 76]),
+        ("I I F I", [75, 75, 75, 75]),
+    ],
+)
+def test_exit_codes_follow_the_retry_rules(story, codes):
+    assert exit_codes(story, Policy(retries=2, move_after=3)) == codes
+
+
+def test_without_steps_progress_is_new_content():
+    state = replace(save(claim(State("key")), None, "a"), failures=2)
+
+    assert save(claim(state), None, "a").failures == 2
+    assert save(claim(state), None, "b").failures == 0
+
+
+def test_other_inputs_start_a_key_afresh_under_a_new_run_id():
+    done = rules.end(save(claim(State("key")), 5), Ending(Outcome.DONE), Policy(), OUTPUT, 0)
+    fresh = claim(done, inputs="other")
+
+    assert claim(done) == done
+    assert (fresh.output, fresh.checkpoints, fresh.attempt.number) == (None, (), 1)
+    assert fresh.wandb_id != done.wandb_id
+
+
+def test_a_rule_that_is_applied_twice_counts_once():
+    claimed = claim(State("key"))
+    again = rules.claim(
+        claimed,
+        claimed.attempt.claimant,
+        after=0,
+        label="l",
+        inputs="same",
+        code="",
+        salt="x",
+        now=1,
+    )
+    saved = save(claimed, 1)
+    ended = rules.end(saved, Ending(Outcome.FAILED), Policy(1), None, 0)
+
+    assert again == claimed
+    assert save(saved, 1) == saved
+    assert rules.end(ended, Ending(Outcome.FAILED), Policy(1), None, 1) == ended
+
+
+def test_a_record_reads_back_and_does_not_grow_with_the_history():
+    state, sizes = State("key"), []
+    for step in range(100, 400):
+        state = rules.end(save(claim(state), step), Ending(Outcome.INTERRUPTED), Policy(), None, 0)
+        record = Record(1, "end", "nonce", 0, state)
+        sizes.append(len(encode(record)))
+
+    assert decode(encode(record)) == record
+    assert sizes[-1] == sizes[150]
+
+
+def test_the_run_id_of_a_key_and_salt_never_changes():
+    assert State("train-0123456789abcdef", salt="00ff").wandb_id == "4d1abc77fd27acbc"

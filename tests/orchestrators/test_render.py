@@ -1,0 +1,207 @@
+import json
+import re
+import subprocess
+
+import jsonschema
+import kubernetes_validate
+import pytest
+import yaml
+
+from tests.sandbox import ROOT
+
+SCHEMAS = ROOT.parent / "shared" / "data" / "taskcluster-schemas"
+PIPELINE = """
+name: En→De
+store: ../store
+kubernetes: {namespace: training, service_account: respot-task, secret: keys}
+taskcluster: {queue: proj-mt/cpu}
+defaults: {image: "registry.example/train:1.4"}
+tasks:
+  prepare:
+    run: echo corpus > {{ output }}/corpus
+  train:
+    needs: [prepare]
+    matrix: {lr: [1e-3, 3e-4]}
+    run: cat {{ inputs.prepare }}/corpus
+    secrets: [TOKEN]
+    grace: 2m
+    resources: {cpu: 0.5, memory: 32Gi, disk: 100G, shm: 8Gi, gpu: 2}
+    taskcluster: {queue: proj-mt/gpu-spot, max_run_time: 12h}
+"""
+AWKWARD = ["a b", "$(id)", "$$", "it's", "opus_Books/v1", "opus_books/v1", "1e-3", "3.10", "3.1"]
+AWKWARD += ["no", "007", "100_000", "null", "-x", "é😀", "x" * 300]
+AWKWARD_PIPELINE = f"""
+name: p
+store: ../store
+vars: {{word: plain}}
+taskcluster: {{queue: a/b}}
+defaults: {{image: x}}
+tasks:
+  2nd.try_:
+    matrix: {{v: [{", ".join(AWKWARD)}]}}
+    env: {{VALUE: "{{{{ v }}}}"}}
+    run: python echo.py {{{{ v }}}} "{{{{ v }}}}" '{{{{ v }}}}' {{{{ word }}}}
+  as_list:
+    needs: [2nd.try_]
+    run: [python, echo.py, 3.10, no, "{{{{ word }}}}", "{{{{ inputs['2nd.try_'] | each }}}}"]
+"""
+WORD = '{{ 7*7 }} \u2028\x85"\\'
+
+
+def jobs(box, *arguments, **options):
+    return list(
+        yaml.safe_load_all(box.respot("render", "--to", "kubernetes", *arguments, **options).stdout)
+    )
+
+
+def tasks(box, *arguments):
+    return json.loads(box.respot("render", "--to", "taskcluster", *arguments).stdout)
+
+
+def as_the_kubelet_runs(job):
+    """The command line, after the expansion of $$ and $(NAME) in a Pod."""
+    [container] = job["spec"]["template"]["spec"]["containers"]
+    words = container["command"] + container["args"]
+    return [re.sub(r"\$\$|\$\(\w+\)", lambda m: "$" if m[0] == "$$" else "?", w) for w in words]
+
+
+def run_rendered(box, command):
+    """Run a rendered command far from the project, with its working folder moved to one of ours."""
+    workdir = next(word for word in command if word.startswith("--workdir=")).partition("=")[2]
+    moved = [re.sub(rf"(?<![\w/-]){workdir}\b", str(box.top / "work"), word) for word in command]
+    return subprocess.run(moved, cwd=box.probe, env=box.env, capture_output=True, text=True)
+
+
+def taskcluster_validator(name):
+    if not SCHEMAS.is_dir():
+        pytest.skip("Taskcluster's schemas are not beside the checkout")
+    schema = json.loads((SCHEMAS / f"{name}.json").read_text())
+    return jsonschema.Draft6Validator(schema, format_checker=jsonschema.FormatChecker())
+
+
+@pytest.mark.parametrize("version", ["1.31", "1.34"])
+def test_jobs_follow_kubernetes_schema(box, version):
+    box.pipeline(PIPELINE)
+    rendered = jobs(box)
+    for manifest in [*rendered, yaml.safe_load((ROOT / "k8s/task-account.yaml").read_text())]:
+        kubernetes_validate.validate(manifest, version, strict=True)
+
+    rendered[0]["spec"]["backofLimit"] = 1
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(rendered[0], version, strict=True)
+
+
+def test_a_job_carries_its_tasks_settings_and_no_secret(box):
+    box.pipeline(PIPELINE)
+    [job] = jobs(box, "--only", "train[lr=1e-3]", env={"TOKEN": "hunter2"})
+
+    pod = job["spec"]["template"]["spec"]
+    assert job["metadata"]["annotations"]["respot/label"] == "train[lr=1e-3]"
+    assert (pod["terminationGracePeriodSeconds"], pod["serviceAccountName"]) == (120, "respot-task")
+    assert pod["containers"][0]["resources"] == {
+        "requests": {"cpu": "0.5", "memory": "32Gi", "ephemeral-storage": "100G"},
+        "limits": {"nvidia.com/gpu": 2},
+    }
+    reference = {"secretKeyRef": {"name": "keys", "key": "TOKEN"}}
+    assert {"name": "TOKEN", "valueFrom": reference} in pod["containers"][0]["env"]
+    assert "hunter2" not in json.dumps(job)
+    evicted, again, _ = job["spec"]["podFailurePolicy"]["rules"]
+    assert (evicted["action"], evicted["onPodConditions"][0]["type"]) == (
+        "Ignore",
+        "DisruptionTarget",
+    )
+    assert (again["action"], again["onExitCodes"]["values"]) == ("Ignore", [75])
+
+
+@pytest.mark.parametrize(
+    ("text", "payload"),
+    [
+        (PIPELINE, "docker-worker-payload"),
+        (AWKWARD_PIPELINE, "docker-worker-payload"),
+        (PIPELINE.replace("defaults:", "#"), "generic-worker-multiuser-posix"),
+        (PIPELINE.replace("defaults:", "#"), "generic-worker-insecure-posix"),
+    ],
+    ids=["docker", "awkward", "multiuser", "insecure"],
+)
+def test_tasks_follow_taskclusters_schemas(box, text, payload):
+    request, payloads = taskcluster_validator("create-task-request"), taskcluster_validator(payload)
+    box.pipeline(text)
+    for task_id, task in tasks(box).items():
+        request.validate(task)
+        request.validate(task | {"taskGroupId": task_id})  # The same pattern checks a task's id.
+        payloads.validate(task["payload"])
+        assert ("image" in task["payload"]) == payload.startswith("docker")
+    assert not request.is_valid(task | {"created": "today"})
+
+
+def test_tasks_depend_on_their_needs_and_rerun_on_our_exit_codes(box):
+    box.pipeline(PIPELINE)
+    rendered = tasks(box)
+    prepare, train, _ = rendered
+
+    task = rendered[train]
+    assert list(tasks(box)) == list(rendered)
+    assert (task["dependencies"], task["taskQueueId"]) == ([prepare], "proj-mt/gpu-spot")
+    assert (task["retries"], task["payload"]["onExitStatus"]) == (49, {"retry": [69, 75]})
+    assert task["payload"]["maxRunTime"] == 43200
+    assert "--time-limit=43080" in task["payload"]["command"]
+
+
+def test_without_upload_a_rendered_task_exits_78_and_says_so(box):
+    box.pipeline(PIPELINE)
+    [job] = jobs(box, "--only", "prepare")
+    assert not (box.top / "store").exists()
+
+    done = run_rendered(box, as_the_kubelet_runs(job))
+    assert done.returncode == 78
+    assert "respot render --upload" in done.stderr
+
+
+def test_a_task_that_starts_before_its_needs_says_so(box):
+    box.pipeline(PIPELINE)
+    done = run_rendered(box, as_the_kubelet_runs(jobs(box, "--upload")[1]))
+
+    assert done.returncode == 78
+    assert "which has not finished" in done.stderr
+
+
+@pytest.mark.parametrize(("to", "missing"), [("kubernetes", "image"), ("taskcluster", "queue")])
+def test_a_setting_that_an_orchestrator_needs_is_asked_for(box, to, missing):
+    box.pipeline("name: p\ntasks:\n  t: {run: x}\n")
+    message = box.respot("render", "--to", to, code=2).stderr
+
+    assert message.startswith("respot.yaml:3: ")
+    assert missing in message
+
+
+@pytest.mark.parametrize("orchestrator", ["local", "kubernetes", "taskcluster"])
+def test_awkward_values_reach_the_command_as_typed_under_distinct_names(box, orchestrator):
+    box.add("echo.py")
+    box.pipeline(AWKWARD_PIPELINE)
+    word = ("--set", f"word={WORD}")
+    commands = []
+    if orchestrator == "local":
+        box.respot("run", *word)
+    elif orchestrator == "kubernetes":
+        rendered = jobs(box, "--upload", *word)
+        names = {job["metadata"]["name"] for job in rendered}
+        labels = {value for job in rendered for value in job["metadata"]["labels"].values()}
+        assert len(names) == len(AWKWARD) + 1
+        assert all(re.fullmatch("[a-z]([a-z0-9-]{0,55}[a-z0-9])?", name) for name in names | labels)
+        commands = map(as_the_kubelet_runs, rendered)
+    else:
+        commands = [task["payload"]["command"] for task in tasks(box, "--upload", *word).values()]
+    for command in commands:
+        done = run_rendered(box, command)
+        assert done.returncode == 0, done.stderr
+
+    box.respot("get", "*", "--to", box.top / "got", *word)
+    seen = {
+        label: json.loads((box.top / "got" / key / "seen.json").read_text())
+        for label, key in box.keys(*word).items()
+    }
+    for value in AWKWARD:
+        assert seen[f"2nd.try_[v={value}]"] == {"argv": [value, value, value, WORD], "env": value}
+    argv = seen["as_list"]["argv"]
+    assert argv[:3] == ["3.10", "no", WORD]
+    assert len(set(argv[3:])) == len(AWKWARD)

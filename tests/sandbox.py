@@ -1,0 +1,152 @@
+"""Driving the real `respot` program in a scratch folder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+SCRIPTS = Path(__file__).parent / "scripts"
+BIN = Path(sys.executable).parent
+RESPOT = [str(BIN / "respot")]
+
+
+def until(condition, what, seconds=60):
+    """Wait for something that gives no signal of its own, such as a file or an exit."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+class Running:
+    """A process whose merged output is read line by line."""
+
+    def __init__(self, command, **options):
+        self.process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            stdin=subprocess.DEVNULL,
+            errors="replace",
+            start_new_session=True,
+            **options,
+        )
+        self.pid = self.process.pid
+        self.output = ""
+
+    def expect(self, text):
+        for line in self.process.stdout:
+            self.output += line
+            if text in line:
+                return line
+        raise AssertionError(f"it ended without printing {text!r}:\n{self.output}")
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self):
+        with self.process.stdout as stream:
+            self.output += stream.read()
+        assert "Traceback" not in self.output or "respot/" not in self.output, self.output
+        return self.process.wait()
+
+
+class Sandbox:
+    """A project folder, and an environment that reaches no real service."""
+
+    def __init__(self, top):
+        self.top = top
+        self.dir = top / "project"
+        self.probe = top / "probe"  # Scripts leave evidence here, outside the project.
+        for folder in (self.dir, self.probe, top / "home", top / "tmp"):
+            folder.mkdir()
+        self.env = {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "HOME": str(top / "home"),
+            "TMPDIR": str(top / "tmp"),
+            "LANG": "C.UTF-8",
+            "PROBE": str(self.probe),
+            **{k: v for k, v in os.environ.items() if k.startswith(("OPENBLAS_", "LD_"))},
+        }
+
+    def write(self, path, text):
+        file = self.dir / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"))
+        return file
+
+    def pipeline(self, text):
+        self.write("respot.yaml", text)
+
+    def add(self, *scripts):
+        for script in scripts:
+            shutil.copy(SCRIPTS / script, self.dir)
+
+    def respot(self, *arguments, code=0, env=None, text=True, **options):
+        """Run it to its end, and check its exit code unless `code` is None."""
+        done = subprocess.run(
+            [*RESPOT, *map(str, arguments)],
+            cwd=self.dir,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=text,
+            **options,
+        )
+        said = f"{done.stdout}\n{done.stderr}"
+        assert code is None or done.returncode == code, f"exit {done.returncode}:\n{said}"
+        assert "respot/cli/main.py" not in said, said  # a traceback of ours
+        return done
+
+    def start(self, *arguments, env=None):
+        return Running([*RESPOT, *map(str, arguments)], cwd=self.dir, env=self.env | (env or {}))
+
+    def exec(self, *arguments, key="job", **options):
+        return self.respot("exec", "--key", key, *arguments, **options)
+
+    def start_exec(self, *arguments, key="job", **options):
+        return self.start("exec", "--key", key, *arguments, **options)
+
+    def status(self, *arguments):
+        tasks = json.loads(self.respot("status", "--json", *arguments).stdout)["tasks"]
+        return {task["label"]: task for task in tasks}
+
+    def attempts(self, key="job"):
+        [task] = self.status("--key", key).values()
+        return task["attempts"]
+
+    def outcomes(self, key="job"):
+        return [attempt["outcome"] for attempt in self.attempts(key)]
+
+    def curve(self, *arguments):
+        lines = self.respot("logs", "--curve", *arguments).stdout.splitlines()
+        return [json.loads(line) for line in lines]
+
+    def keys(self, *arguments):
+        tasks = json.loads(self.respot("graph", "--format", "json", *arguments).stdout)["tasks"]
+        return {task["label"]: task["key"] for task in tasks}
+
+    def lines(self, name):
+        file = self.probe / name
+        return file.read_text().splitlines() if file.exists() else []
+
+    def entrypoint(self, label):
+        [process] = [p for p in self.processes() if f"--name={label}" in p.cmdline()]
+        return process
+
+    def processes(self):
+        """Everything alive that this sandbox started, known by its environment."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("PROBE") == str(self.probe):
+                    found.append(process)
+        return found

@@ -1,0 +1,17 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.sandbox import ROOT
+
+
+@pytest.mark.timeout(180)
+def test_the_demo_learns_and_its_interruptions_leave_no_trace(box):
+    command = [sys.executable, ROOT / "examples/demo.py"]
+    done = subprocess.run(command, cwd=box.dir, env=box.env, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("identical") == 2
+    assert float(re.search(r"lr=1e-3: accuracy ([\d.]+)%", done.stdout)[1]) > 96

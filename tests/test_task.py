@@ -1,0 +1,66 @@
+"""`respot.current()`, outside respot and in."""
+
+import math
+import subprocess
+import sys
+
+
+def python(box, *arguments):
+    command = [sys.executable, *arguments]
+    return subprocess.run(
+        command, cwd=box.dir, env=box.env, capture_output=True, text=True, check=True
+    )
+
+
+def test_importing_respot_loads_the_standard_library_only(box):
+    script = """
+import sys
+before = set(sys.modules)
+import respot
+print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert python(box, "-c", script).stdout == "respot\n"
+
+
+def test_a_trainer_needs_no_respot_of_its_own(box):
+    script = "import respot; respot.current().log({'x': 1}, step=1)"
+    box.exec(sys.executable, "-S", "-c", script)
+
+    assert box.curve("--key", "job") == [{"step": 1, "metrics": {"x": 1}}]
+
+
+def test_outside_respot_a_script_saves_and_resumes_in_a_local_folder(box):
+    box.add("trainer.py")
+    python(box, "trainer.py", "--steps", "40")
+    second = python(box, "trainer.py", "--steps", "50")
+
+    assert "resuming from step-40" in second.stderr
+    assert len(box.lines("steps")) == 50
+    kept = sorted(path.name for path in (box.dir / ".respot/alone/trainer/checkpoints").iterdir())
+    assert kept == ["step-30", "step-40", "step-50"]
+
+
+def test_arrays_and_odd_values_can_be_logged(box):
+    script = """
+import numpy, pathlib, respot
+metrics = {"a": numpy.float32(0.5), "b": numpy.arange(2), "c": float("nan"), "d": pathlib.Path("x")}
+respot.current().log(metrics, step=numpy.int64(3))
+"""
+    box.exec("python", "-c", script)
+
+    [row] = box.curve("--key", "job")
+    assert math.isnan(row["metrics"].pop("c"))
+    assert row == {"step": 3, "metrics": {"a": 0.5, "b": [0, 1], "d": "x"}}
+
+
+def test_should_save_comes_true_every_so_often(box):
+    script = """
+import respot
+task = respot.current()
+while not task.should_save():
+    pass
+with task.checkpoint(1):
+    pass
+print(task.should_save())
+"""
+    assert box.exec("--every", 1, "python", "-c", script).stdout == "False\n"
