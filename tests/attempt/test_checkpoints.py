@@ -35,7 +35,12 @@ def test_only_the_newest_checkpoints_are_kept(box):
 
 def test_a_half_written_checkpoint_is_never_resumed_from(box):
     save(box, 1)
-    dies = "import os, respot\nwith respot.current().checkpoint(2) as f:\n (f/'model').touch(); os._exit(1)"
+    dies = """
+import os, respot
+with respot.current().checkpoint(2) as folder:
+    (folder / "model").touch()
+    os._exit(1)
+"""
     box.exec("python", "-c", dies, code=1)
 
     assert save(box).stdout == "resumed model-1\n"

@@ -64,7 +64,13 @@ def test_a_hang_gives_124_once_its_retries_are_used(box):
 
 @pytest.mark.parametrize("sign", ["print(n)", "task.heartbeat('loader', n=n)", "task.log({}, n)"])
 def test_signs_of_life_hold_off_the_stall_timeout(box, sign):
-    script = f"import respot, time\ntask = respot.current()\nfor n in range(60):\n {sign}\n time.sleep(0.05)"
+    script = f"""
+import respot, time
+task = respot.current()
+for n in range(60):
+    {sign}
+    time.sleep(0.05)
+"""
     box.exec("--stall-timeout", 2, "python", "-c", script)
 
 

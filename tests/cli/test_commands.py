@@ -14,7 +14,9 @@ vars: {word: first}
 tasks:
   say:
     matrix: {n: [1, 2]}
-    run: echo {{ word }} {{ n }} try $RESPOT_ATTEMPT | tee {{ output }}/said; test $RESPOT_ATTEMPT = 1
+    run: |
+      echo {{ word }} {{ n }} try $RESPOT_ATTEMPT | tee {{ output }}/said
+      test $RESPOT_ATTEMPT = 1
 """
 
 

@@ -124,7 +124,8 @@ def test_each_attempt_gets_fresh_private_copies_at_the_same_paths(box):
           spoil:
             needs: {make: "*.txt"}
             run: |
-              echo $PWD $(ls {{ inputs.make }}) $(cat notes.txt {{ inputs.make }}/a.txt) >> $PROBE/saw
+              made={{ inputs.make }}
+              echo $PWD $(ls $made) $(cat notes.txt $made/a.txt) >> $PROBE/saw
               echo spoiled | tee notes.txt {{ inputs.make }}/a.txt
               test $RESPOT_ATTEMPT = 1
     """)

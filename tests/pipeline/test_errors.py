@@ -24,6 +24,8 @@ CASES = [
     (HEAD + "    image: caf\udce9 x\n", 5, "not UTF-8"),
     (HEAD + "vars: {a: " + "[" * 100 + "]" * 100 + "}\n", 5, "levels deep"),
     (BOMB, 9, "aliases expanded"),
+    (HEAD + "    image:\u00a0x\n    retries: 1\n", 6, "no-break space"),
+    ("```yaml\n" + HEAD + "```\n", 1, "Markdown fence"),
     ("- a list\n", 1, "must be a map"),
     ("", 1, '"name" is missing'),
     # Keys and values

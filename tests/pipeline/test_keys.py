@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 PIPELINE = """
@@ -104,3 +106,20 @@ def test_code_is_the_files_that_run_names_their_imports_and_watch(box, load, def
     graph = load(f"name: p\ntasks:\n  t:\n    {definition}\n")
 
     assert set(graph.tasks["t"].recipe.code) == set(code.split() if isinstance(code, str) else code)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: unicodedata.normalize("NFD", text).encode(),
+    ],
+)
+def test_how_an_editor_saved_the_file_changes_no_key(box, load, saved):
+    text = PIPELINE.replace("name: p", "name: café")
+    before = keys(load(text))
+    (box.dir / "respot.yaml").write_bytes(saved(text))
+
+    assert keys(load()) == before

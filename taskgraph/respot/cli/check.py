@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from respot.cli.loading import load_graph, pipeline_file
+from respot.cli.loading import find_file, load_graph
 from respot.files import total_size
 from respot.units import count_text, size_text
 
@@ -16,5 +16,5 @@ def main(arguments: Namespace) -> int:
         count_text(len(graph.project.files), "file"),
     )
     size = size_text(total_size(graph.project.listing))
-    print(f"{pipeline_file(arguments)} is valid: {tasks}, and a project copy of {files} ({size})")
+    print(f"{find_file(arguments)} is valid: {tasks}, and a project copy of {files} ({size})")
     return 0

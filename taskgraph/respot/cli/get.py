@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from respot import folders
-from respot.cli.loading import Stored, stored_tasks
+from respot.cli.stored import Stored, stored_tasks
 from respot.errors import RespotError, UsageError
 from respot.journal.records import Bundle
 from respot.store import transfer
@@ -30,10 +30,10 @@ def main(arguments: Namespace) -> int:
 
 
 def _output(task: Stored) -> Bundle:
-    if task.plan and task.is_outdated:
+    if task.outdated:
         key = (task.earlier or task.journal).key
         raise RespotError(
-            f"{task.label} must run again: {task.plan.why}. "
+            f"{task.label} must run again: {task.outdated}. "
             f"For what it gave before, use --key {key}."
         )
     if not (output := task.journal.state().output):

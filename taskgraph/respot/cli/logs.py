@@ -8,7 +8,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 
-from respot.cli.loading import Stored, stored_tasks
+from respot.cli.stored import Stored, stored_tasks
 from respot.cli.text import note
 from respot.errors import RespotError, UsageError, name_some
 from respot.report.logs import Logs
@@ -37,8 +37,8 @@ def _that_ran(tasks: Sequence[Stored], attempt: int | None) -> list[Journal]:
         journal = task.earlier or task.journal
         if any(attempt in (None, made.number) for made in journal.attempts()):
             journals.append(journal)
-            if task.earlier and task.plan:
-                note(f"{task.label} has changed since this ran: {task.plan.why}")
+            if task.earlier:
+                note(f"{task.label} has changed since this ran: {task.outdated}")
     if not journals:
         what = "no attempt yet" if attempt is None else f"no attempt {attempt}"
         raise RespotError(f"there is {what} of {name_some(task.label for task in tasks)}")

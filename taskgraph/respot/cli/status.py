@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from dataclasses import asdict, replace
 
-from respot.cli.loading import Stored, stored_tasks
+from respot.cli.stored import Stored, stored_tasks
 from respot.cli.text import table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
 from respot.units import duration_text
@@ -37,9 +37,9 @@ def main(arguments: Namespace) -> int:
 
 def _status(task: Stored) -> TaskStatus:
     status = replace(task_status(task.journal), label=task.label)
-    if not (task.plan and task.is_outdated):
+    if not task.outdated:
         return status
-    note = task.plan.why
+    note = task.outdated
     if task.earlier:
         note += f"; its last key, {task.earlier.key}, is {task_status(task.earlier).state}"
     return replace(status, state="new", note=note)

@@ -210,6 +210,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, name: str) -> UsageE
         message += f" ({error.context} that begins on line {error.context_mark.line + 1})"
     if b"\t" in line[: len(line) - len(line.lstrip())]:
         message += ". Indent with spaces, not tabs."
+    elif "\u00a0".encode() in b"".join(data.splitlines()[:number]):
+        message += (
+            ". At or above this line is a no-break space, which YAML does not take for a space."
+        )
+    elif line.startswith(b"```"):
+        message += ". Remove the Markdown fence."
     elif "mapping values" in (error.problem or ""):
         message += '. Check the indentation, and quote any text that contains ": ".'
     elif b"{{" in line:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -135,7 +136,8 @@ class Tracking(Block):
 class Header(Block):
     """What holds for the whole pipeline."""
 
-    name: Line
+    # It counts in every key, and an editor may change how an accent is encoded.
+    name: Annotated[Line, AfterValidator(lambda text: unicodedata.normalize("NFC", text))]
     store: Line | None = None
     tracking: Tracking = Field(default_factory=Tracking)
 
