@@ -2,14 +2,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS := .tools
+SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 
-.PHONY: demo test lint format
+.PHONY: demo test e2e kills bench lint format
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4
+	$(BIN)/pytest -n 4 -m 'not e2e'
+
+# Real servers on loopback, and what is too slow for `make test`.
+e2e: $(VENV)/.dev $(SERVERS)
+	$(BIN)/pytest -n 2 -m e2e
+
+# The full count of seeded kills, of which `test` and `e2e` make a few.
+kills: $(VENV)/.dev $(SERVERS)
+	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 200 tests/store/test_kills.py
+
+bench: $(VENV)/.dev $(SERVERS)
+	$(BIN)/python -u -m benchmarks.round_trip
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -31,3 +44,10 @@ $(VENV)/.example: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[example,dev]'
 	@touch $@ $(VENV)/.example
+
+$(TOOLS)/seaweedfs/bin/weed:
+	@command -v micromamba >/dev/null || { echo "The S3 server comes from conda-forge: install micromamba."; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(TOOLS))/seaweedfs --channel conda-forge 'seaweedfs>=4.18'
+
+$(TOOLS)/azurite/node_modules/.bin/azurite-blob:
+	npm install --silent --no-audit --no-fund --prefix $(TOOLS)/azurite azurite@3

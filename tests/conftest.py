@@ -4,8 +4,13 @@ import psutil
 import pytest
 
 pytest.register_assert_rewrite("tests.sandbox")
+pytest_plugins = ["tests.places"]
 
-from tests.sandbox import Sandbox, until  # noqa: E402
+from tests.sandbox import Sandbox  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=6, help="seeded kills for each store and trainer")
 
 
 @pytest.fixture
@@ -14,7 +19,7 @@ def box(tmp_path):
     sandbox = Sandbox(tmp_path)
     yield sandbox
     try:
-        until(lambda: not sandbox.processes(), "the test's processes to end", seconds=15)
+        sandbox.wait_until_idle(seconds=15)
     finally:
         for process in sandbox.processes():
             with suppress(psutil.Error):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(__file__).parent / "scripts"
 BIN = Path(sys.executable).parent
 RESPOT = [str(BIN / "respot")]
+OUR_TRACEBACK = re.compile(r'File ".*/respot/\w+/\w+\.py", line')
 
 
 def until(condition, what, seconds=60):
@@ -50,13 +52,18 @@ class Running:
                 return line
         raise AssertionError(f"it ended without printing {text!r}:\n{self.output}")
 
+    def expect_all(self, *texts):
+        """Wait for lines that may come in any order."""
+        while not all(text in self.output for text in texts):
+            self.expect("")
+
     def signal(self, number):
         self.process.send_signal(number)
 
     def wait(self):
         with self.process.stdout as stream:
             self.output += stream.read()
-        assert "Traceback" not in self.output or "respot/" not in self.output, self.output
+        assert not OUR_TRACEBACK.search(self.output), self.output
         return self.process.wait()
 
 
@@ -69,12 +76,14 @@ class Sandbox:
         self.probe = top / "probe"  # Scripts leave evidence here, outside the project.
         for folder in (self.dir, self.probe, top / "home", top / "tmp"):
             folder.mkdir()
+        self.store = []  # the flag that names the store, where that is not the default
         self.env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(top / "home"),
             "TMPDIR": str(top / "tmp"),
             "LANG": "C.UTF-8",
             "PROBE": str(self.probe),
+            "AWS_EC2_METADATA_DISABLED": "true",
             **{k: v for k, v in os.environ.items() if k.startswith(("OPENBLAS_", "LD_"))},
         }
 
@@ -103,20 +112,20 @@ class Sandbox:
         )
         said = f"{done.stdout}\n{done.stderr}"
         assert code is None or done.returncode == code, f"exit {done.returncode}:\n{said}"
-        assert "respot/cli/main.py" not in said, said  # a traceback of ours
+        assert not OUR_TRACEBACK.search(said), said
         return done
 
     def start(self, *arguments, env=None):
         return Running([*RESPOT, *map(str, arguments)], cwd=self.dir, env=self.env | (env or {}))
 
     def exec(self, *arguments, key="job", **options):
-        return self.respot("exec", "--key", key, *arguments, **options)
+        return self.respot("exec", *self.store, "--key", key, *arguments, **options)
 
     def start_exec(self, *arguments, key="job", **options):
-        return self.start("exec", "--key", key, *arguments, **options)
+        return self.start("exec", *self.store, "--key", key, *arguments, **options)
 
     def status(self, *arguments):
-        tasks = json.loads(self.respot("status", "--json", *arguments).stdout)["tasks"]
+        tasks = json.loads(self.respot("status", *self.store, "--json", *arguments).stdout)["tasks"]
         return {task["label"]: task for task in tasks}
 
     def attempts(self, key="job"):
@@ -126,8 +135,12 @@ class Sandbox:
     def outcomes(self, key="job"):
         return [attempt["outcome"] for attempt in self.attempts(key)]
 
+    def checkpoints(self, key="job"):
+        listed = self.respot("checkpoints", "ls", *self.store, "--key", key, "--json")
+        return json.loads(listed.stdout)["checkpoints"]
+
     def curve(self, *arguments):
-        lines = self.respot("logs", "--curve", *arguments).stdout.splitlines()
+        lines = self.respot("logs", *self.store, "--curve", *arguments).stdout.splitlines()
         return [json.loads(line) for line in lines]
 
     def keys(self, *arguments):
@@ -141,6 +154,9 @@ class Sandbox:
     def entrypoint(self, label):
         [process] = [p for p in self.processes() if f"--name={label}" in p.cmdline()]
         return process
+
+    def wait_until_idle(self, seconds=60):
+        until(lambda: not self.processes(), "every process to end", seconds)
 
     def processes(self):
         """Everything alive that this sandbox started, known by its environment."""

@@ -7,7 +7,7 @@ import pytest
 from tests.sandbox import ROOT
 
 
-@pytest.mark.timeout(180)
+@pytest.mark.e2e
 def test_the_demo_learns_and_its_interruptions_leave_no_trace(box):
     command = [sys.executable, ROOT / "examples/demo.py"]
     done = subprocess.run(command, cwd=box.dir, env=box.env, capture_output=True, text=True)

@@ -6,12 +6,15 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import xxhash
+
+from respot.errors import RespotError, explain
 
 CHUNK = 4 << 20
 
@@ -26,6 +29,7 @@ class Entry:
     checksum: str = ""
     executable: bool = False
     target: str = ""
+    object: str = ""  # where the store has this file
     modified: int = 0  # nanoseconds; restored, but no part of the content
     stamp: tuple[int, ...] = ()  # changes whenever the local file does; never stored
 
@@ -33,13 +37,17 @@ class Entry:
 Listing = Sequence[Entry]
 
 
+class ChangedError(RespotError):
+    """A local file is no longer what was listed."""
+
+
 def scan(
     root: Path, names: Iterable[str] | None = None, skip: Callable[[str, bool], bool] | None = None
 ) -> list[Entry]:
     """List `root`, or just `names` in it, without checksums. `skip(path, is_folder)` prunes.
 
-    A relative link to something in the listing stays a link. Any other would dangle on the next
-    machine, so it is listed as what it points to.
+    A link to something in the listing becomes a relative link. Any other would dangle on the next
+    machine, so it is listed as what it points to. What vanishes meanwhile is left out.
     """
     tops = sorted(os.listdir(root) if names is None else names)
 
@@ -53,14 +61,20 @@ def scan(
         )
 
     def visit(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
+        with suppress(FileNotFoundError):
+            yield from describe(path, above)
+
+    def describe(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
         full = os.path.join(root, path)
         info = os.lstat(full)
         if stat.S_ISLNK(info.st_mode):
             if skip and skip(path, os.path.isdir(full)):
                 return
             target = os.readlink(full)
-            pointed = os.path.normpath(os.path.join(os.path.dirname(path), target))
-            if not os.path.exists(full) or (not os.path.isabs(target) and is_listed(pointed)):
+            pointed = os.path.relpath(os.path.join(os.path.dirname(full), target), root)
+            if is_listed(pointed) and os.path.isabs(target):
+                target = os.path.relpath(target, os.path.dirname(full))
+            if is_listed(pointed) or not os.path.exists(full):
                 yield Entry(path, "link", target=target)
                 return
             info = os.stat(full)
@@ -78,11 +92,56 @@ def scan(
                 size=info.st_size,
                 executable=bool(info.st_mode & stat.S_IXUSR),
                 modified=info.st_mtime_ns,
-                stamp=(info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns),
+                stamp=_stamp(info),
             )
 
     top = os.stat(root)
     return [entry for name in tops for entry in visit(name, frozenset({(top.st_dev, top.st_ino)}))]
+
+
+def _stamp(info: os.stat_result) -> tuple[int, ...]:
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+
+
+def select(listing: Listing, paths: Iterable[str]) -> list[Entry]:
+    """The entries at or under `paths`, with whatever their links point to."""
+    wanted = set(paths)
+    while True:
+        chosen = [entry for entry in listing if is_under(entry.path, wanted)]
+        targets = {
+            os.path.normpath(os.path.join(os.path.dirname(entry.path), entry.target))
+            for entry in chosen
+            if entry.kind == "link"
+        }
+        if targets <= wanted:
+            return chosen
+        wanted |= targets
+
+
+def is_under(path: str, tops: Container[str]) -> bool:
+    while path and path not in tops:
+        path = path.rpartition("/")[0]
+    return bool(path)
+
+
+def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
+    """A scanned file's content as it was listed, or ChangedError. Once open, it may be deleted."""
+    checksum, path = Checksum(), root / entry.path
+    try:
+        with open(path, "rb", buffering=0) as file:
+            yield from checksum.over(iter(lambda: file.read(CHUNK), b""))
+            info = os.fstat(file.fileno())
+    except FileNotFoundError:
+        raise ChangedError(f"{path} was deleted before it could be read") from None
+    except OSError as error:
+        raise RespotError(f"cannot read {explain(error)}") from None
+    fields = None if info.st_nlink else -1  # Deleting it moved its change time.
+    if entry.checksum:
+        is_same = entry.checksum == checksum.value
+    else:
+        is_same = not entry.stamp or _stamp(info)[:fields] == entry.stamp[:fields]
+    if not is_same or checksum.size != entry.size:
+        raise ChangedError(f"{path} changed while it was being read")
 
 
 def read_chunks(path: Path) -> Iterator[bytes]:
@@ -131,7 +190,7 @@ def total_size(listing: Listing) -> int:
     return sum(entry.size for entry in listing)
 
 
-_STORED = ("path", "kind", "size", "checksum", "executable", "target", "modified")
+_STORED = ("path", "kind", "size", "checksum", "executable", "target", "modified", "object")
 
 
 def encode_listing(listing: Listing) -> bytes:
@@ -150,8 +209,9 @@ def decode_listing(data: bytes) -> list[Entry]:
 
 def _decode_entry(row: dict[str, Any]) -> Entry:
     entry = Entry(**{name: row[name] for name in _STORED if name in row})
-    if not is_inner_path(entry.path):
-        raise ValueError(f'it names "{entry.path}", which is outside its folder')
+    for path in (entry.path, entry.object or entry.path):
+        if not is_inner_path(path):
+            raise ValueError(f'it names "{path}", which is outside its folder')
     return entry
 
 

@@ -8,7 +8,6 @@ import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 HOME = ".respot"
 DEFAULT_STORE = f"{HOME}/store"
@@ -23,13 +22,6 @@ CHECKPOINTS = "checkpoints"
 
 def default_workdir(base: Path, key: str) -> Path:
     return base / HOME / "work" / key
-
-
-def absolute_url(url: str, base: Path) -> str:
-    """A store's address with a folder made absolute, so that it holds from any working folder."""
-    if url.startswith("file://"):
-        return unquote(urlsplit(url).path)
-    return url if "://" in url else os.path.normpath(base / os.path.expanduser(url))
 
 
 def make_folder(path: Path) -> None:

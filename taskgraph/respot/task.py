@@ -7,10 +7,11 @@ import json
 import operator
 import os
 import shutil
+import signal
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from respot import channel
@@ -87,6 +88,8 @@ class Task:
         if not self._listening:
             self._listening = True
             self._home.send({"event": "listening", "pid": os.getpid()})
+            if "SLURM_JOB_ID" in os.environ and isinstance(self._home, _Supervised):
+                _survive_slurms_sigterm(self._home.noticed)
 
 
 class _Supervised:
@@ -139,6 +142,27 @@ class _Alone:
     def _checkpoints(self) -> list[Path]:
         steps = ((channel.checkpoint_step(path.name), path) for path in self.checkpoints.iterdir())
         return [path for _, path in sorted(pair for pair in steps if pair[0] is not None)]
+
+
+def _survive_slurms_sigterm(noticed: Callable[[], bool]) -> None:
+    """Slurm signals every process of a job. Live on to save, if that proves to be a notice."""
+
+    def on_sigterm(number: int, frame: object) -> None:
+        for _ in range(100):
+            if noticed():
+                return
+            time.sleep(0.02)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    def reset() -> None:
+        if signal.getsignal(signal.SIGTERM) is on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        with suppress(ValueError):  # Only the main thread may.
+            signal.signal(signal.SIGTERM, on_sigterm)
+            os.register_at_fork(after_in_child=reset)
 
 
 def _as_step(step: int) -> int:

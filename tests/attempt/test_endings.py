@@ -124,7 +124,7 @@ def test_no_process_is_left_when_respot_itself_is_killed(box, victim):
     (entrypoint if victim == "entrypoint" else entrypoint.children()[0]).kill()
 
     assert attempt.wait() == (-signal.SIGKILL if victim == "entrypoint" else 137)
-    until(lambda: not box.processes(), "every process to end")
+    box.wait_until_idle()
     assert list((box.top / "tmp").iterdir()) == []
 
 

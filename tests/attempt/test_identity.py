@@ -1,6 +1,9 @@
 import json
+import signal
 
 import pytest
+
+from tests.sandbox import until
 
 DUMP = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ))); exit(1)"]
 
@@ -40,3 +43,22 @@ def test_a_wiped_store_never_lands_on_the_old_run(box):
         for store in ("one", "two")
     }
     assert len(ids) == 2
+
+
+def test_a_running_attempt_shows_its_step_and_heartbeats(box):
+    script = """
+import respot, signal
+respot.current().log({"loss": 1}, step=7)
+respot.current().heartbeat("loader", shard=3)
+print("ready")
+signal.pause()
+"""
+    attempt = box.start_exec("python", "-c", script)
+    attempt.expect("ready")
+    until(lambda: "shard=3" in box.respot("status", "--key", "job").stdout, "a heartbeat")
+
+    status = box.status("--key", "job")["job"]
+    assert (status["state"], status["heartbeat"]["step"]) == ("running", 7)
+    attempt.signal(signal.SIGKILL)
+    attempt.wait()
+    assert box.outcomes() == ["killed"]

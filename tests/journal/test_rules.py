@@ -113,4 +113,4 @@ def test_a_record_reads_back_and_does_not_grow_with_the_history():
 
 
 def test_the_run_id_of_a_key_and_salt_never_changes():
-    assert State("train-0123456789abcdef", salt="00ff").wandb_id == "4d1abc77fd27acbc"
+    assert rules.run_id("train-0123456789abcdef", "00ff") == "4d1abc77fd27acbc"

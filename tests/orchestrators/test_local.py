@@ -5,8 +5,6 @@ import signal
 
 import pytest
 
-from tests.sandbox import until
-
 RAN = 'echo "$WANDB_NAME" >> "$PROBE/ran"'
 WAIT = 'while [ ! -e "$PROBE/{}" ]; do sleep 0.01; done'
 
@@ -109,8 +107,7 @@ def test_new_data_starts_a_task_afresh_and_a_dependant_only_if_it_gets_other_fil
         ("b\nc\n", ["count", "report"]),
     ]:
         box.write("corpus.txt", text)
-        assert (box.status()["report"]["state"] == "done") == (not expected)
-        box.respot("run")
+        assert (plan(box.respot("run").stdout)["report"] == "cached") == (not expected)
         assert ran(box) == expected
 
 
@@ -225,7 +222,7 @@ def test_ctrl_c_saves_and_stops_and_the_same_command_goes_on(box, held):
 def test_tasks_save_and_stop_when_run_itself_is_killed(box, held):
     held.signal(signal.SIGKILL)
     held.wait()
-    until(lambda: not box.processes(), "the task to stop")
+    box.wait_until_idle()
 
     assert box.status()["train"]["checkpoint"] == 7
 

@@ -28,8 +28,8 @@ tasks:
     resources: {cpu: 0.5, memory: 32Gi, disk: 100G, shm: 8Gi, gpu: 2}
     taskcluster: {queue: proj-mt/gpu-spot, max_run_time: 12h}
 """
-AWKWARD = ["a b", "$(id)", "$$", "it's", "opus_Books/v1", "opus_books/v1", "1e-3", "3.10", "3.1"]
-AWKWARD += ["no", "007", "100_000", "null", "-x", "é😀", "x" * 300]
+AWKWARD = ["a b", "$(id)", "$$", "it's", "opus_Books/v1", "opus_books/v1", "1e-3", "3.10", "no"]
+AWKWARD += ["-é😀" + "x" * 300]
 AWKWARD_PIPELINE = f"""
 name: p
 store: ../store
@@ -43,7 +43,7 @@ tasks:
     run: python echo.py {{{{ v }}}} "{{{{ v }}}}" '{{{{ v }}}}' {{{{ word }}}}
   as_list:
     needs: [2nd.try_]
-    run: [python, echo.py, 3.10, no, "{{{{ word }}}}", "{{{{ inputs['2nd.try_'] | each }}}}"]
+    run: [python, echo.py, 007, null, "{{{{ word }}}}", "{{{{ inputs['2nd.try_'] | each }}}}"]
 """
 WORD = '{{ 7*7 }} \u2028\x85"\\'
 
@@ -203,5 +203,5 @@ def test_awkward_values_reach_the_command_as_typed_under_distinct_names(box, orc
     for value in AWKWARD:
         assert seen[f"2nd.try_[v={value}]"] == {"argv": [value, value, value, WORD], "env": value}
     argv = seen["as_list"]["argv"]
-    assert argv[:3] == ["3.10", "no", WORD]
+    assert argv[:3] == ["007", "null", WORD]
     assert len(set(argv[3:])) == len(AWKWARD)

@@ -58,6 +58,12 @@ CASES = [
     (HEAD + "include: [missing.yaml]\n", 5, "cannot read missing.yaml"),
     (HEAD + "include: respot.yaml\n", 5, "includes the file that includes it"),
     (HEAD + "vars_from: missing.yaml\n", 5, "cannot read missing.yaml"),
+    (HEAD + "store: http://host/x\n", 5, "is not a path, or an address"),
+    (HEAD + "    data: {a: 's3:/bucket'}\n", 5, "is not a path, or an address"),
+    (HEAD + "    checkpoint: {format: hugginface}\n", 5, 'Did you mean "huggingface"?'),
+    (HEAD + '    checkpoint: {resume_args: "a \'"}\n', 5, "cannot be split"),
+    (HEAD + "  b:\n    run: a && b\n    checkpoint: {resume_args: -r}\n", 6, "must say where"),
+    (HEAD + "  b:\n    run: a {{ resume }}\n", 6, 'needs "checkpoint.resume_args"'),
     # The graph
     (
         HEAD + "    needs:\n      - prepar\n  prepare: {run: x}\n",

@@ -24,7 +24,7 @@ def test_an_unchanged_task_keeps_its_key_in_every_release(box, load):
     box.write("train.py", "import model\n")
     box.write("model.py", "WIDTH = 8\n")
 
-    assert keys(load(PIPELINE)) == ["prepare-a01f26443a7387a4", ""]
+    assert keys(load(PIPELINE)) == ["prepare-a01f26443a7387a4", "train-lr-1e-3-f6b74881f53beb18"]
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_an_unchanged_task_keeps_its_key_in_every_release(box, load):
         "    resources: {gpu: 8, memory: 1Ti}",
         "    spot: never\n    retries: 9\n    grace: 2m\n    timeout: 1h",
         "    checkpoint: {keep: 1, every: 1h}\n    secrets: [TOKEN]",
+        "    checkpoint: {format: dcp, with: a, resume_args: -r}\n    if_exists: fail",
         "store: /elsewhere\nkubernetes: {namespace: x}\ntracking: {wandb: {project: y}}",
         "  plot: {run: python plot.py}  # a comment",
     ],

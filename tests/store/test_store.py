@@ -1,3 +1,5 @@
+"""One suite for every kind of store."""
+
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +16,79 @@ from respot.store.streams import StreamReader, StreamWriter
 
 
 @pytest.fixture
-def store(tmp_path):
-    return open_store(str(tmp_path / "store"), write=True)
+def store(anywhere):
+    return open_store(anywhere.url, write=True)
+
+
+def test_objects_are_written_listed_and_deleted(store):
+    for path in ("a/1", "a/2", "a/deep/3", "ab/4"):
+        store.write(path, path.encode())
+    store.write("a/1", b"again")
+    store.delete(["a/gone", "a/2", "a/also gone"])
+
+    assert (store.read("a/1"), store.read("a/2")) == (b"again", None)
+    assert sorted((o.path, o.size) for o in store.walk("a")) == [("a/1", 5), ("a/deep/3", 8)]
+    assert (store.names("ab"), store.names("nothing"), store.walk("nothing")) == (["4"], [], [])
+
+
+def test_create_never_overwrites(store):
+    assert (store.create("once", b"first"), store.create("once", b"second")) == (True, False)
+    assert store.read("once") == b"first"
+
+
+def test_a_file_of_several_parts_comes_back_and_a_cut_one_is_known(store, tmp_path):
+    content = os.urandom(20_000_001)
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/big").write_bytes(content)
+    bundle, _ = transfer.upload(store, "b", tmp_path / "source", files.scan(tmp_path / "source"))
+    transfer.deliver(store, bundle, tmp_path / "copy")
+    assert (tmp_path / "copy/big").read_bytes() == content
+
+    for size in (9_000_000, 0):
+        store.write("b/files/big", content[:size])
+        with pytest.raises(transfer.DamagedError, match=f"has {size:,} bytes"):
+            transfer.deliver(store, bundle, tmp_path / "other")
+
+
+@pytest.mark.parametrize("size", [100, 20_000_000])
+def test_a_file_that_is_rewritten_during_its_upload_is_not_stored(store, tmp_path, size):
+    file = tmp_path / "ckpt.pt"
+    file.write_bytes(b"a" * size)
+    os.utime(file, (0, 0))
+
+    def overwrite(_):
+        with file.open("r+b") as trainer:
+            trainer.write(b"b" * size)
+
+    with pytest.raises(files.ChangedError):
+        transfer.upload(store, "b", tmp_path, files.scan(tmp_path, ["ckpt.pt"]), overwrite)
+    assert store.walk("b") == []
+
+
+def test_a_file_that_is_deleted_once_it_is_open_is_still_stored(store, tmp_path):
+    (tmp_path / "old.pt").write_bytes(b"model")
+    listing = files.scan(tmp_path, ["old.pt"])
+    transfer.upload(store, "b", tmp_path, listing, lambda _: (tmp_path / "old.pt").unlink())
+
+    assert store.read("b/files/old.pt") == b"model"
+
+
+def test_a_lost_reply_to_a_journal_write_is_known_for_its_own(store):
+    class Resending:
+        """A client that never hears the first reply, and sends its request again."""
+
+        def __getattr__(self, name):
+            return getattr(store, name)
+
+        def create(self, path, data):
+            store.create(path, data)
+            return store.create(path, data)
+
+    journal = Journal(Resending(), "key")
+    state = journal.append("claim", lambda s, _: replace(s, next_attempt=s.next_attempt + 1))
+
+    assert state.next_attempt == 1
+    assert store.names("tasks/key/journal") == ["00000000.json"]
 
 
 def test_racing_writers_each_get_their_own_record(store):
@@ -44,21 +117,36 @@ def test_a_store_from_a_newer_release_is_refused(store):
 def test_odd_files_come_back_as_they_were(store, tmp_path):
     source, copy = tmp_path / "source", tmp_path / "copy"
     (source / "empty folder").mkdir(parents=True)
-    for name in ("a b", "#1", "100%", "%41", "ü/模型", "empty", "run.sh", "two\nlines"):
+    for name in (
+        "a b",
+        "#1",
+        "100%",
+        "%41",
+        "ü/模型",
+        "empty",
+        "run.sh",
+        "two\nlines",
+        "a\\b",
+        "a/b",
+        "dot.",
+        "caf\udce9",
+    ):
         (source / name).parent.mkdir(exist_ok=True)
-        (source / name).write_text("" if name == "empty" else name)
+        (source / name).write_bytes(b"" if name == "empty" else os.fsencode(name))
     (source / "run.sh").chmod(0o755)
     (source / "last.ckpt").symlink_to("a b")
     (tmp_path / "far").write_text("far away")
     (source / "outside").symlink_to("../far")
 
-    bundle = transfer.upload(store, "bundle", source, files.scan(source))
+    bundle, _ = transfer.upload(store, "bundle", source, files.scan(source))
     transfer.deliver(store, bundle, copy)
 
     def described(root):
         return [replace(entry, stamp=()) for entry in files.scan(root)]
 
     assert described(copy) == described(source)
+    assert (copy / "a\\b").read_text() == "a\\b"
+    assert store.read("bundle/files/100%") == b"100%"
     assert os.access(copy / "run.sh", os.X_OK)
     assert os.readlink(copy / "last.ckpt") == "a b"
     assert (copy / "ü/模型").read_text() == "ü/模型"
@@ -70,6 +158,7 @@ def test_odd_files_come_back_as_they_were(store, tmp_path):
     "rows",
     [
         [{"path": "../escaped", "kind": "folder"}],
+        [{"path": "escaped", "kind": "file", "object": "../elsewhere"}],
         [{"path": "{top}/escaped", "kind": "folder"}],
         [{"path": "a", "kind": "link", "target": "{top}"}, {"path": "a/escaped", "kind": "folder"}],
         [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 
 from respot.errors import RespotError
@@ -24,14 +25,17 @@ class Claim:
         self.state = state
         self._journal = journal
         self._lost = False
+        self._lock = threading.Lock()
 
     def append(self, event: str, change: Callable[[State], State]) -> State:
-        self.state = self._journal.append(event, lambda state, _: change(self._fence(state)))
-        return self.state
+        with self._lock:
+            self.state = self._journal.append(event, lambda state, _: change(self._fence(state)))
+            return self.state
 
     def renew(self) -> None:
         """Ask the store whether the key is still ours."""
-        self._fence(self._journal.state())
+        with self._lock:
+            self.state = self._fence(self._journal.state())
 
     def check(self) -> None:
         """Raise if the key is known to be lost."""

@@ -59,7 +59,9 @@ class Command:
         }
         with suppress(OSError):
             self._line.sendall(json.dumps(request).encode() + b"\n")
-        if error := self._receive(None).get("error"):
+        reply = self._receive(None)
+        self.pid = reply.get("pid")
+        if error := reply.get("error"):
             self.close()
             raise RespotError(f'cannot run "{arguments[0]}": {error}')
 

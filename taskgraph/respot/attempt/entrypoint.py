@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from respot import files, folders
+from respot import folders
 from respot.attempt.claim import Claim, SupersededError
 from respot.attempt.command import Command
 from respot.attempt.console import Console
@@ -20,20 +20,25 @@ from respot.attempt.identity import Identity, identify
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.options import Options
 from respot.attempt.outputs import fetch_output, upload_output
+from respot.attempt.own_saves import OwnSaves
 from respot.attempt.patience import Patience
 from respot.attempt.recorder import Recorder
 from respot.attempt.restore import restore
 from respot.attempt.supervisor import Supervisor
 from respot.attempt.uploader import Uploader
+from respot.attempt.watcher import Watcher
 from respot.attempt.workspace import Workspace, take_workspace
 from respot.errors import RespotError, StoreUnavailableError, explain
 from respot.journal import rules
-from respot.journal.records import Bundle, Outcome, State
+from respot.journal.records import Bundle, Checkpoint, Outcome, State
 from respot.journal.verdict import Ending, Exit, hopeless
-from respot.store import code, inputs, transfer
+from respot.resume import with_resume
+from respot.store import code, inputs
 from respot.store.heartbeat import this_process
 from respot.store.journal import Journal
-from respot.store.location import Store, open_store
+from respot.store.location import open_store
+from respot.store.meter import Meter
+from respot.store.objects import Store
 
 
 def run_attempt(options: Options) -> int:
@@ -54,6 +59,11 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
     identity = identify(options.key, os.environ)
     if identity.note:
         console.say(identity.note)
+    _command(options, None)  # A fault in the resume arguments shows now, not at the first resume.
+    if options.cloud:
+        from respot.attempt.clouds import watch_cloud
+
+        watch_cloud(options.cloud, options.cloud_endpoint, notices.give, console.say)
     patiently = Patience(options.store_timeout, notices, console)
     store = patiently(lambda: open_store(options.store, write=True))
     sources = patiently(lambda: _find_sources(store, options))
@@ -71,6 +81,16 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
             return attempt.run(sources)
 
 
+def _command(options: Options, resume_from: Path | None) -> Sequence[str]:
+    if options.resume_args is None:
+        return options.command
+    path = str(resume_from) if resume_from else None
+    try:
+        return with_resume(options.command, options.resume_args, path)
+    except ValueError as error:
+        raise RespotError(f"--resume-args: {error}") from None
+
+
 def _find_sources(store: Store, options: Options) -> list[inputs.Source]:
     """Check that the code and the inputs are there, before the journal is touched."""
     if options.code:
@@ -86,7 +106,7 @@ def _claim(
     sources: Sequence[inputs.Source],
     console: Console,
 ) -> State:
-    read = inputs.fingerprint((s.path, files.content_digest(s.listing)) for s in sources)
+    read = inputs.fingerprint((s.path, s.content) for s in sources)
     if journal.state().inputs not in ("", read):
         console.say("the inputs are not the ones that earlier attempts read; starting afresh")
     return journal.append(
@@ -132,42 +152,49 @@ class _Attempt:
         require_secrets(options)
         workspace = take_workspace(options, claim.key, claim.number, self._waiting_for)
         self.workspace = workspace
-        resume_from = self.patiently(lambda: self._set_up(workspace, sources))
-        environment = environment_for(options, claim, workspace, self.scratch, resume_from)
-        uploader = Uploader(
-            claim, workspace.checkpoints, options.keep, self.recorder, self.notices, console
-        )
-        events = Events(self.scratch, self.recorder, uploader)
+        resumed = self.patiently(lambda: self._set_up(workspace, sources))
+        resume_from = workspace.checkpoints / resumed.name if resumed else None
+        folder, kept = workspace.checkpoints, [c.name for c in claim.state.checkpoints]
+        uploader = Uploader(claim, workspace, options.keep, self.recorder, self.notices, console)
+        watcher = Watcher(folder, options.format, options.companions, resumed, uploader, console)
+        own_saves = OwnSaves(folder, options.companions, options.keep, kept, uploader)
+        events = Events(self.scratch, self.recorder, own_saves)
         self._check()
         command = Command(
-            options.command,
+            _command(options, resume_from),
             workspace.cwd,
-            environment,
+            environment_for(options, claim, workspace, self.scratch, resume_from),
             console.pipes(),
             lock=workspace.lock,
             scratch=self.scratch,
         )
         with closing(command):
-            ending = Supervisor(options, command, events, claim, self.notices, console).run()
-        events.drain()
+            supervisor = Supervisor(options, command, events, watcher, claim, self.notices, console)
+            ending = supervisor.run()
+        supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         self.patiently(uploader.finish)
         console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
-            self.output = self.patiently(lambda: upload_output(claim, workspace, uploader.newest))
+            older = (watcher if watcher.enabled else own_saves).older_checkpoints()
+            known = self.patiently(uploader.known)
+            self.output = self.patiently(
+                lambda: upload_output(claim, workspace, older, known, console)
+            )
         return ending
 
-    def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Path | None:
+    def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Checkpoint | None:
         """Fill the workspace, and return the checkpoint to resume from."""
-        store = self.claim.store
         workspace.clear()
         if self.options.code:
-            code.get_code(store, self.options.code, workspace.cwd)
+            code.get_code(self.claim.store, self.options.code, workspace.cwd)
+        size = sum(source.size for source in sources)
+        meter = Meter("fetching the inputs", size, self.console.say, self._check)
         for source in sources:
-            folder = workspace.root / folders.INPUTS / source.path
-            transfer.download(store, source.bundle, source.listing, folder, self._check)
-        workspace.output.mkdir(parents=True, exist_ok=True)
+            source.fetch(workspace.root / folders.INPUTS / source.path, meter)
         workspace.checkpoints.mkdir(parents=True, exist_ok=True)
-        return restore(self.claim, workspace.checkpoints, self.console, self._check)
+        resumed = restore(self.claim, workspace, self.console, self._check)
+        workspace.output.mkdir(parents=True, exist_ok=True)
+        return resumed
 
     def _end(self, ending: Ending) -> int:
         def close(state: State) -> State:
@@ -189,7 +216,7 @@ class _Attempt:
                 self.workspace.clear()
         return end.exit_code
 
-    def _check(self, transferred: int = 0) -> None:
+    def _check(self) -> None:
         self.notices.check()
         self.claim.check()
 

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from respot import channel
+from respot.attempt.own_saves import OwnSaves
 from respot.attempt.recorder import Recorder
-from respot.attempt.uploader import Save, Uploader
 
 
 class Events:
-    def __init__(self, scratch: Path, recorder: Recorder, uploader: Uploader) -> None:
+    def __init__(self, scratch: Path, recorder: Recorder, saves: OwnSaves) -> None:
         self.listeners: set[int] = set()  # processes that will see the notice flag
+        self.is_own_loop = False  # The command resumes or saves through `respot.current()`.
         self.last_event = time.monotonic()
         self.training = False  # True from the first row or checkpoint
         self._scratch = scratch
         self._recorder = recorder
-        self._uploader = uploader
+        self._saves = saves
         self._offset = 0
         self._rows: list[str] = []
         (scratch / channel.EVENTS).touch()
@@ -50,14 +51,14 @@ class Events:
                 self._rows.append(json.dumps(event["row"], separators=(",", ":")) + "\n")
                 self._recorder.step = event["row"]["step"]
             case "checkpoint":
-                self.training = True
+                self.training = self.is_own_loop = True
                 self._keep_rows()
-                step = event["step"]
-                self._uploader.offer(Save(channel.checkpoint_name(step), step, event["seconds"]))
+                self._saves.saved(event["step"], event["seconds"])
             case "heartbeat":
                 role = {"time": time.time(), "state": event["state"]}
                 self._recorder.roles[str(event["role"])] = role
             case "listening":
+                self.is_own_loop = True
                 self.listeners.add(event["pid"])
 
     def _keep_rows(self) -> None:

@@ -47,13 +47,15 @@ def main(line: socket.socket) -> None:
         os.close(request["stdout"])
         os.close(request["stderr"])
         _reply(line, pid=command.pid)
-        threading.Thread(target=_reap, args=(line, command.pid), daemon=True).start()
-        from respot.attempt.processes import kill_descendants  # Loads while the command starts.
-
+        reaper = threading.Thread(target=_reap, args=(line, command.pid), daemon=True)
+        reaper.start()
         released = False
         with suppress(OSError):
             released = requests.readline() == RELEASE
-    kill_descendants()
+    if reaper.is_alive():  # Otherwise no child is left, and the import can be spared.
+        from respot.attempt.processes import kill_descendants
+
+        kill_descendants()
     if sys.platform != "linux":  # Orphans were not adopted, but most are still in the group.
         with suppress(OSError):
             os.killpg(command.pid, signal.SIGKILL)

@@ -17,6 +17,7 @@ class Notices:
         self.grace = grace
         self.hurried = False  # A second Ctrl-C: stop now, saved or not.
         self._signalled = math.inf
+        self._cause = "notice received"
         self._limit = time.monotonic() + time_limit - grace if time_limit else math.inf
         signal.signal(signal.SIGTERM, self._on_signal)
         signal.signal(signal.SIGINT, self._on_signal)
@@ -38,7 +39,11 @@ class Notices:
 
     @property
     def cause(self) -> str:
-        return "notice received" if self._signalled <= self._limit else "the time limit is near"
+        return self._cause if self._signalled <= self._limit else "the time limit is near"
+
+    def give(self, cause: str) -> None:
+        if not self.received:
+            self._cause, self._signalled = cause, time.monotonic()
 
     def check(self) -> None:
         if self.received:

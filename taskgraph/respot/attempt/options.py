@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from respot.formats import Format
 from respot.journal.verdict import Policy
 from respot.tracking import wandb
 
@@ -23,6 +24,9 @@ class Options:
     env: Mapping[str, str]
     secrets: Sequence[str]
     checkpoint_dir: Path | None
+    format: Format
+    companions: Sequence[str]
+    resume_args: str | None
     keep: int
     every: float
     policy: Policy
@@ -32,4 +36,6 @@ class Options:
     startup_timeout: float | None
     time_limit: float | None
     store_timeout: float
+    cloud: str | None
+    cloud_endpoint: str | None
     wandb: wandb.Settings

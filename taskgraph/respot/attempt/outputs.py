@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
-from respot import channel, files
+from respot import files
 from respot.attempt.claim import Claim
+from respot.attempt.console import Console
 from respot.attempt.workspace import Workspace
 from respot.journal.records import Bundle
 from respot.store import transfer
-from respot.store.location import Store
+from respot.store.meter import Meter
+from respot.store.objects import Store
 
 
-def upload_output(claim: Claim, workspace: Workspace, newest: str | None) -> Bundle:
-    """The output folder or, if that is empty, the checkpoint folder less older checkpoints."""
-
-    def is_surplus(path: str, is_folder: bool) -> bool:
-        is_older = channel.checkpoint_step(path) is not None and path != newest
-        return is_older or path.startswith((".respot-", ".step-"))
-
-    root, listing = workspace.output, _scan(workspace.output)
-    if not listing and workspace.checkpoints.is_dir():
-        root, listing = workspace.checkpoints, files.scan(workspace.checkpoints, skip=is_surplus)
-    path = f"{claim.path}/output"
-    return transfer.upload(claim.store, path, root, listing, lambda _: claim.check())
+def upload_output(
+    claim: Claim,
+    workspace: Workspace,
+    older: Collection[str],
+    known: transfer.Known,
+    console: Console,
+) -> Bundle:
+    """The output folder or, if that is empty, the checkpoint folder less `older` checkpoints."""
+    root, listing = workspace.output, _scan(workspace.output, ())
+    if not listing:
+        root, listing = workspace.checkpoints, _scan(workspace.checkpoints, older)
+    meter = Meter("uploading the output", files.total_size(listing), console.say, claim.check)
+    return transfer.upload(claim.store, f"{claim.path}/output", root, listing, meter, known)[0]
 
 
 def fetch_output(store: Store, output: Bundle, folder: Path) -> None:
@@ -33,7 +37,8 @@ def fetch_output(store: Store, output: Bundle, folder: Path) -> None:
         transfer.deliver(store, output, folder)
 
 
-def _scan(folder: Path) -> list[files.Entry]:
-    if not folder.is_dir():
-        return []
-    return files.scan(folder, skip=lambda path, _: path == ".respot")
+def _scan(folder: Path, left_out: Collection[str]) -> list[files.Entry]:
+    def skip(path: str, is_folder: bool) -> bool:
+        return path in left_out or os.path.basename(path).startswith((".respot", ".step-"))
+
+    return files.scan(folder, skip=skip) if folder.is_dir() else []

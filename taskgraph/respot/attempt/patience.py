@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TypeVar
 
 from respot.attempt.console import Console
@@ -25,12 +27,31 @@ class Patience:
         deadline, pause = None, 0.1
         while True:
             try:
-                return action()
+                return self._listening(action)
             except StoreUnavailableError as error:
+                if self._notices.expired or (deadline and time.monotonic() >= deadline):
+                    raise
                 if deadline is None:
                     deadline = time.monotonic() + self._seconds
                     self._console.say(f"{error}; trying for {duration_text(self._seconds)}")
-                if time.monotonic() >= deadline or self._notices.expired:
-                    raise
             time.sleep(pause)
             pause = min(pause * 2, 2)
+
+    def _listening(self, action: Callable[[], _Result]) -> _Result:
+        """Act in another thread: signals are heard only by this one, and not during a request."""
+        future: Future[_Result] = Future()
+
+        def act() -> None:
+            try:
+                future.set_result(action())
+            except BaseException as error:
+                future.set_exception(error)
+
+        thread = threading.Thread(target=act, daemon=True)
+        thread.start()
+        thread.join(1)
+        while thread.is_alive():
+            if self._notices.hurried:
+                raise StoreUnavailableError("stopped without waiting for the store")
+            thread.join(0.1)
+        return future.result()

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import psutil
 from psutil import Process
 
-SHELLS = {"sh", "ash", "bash", "dash", "fish", "ksh", "mksh", "zsh", "csh", "tcsh"}
+from respot.shell import SHELLS
+
 # These would go on to their next command once the trainer had left.
 _SEQUENCERS = SHELLS | {"make", "gmake", "just", "xargs"}
 # These start the trainer. Signalled, they would kill it, or its data loaders, before its last save.
@@ -26,7 +27,7 @@ _LAUNCHERS = {
 _FILTERS = {
     *("cat", "zcat", "gzip", "pigz", "xz", "xzcat", "zstd", "zstdcat", "bzip2", "bzcat", "pv"),
     *("tee", "ts", "grep", "sed", "awk", "gawk", "mawk", "cut", "tr", "paste", "head", "tail"),
-    *("sort", "shuf", "jq", "yes"),
+    *("sort", "shuf", "jq", "yes", "sleep"),
 }
 
 
@@ -36,40 +37,56 @@ class Cast:
 
     trainers: list[Process] = field(default_factory=list)
     readers: list[Process] = field(default_factory=list)  # of a trainer's output
+    heads: list[Process] = field(default_factory=list)  # each a trainer, or its topmost launcher
 
 
-def halt(root: Process) -> Cast:
-    """Freeze the shells under `root`, so that none starts another command, and find the trainers.
+def find_cast(root: Process, *, halt: bool) -> Cast:
+    """Find the trainers under `root`: the topmost processes beneath known shells and launchers.
 
-    A trainer is a topmost process beneath known shells and launchers.
+    With `halt` the shells are frozen on the way, so that none starts another command.
     """
     shells: list[Process] = []
-    tops: list[Process] = []
+    tops: dict[Process, Process] = {}  # each with its head
 
-    def visit(process: Process) -> None:
+    def visit(process: Process, head: Process | None) -> None:
         with suppress(psutil.Error):
-            if _program(process) in _SEQUENCERS:
-                _freeze(process)
-                if _program(process) in _SEQUENCERS:
-                    shells.append(process)
-                    for child in process.children():
-                        visit(child)
-                    return
-                process.resume()  # It was a fork on its way to becoming something else.
-            if _program(process) in _LAUNCHERS and (children := process.children()):
+            if halt and _program(process) in _SEQUENCERS:
+                freeze(process)
+                if _program(process) not in _SEQUENCERS:
+                    process.resume()  # It was a fork on its way to becoming something else.
+            if (program := _program(process)) in _SEQUENCERS:
+                shells.append(process)
+                for child in process.children():
+                    visit(child, None)
+            elif program in _LAUNCHERS and (children := process.children()):
                 for child in children:
-                    visit(child)
+                    visit(child, head or process)
             elif is_alive(process):
-                tops.append(process)
+                tops[process] = head or process
 
-    for child in root.children():
-        visit(child)
-    workers = [p for p in tops if _program(p) not in _FILTERS] or tops
-    readers = _downstream(workers, tops + shells)
-    for shell in set(shells) & set(readers):  # `train | while read line` must keep reading.
+    with suppress(psutil.Error):
+        for child in root.children():
+            visit(child, None)
+    workers = [p for p in tops if _program(p) not in _FILTERS] or (list(tops) if halt else [])
+    readers = _downstream(workers, [*tops, *shells])
+    for shell in set(shells) & set(readers) if halt else ():
         with suppress(psutil.Error):
-            shell.resume()
-    return Cast([p for p in workers if p not in readers], [p for p in readers if p in tops])
+            shell.resume()  # `train | while read line` must keep reading.
+    trainers = [p for p in workers if p not in readers]
+    return Cast(trainers, [p for p in readers if p in tops], [tops[p] for p in trainers])
+
+
+def is_working(process: Process) -> bool:
+    """False from the moment that it begins to die, which with a GPU can take seconds."""
+    return is_alive(process) and bool(_program(process))
+
+
+def zombie_status(process: Process) -> int | None:
+    """How a process ended whose frozen parent has not reaped it; negative for a signal."""
+    with suppress(OSError, ValueError, IndexError), open(f"/proc/{process.pid}/stat") as file:
+        fields = file.read().rpartition(")")[2].split()
+        return os.waitstatus_to_exitcode(int(fields[49])) if fields[0] == "Z" else None
+    return None
 
 
 def is_alive(process: Process) -> bool:
@@ -109,7 +126,7 @@ def _kill(process: Process) -> bool:
     return False
 
 
-def _freeze(process: Process) -> None:
+def freeze(process: Process) -> None:
     process.suspend()
     deadline = time.monotonic() + 1
     while is_alive(process) and time.monotonic() < deadline:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
 
+from respot import formats
 from respot.attempt import processes
 from respot.attempt.claim import Claim
 from respot.attempt.command import Command
@@ -18,12 +19,17 @@ from respot.attempt.console import Console
 from respot.attempt.events import Events
 from respot.attempt.notices import Notices
 from respot.attempt.options import Options
+from respot.attempt.watcher import Watcher
+from respot.attempt.writers import Writers
 from respot.journal.records import Outcome
-from respot.journal.verdict import Ending
+from respot.journal.verdict import Ending, Exit
+from respot.shell import SHELLS
 from respot.units import duration_text
 
 _TICK = 0.05
 _NOT_FOUND = 127
+_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
+_CALM = (0, Exit.AGAIN, 128 + signal.SIGINT, *_TERMINATED)
 
 
 @dataclass
@@ -31,9 +37,15 @@ class Supervisor:
     options: Options
     command: Command
     events: Events
+    watcher: Watcher
     claim: Claim
     notices: Notices
     console: Console
+    # Whether the command left of its own will, so that the files it closed are complete.
+    left_calmly: bool = False
+
+    def __post_init__(self) -> None:
+        self._writers = Writers(self.command.root)
 
     def run(self) -> Ending:
         """Return when the command has ended or must. The caller kills what is left of it."""
@@ -44,7 +56,10 @@ class Supervisor:
                 self._wind_down(self.notices.cause, self.notices.grace - self.notices.elapsed)
                 return Ending(Outcome.INTERRUPTED, self.notices.cause)
             if self.command.status is not None:
+                if self.command.status in _TERMINATED and self._notice_follows():
+                    continue
                 self.console.wait(0.5)  # For the likes of `tee`, which outlive their writer.
+                self.left_calmly = self.command.status == 0
                 return ending_of(self.options.command, self.command.status)
             if timeout and time.monotonic() - started > timeout:
                 reason = f"it ran past its timeout of {duration_text(timeout)}"
@@ -54,36 +69,85 @@ class Supervisor:
                 reason = f"no output, heartbeat or checkpoint for {duration_text(silence)}"
                 return Ending(Outcome.STALLED, reason)
 
+    def take_last_save(self, *, finished: bool) -> None:
+        """Call it once every process of the command has gone."""
+        self._drain()
+        self.watcher.finish(trusted=self.left_calmly, finished=finished)
+
     def _tick(self) -> None:
         self.command.wait(_TICK)
-        self.events.drain()
+        self._drain()
+        if self.command.status is None:
+            self.watcher.poll(self._writers)
         self.claim.check()
+
+    def _drain(self) -> None:
+        self.events.drain()
+        if self.events.is_own_loop and self.options.format is formats.AUTO:
+            self.watcher.enabled = False
+
+    def _notice_follows(self) -> bool:
+        """Slurm signals every process of a job, and the trainer's turn may come before ours."""
+        deadline = time.monotonic() + 0.5
+        while not self.notices.received and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return self.notices.received
 
     def _stall(self, started: float) -> float | None:
         limit, now = self.options.stall_timeout, time.monotonic()
-        starting = not self.events.training and now - started < (self.options.startup_timeout or 0)
-        silence = now - max(started, self.console.last_output, self.events.last_event)
+        saved = self.watcher.last_taken
+        is_training = self.events.training or saved is not None
+        starting = not is_training and now - started < (self.options.startup_timeout or 0)
+        silence = now - max(started, self.console.last_output, self.events.last_event, saved or 0)
         return silence if limit and silence > limit and not starting else None
 
     def _wind_down(self, cause: str, seconds: float) -> None:
         """Have the trainer save and leave, with nothing starting after it."""
         # The end record and the log need a moment of the grace too.
         deadline = time.monotonic() + seconds - min(2, self.notices.grace / 10)
-        cast = processes.halt(self.command.root)
+        cast = processes.find_cast(self.command.root, halt=True)
         self.events.give_notice()
-        self.events.drain()
-        trainers = self._listeners()
+        self._drain()
+        self.console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
+        trainers, was_between_saves = self._listeners(), True
         if not trainers:
             trainers = cast.trainers
-            for trainer in trainers:
-                with suppress(psutil.Error):
-                    trainer.terminate()
-        self.console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
-        if self._wait_for(trainers, deadline):
-            processes.kill_descendants(self.command.root, spare=cast.readers)
-            self._wait_for(cast.readers, deadline)
-        else:
+            was_between_saves = self._terminate(trainers, (time.monotonic() + deadline) / 2)
+        if not self._wait_for(trainers, deadline):
             self.console.say("warning: the command is still running, and is killed")
+            return
+        if self.watcher.enabled and was_between_saves:
+            self.left_calmly = self._all_left_calmly(
+                cast.heads, min(deadline, time.monotonic() + 2)
+            )
+        processes.kill_descendants(self.command.root, spare=cast.readers)
+        self._wait_for(cast.readers, deadline)
+
+    def _terminate(self, trainers: Sequence[psutil.Process], deadline: float) -> bool:
+        """Send one SIGTERM, if possible between two saves: it would ruin one that is going on."""
+        while True:
+            alive = [trainer for trainer in trainers if processes.is_alive(trainer)]
+            _each(alive, processes.freeze)
+            try:
+                is_between = self.watcher.is_between_saves(self._writers)
+                while is_between and self.watcher.is_exposed() and time.monotonic() < deadline:
+                    self.command.wait(0.01)
+                if is_between or not alive or time.monotonic() > deadline or self.notices.hurried:
+                    _each(alive, psutil.Process.terminate)
+                    return is_between
+            finally:
+                _each(alive, psutil.Process.resume)
+            self.command.wait(_TICK)
+
+    def _all_left_calmly(self, heads: Sequence[psutil.Process], deadline: float) -> bool:
+        self._wait_for(heads, deadline)
+        others = [head for head in heads if head.pid != self.command.pid]
+        statuses = [processes.zombie_status(head) for head in others]
+        if len(others) < len(heads) or not heads:
+            self.command.wait(1 if heads and self.command.status is None else 0)
+            # With no head left to signal, SIGTERM came from elsewhere, at any moment.
+            statuses.append(self.command.status if heads or self.command.status == 0 else None)
+        return all(status in _CALM for status in statuses)
 
     def _listeners(self) -> list[psutil.Process]:
         try:
@@ -100,6 +164,12 @@ class Supervisor:
         return True
 
 
+def _each(found: Iterable[psutil.Process], act: Callable[[psutil.Process], None]) -> None:
+    for process in found:
+        with suppress(psutil.Error):
+            act(process)
+
+
 def ending_of(command: Sequence[str], status: int) -> Ending:
     """How a command that nobody interrupted ended. `status` is negative for a signal."""
     if status == 0:
@@ -109,6 +179,6 @@ def ending_of(command: Sequence[str], status: int) -> Ending:
         with suppress(ValueError):
             name = signal.Signals(-status).name
         return Ending(Outcome.FAILED, f"the command was killed by {name}", 128 - status)
-    if status == _NOT_FOUND and os.path.basename(command[0]) in processes.SHELLS:
+    if status == _NOT_FOUND and os.path.basename(command[0]) in SHELLS:
         return Ending(Outcome.SETUP_ERROR, "the shell did not find a program (exit 127)")
     return Ending(Outcome.FAILED, f"the command exited with {status}", status)

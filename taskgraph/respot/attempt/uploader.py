@@ -5,50 +5,66 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from respot import files, folders
 from respot.attempt.claim import Claim, SupersededError
 from respot.attempt.console import Console
 from respot.attempt.notices import Notices
 from respot.attempt.recorder import Recorder
-from respot.errors import RespotError
+from respot.attempt.workspace import Workspace
+from respot.errors import RespotError, StoreUnavailableError, explain
+from respot.files import Entry, Listing
 from respot.journal import rules
-from respot.journal.records import Checkpoint
-from respot.store import transfer
+from respot.journal.records import Bundle, Checkpoint, State
+from respot.store import cleanup, transfer
+from respot.store.meter import Meter
 from respot.units import duration_text, size_text
 
 
 @dataclass(frozen=True)
 class Save:
-    """A complete checkpoint in the checkpoint folder."""
+    """A complete checkpoint in the checkpoint folder, with its companions."""
 
     name: str
     step: int | None
+    listing: Listing
     seconds: float  # that the command took to write it
+
+
+@dataclass
+class _Upload:
+    """Tries at one save. Each goes on where the last one failed."""
+
+    save: Save
+    path: str
+    base: Checkpoint | None  # whose files it may share
+    known: transfer.Known
+    checkpoint: Checkpoint | None = None
 
 
 class Uploader:
     def __init__(
         self,
         claim: Claim,
-        folder: Path,
+        workspace: Workspace,
         keep: int,
         recorder: Recorder,
         notices: Notices,
         console: Console,
     ) -> None:
+        self.sending: Save | None = None
         self._claim = claim
-        self._folder = folder
+        self._workspace = workspace
         self._keep = keep
         self._recorder = recorder
         self._notices = notices
         self._console = console
         self._pending: Save | None = None
-        self._sending: Save | None = None
-        self._local = [kept.name for kept in claim.state.checkpoints]  # oldest first
+        self._upload: _Upload | None = None
         self._uploads = 0
+        self._listings: dict[Bundle, Listing] = {}
+        self._copies_first = False
         self._warned_of_grace = False
         self._stopped = False
         self._changed = threading.Condition()
@@ -56,20 +72,13 @@ class Uploader:
         self._thread.start()
 
     @property
-    def newest(self) -> str | None:
-        return self._local[-1] if self._local else None
+    def is_idle(self) -> bool:
+        return self._pending is None
 
     def offer(self, save: Save) -> None:
         with self._changed:
             self._pending = save
-            self._local = [*(name for name in self._local if name != save.name), save.name]
-            sending = self._sending.name if self._sending else None
-            old = [name for name in self._local[: -self._keep] if name != sending]
-            self._local = [name for name in self._local if name not in old]
             self._changed.notify()
-        for name in old:
-            with suppress(OSError):
-                folders.remove(self._folder / name)
 
     def finish(self) -> None:
         """Return once the newest save is committed. After an error it may be called again."""
@@ -81,6 +90,13 @@ class Uploader:
             self._send(self._pending)
             self._pending = None
 
+    def known(self) -> transfer.Known:
+        """The files of the newest checkpoint. It was verified or sent by this very attempt."""
+        with suppress(transfer.DamagedError):
+            if newest := self._claim.state.checkpoint:
+                return transfer.Known(self._listing_of(newest.files))
+        return transfer.Known()
+
     def _run(self) -> None:
         pause = 0.0
         while True:
@@ -89,47 +105,105 @@ class Uploader:
                 self._changed.wait_for(lambda: self._pending or self._stopped)
                 if self._stopped or not (save := self._pending):
                     return
-                self._sending = save
+                self.sending = save
             try:
                 self._send(save)
             except SupersededError:
                 return
             except (RespotError, OSError) as error:
                 if not pause:
-                    self._console.say(f"warning: {save.name} is not in the store yet: {error}")
-                pause = min(pause * 2 or 0.25, 15)
+                    self._console.say(f"warning: {save.name} is not stored yet: {explain(error)}")
+                pause = min(pause * 2 or 0.25, 1 if self._notices.received else 10)
                 continue
             pause = 0
             with self._changed:
-                self._sending = None
+                self.sending = None
                 if self._pending is save:
                     self._pending = None
 
     def _send(self, save: Save) -> None:
         began, claim = time.monotonic(), self._claim
-        self._uploads += 1
-        path = f"{claim.path}/checkpoints/{self._uploads:06}"
-        try:
-            listing = files.scan(self._folder, [save.name])
-            bundle = transfer.upload(claim.store, path, self._folder, listing, self._progress)
-            if files.scan(self._folder, [save.name]) != listing:
-                raise transfer.ChangedError("it changed while it was being read")
-        except (transfer.ChangedError, FileNotFoundError):
-            if self._pending is save:
-                self._console.say(f"warning: {save.name} changed during its upload; skipped")
-            claim.store.delete_under(path)
-            return
-        self._recorder.rows.flush()  # A resume keeps the rows up to this step, so they go first.
-        checkpoint = Checkpoint(save.name, save.step, claim.number, time.time(), bundle)
-        before = claim.state.checkpoints
-        after = claim.append("checkpoint", lambda s: rules.commit(s, checkpoint, self._keep))
-        self._report(checkpoint, save, time.monotonic() - began)
-        for dropped in set(before) - set(after.checkpoints):
-            with suppress(RespotError):
-                claim.store.delete_under(dropped.files.path)
+        upload = self._upload_of(save)
+        if upload.checkpoint is None:
+            try:
+                bundle = self._transfer(upload)
+            except files.ChangedError as error:
+                # From now on a local copy comes first, or a fast trainer could outrun us for good.
+                self._copies_first = True
+                if self._pending is save:
+                    self._console.say(f"{save.name} is skipped: {error}")
+                self._abandon()
+                return
+            upload.checkpoint = Checkpoint(save.name, save.step, claim.number, time.time(), bundle)
+        checkpoint = upload.checkpoint
 
-    def _progress(self, size: int) -> None:
-        self._claim.check()
+        def commit(state: State) -> State:
+            if state.checkpoint not in (upload.base, checkpoint):  # An earlier write landed late.
+                self._upload = None
+                raise StoreUnavailableError("the journal moved on during the upload")
+            return rules.commit(state, checkpoint, self._keep)
+
+        self._recorder.rows.flush()  # A resume keeps the rows up to this step, so they go first.
+        before, after = claim.state, claim.append("checkpoint", commit)
+        self._upload = None
+        self._report(checkpoint, save, time.monotonic() - began)
+        with suppress(RespotError):  # What stays behind is for `gc`.
+            cleanup.delete_dropped(claim.store, before, after, self._listing_of)
+        self._listings = {b: self._listings[b] for b in after.bundles if b in self._listings}
+
+    def _upload_of(self, save: Save) -> _Upload:
+        if self._upload and self._upload.save is not save:
+            self._abandon()
+        if self._upload is None:
+            self._claim.renew()
+            self._uploads += 1
+            path = f"{self._claim.path}/checkpoints/{self._uploads:06}"
+            self._upload = _Upload(save, path, self._claim.state.checkpoint, self.known())
+        return self._upload
+
+    def _abandon(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload and upload.checkpoint is None:  # Otherwise its record may have landed.
+            with suppress(RespotError):
+                store = self._claim.store
+                store.delete([found.path for found in store.walk(upload.path)])
+
+    def _transfer(self, upload: _Upload) -> Bundle:
+        root, listing = self._workspace.checkpoints, upload.save.listing
+        size = files.total_size(listing)
+        meter = Meter(f"uploading {upload.save.name}", size, self._console.say, self._claim.check)
+        try:
+            if self._copies_first and not self._stopped and (copied := self._copy(upload)):
+                root, listing = self._workspace.staging, copied
+            bundle, sent = transfer.upload(
+                self._claim.store, upload.path, root, listing, meter, upload.known
+            )
+        finally:
+            folders.remove(self._workspace.staging)
+        originals = zip(sent, upload.save.listing, strict=True)
+        self._listings[bundle] = [replace(entry, stamp=local.stamp) for entry, local in originals]
+        return bundle
+
+    def _copy(self, upload: _Upload) -> list[Entry] | None:
+        """The listing of a private copy of what must be sent; None if the disk has no room."""
+        listing, root = upload.save.listing, self._workspace.checkpoints
+        wanted = {e for e in listing if e.kind == "file" and not upload.known.untouched(e)}
+        try:
+            transfer.materialise(
+                list(wanted),
+                self._workspace.staging,
+                lambda entry: files.read_unchanged(root, entry),
+            )
+        except files.ChangedError:
+            raise
+        except RespotError:
+            return None
+        return [replace(entry, stamp=()) if entry in wanted else entry for entry in listing]
+
+    def _listing_of(self, bundle: Bundle) -> Listing:
+        if bundle not in self._listings:
+            self._listings[bundle] = transfer.read_listing(self._claim.store, bundle)
+        return self._listings[bundle]
 
     def _report(self, checkpoint: Checkpoint, save: Save, seconds: float) -> None:
         grace = duration_text(self._notices.grace)
@@ -144,5 +218,5 @@ class Uploader:
             self._console.say(
                 f"warning: saving and uploading took {duration_text(save.seconds + seconds)}, but "
                 f"a notice leaves {grace}. An interruption would lose the steps since the last "
-                "timed save; raise `grace` if the machine allows, or lower `every`."
+                "timed save; raise `grace` if the machine allows, or save more often."
             )

@@ -13,7 +13,8 @@ from respot.attempt.options import Options
 from respot.errors import RespotError
 
 _LOCK = ".respot-lock"
-_PARTS = (folders.CODE, folders.INPUTS, folders.OUTPUT, folders.CHECKPOINTS)
+_STAGING = "staging"
+_PARTS = (folders.CODE, folders.INPUTS, folders.OUTPUT, folders.CHECKPOINTS, _STAGING)
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Workspace:
     output: Path
     checkpoints: Path
     lock: int
+
+    @property
+    def staging(self) -> Path:
+        """For a private copy of a checkpoint that is being uploaded."""
+        return self.root / _STAGING
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the checkpoint folder is one of ours, with nothing left of earlier attempts."""
+        return any(self.checkpoints.is_relative_to(self.root / part) for part in _PARTS)
 
     def clear(self) -> None:
         """Remove respot's own folders. Those that the user named are never touched."""
@@ -58,7 +69,15 @@ def take_workspace(
             f"the checkpoint folder {workspace.checkpoints} holds the command's own folder. "
             "Give checkpoints a folder to themselves."
         )
+    for folder in (workspace.checkpoints, workspace.output):
+        if Path(options.store).is_relative_to(folder) and not _is_hidden(options.store, folder):
+            raise RespotError(f"the store {options.store} must not lie inside {folder}")
     return workspace
+
+
+def _is_hidden(path: str, folder: Path) -> bool:
+    """Whether scans of a folder pass over a path in it."""
+    return str(Path(path).relative_to(folder)).startswith(folders.HOME)
 
 
 def _try_lock(root: Path) -> int | None:

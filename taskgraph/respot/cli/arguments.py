@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from respot import channel, folders
+from respot import channel, folders, formats
+from respot.addresses import resolve_address
 from respot.errors import UsageError, suggest
 from respot.units import parse_duration
 
@@ -49,6 +50,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             raise UsageError(f'"{name}" is not a command.{suggest(name, _COMMANDS)}')
         return parser.parse_args(argv)
     command, arguments = commands.choices[name], argparse.Namespace(subcommand=name)
+    if name == "checkpoints":
+        if not rest or rest[0] not in _CHECKPOINT_ACTIONS:
+            return command.parse_args(rest)
+        arguments.action, *rest = rest
+        command = _Parser(prog=f"{command.prog} {arguments.action}")
+        command.description, declare = _CHECKPOINT_ACTIONS[arguments.action]
+        declare(command)
     if name == "exec":
         arguments = command.parse_args(rest, arguments)
         arguments.command = arguments.command[arguments.command[:1] == ["--"] :]
@@ -63,11 +71,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _duration(text: str) -> float:
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
+    def check(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return check
 
 
 def _matching(pattern: str, expected: str) -> Callable[[str], str]:
@@ -92,9 +103,11 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+_duration = _parsed_by(parse_duration)
+_format = _parsed_by(formats.parse_format)
+_address = _parsed_by(lambda text: resolve_address(text, Path.cwd()))
 _key = _matching(r"\w[\w.-]{0,199}", "a key: use letters, digits, _, - and .")
 _digest = _matching(r"[0-9a-f]{32}", "a digest from `respot render`")
-_address = _matching(r".+", "a store's address")
 
 
 def _pipeline(parser: _Parser, *, by_name: bool = False, only: bool = True) -> None:
@@ -153,6 +166,19 @@ def _graph(parser: _Parser) -> None:
 def _run(parser: _Parser) -> None:
     _pipeline(parser)
     parser.add_argument(
+        "--if-exists",
+        choices=("resume", "override", "fail"),
+        help="what to do with earlier state; with --only, for just those tasks",
+    )
+    parser.add_argument(
+        "--continue",
+        dest="continued",
+        action="append",
+        default=[],
+        metavar="TASK",
+        help="let a changed task take over its last key's newest checkpoint and W&B run",
+    )
+    parser.add_argument(
         "--jobs", "-j", type=_positive, metavar="N", help="tasks at once (one a core, at least 2)"
     )
 
@@ -182,6 +208,27 @@ def _get(parser: _Parser) -> None:
     parser.add_argument(
         "--to", type=Path, metavar="DIR", help=f"a new or empty folder ({folders.DOWNLOADS}/KEY)"
     )
+
+
+def _checkpoints(parser: _Parser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    for name, (summary, _) in _CHECKPOINT_ACTIONS.items():
+        actions.add_parser(name, help=summary)
+
+
+def _get_checkpoint(parser: _Parser) -> None:
+    _stored(parser)
+    add = parser.add_argument
+    add("--step", type=_count, metavar="N", help="the one at this step (the newest)")
+    add("--back", type=_count, default=0, metavar="N", help="the one N before the newest")
+    add("--to", type=Path, metavar="DIR", help=f"a new or empty folder (in {folders.DOWNLOADS})")
+
+
+def _gc(parser: _Parser) -> None:
+    _stored(parser)
+    add = parser.add_argument
+    add("--keep", type=_positive, metavar="N", help="first drop all but the newest N checkpoints")
+    add("--dry-run", action="store_true", help="only say what would go")
 
 
 def _exec(parser: _Parser) -> None:
@@ -214,6 +261,17 @@ def _exec(parser: _Parser) -> None:
     add = group("checkpoints")
     add("--checkpoint-dir", **folder, help="where the command saves")
     add(
+        "--checkpoint-format",
+        type=_format,
+        default=formats.AUTO,
+        metavar="NAME",
+        help=f"{', '.join(f.name for f in formats.RECOGNISED)} or marker:FILE (auto)",
+    )
+    add("--checkpoint-with", **many, metavar="GLOB", help="more files to keep with each checkpoint")
+    add(
+        "--resume-args", metavar="ARGS", help="added when there is a checkpoint; {path} is its path"
+    )
+    add(
         "--keep",
         type=_positive,
         default=channel.DEFAULT_KEEP,
@@ -230,7 +288,22 @@ def _exec(parser: _Parser) -> None:
         metavar="N",
         help="failures allowed since the last progress (0)",
     )
-    add("--grace", **time, default=30.0, help="how long the machine lasts after a notice (30s)")
+    add(
+        "--grace",
+        **time,
+        help="how long the machine lasts after a notice (30s; 2m with aws notices)",
+    )
+    add(
+        "--cloud-notices",
+        choices=("aws", "gcp", "azure"),
+        help="poll this cloud's preemption warning",
+    )
+    add(
+        "--cloud-endpoint",
+        type=_matching(r"http://[\w.:\[\]-]+/?", "like http://HOST:PORT"),
+        metavar="URL",
+        help="ask here in place of the cloud's metadata service",
+    )
     add("--timeout", **time, help="fail an attempt whose command runs this long")
     add(
         "--stall-timeout",
@@ -278,6 +351,11 @@ def _exec(parser: _Parser) -> None:
     add("--inputs", type=_digest, metavar="DIGEST", help="fetch this stored list of inputs")
 
 
+_CHECKPOINT_ACTIONS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
+    "ls": ("list the checkpoints that the store keeps", _status),
+    "get": ("download a checkpoint with its companions, verified", _get_checkpoint),
+    "gc": ("delete uploaded files that no checkpoint or output refers to", _gc),
+}
 _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "init": ("write a starter pipeline", _init),
     "check": ("validate a pipeline file", lambda parser: _pipeline(parser, only=False)),
@@ -287,5 +365,6 @@ _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "status": ("show each task's attempts", _status),
     "logs": ("print a task's stored output, or its curve", _logs),
     "get": ("download a finished task's output", _get),
+    "checkpoints": ("list, download and clean up checkpoints", _checkpoints),
     "exec": ("run one attempt of a command: restore, supervise, upload", _exec),
 }

@@ -8,9 +8,12 @@ from pathlib import Path
 
 from respot import folders
 from respot.cli.stored import Stored, stored_tasks
+from respot.cli.text import note
 from respot.errors import RespotError, UsageError
 from respot.journal.records import Bundle
 from respot.store import transfer
+from respot.store.meter import Meter
+from respot.store.objects import Store
 from respot.units import size_text
 
 
@@ -20,13 +23,21 @@ def main(arguments: Namespace) -> int:
     tasks = stored_tasks(arguments)
     wanted = [(task, _output(task), _folder(task, arguments.to, len(tasks) > 1)) for task in tasks]
     for _, _, folder in wanted:
-        if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
-            raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
+        require_empty(folder)
     for task, output, folder in wanted:
-        folders.make_folder(folder)
-        transfer.deliver(task.journal.store, output, folder)
+        download(task.journal.store, output, folder)
         print(f"{task.label}: {size_text(output.size)} in {folder}")
     return 0
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
+        raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
+
+
+def download(store: Store, bundle: Bundle, folder: Path) -> None:
+    folders.make_folder(folder)
+    transfer.deliver(store, bundle, folder, Meter("downloading", bundle.size, note))
 
 
 def _output(task: Stored) -> Bundle:

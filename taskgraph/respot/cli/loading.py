@@ -7,7 +7,6 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from respot import folders
 from respot.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,8 +25,7 @@ def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
         raise UsageError(
             "there is no respot.yaml here. Name a pipeline file, or run `respot init`."
         )
-    store = arguments.store and folders.absolute_url(arguments.store, Path.cwd())
-    graph = load_pipeline(file, dict(arguments.set), store)
+    graph = load_pipeline(file, dict(arguments.set), arguments.store)
     for warning in graph.warnings if warn else ():
         print(warning, file=sys.stderr)
     return graph

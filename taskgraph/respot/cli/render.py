@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
+from respot.addresses import is_bucket
 from respot.cli.loading import load_graph
 from respot.cli.text import note
 from respot.orchestrators import kubernetes, taskcluster
@@ -14,7 +15,7 @@ from respot.store.location import open_store
 
 def main(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
-    submission, tasks = Submission(graph), graph.select(arguments.only)
+    submission, tasks = Submission(graph, note), graph.select(arguments.only)
     render = kubernetes.render if arguments.to == "kubernetes" else taskcluster.render
     text = render(submission, tasks)
     if arguments.upload:
@@ -24,7 +25,7 @@ def main(arguments: Namespace) -> int:
             submission.remember(store, task)
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
-    if "://" not in graph.store:
+    if not is_bucket(graph.store):
         note(f"the store is the folder {graph.store}, which every machine must have at that path")
     if arguments.to == "kubernetes" and any(task.needs for task in tasks):
         note("a Job does not wait for its needs: apply each with --only once those have finished")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
 from argparse import Namespace
@@ -10,9 +11,10 @@ from collections.abc import Sequence
 
 from respot.cli.loading import load_graph
 from respot.cli.progress import open_view
-from respot.cli.text import table
+from respot.cli.text import note, table
 from respot.errors import name_some
-from respot.orchestrators.local import LocalRun
+from respot.orchestrators.earlier import Wishes, settle
+from respot.orchestrators.local import LocalRun, is_locked
 from respot.orchestrators.plan import Plan, Planner, Standing
 from respot.orchestrators.reconcile import Phase
 from respot.orchestrators.submission import Submission
@@ -21,11 +23,22 @@ from respot.store.location import open_store
 
 def main(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
-    tasks = graph.with_needs(graph.select(arguments.only))
-    planner = Planner(Submission(graph), open_store(graph.store, write=True))
+    chosen = graph.select(arguments.only)
+    continued = graph.select(arguments.continued) if arguments.continued else []
+    wishes = Wishes(
+        {task.label: arguments.if_exists for task in chosen if arguments.if_exists},
+        {task.label for task in continued},
+    )
+    tasks = graph.with_needs([*chosen, *continued])
+    planner = Planner(Submission(graph, note), open_store(graph.store, write=True))
     plans = planner.plan(tasks)
-    _require_secrets(plans)
-    print(table([[plan.standing.value, plan.task.label, plan.why] for plan in plans]))
+    _require_secrets(plans, wishes)
+    reasons = settle(planner, plans, wishes, functools.partial(is_locked, graph))
+    if reasons or continued:
+        plans = planner.plan(tasks)
+    print(
+        table([[p.standing.value, p.task.label, reasons.get(p.task.label, p.why)] for p in plans])
+    )
     for paths, labels in planner.unwatched_changes(plans).items():
         print(
             f"note: {name_some(paths)} changed since {name_some(labels)} began. "
@@ -37,8 +50,9 @@ def main(arguments: Namespace) -> int:
     return _summarise(run)
 
 
-def _require_secrets(plans: Sequence[Plan]) -> None:
-    for task in (plan.task for plan in plans if plan.standing is not Standing.CACHED):
+def _require_secrets(plans: Sequence[Plan], wishes: Wishes) -> None:
+    due = (p for p in plans if p.standing is not Standing.CACHED or wishes.policy(p) == "override")
+    for task in (plan.task for plan in due):
         for name in task.settings.secrets:
             if name not in os.environ:
                 raise task.place.error(

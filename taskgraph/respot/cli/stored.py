@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from respot import folders
 from respot.cli.loading import find_file, load_graph
+from respot.cli.text import note
 from respot.errors import UsageError
 from respot.store.journal import Journal
 from respot.store.labels import read_last_run
@@ -31,11 +32,11 @@ def _by_label(arguments: Namespace) -> list[Stored]:
 
     graph = load_graph(arguments)
     tasks = graph.select(arguments.only)
-    planner = Planner(Submission(graph), open_store(graph.store))
+    planner = Planner(Submission(graph, note), open_store(graph.store))
     found = []
     for plan in planner.plan(tasks):
         task, state = plan.task, plan.state
-        last = None if state.attempt else read_last_run(planner.store, graph.name, task.label)
+        last = None if state.label else read_last_run(planner.store, graph.name, task.label)
         earlier = planner.journal(last.key) if last and last.key != task.key else None
         is_outdated = plan.standing is Standing.NEW and (
             earlier or state.output or state.checkpoint

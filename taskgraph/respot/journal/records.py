@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
 from enum import Enum
@@ -76,17 +75,29 @@ class Attempt:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The key whose checkpoint and W&B run this one took over."""
+
+    key: str
+    record: int  # in that key's journal
+    first_key: str  # of the whole chain
+
+
+@dataclass(frozen=True)
 class State:
     """All that is known of a key."""
 
     key: str
     label: str = ""
-    salt: str = ""
+    wandb_id: str = ""
+    origin: Origin | None = None
+    began: float = 0  # when its first attempt did
     inputs: str = ""  # digest of what it read
     code: str = ""  # the project copy that it began with
     next_attempt: int = 0
     attempt: Attempt | None = None
     checkpoints: tuple[Checkpoint, ...] = ()  # oldest first
+    lent: tuple[Checkpoint, ...] = ()  # to keys that continue this one; kept for good
     highest_step: int | None = None
     failures: int = 0  # since the last progress
     interruptions: int = 0  # in a row, without progress
@@ -98,8 +109,10 @@ class State:
         return self.checkpoints[-1] if self.checkpoints else None
 
     @property
-    def wandb_id(self) -> str:
-        return hashlib.sha256(f"{self.key}\n{self.salt}".encode()).hexdigest()[:16]
+    def bundles(self) -> list[Bundle]:
+        """All the files that must stay in the store."""
+        kept = [checkpoint.files for checkpoint in (*self.checkpoints, *self.lent)]
+        return [*kept, self.output] if self.output else kept
 
 
 @dataclass(frozen=True)
@@ -128,6 +141,7 @@ _NESTED: dict[str, type[Any]] = {
     "State": State,
     "Attempt | None": Attempt,
     "Claimant": Claimant,
+    "Origin | None": Origin,
     "End | None": End,
     "Checkpoint | None": Checkpoint,
     "Bundle": Bundle,

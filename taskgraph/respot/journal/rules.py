@@ -2,15 +2,43 @@
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import replace
 
-from respot.journal.records import Attempt, Bundle, Checkpoint, Claimant, Outcome, State
+from respot.errors import RespotError
+from respot.journal.records import Attempt, Bundle, Checkpoint, Claimant, Origin, Outcome, State
 from respot.journal.verdict import Ending, Policy, judge, tally
 
 
 def afresh(state: State) -> State:
     """Start the key from nothing. Attempt numbers go on, so no earlier file is written over."""
-    return State(state.key, state.label, next_attempt=state.next_attempt)
+    return State(state.key, state.label, next_attempt=state.next_attempt, lent=state.lent)
+
+
+def run_id(key: str, salt: str) -> str:
+    """A W&B run id. The salt is random, so that a wiped store never lands on an old run."""
+    return hashlib.sha256(f"{key}\n{salt}".encode()).hexdigest()[:16]
+
+
+def lend(state: State, salt: str) -> State:
+    """Keep the newest checkpoint for a key that continues this one, which also gets the run."""
+    assert state.checkpoint
+    lent = tuple(dict.fromkeys([*state.lent, state.checkpoint]))
+    return replace(state, lent=lent, wandb_id=run_id(state.key, salt))
+
+
+def adopt(state: State, source: State, record: int) -> State:
+    """Begin with the newest checkpoint and the run of `source`, as of its journal's `record`."""
+    assert source.checkpoint
+    first_key = source.origin.first_key if source.origin else source.key
+    return replace(
+        afresh(state),
+        label=source.label,
+        wandb_id=source.wandb_id,
+        origin=Origin(source.key, record, first_key),
+        checkpoints=(source.checkpoint,),
+        highest_step=source.checkpoint.step,
+    )
 
 
 def resubmit(state: State) -> State:
@@ -32,12 +60,13 @@ def claim(
     """Begin the next attempt, following record `after`. A finished key stays as it is."""
     if state.attempt and state.attempt.claimant == claimant:
         return state
-    if state.inputs != inputs:
+    if state.inputs not in ("", inputs):
         state = afresh(state)
     if state.output:
         return state
     if state.attempt is None:
-        state = replace(state, salt=salt, inputs=inputs, code=code)
+        wandb_id = state.wandb_id or run_id(state.key, salt)
+        state = replace(state, wandb_id=wandb_id, began=now, inputs=inputs, code=code)
     elif state.attempt.end is None:
         state = tally(state, Outcome.INTERRUPTED)
     attempt = Attempt(
@@ -61,8 +90,13 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
     attempt = replace(state.attempt, saved=checkpoint)
     if is_progress(state, checkpoint):
         attempt = replace(attempt, progressed=True)
-        state = replace(state, failures=0, interruptions=0, highest_step=checkpoint.step)
-    return replace(state, attempt=attempt, checkpoints=(*state.checkpoints, checkpoint)[-keep:])
+        step = state.highest_step if checkpoint.step is None else checkpoint.step
+        state = replace(state, failures=0, interruptions=0, highest_step=step)
+    return trim(replace(state, attempt=attempt, checkpoints=(*state.checkpoints, checkpoint)), keep)
+
+
+def trim(state: State, keep: int) -> State:
+    return replace(state, checkpoints=state.checkpoints[-keep:])
 
 
 def is_progress(state: State, checkpoint: Checkpoint) -> bool:
@@ -75,6 +109,8 @@ def is_progress(state: State, checkpoint: Checkpoint) -> bool:
 def fall_back(state: State, sound: Checkpoint) -> State:
     """Resume from an older checkpoint, and drop the damaged ones after it."""
     assert state.attempt
+    if sound not in state.checkpoints:
+        raise RespotError(f"`gc` dropped {sound} while it was being restored")
     return replace(
         state,
         attempt=replace(state.attempt, resumed=sound),

@@ -14,13 +14,14 @@ from types import FrameType
 from typing import Protocol
 
 from respot import folders
+from respot.addresses import is_bucket
 from respot.errors import RespotError, StoreUnavailableError, explain
-from respot.journal import rules
+from respot.journal.records import State
 from respot.journal.verdict import RUN_AGAIN, Exit
 from respot.orchestrators.child import Entrypoint
 from respot.orchestrators.plan import Plan, Planner, Standing
 from respot.orchestrators.reconcile import Phase, reconcile
-from respot.pipeline.graph import Task
+from respot.pipeline.graph import Graph, Task
 
 _TICK = 0.2
 # For what the journal cannot count: attempts that never reached it.
@@ -65,13 +66,13 @@ class LocalRun:
         self._planner = planner
         self._slots = slots
         self._view = view
-        self._locks = Path(planner.store.url, "locks")
         self._selector = selectors.DefaultSelector()
         self._store_lost: float | None = None
 
     def run(self) -> None:
         """Return when nothing more can run, or when all have saved after a signal."""
-        self._submit()
+        due = [job.task for job in self.jobs.values() if job.phase is Phase.WAITING]
+        self._planner.submission.upload(self._planner.store, due)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
@@ -82,17 +83,6 @@ class LocalRun:
             self._stop(signal.SIGTERM)
             while self._running():
                 self._follow()
-
-    def _submit(self) -> None:
-        """Store what the tasks need, and give those that nobody is running their retries afresh."""
-        planner = self._planner
-        tasks = [job.task for job in self.jobs.values() if job.phase is Phase.WAITING]
-        planner.submission.upload(planner.store, tasks)
-        for task in tasks:
-            if (lock := folders.try_lock(self._locks / task.key)) is not None:
-                if planner.plan_one(task).standing is not Standing.RUNNING:
-                    planner.journal(task.key).append("submit", lambda s, _: rules.resubmit(s))
-                os.close(lock)
 
     def _reconcile(self) -> bool:
         """Start what can start. True while there is more to start or to wait for."""
@@ -114,7 +104,7 @@ class LocalRun:
     def _visit(self, job: Job) -> None:
         """Start an attempt, unless the key is taken, finished or failed."""
         if job.lock is None:
-            job.lock = folders.try_lock(self._locks / job.task.key)
+            job.lock = _try_lock(self._planner.submission.graph, job.task.key)
         if job.lock is None:
             self._set(job, Phase.ELSEWHERE, "another `respot run` is running it")
             return
@@ -127,8 +117,7 @@ class LocalRun:
             elif plan.state.failed and plan.state.attempt and plan.state.attempt.end:
                 self._set(job, Phase.FAILED, plan.state.attempt.end.reason)
             else:
-                job.next_attempt = plan.state.next_attempt
-                self._start(job, job.lock)
+                self._start(job, job.lock, plan.state)
             self._store_lost = None
         except (RespotError, OSError) as error:
             self._store_lost = self._store_lost or time.monotonic()
@@ -136,10 +125,13 @@ class LocalRun:
             waits = patient and isinstance(error, StoreUnavailableError)
             self._set(job, Phase.WAITING if waits else Phase.FAILED, explain(error))
 
-    def _start(self, job: Job, lock: int) -> None:
+    def _start(self, job: Job, lock: int, state: State) -> None:
         submission, task = self._planner.submission, job.task
         submission.remember(self._planner.store, task)
-        workdir = folders.default_workdir(submission.graph.project.root, task.key)
+        # A task that continues another works in that one's folder: trainers remember their paths.
+        home = state.origin.first_key if state.origin else task.key
+        workdir = folders.default_workdir(submission.graph.project.root, home)
+        job.next_attempt = state.next_attempt
         job.entrypoint = Entrypoint(submission.exec_arguments(task, str(workdir)), workdir, lock)
         self._selector.register(job.entrypoint.output, selectors.EVENT_READ, job)
         job.began = job.began or time.monotonic()
@@ -213,6 +205,19 @@ class LocalRun:
         for job in self.jobs.values():
             if job.entrypoint:
                 job.entrypoint.process.send_signal(number)
+
+
+def is_locked(graph: Graph, key: str) -> bool:
+    """Whether another `run` holds a key, which it does between attempts too."""
+    lock = _try_lock(graph, key)
+    if lock is not None:
+        os.close(lock)
+    return lock is None
+
+
+def _try_lock(graph: Graph, key: str) -> int | None:
+    home = graph.project.root / folders.HOME if is_bucket(graph.store) else Path(graph.store)
+    return folders.try_lock(home / "locks" / key)
 
 
 def _wants_device(task: Task) -> bool:

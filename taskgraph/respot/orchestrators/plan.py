@@ -17,7 +17,7 @@ from respot.store.code import code_listing
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.store.labels import read_last_run
-from respot.store.location import Store
+from respot.store.objects import Store
 
 
 class Standing(str, Enum):
@@ -66,6 +66,8 @@ class Planner:
         return found
 
     def _judge(self, task: Task, state: State, unfinished: Sequence[str]) -> tuple[Standing, str]:
+        if state.attempt is None and state.origin:
+            return Standing.RESUMED, f"from {state.checkpoint} of {state.origin.key}"
         if state.attempt is None:
             last = read_last_run(self.store, self.submission.graph.name, task.label)
             return Standing.NEW, why_changed(task, last)
@@ -74,7 +76,13 @@ class Planner:
             return Standing.RUNNING, f"attempt {state.attempt.number} is live as {where}"
         if unfinished:
             return Standing.NEW, f"unless {name_some(unfinished)} gives the same output again"
-        if state.inputs != self._fingerprint(task):
+        try:
+            fingerprint = self._fingerprint(task)
+        except StoreUnavailableError:
+            raise
+        except RespotError as error:  # The attempt will meet this too, and fail with it.
+            return Standing.NEW, str(error)
+        if state.inputs != fingerprint:
             names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
             return Standing.NEW, f"its inputs ({name_some(names)}) are not the ones that it read"
         if state.output:
@@ -83,16 +91,11 @@ class Planner:
             return Standing.RESUMED, f"from {state.checkpoint}"
         return Standing.NEW, "its earlier attempts left no checkpoint"
 
-    def _fingerprint(self, task: Task) -> str | None:
-        try:
-            return inputs.fingerprint(
-                (item.path, inputs.content_of(self.store, item, lambda k: self.journal(k).state()))
-                for item in self.submission.inputs(task)
-            )
-        except StoreUnavailableError:
-            raise
-        except RespotError:  # The attempt will meet this too, and report it as its own.
-            return None
+    def _fingerprint(self, task: Task) -> str:
+        return inputs.fingerprint(
+            (item.path, inputs.content_of(self.store, item, lambda key: self.journal(key).state()))
+            for item in self.submission.inputs(task)
+        )
 
     def _changed_since(self, code: str) -> set[str]:
         project = self.submission.graph.project

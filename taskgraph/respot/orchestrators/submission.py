@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from pathlib import Path
 
+from respot.addresses import is_bucket
+from respot.files import total_size
 from respot.orchestrators.data import list_data
 from respot.pipeline.graph import Graph, Task
 from respot.store import code, inputs
 from respot.store.inputs import Input
-from respot.store.labels import LastRun, write_last_run
-from respot.store.location import Store
+from respot.store.labels import LastRun, read_last_run, write_last_run
+from respot.store.meter import Meter
+from respot.store.objects import Store
 
 GIVE_UP_AFTER = 20
 
 
 class Submission:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, say: Callable[[str], None]) -> None:
         self.graph = graph
-        self._data = functools.cache(lambda path: list_data(path, graph.project.root))
+        self._say = say
+        self._data = functools.cache(lambda address: list_data(Path(address), graph.project.root))
 
     def inputs(self, task: Task) -> list[Input]:
         tasks = self.graph.tasks
         return [
             *(Input(need.path, key=tasks[need.label].key, globs=need.globs) for need in task.needs),
-            *(Input(data.name, data=self._data(data.path).digest) for data in task.data),
+            *(
+                Input(data.name, url=data.address)
+                if is_bucket(data.address)
+                else Input(data.name, data=self._data(data.address).digest)
+                for data in task.data
+            ),
         ]
 
     def upload(self, store: Store, tasks: Iterable[Task]) -> None:
@@ -33,16 +43,23 @@ class Submission:
         project, tasks = self.graph.project, list(tasks)
         if tasks:
             code.put_code(store, project.root, project.listing)
-        for path in {data.path for task in tasks for data in task.data}:
-            inputs.put_data(store, self._data(path).root, self._data(path).listing)
+        for address in {data.address for task in tasks for data in task.data}:
+            if not is_bucket(address):
+                data = self._data(address)
+                meter = Meter(f"storing {address}", total_size(data.listing), self._say)
+                inputs.put_data(store, data.root, data.listing, meter)
         for task in tasks:
             if wanted := self.inputs(task):
                 inputs.put_inputs(store, wanted)
 
     def remember(self, store: Store, task: Task) -> None:
         """Note the task's key under its label, so that the next change can be explained."""
-        last = LastRun(task.label, task.key, asdict(task.recipe), dict(task.variables))
-        write_last_run(store, self.graph.name, last)
+        last = read_last_run(store, self.graph.name, task.label)
+        before = last.key_before(task.key) if last else None
+        recipe, variables = asdict(task.recipe), dict(task.variables)
+        write_last_run(
+            store, self.graph.name, LastRun(task.label, task.key, before, recipe, variables)
+        )
 
     def exec_arguments(self, task: Task, workdir: str, **more: object) -> list[str]:
         """The arguments of `respot` that make one attempt at a task."""
@@ -58,6 +75,9 @@ class Submission:
             "env": [f"{name}={value}" for name, value in invocation.env.items()],
             "secret": settings.secrets,
             "checkpoint_dir": invocation.checkpoint_dir,
+            "checkpoint_format": settings.checkpoint.format,
+            "checkpoint_with": settings.checkpoint.companions,
+            "resume_args": invocation.resume_args,
             "keep": settings.checkpoint.keep,
             "every": settings.checkpoint.every,
             "retries": settings.retries,

@@ -7,11 +7,19 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from respot import folders
+from respot import folders, resume
 from respot.pipeline.document import Items, Map, Text, as_map
 from respot.pipeline.graph import Invocation
 from respot.pipeline.schema import VARIABLE_NAME
-from respot.pipeline.templating import Context, InputPath, shell_string, text_of, words_of
+from respot.pipeline.templating import (
+    Context,
+    InputPath,
+    Raw,
+    names_in,
+    shell_string,
+    text_of,
+    words_of,
+)
 
 # Linux refuses a longer argument, and an orchestrator finds that out only on the machine.
 MAX_ARGUMENT = 131_071
@@ -36,16 +44,32 @@ class CommandTemplate:
         context["inputs"] = {name: _path(workdir, mount) for name, mount in self.mounts.items()}
         folder = self._checkpoint_dir(workdir, context)
         context["checkpoint_dir"] = folder or f"{workdir}/{folders.CHECKPOINTS}"
-        return Invocation(self._command(context), self._env(context), folder)
+        command = self._command({**context, "resume": Raw(resume.MARK)})
+        return Invocation(command, self._env(context), folder, self._resume_args(command, context))
+
+    def _setting(self, name: str) -> Text | None:
+        block = as_map(self.definition.get("checkpoint"), '"checkpoint"', self.definition.place)
+        text = block.get(name)
+        if text is not None and not isinstance(text, Text):
+            raise text.place.error(f'"checkpoint.{name}" must be one value, not a list or a map')
+        return None if text is None or text.is_null else text
+
+    def _resume_args(self, command: list[str], context: Context) -> str | None:
+        run, text = self.definition["run"], self._setting("resume_args")
+        if text is None:
+            if "resume" in names_in(run):
+                raise run.place.error(f'{resume.MARK} needs "checkpoint.resume_args" to stand for')
+            return None
+        arguments = shell_string(text, context)
+        try:
+            resume.with_resume(command, arguments, None)
+        except ValueError as error:
+            raise (text if "split" in str(error) else run).place.error(str(error)) from None
+        return arguments
 
     def _checkpoint_dir(self, workdir: str, context: Context) -> str | None:
-        text = as_map(self.definition.get("checkpoint"), '"checkpoint"', self.definition.place).get(
-            "dir"
-        )
-        if text is None or (isinstance(text, Text) and text.is_null):
+        if (text := self._setting("dir")) is None:
             return None
-        if not isinstance(text, Text):
-            raise text.place.error('"checkpoint.dir" must be one path')
         code = f"{workdir}/{folders.CODE}"
         folder = os.path.normpath(os.path.join(code, text_of(text, context)))
         if f"{code}/".startswith(f"{folder.rstrip('/')}/"):

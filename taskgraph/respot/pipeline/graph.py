@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from respot.errors import UsageError, suggest
 from respot.pipeline.document import Place
@@ -26,7 +25,7 @@ class Need:
 @dataclass(frozen=True)
 class Data:
     name: str
-    path: Path
+    address: str  # an absolute path, or a place in a bucket
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Invocation:
     command: Sequence[str]
     env: Mapping[str, str]
     checkpoint_dir: str | None
+    resume_args: str | None
 
 
 @dataclass(frozen=True)

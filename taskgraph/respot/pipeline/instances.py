@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from respot.addresses import is_bucket, resolve_address
 from respot.errors import suggest
 from respot.files import digest
 from respot.pipeline.commands import CommandTemplate, Mount
@@ -162,7 +163,9 @@ def _instances(
         for item in data:
             if item.name in mounts:
                 raise definition["data"].place.error(f'"{item.name}" is both data and a need')
-            path = item.name if item.path.is_dir() else f"{item.name}/{item.path.name}"
+            # A file keeps its name. So does a bucket's prefix, which cannot be told from one here.
+            is_folder = not is_bucket(item.address) and os.path.isdir(item.address)
+            path = item.name if is_folder else f"{item.name}/{os.path.basename(item.address)}"
             mounts[item.name] = Mount(path, (path,))
         command = CommandTemplate(definition, context, mounts)
         name, place = str(family.name), family.name.place
@@ -173,7 +176,7 @@ def _settings_of(definition: Map) -> Map:
     """The settings, less those that hold paths: they are rendered with the command."""
     source = definition.only(*Settings.model_fields)
     if isinstance(checkpoint := source.get("checkpoint"), Map):
-        source["checkpoint"] = checkpoint.only(*(set(checkpoint) - {"dir"}))
+        source["checkpoint"] = checkpoint.only(*(set(checkpoint) - {"dir", "resume_args"}))
     return source
 
 
@@ -207,11 +210,12 @@ def folder_name(point: Mapping[str, str]) -> str:
 def _data(family: _Family, name: str, text: str, root: Path) -> Data:
     node = family.definition["data"]
     place = node[name].place if isinstance(node, Map) else node.place
-    if "://" in text:
-        raise place.error(f'the data "{name}" must be a path on this machine, not {text}')
-    path = Path(os.path.normpath(root / os.path.expanduser(text)))
-    if not os.path.exists(path):
-        raise place.error(f'the data "{name}" is at {path}, which does not exist')
-    if root.is_relative_to(path):
+    try:
+        address = resolve_address(text, root)
+    except ValueError as error:
+        raise place.error(f"the data {error}") from None
+    if not is_bucket(address) and not os.path.exists(address):
+        raise place.error(f'the data "{name}" is at {address}, which does not exist')
+    if root.is_relative_to(address):
         raise place.error(f'the data "{name}" must not hold the project folder itself')
-    return Data(name, path)
+    return Data(name, address)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from respot import folders
+from respot.addresses import resolve_address
 from respot.errors import UsageError, suggest
 from respot.globs import matching
 from respot.pipeline import schema
@@ -33,8 +34,11 @@ def load_pipeline(file: Path, overrides: Mapping[str, str], store: str | None = 
     definitions = _definitions(document)
     instances = expand(definitions, variables, root)
     _check_overrides(overrides, known.union(names_in(top), *(i.variables for i in instances)))
-    store = store or folders.absolute_url(header.store or folders.DEFAULT_STORE, root)
-    left_out = [Path(store), *(data.path for instance in instances for data in instance.data)]
+    try:
+        store = store or resolve_address(header.store or folders.DEFAULT_STORE, root)
+    except ValueError as error:
+        raise document["store"].place.error(f"the store {error}") from None
+    left_out = map(Path, [store, *(data.address for i in instances for data in i.data)])
     project = Project(root, left_out, sources)
     tasks, warnings = _keyed(header.name, instances, project)
     return Graph(header.name, project, store, header.tracking, tasks, warnings)

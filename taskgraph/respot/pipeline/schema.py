@@ -19,6 +19,7 @@ from pydantic import (
 
 from respot import channel
 from respot.errors import suggest
+from respot.formats import parse_format
 from respot.pipeline.document import Items, Map, Node, Text
 from respot.pipeline.scalars import is_null, spell
 from respot.units import parse_duration
@@ -73,6 +74,13 @@ def _size(value: object) -> str:
         raise ValueError(f'is "{text}", but must be a size with its unit, such as 512Mi or 32Gi')
     unit = (match[2] or "").upper() + (match[3] or "")
     return match[1] + ("k" if unit == "K" else unit)
+
+
+def _format(name: str) -> str:
+    try:
+        return parse_format(name).name
+    except ValueError as error:
+        raise ValueError(f"is wrong: {error}") from None
 
 
 def _listed(value: object) -> list[object]:
@@ -144,6 +152,9 @@ class Header(Block):
 
 class Checkpoint(Block):
     dir: Line | None = None
+    format: Annotated[Line, AfterValidator(_format)] | None = None
+    companions: Listed[Line] = Field(default=[], alias="with")
+    resume_args: Line | None = None
     keep: Annotated[int, BeforeValidator(_whole(1))] = channel.DEFAULT_KEEP
     every: Duration = channel.DEFAULT_EVERY
 
@@ -199,6 +210,7 @@ class Settings(Block):
     spot: Annotated[Literal["prefer", "require", "never"], BeforeValidator(_text)] = "prefer"
     kubernetes: Kubernetes = Field(default_factory=Kubernetes)
     taskcluster: Taskcluster = Field(default_factory=Taskcluster)
+    if_exists: Annotated[Literal["resume", "override", "fail"], BeforeValidator(_text)] = "resume"
     retries: Count = 2
     timeout: Limit = None
     stall_timeout: Limit = None

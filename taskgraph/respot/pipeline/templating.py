@@ -12,8 +12,8 @@ import jinja2
 import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from respot import shell
 from respot.errors import PlacedError, suggest
-from respot.pipeline import shell
 from respot.pipeline.document import Items, Map, Node, Text
 from respot.pipeline.scalars import spell, to_json, typed
 
@@ -31,7 +31,7 @@ class InputPath(str):
     instances: tuple[str, ...] = ()
 
 
-class _Raw(str):
+class Raw(str):
     """Shell text, not a value."""
 
 
@@ -118,7 +118,7 @@ def _as_text(value: object) -> str:
 
 
 def _as_marked(value: object) -> str:
-    if isinstance(value, _Raw) or (isinstance(value, str) and _OPEN in value):  # or from a macro
+    if isinstance(value, Raw) or (isinstance(value, str) and _OPEN in value):  # or from a macro
         return str(value)
     words = value if isinstance(value, _Words) else [_as_text(value)]
     return _OPEN + "".join(_NEXT + word for word in words) + _CLOSE
@@ -130,7 +130,7 @@ class _Environment(ImmutableSandboxedEnvironment):
             undefined=jinja2.StrictUndefined, finalize=finalize, keep_trailing_newline=True
         )
         self.filters["each"] = _each
-        self.filters["raw"] = lambda value: _Raw(_as_text(value))
+        self.filters["raw"] = lambda value: Raw(_as_text(value))
         self.filters["tojson"] = lambda value, indent=None: to_json(_defined(value), indent)
         del self.filters["random"], self.globals["lipsum"]  # A key must come out the same twice.
 

@@ -58,7 +58,7 @@ def task_status(journal: Journal) -> TaskStatus:
 
 
 def _word(state: State) -> str:
-    if state.attempt is None:
+    if state.attempt is None and not state.checkpoints:
         return "new"
     return "done" if state.output else "failed" if state.failed else "stopped"
 

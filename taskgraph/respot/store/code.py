@@ -12,7 +12,7 @@ from respot import files
 from respot.errors import RespotError
 from respot.files import Entry, Listing
 from respot.store import transfer
-from respot.store.location import Store
+from respot.store.objects import Object, Store
 
 
 def put_code(store: Store, root: Path, listing: Listing) -> None:
@@ -25,9 +25,9 @@ def put_code(store: Store, root: Path, listing: Listing) -> None:
             for entry in listing:
                 if entry.kind == "file":
                     with archive.open(_member(entry), "w") as member:
-                        member.writelines(transfer.read_unchanged(root, entry))
+                        member.writelines(files.read_unchanged(root, entry))
         file.flush()
-        store.upload(f"{path}.zip", files.read_chunks(Path(file.name)))
+        store.upload(f"{path}.zip", files.read_chunks(Path(file.name)), file.tell())
     store.write(f"{path}.jsonl", files.encode_listing(listing))
 
 
@@ -51,13 +51,14 @@ def get_code(store: Store, digest: str, folder: Path) -> None:
     listing, path = require_code(store, digest), f"{_path(digest)}.zip"
     try:
         with tempfile.TemporaryFile(dir=folder.parent) as file:
-            file.writelines(store.download(path))
+            file.writelines(store.download(Object(path, files.total_size(listing))))
             with zipfile.ZipFile(file) as archive:
 
                 def fetch(entry: Entry) -> Iterator[bytes]:
-                    yield archive.read(_member(entry))
+                    chunks = [archive.read(_member(entry))]
+                    return transfer.verified(chunks, entry, f"{entry.path} in {store.url}/{path}")
 
-                transfer.materialise(listing, folder, fetch, f"{store.url}/{path}")
+                transfer.materialise(listing, folder, fetch)
     except (FileNotFoundError, KeyError, zipfile.BadZipFile, zlib.error):
         raise transfer.DamagedError(
             f"{store.url}/{path} is missing or damaged. "

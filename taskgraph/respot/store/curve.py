@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,9 @@ class Row:
 def read_curve(journal: Journal) -> list[Row]:
     """One row a step, in order. Rows logged at the same step are merged."""
     rows: dict[int, Row] = {}
-    for attempt, limit in _valid_up_to(journal.attempts()):
-        for segment in StreamReader(journal.store, journal.key, attempt.number, "rows").read():
+    lineage = journal.lineage()
+    for (key, attempt), limit in zip(lineage, _limits([a for _, a in lineage]), strict=False):
+        for segment in StreamReader(journal.store, key, attempt.number, "rows").read():
             for line in segment.splitlines():
                 row = json.loads(line)
                 if (step := row["step"]) <= limit:
@@ -33,8 +34,8 @@ def read_curve(journal: Journal) -> list[Row]:
     return [rows[step] for step in sorted(rows)]
 
 
-def _valid_up_to(attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, float]]:
-    """Each attempt with its last valid step: the lowest that any later attempt resumed from."""
+def _limits(attempts: Sequence[Attempt]) -> list[float]:
+    """Each attempt's last valid step: the lowest that any later attempt resumed from."""
     limits = [math.inf]
     for later in reversed(attempts[1:]):
         if later.resumed is None:
@@ -42,4 +43,4 @@ def _valid_up_to(attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, float]]
         else:
             step = math.inf if later.resumed.step is None else later.resumed.step
             limits.append(min(limits[-1], step))
-    return zip(attempts, reversed(limits), strict=False)
+    return limits[::-1]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from respot.errors import RespotError, StoreUnavailableError, explain
-from respot.files import read_chunks
+from respot.files import read_chunks, scan
 from respot.folders import make_folder
+from respot.store.objects import Object
 
 _TEMPORARY = ".respot-tmp-"
 _LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
@@ -25,44 +25,60 @@ class Folder:
 
     def read(self, path: str) -> bytes | None:
         try:
-            return b"".join(self.download(path))
+            return b"".join(self.download(Object(path, 0)))
         except FileNotFoundError:
             return None
 
-    def download(self, path: str) -> Iterator[bytes]:
-        """Raises FileNotFoundError for an object that is not there."""
+    def download(self, wanted: Object) -> Iterator[bytes]:
         with self._errors(), suppress(FileNotFoundError):
-            yield from read_chunks(self.root / path)
+            yield from read_chunks(self.root / wanted.path)
             return
         self._check_root()
-        raise FileNotFoundError(path)
+        raise FileNotFoundError(wanted.path)
 
     def names(self, prefix: str) -> list[str]:
-        """What lies directly under a prefix, in order."""
         with self._errors(), suppress(FileNotFoundError):
             return sorted(n for n in os.listdir(self.root / prefix) if not n.startswith(_TEMPORARY))
         self._check_root()
         return []
 
     def write(self, path: str, data: bytes) -> None:
-        self.upload(path, [data])
+        self.upload(path, [data], len(data))
 
-    def upload(self, path: str, chunks: Iterable[bytes]) -> None:
+    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
         with self._staged(path, chunks) as temporary:
             temporary.replace(self.root / path)
 
     def create(self, path: str, data: bytes) -> bool:
-        """Write an object unless it exists. Of several racers exactly one gets True."""
         with self._staged(path, [data]) as temporary:
             try:
                 os.link(temporary, self.root / path)
             except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                raise RespotError(
+                    f"the store {self.url} is on a file system without hard links, which the "
+                    "journal needs. For a mounted bucket, give the bucket's own address."
+                ) from None
         return True
 
-    def delete_under(self, prefix: str) -> None:
-        with self._errors(), suppress(FileNotFoundError):
-            shutil.rmtree(self.root / prefix)
+    def walk(self, prefix: str) -> list[Object]:
+        self._check_root()
+        with self._errors():
+            found = scan(self.root, [prefix]) if self.root.is_dir() else []
+        return [Object(entry.path, entry.size) for entry in found if entry.kind == "file"]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        with self._errors():
+            for path in paths:
+                (self.root / path).unlink(missing_ok=True)
+                for parent in list(Path(path).parents)[:-1]:
+                    try:
+                        (self.root / parent).rmdir()
+                    except OSError:
+                        break
 
     @contextmanager
     def _staged(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
@@ -93,6 +109,9 @@ class Folder:
         try:
             yield
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                message = f"the disk of the store {self.url} is full: {error.strerror}"
+                raise StoreUnavailableError(message) from None
             kind = RespotError if error.errno in _LASTING else StoreUnavailableError
             raise kind(f"cannot use the store {self.url}: {explain(error)}") from None
 

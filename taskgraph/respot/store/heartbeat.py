@@ -14,7 +14,8 @@ from typing import Any
 import psutil
 
 from respot.journal.records import Claimant, State
-from respot.store.location import Store, attempt_path
+from respot.store.location import attempt_path
+from respot.store.objects import Store
 
 INTERVAL = 5.0
 FRESH = 60.0

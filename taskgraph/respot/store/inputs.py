@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
+import functools
 import json
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from respot import files
 from respot.errors import RespotError, name_some
-from respot.files import Entry, Listing
-from respot.journal.records import Bundle, State
+from respot.files import Listing
+from respot.journal.records import State
 from respot.store import transfer
-from respot.store.location import Store
+from respot.store.objects import Store
 
 
 @dataclass(frozen=True)
 class Input:
-    """One folder under `inputs`, filled from a task's output or from stored data."""
+    """One folder under `inputs`, filled from a task's output or from data."""
 
     path: str
     key: str = ""
     globs: Sequence[str] = ()
-    data: str = ""  # a content digest
+    data: str = ""  # the content digest of local data
+    url: str = ""  # of data in a bucket
 
 
 @dataclass(frozen=True)
 class Source:
-    """An input, resolved to files in the store."""
+    """An input, resolved to the files that it has now."""
 
     path: str
-    bundle: Bundle
-    listing: Listing
+    content: str
+    size: int
+    fetch: Callable[[Path, transfer.Progress], None]
 
 
 def inputs_name(inputs: Sequence[Input]) -> str:
@@ -61,30 +63,37 @@ def get_inputs(store: Store, name: str) -> list[Input]:
     return inputs
 
 
-def put_data(store: Store, root: Path, listing: Listing) -> None:
+def put_data(store: Store, root: Path, listing: Listing, progress: transfer.Progress) -> None:
     """Store a listing with checksums under its `files.content_digest`, unless it is there."""
     path = f"data/{files.content_digest(listing)}"
     if transfer.find_bundle(store, path) is None:
-        transfer.upload(store, path, root, listing)
+        transfer.upload(store, path, root, listing, progress)
 
 
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:
+    if item.url:
+        from respot.store.outside import list_bucket_data
+
+        data = list_bucket_data(item.url)
+        return Source(item.path, data.content, data.size, data.fetch)
     if item.data:
         bundle = transfer.find_bundle(store, f"data/{item.data}")
         if bundle is None:
             raise RespotError(f'the data "{item.path}" is not in the store {store.url}')
     elif (bundle := state_of(item.key).output) is None:
         raise RespotError(f"this task needs {item.key}, which has not finished")
-    return Source(item.path, bundle, _select(transfer.read_listing(store, bundle), item))
+    listing = _select(transfer.read_listing(store, bundle), item)
+    fetch = functools.partial(transfer.download, store, listing)
+    return Source(item.path, files.content_digest(listing), files.total_size(listing), fetch)
 
 
 def content_of(store: Store, item: Input, state_of: Callable[[str], State]) -> str:
     """The content digest of what `resolve` would give, with as few reads as can be."""
     if item.data:
         return item.data
-    if not item.globs and (output := state_of(item.key).output):
+    if item.key and not item.globs and (output := state_of(item.key).output):
         return output.content
-    return files.content_digest(resolve(store, item, state_of).listing)
+    return resolve(store, item, state_of).content
 
 
 def fingerprint(contents: Iterable[tuple[str, str]]) -> str:
@@ -106,12 +115,4 @@ def _select(listing: Listing, item: Input) -> Listing:
                 f"which has {name_some(paths) or 'no files'}"
             )
         wanted.update(found)
-    for entry in listing:
-        if entry.kind == "link" and entry.path in wanted:
-            wanted.update(_pointed_at(entry, paths))
-    return [entry for entry in listing if entry.path in wanted]
-
-
-def _pointed_at(link: Entry, paths: Iterable[str]) -> list[str]:
-    target = os.path.normpath(os.path.join(os.path.dirname(link.path), link.target))
-    return [path for path in paths if f"{path}/".startswith(f"{target}/")]
+    return files.select(listing, wanted)

@@ -7,9 +7,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from respot.errors import RespotError
+from respot.errors import RespotError, StoreUnavailableError
 from respot.journal.records import Attempt, Record, State, decode, encode
-from respot.store.location import Store, task_path
+from respot.store.location import task_path
+from respot.store.objects import Store
 
 
 class Journal:
@@ -18,6 +19,7 @@ class Journal:
         self.key = key
         self._prefix = f"{task_path(key)}/journal"
         self._newest: Record | None = None
+        self._is_proven = False
         self._lock = threading.RLock()
 
     def state(self) -> State:
@@ -40,10 +42,10 @@ class Journal:
                 newest = self._catch_up()
             return state
 
-    def attempts(self) -> list[Attempt]:
-        """The attempts since the key last started from nothing, oldest first."""
+    def attempts(self, at: int | None = None) -> list[Attempt]:
+        """The attempts since the key last started from nothing, as of a record, oldest first."""
         attempts = []
-        attempt = self.state().attempt
+        attempt = (self.state() if at is None else self._require(at).state).attempt
         while attempt:
             attempts.append(attempt)
             if attempt.previous is None:
@@ -51,11 +53,28 @@ class Journal:
             attempt = self._require(attempt.previous).state.attempt
         return attempts[::-1]
 
+    def lineage(self, at: int | None = None) -> list[tuple[str, Attempt]]:
+        """Those attempts with their key, after those of the keys that this one continues."""
+        origin = (self.state() if at is None else self._require(at).state).origin
+        earlier = Journal(self.store, origin.key).lineage(origin.record) if origin else []
+        return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
+
     def _create(self, record: Record) -> bool:
-        if self.store.create(self._path(record.number), encode(record)):
-            return True
-        # A resent request conflicts with itself when the first reply was lost.
-        return self._require(record.number).nonce == record.nonce
+        path, data = self._path(record.number), encode(record)
+        if not self.store.create(path, data):
+            # A resent request conflicts with itself when the first reply was lost.
+            winner = self._read(record.number)
+            if winner is None:  # S3 also refuses a write that races with one that then fails.
+                raise StoreUnavailableError(f"{self.store.url}/{path} is being written by another")
+            return winner.nonce == record.nonce
+        if not self._is_proven and self.store.create(path, data):
+            raise RespotError(
+                f"the server of {self.store.url} ignores the create-if-absent condition "
+                "(If-None-Match), so two attempts could overwrite each other. Upgrade it, or use "
+                "another store."
+            )
+        self._is_proven = True
+        return True
 
     def _catch_up(self) -> Record:
         with self._lock:

@@ -7,15 +7,19 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from respot.files import digest
-from respot.store.location import Store
+from respot.store.objects import Store
 
 
 @dataclass(frozen=True)
 class LastRun:
     label: str
     key: str
+    before: str | None  # the key before that one
     recipe: dict[str, Any]
     variables: dict[str, str]
+
+    def key_before(self, key: str) -> str | None:
+        return self.before if self.key == key else self.key
 
 
 def write_last_run(store: Store, pipeline: str, last: LastRun) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from respot.addresses import is_bucket
 from respot.errors import RespotError
-from respot.folders import absolute_url
 from respot.store.folder import Folder
-
-Store = Folder
+from respot.store.objects import Store
 
 FORMAT = 1
 _MARKER = "respot.json"
@@ -17,10 +16,13 @@ _MARKER = "respot.json"
 
 def open_store(url: str, *, write: bool = False) -> Store:
     """Open a store and check its format. With `write`, make it if it is not there."""
-    url = absolute_url(url, Path.cwd())
-    if "://" in url:
-        raise RespotError(f"cannot open the store {url}: only a folder can be a store")
-    store = Folder(Path(url))
+    store: Store
+    if is_bucket(url):
+        from respot.store.bucket import Bucket
+
+        store = Bucket(url)
+    else:
+        store = Folder(Path(url).absolute())
     marker = store.read(_MARKER)
     if marker is None:
         if write:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from respot.store.location import Store, attempt_path
+from respot.store.location import attempt_path
+from respot.store.objects import Store
 
 Kind = Literal["log", "rows"]
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,21 +14,47 @@ from respot import files, folders
 from respot.errors import RespotError, explain
 from respot.files import Entry, Listing
 from respot.journal.records import Bundle
-from respot.store.location import Store
+from respot.store.objects import Object, Store
 
 # Called with the size of each chunk that moves. It stops the transfer by raising.
 Progress = Callable[[int], None]
 
 _WORKERS = 8
 _LISTING = "listing.jsonl"
-
-
-class ChangedError(RespotError):
-    """A local file changed while it was being read."""
+# Buckets refuse control characters, non-UTF-8 and long names; some turn a backslash into a slash
+# or drop a final dot.
+_UNSTORABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]|\.(/|$)")
+_LONGEST_NAME = 600
 
 
 class DamagedError(RespotError):
     """What the store holds is not what was recorded."""
+
+
+class Known:
+    """Files that the store has already, so that they need not be sent again."""
+
+    def __init__(self, listing: Listing = ()) -> None:
+        self._by_stamp: dict[tuple[str, tuple[int, ...]], Entry] = {}
+        self._by_shape: dict[tuple[str, int], dict[str, Entry]] = {}
+        for entry in listing:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        if entry.object:
+            self._by_stamp[entry.path, entry.stamp] = entry
+            self._by_shape.setdefault(_shape(entry), {})[entry.checksum] = entry
+
+    def untouched(self, entry: Entry) -> Entry | None:
+        """Its stored twin, if the local file has not been written since that was sent."""
+        return self._by_stamp.get((entry.path, entry.stamp)) if entry.stamp else None
+
+    def twin(self, root: Path, entry: Entry) -> Entry | None:
+        """A stored file of the same name and content. Finding out may take a read."""
+        if found := self.untouched(entry):
+            return found
+        alike = self._by_shape.get(_shape(entry))
+        return alike.get(files.checksum_of(files.read_unchanged(root, entry))) if alike else None
 
 
 def unwatched(size: int) -> None:
@@ -34,45 +62,56 @@ def unwatched(size: int) -> None:
 
 
 def upload(
-    store: Store, path: str, root: Path, listing: Listing, progress: Progress = unwatched
-) -> Bundle:
-    """Store the files of a fresh `files.scan(root)` under `path`, and their listing last."""
+    store: Store,
+    path: str,
+    root: Path,
+    listing: Listing,
+    progress: Progress = unwatched,
+    known: Known | None = None,
+) -> tuple[Bundle, list[Entry]]:
+    """Store files under `path` exactly as they were listed, and their listing last.
+
+    Raises `files.ChangedError` if one is no longer that. `known` learns of each file sent, so a
+    second try goes on where the first one failed.
+    """
+    sent_before = known or Known()
 
     def send(entry: Entry) -> Entry:
         if entry.kind != "file":
             return entry
-        checksum = files.Checksum()
-        chunks = checksum.over(_reported(read_unchanged(root, entry), progress))
-        store.upload(f"{path}/files/{entry.path}", chunks)
-        return replace(entry, checksum=checksum.value)
+        if known and (twin := known.twin(root, entry)):
+            progress(entry.size)
+            return replace(entry, checksum=twin.checksum, object=twin.object)
+        checksum, target = files.Checksum(), f"{path}/{_object_name(entry.path)}"
+        chunks = checksum.over(reported(files.read_unchanged(root, entry), progress))
+        store.upload(target, chunks, entry.size)
+        entry = replace(entry, checksum=checksum.value, object=target)
+        fresh.append(entry)
+        return entry
 
-    sent = _in_parallel(send, listing)
-    data = files.encode_listing(sent)
-    store.write(f"{path}/{_LISTING}", data)
-    return _bundle(path, data, sent)
-
-
-def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
-    """A listed file's content, or ChangedError if it is no longer what was listed."""
-    checksum = files.Checksum()
+    fresh: list[Entry] = []
     try:
-        yield from checksum.over(files.read_chunks(root / entry.path))
-    except FileNotFoundError:
-        raise ChangedError(f"{root / entry.path} was deleted while it was being read") from None
-    except OSError as error:
-        raise RespotError(f"cannot read {explain(error)}") from None
-    if checksum.size != entry.size or entry.checksum not in ("", checksum.value):
-        raise ChangedError(f"{root / entry.path} changed while it was being read")
+        sent = _in_parallel(send, listing)
+    finally:
+        for entry in fresh:
+            sent_before.add(entry)
+    data = files.encode_listing(sent)
+    store.upload(listing_path(path), [data], len(data))
+    return _bundle(path, data, sent), sent
+
+
+def listing_path(path: str) -> str:
+    return f"{path}/{_LISTING}"
 
 
 def find_bundle(store: Store, path: str) -> Bundle | None:
     """The bundle under `path`, if its upload was completed."""
-    data = store.read(f"{path}/{_LISTING}")
+    data = store.read(listing_path(path))
     return None if data is None else _bundle(path, data, decode_listing(data, path))
 
 
 def read_listing(store: Store, bundle: Bundle) -> list[Entry]:
-    path = f"{bundle.path}/{_LISTING}"
+    path = listing_path(bundle.path)
     data = store.read(path)
     if data is None:
         raise DamagedError(f"{store.url}/{path} is missing")
@@ -88,47 +127,48 @@ def decode_listing(data: bytes, where: str) -> list[Entry]:
         raise DamagedError(f"{where} is damaged: {error}") from None
 
 
-def download(
-    store: Store, bundle: Bundle, listing: Listing, folder: Path, progress: Progress = unwatched
-) -> None:
-    """Fetch the listed part of a bundle into a new or empty folder."""
+def download(store: Store, listing: Listing, folder: Path, progress: Progress = unwatched) -> None:
+    """Fetch listed files into a new or empty folder."""
 
     def fetch(entry: Entry) -> Iterator[bytes]:
-        path = f"{bundle.path}/files/{entry.path}"
+        name = f"{store.url}/{entry.object}"
         try:
-            yield from _reported(store.download(path), progress)
+            chunks = store.download(Object(entry.object, entry.size))
+            yield from verified(reported(chunks, progress), entry, name)
         except FileNotFoundError:
-            raise DamagedError(f"{store.url}/{path} is missing") from None
+            raise DamagedError(f"{name} is missing") from None
 
-    materialise(listing, folder, fetch, f"{store.url}/{bundle.path}/files")
+    materialise(listing, folder, fetch)
 
 
 def deliver(store: Store, bundle: Bundle, folder: Path, progress: Progress = unwatched) -> None:
     """Fetch a whole bundle into a new or empty folder, leaving nothing there on an error."""
     staging = folder / f".respot-{os.urandom(4).hex()}"
     try:
-        download(store, bundle, read_listing(store, bundle), staging, progress)
+        download(store, read_listing(store, bundle), staging, progress)
         for name in os.listdir(staging):
             (staging / name).rename(folder / name)
     finally:
         folders.remove(staging)
 
 
-def materialise(
-    listing: Listing, folder: Path, fetch: Callable[[Entry], Iterable[bytes]], source: str
-) -> None:
-    """Write a listing into a new or empty folder, checking each file against it."""
+def verified(chunks: Iterable[bytes], entry: Entry, name: str) -> Iterator[bytes]:
+    checksum = files.Checksum()
+    yield from checksum.over(chunks)
+    if checksum.size != entry.size:
+        raise DamagedError(f"{name} has {checksum.size:,} bytes, and should have {entry.size:,}")
+    if checksum.value != entry.checksum:
+        raise DamagedError(f"{name} has the wrong checksum")
+
+
+def materialise(listing: Listing, folder: Path, fetch: Callable[[Entry], Iterator[bytes]]) -> None:
+    """Write a listing into a new or empty folder."""
 
     def write(entry: Entry) -> Entry:
-        checksum = files.Checksum()
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         mode = 0o777 if entry.executable else 0o666
         with open(os.open(folder / entry.path, flags, mode), "wb") as file:
-            file.writelines(checksum.over(fetch(entry)))
-        if checksum.size != entry.size:
-            raise DamagedError(f"{source}/{entry.path} has {checksum.size} of {entry.size} bytes")
-        if checksum.value != entry.checksum:
-            raise DamagedError(f"{source}/{entry.path} has the wrong checksum")
+            file.writelines(fetch(entry))
         return entry
 
     try:
@@ -143,21 +183,31 @@ def materialise(
         for entry in listing:
             if entry.modified and entry.kind != "link":
                 os.utime(folder / entry.path, ns=(entry.modified, entry.modified))
-    except FileExistsError:
-        raise DamagedError(f"the listing of {source} names one path twice") from None
+    except FileExistsError as error:
+        raise DamagedError(f"a listing names {error.filename2 or error.filename} twice") from None
     except OSError as error:
         raise RespotError(f"cannot write to {folder}: {explain(error)}") from None
+
+
+def reported(chunks: Iterable[bytes], progress: Progress) -> Iterator[bytes]:
+    for chunk in chunks:
+        progress(len(chunk))
+        yield chunk
+
+
+def _shape(entry: Entry) -> tuple[str, int]:
+    return os.path.basename(entry.path), entry.size
+
+
+def _object_name(path: str) -> str:
+    if _UNSTORABLE.search(path) or len(path.encode()) > _LONGEST_NAME:
+        return f"renamed/{files.digest(path)}"
+    return f"files/{path}"
 
 
 def _bundle(path: str, data: bytes, listing: Listing) -> Bundle:
     checksum = files.checksum_of([data])
     return Bundle(path, checksum, files.content_digest(listing), files.total_size(listing))
-
-
-def _reported(chunks: Iterable[bytes], progress: Progress) -> Iterator[bytes]:
-    for chunk in chunks:
-        progress(len(chunk))
-        yield chunk
 
 
 def _in_parallel(work: Callable[[Entry], Entry], entries: Sequence[Entry]) -> list[Entry]:
@@ -173,7 +223,9 @@ def _in_parallel(work: Callable[[Entry], Entry], entries: Sequence[Entry]) -> li
             try:
                 results[index] = work(entry)
             except BaseException as error:
+                # Its frames hold half-read transfers, and with them memory that others wait for.
                 errors.append(error)
+                traceback.clear_frames(error.__traceback__)
 
     threads = [threading.Thread(target=drain, daemon=True) for _ in entries[:_WORKERS]]
     for thread in threads:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+SHELLS = {"sh", "ash", "bash", "dash", "fish", "ksh", "mksh", "zsh", "csh", "tcsh"}
+
 _SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _HEREDOC = re.compile(r"""<<-?[ \t]*((?:\\.|'[^']*'|"[^"]*"|[^\s;&|<>()'"\\])+)""")
 _KEYWORD = re.compile(r"(case|esac)(?![^\s;)])")
@@ -34,6 +36,19 @@ def interpolate(literals: Sequence[str], values: Sequence[Sequence[str]]) -> str
         before, after = literals[index], literals[index + 1]
         parts += [" ".join(_quote(word, context, before, after) for word in values[index]), after]
     return "".join(parts)
+
+
+def is_unquoted(literals: Sequence[str]) -> list[bool]:
+    """For each gap between the pieces of a script, whether words put there are a command's."""
+    return [context.kind == "command" for context in _contexts(tuple(literals))]
+
+
+def is_one_command(script: str) -> bool:
+    """Whether words added at the end of a script would be arguments of its only command."""
+    plain = re.sub(
+        r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[<>]&|\$\([^()]*\)""", "_", script.strip(), flags=re.S
+    )
+    return not re.search(r"[;&|()`\n]|<<|(^|\s)#|sh\s+-\w*c\s", plain)
 
 
 def _quote(word: str, context: _Context, before: str, after: str) -> str:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from respot.pipeline.shell import interpolate
+from respot.shell import interpolate
 
 VALUES = [
     "",

@@ -1,0 +1,54 @@
+"""The checkpoints that `task.checkpoint` makes. These are respot's to tidy up."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from respot import channel, files, folders
+from respot.attempt.candidates import companions_by_glob, is_noise
+from respot.attempt.uploader import Save, Uploader
+
+
+class OwnSaves:
+    def __init__(
+        self,
+        root: Path,
+        companions: Sequence[str],
+        keep: int,
+        kept: Sequence[str],
+        uploader: Uploader,
+    ) -> None:
+        self._root, self._companions, self._keep, self._uploader = root, companions, keep, uploader
+        self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
+
+    def saved(self, step: int, seconds: float) -> None:
+        name = channel.checkpoint_name(step)
+        listing = self._scan(name)
+        # Two scans differ only if the step is being saved again, and then another event follows.
+        if listing and listing == self._scan(name):
+            self._uploader.offer(Save(name, step, listing, seconds))
+        self._local = [*(other for other in self._local if other != name), name]
+        sending = self._uploader.sending
+        for old in self._local[: -self._keep]:
+            if not (sending and sending.name == old):
+                self._local.remove(old)
+                with suppress(OSError):
+                    folders.remove(self._root / old)
+
+    def older_checkpoints(self) -> set[str]:
+        """The names of all but the newest."""
+        names = (
+            name for name in os.listdir(self._root) if channel.checkpoint_step(name) is not None
+        )
+        return set(names) - set(self._local[-1:])
+
+    def _scan(self, name: str) -> list[files.Entry]:
+        named: set[str] = set()
+        if self._companions:
+            named = companions_by_glob(files.scan(self._root, skip=is_noise), self._companions)
+        return files.scan(
+            self._root, [name, *(p for p in named if not files.is_under(p, {name, *named} - {p}))]
+        )

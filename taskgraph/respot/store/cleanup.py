@@ -1,0 +1,79 @@
+"""Freeing space. A record drops files first; only then are they deleted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from respot.files import Listing
+from respot.journal import rules
+from respot.journal.records import Bundle, State
+from respot.store import transfer
+from respot.store.journal import Journal
+from respot.store.location import attempt_path, task_path
+from respot.store.objects import Object, Store
+
+
+@dataclass(frozen=True)
+class Garbage:
+    checkpoints: int
+    objects: list[Object]
+
+
+def delete_dropped(
+    store: Store, before: State, after: State, listing_of: Callable[[Bundle], Listing]
+) -> None:
+    """Delete the files that only the checkpoints dropped between two states had."""
+    if dropped := set(before.bundles) - set(after.bundles):
+        paths = _objects(dropped, listing_of) - _objects(after.bundles, listing_of)
+        # A checkpoint taken over from another key lies under that key, which keeps it.
+        store.delete(sorted(path for path in paths if path.startswith(f"{task_path(after.key)}/")))
+
+
+def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
+    """Drop all but `keep` checkpoints, and delete every uploaded file that nothing refers to."""
+    store = journal.store
+    # Listed before the state is read, so each file is of that state's attempt or an earlier one.
+    prefix = f"{task_path(journal.key)}/attempts"
+    uploads = [
+        found
+        for found in store.walk(prefix)
+        if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"])
+    ]
+    before = state = journal.state()
+    if keep:
+        state = rules.trim(state, keep)
+        if not dry_run:
+            state = journal.append("gc", lambda current, _: rules.trim(current, keep))
+
+    def listing_of(bundle: Bundle) -> Listing:
+        return transfer.read_listing(store, bundle)
+
+    kept = _objects(state.bundles, listing_of)
+    dropped = [bundle for bundle in before.bundles if bundle not in state.bundles]
+    doomed: set[str] = set()
+    for bundle in dropped:
+        try:
+            doomed |= _objects([bundle], listing_of)
+        except transfer.DamagedError:
+            continue
+    # An attempt with no end record may yet commit what it has uploaded, however silent it is.
+    attempt = state.attempt
+    is_open = attempt and not attempt.end
+    spared = (f"{attempt_path(state.key, attempt.number)}/",) if attempt and is_open else ()
+    garbage = [
+        found
+        for found in uploads
+        if found.path not in kept and (found.path in doomed or not found.path.startswith(spared))
+    ]
+    if not dry_run:
+        store.delete([found.path for found in garbage])
+    return Garbage(len(dropped), garbage)
+
+
+def _objects(bundles: Iterable[Bundle], listing_of: Callable[[Bundle], Listing]) -> set[str]:
+    paths = set()
+    for bundle in bundles:
+        paths.add(transfer.listing_path(bundle.path))
+        paths.update(entry.object for entry in listing_of(bundle) if entry.object)
+    return paths

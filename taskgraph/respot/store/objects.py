@@ -1,0 +1,46 @@
+"""What a store must do. A folder and a bucket both do it, and pass one test suite."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Object:
+    path: str
+    size: int
+    version: str = ""  # a bucket's ETag
+
+
+class Store(Protocol):
+    """Paths have "/" between their parts. An object is there whole, or not at all.
+
+    Each method raises StoreUnavailableError for a fault that may pass, and RespotError for one
+    that will not.
+    """
+
+    url: str
+
+    def read(self, path: str) -> bytes | None: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+    def create(self, path: str, data: bytes) -> bool:
+        """Write an object unless it exists. Of several racers exactly one gets True."""
+
+    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
+        """Write an object of any size. If `chunks` raises, nothing is written."""
+
+    def download(self, wanted: Object) -> Iterator[bytes]:
+        """The object as it is, whatever size was expected. FileNotFoundError if it is not there."""
+
+    def names(self, prefix: str) -> list[str]:
+        """The names of the objects directly under a prefix, in order."""
+
+    def walk(self, prefix: str) -> list[Object]:
+        """Every object under a prefix, at any depth."""
+
+    def delete(self, paths: Sequence[str]) -> None:
+        """Delete objects, of which some may be gone already."""

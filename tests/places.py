@@ -1,0 +1,101 @@
+"""Fixtures that put a test's store in a folder or on a real server."""
+
+import os
+import uuid
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from respot.store.location import open_store
+from tests import servers
+from tests.standins.proxy import Proxy, as_google
+
+
+class Place:
+    """A store, and the means to harm it."""
+
+    def __init__(self, url, proxy):
+        self.url = url
+        self.proxy = proxy
+
+    @property
+    def objects(self):
+        return open_store(self.url)
+
+    def find(self, suffix):
+        """The stored objects whose path ends so, in the order of their making."""
+        return sorted(o.path for o in self.objects.walk("tasks") if o.path.endswith(suffix))
+
+    @contextmanager
+    def outage(self):
+        if self.proxy:
+            self.proxy.fault = lambda request, forward: None
+            yield
+            self.proxy.heal()
+        else:
+            Path(self.url).rename(f"{self.url}.unmounted")
+            yield
+            Path(f"{self.url}.unmounted").rename(self.url)
+
+
+@pytest.fixture(scope="session")
+def s3_port():
+    with servers.seaweedfs() as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def azure_port():
+    with servers.azurite() as port:
+        yield port
+
+
+@contextmanager
+def _place(kind, request, box, monkeypatch):
+    with ExitStack() as stack:
+        url, proxy, env, prefix = str(box.top / "store"), None, {}, f"a test/{uuid.uuid4().hex}"
+        if kind in ("s3", "gs"):
+            proxy = stack.enter_context(Proxy(request.getfixturevalue("s3_port")))
+        if kind == "s3":
+            url = f"s3://{servers.BUCKET}/{prefix}"
+            env = {
+                "AWS_ENDPOINT_URL": proxy.url,
+                "AWS_ACCESS_KEY_ID": servers.S3_KEY,
+                "AWS_SECRET_ACCESS_KEY": servers.S3_SECRET,
+            }
+        elif kind == "gs":
+            url, proxy.fault = f"gs://{servers.OPEN_BUCKET}/{prefix}", as_google
+            env = {"GOOGLE_BASE_URL": proxy.url, "GOOGLE_BEARER_TOKEN": "dummy-token"}
+        elif kind == "az":
+            url, port = f"az://{servers.BUCKET}/{prefix}", request.getfixturevalue("azure_port")
+            env = {
+                "AZURE_STORAGE_CONNECTION_STRING": f"AccountName={servers.AZURE_ACCOUNT};"
+                f"AccountKey={servers.AZURE_KEY};"
+                f"BlobEndpoint=http://127.0.0.1:{port}/{servers.AZURE_ACCOUNT}"
+            }
+        box.env |= env
+        box.store = ["--store", url]
+        for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:  # The test opens the store too.
+            monkeypatch.delenv(name)
+        for name, value in box.env.items():
+            if name != "PROBE":
+                monkeypatch.setenv(name, value)
+        yield Place(url, proxy)
+
+
+def _on(*kinds):
+    @pytest.fixture(
+        params=[pytest.param(k, marks=[pytest.mark.e2e] * (k != "folder")) for k in kinds]
+    )
+    def fixture(request, box, monkeypatch):
+        with _place(request.param, request, box, monkeypatch) as place:
+            yield place
+
+    return fixture
+
+
+anywhere = _on("folder", "s3", "gs", "az")
+bucket = _on("s3", "gs", "az")
+place = _on("folder", "s3")
+s3 = _on("s3")

@@ -1,0 +1,67 @@
+"""Seeded SIGKILLs of the entrypoint while it does nothing but upload, commit and clean up."""
+
+import random
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from respot.store import cleanup, transfer
+from respot.store.journal import Journal
+
+MANNERS = {
+    "own loop": ["python", "restless.py", "own loop", 0],
+    "in place": ["python", "restless.py", "in place", 0.3],
+    "rotating": ["--checkpoint-format=marker:DONE", "python", "restless.py", "rotating", 0.3],
+    "marian": ["python", "restless.py", "marian", 0.3],
+}
+
+
+def newest_committed(journal):
+    """Its step, read from its own bytes: an overwritten file has none in its name."""
+    checkpoint = journal.state().checkpoint
+    if not checkpoint:
+        return 0
+    file = next(e for e in transfer.read_listing(journal.store, checkpoint.files) if e.object)
+    return int(journal.store.read(file.object).partition(b"batches: ")[2].split()[0])
+
+
+def what_was_cut_short(journal):
+    state = journal.state()
+    newest = state.checkpoint.files.path if state.checkpoint else ""
+    kept = tuple(bundle.path for bundle in state.bundles)
+    prefix = f"tasks/job/attempts/{state.attempt.number:04}/checkpoints"
+    stray = [o.path for o in journal.store.walk(prefix) if not o.path.startswith(kept)]
+    if any(path < newest for path in stray):
+        return "a clean-up"
+    if any(path.endswith("listing.jsonl") for path in stray):
+        return "a commit"
+    return "an upload" if stray else "a save, or a pause"
+
+
+@pytest.mark.parametrize("manner", MANNERS)
+def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, manner, request):
+    box.add("restless.py")
+    rng, journal = random.Random(manner), Journal(place.objects, "job")
+    committed, cut_short = 0, Counter()
+    for kill in range(request.config.getoption("kills") + 1):
+        attempt = box.start_exec("--checkpoint-dir", "out", "--keep", 2, *MANNERS[manner])
+        assert attempt.expect("started from") == f"started from {committed}\n", attempt.output
+        # The moment of the kill: just after a save, just after a commit, or anywhere.
+        attempt.expect("is in the store" if kill % 3 == 0 else "saved")
+        time.sleep(rng.uniform(0, [0.004, 0.35, 0.35][kill % 3]))
+        attempt.signal(signal.SIGKILL)
+        assert attempt.wait() == -signal.SIGKILL
+        box.wait_until_idle()
+        if place.proxy:
+            place.proxy.drain()
+
+        before, committed = committed, newest_committed(journal)
+        assert committed > before if kill % 3 == 0 else committed >= before
+        cut_short[what_was_cut_short(journal)] += 1
+    print(f"{manner}: reached step {committed}; the kills cut short {dict(cut_short)}")
+
+    cleanup.collect(journal, None, dry_run=False)
+    for checkpoint in journal.state().checkpoints:
+        transfer.deliver(journal.store, checkpoint.files, box.top / checkpoint.files.checksum)
