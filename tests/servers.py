@@ -70,7 +70,7 @@ def s3_client(port):
 
 
 @contextmanager
-def seaweedfs(parent=None):
+def seaweedfs():
     """Yields the port of an S3 server that has both buckets."""
     services = ("s3", "master", "volume", "filer")
     flags = [f"-{service}.port{kind}" for service in services for kind in ("", ".grpc")]
@@ -83,7 +83,7 @@ def seaweedfs(parent=None):
                 client.create_bucket(Bucket=bucket)
             client.put_object(Bucket=bucket, Key="ready", Body=b"x" * 5000)
 
-    with tempfile.TemporaryDirectory(prefix="seaweedfs-", dir=parent) as folder:
+    with tempfile.TemporaryDirectory(prefix="seaweedfs-") as folder:
         keys = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
         reader = [{"accessKey": "reader", "secretKey": S3_SECRET}]
         identities = [

@@ -116,7 +116,8 @@ exit(1)
 HUGGINGFACE = """
 for step in map(int, sys.argv[1:]):
     put(f"checkpoint-{step}/optimizer.pt", str(step))
-    put(f"checkpoint-{step}/trainer_state.json", json.dumps({"best_model_checkpoint": "checkpoint-1"}))
+    state = json.dumps({"best_model_checkpoint": "checkpoint-1"})
+    put(f"checkpoint-{step}/trainer_state.json", state)
 """
 
 

@@ -164,7 +164,7 @@ class Watcher:
             return False
         if self.last_taken is None:
             self._console.say_once(
-                f"warning: the command is saving steps before {step}, which it was to resume from. "
+                f"warning: the command is saving steps before {step}, where it was to resume. "
                 "They are not stored. Did the command resume?"
             )
         return True
