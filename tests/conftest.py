@@ -10,7 +10,7 @@ from tests.sandbox import Sandbox  # noqa: E402
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=6, help="seeded kills for each store and trainer")
+    parser.addoption("--kills", type=int, default=4, help="seeded kills for each store and trainer")
 
 
 @pytest.fixture

@@ -66,6 +66,7 @@ resume_from = os.environ.get("RESPOT_RESUME_FROM")
 start = load(Path(resume_from)) if resume_from else 0
 print("started from", start)
 for step in itertools.count(start + 1):
+    print("saving", step)
     save(step)
     print("saved", step)
     time.sleep(pause)

@@ -1,4 +1,4 @@
-"""Seeded SIGKILLs of the entrypoint while it does nothing but upload, commit and clean up."""
+"""Seeded SIGKILLs of the entrypoint aimed at saves, uploads, commits and clean-ups."""
 
 import random
 import signal
@@ -16,6 +16,7 @@ MANNERS = {
     "rotating": ["--checkpoint-format=marker:DONE", "python", "restless.py", "rotating", 0.3],
     "marian": ["python", "restless.py", "marian", 0.3],
 }
+AIMS = ["an upload", "a commit", "a clean-up", "a save"]
 
 
 def newest_committed(journal):
@@ -48,9 +49,18 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
     for kill in range(request.config.getoption("kills") + 1):
         attempt = box.start_exec("--checkpoint-dir", "out", "--keep", 2, *MANNERS[manner])
         assert attempt.expect("started from") == f"started from {committed}\n", attempt.output
-        # The moment of the kill: just after a save, just after a commit, or anywhere.
-        attempt.expect("is in the store" if kill % 3 == 0 else "saved")
-        time.sleep(rng.uniform(0, [0.004, 0.35, 0.35][kill % 3]))
+        aim = AIMS[kill % len(AIMS)]
+        if aim == "a save":
+            attempt.expect_all("is in the store")
+            attempt.expect("saving")
+        elif aim == "a clean-up":
+            attempt.expect("is in the store")
+        else:
+            prefix = f"tasks/job/attempts/{kill:04}/checkpoints"
+            sign = "listing.jsonl" if aim == "a commit" else "/files/"
+            while not any(sign in found.path for found in journal.store.walk(prefix)):
+                assert attempt.process.poll() is None
+        time.sleep(rng.uniform(0, 0.015 if aim == "a save" else 0.001))
         attempt.signal(signal.SIGKILL)
         assert attempt.wait() == -signal.SIGKILL
         box.wait_until_idle()
@@ -58,7 +68,7 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
             place.proxy.drain()
 
         before, committed = committed, newest_committed(journal)
-        assert committed > before if kill % 3 == 0 else committed >= before
+        assert committed > before if aim in ("a save", "a clean-up") else committed >= before
         cut_short[what_was_cut_short(journal)] += 1
     print(f"{manner}: reached step {committed}; the kills cut short {dict(cut_short)}")
 
