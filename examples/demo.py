@@ -88,5 +88,6 @@ def main(scratch: Path) -> bool:
 if __name__ == "__main__":
     # The pipeline's `python` is to be this one, which has the example's packages.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    os.environ["WANDB_MODE"] = "disabled"  # The demo sends nothing to anyone's account.
     with tempfile.TemporaryDirectory(prefix="respot-demo-") as folder:
         sys.exit(0 if main(Path(folder)) else "The demo did not end as it should.")

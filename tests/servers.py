@@ -1,10 +1,11 @@
-"""Real storage servers on loopback: SeaweedFS for S3, and Azurite for Azure."""
+"""Real servers on loopback: SeaweedFS for S3, Azurite for Azure, and MLflow."""
 
 import base64
 import hashlib
 import hmac
 import json
 import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -17,7 +18,7 @@ import botocore.config
 import botocore.exceptions
 import botocore.session
 
-from tests.sandbox import ROOT, until
+from tests.sandbox import BIN, ROOT, until
 
 TOOLS = ROOT / ".tools"
 BUCKET = "models"
@@ -40,7 +41,9 @@ def _serving(command, folder, prepare, env=None):
     assert Path(command[0]).exists(), f"{command[0]} is missing: `make e2e` installs it"
     log = Path(folder, "server.log")
     with log.open("wb") as output:
-        server = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, env=env)
+        server = subprocess.Popen(
+            command, cwd=folder, stdout=output, stderr=output, env=env, start_new_session=True
+        )
 
     def is_ready():
         assert server.poll() is None, log.read_text()
@@ -54,7 +57,7 @@ def _serving(command, folder, prepare, env=None):
         until(is_ready, f"{command[0]} to start")
         yield
     finally:
-        server.kill()
+        os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
 
@@ -137,3 +140,20 @@ def azurite():
     env = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": f"{AZURE_ACCOUNT}:{AZURE_KEY}"}
     with tempfile.TemporaryDirectory() as folder, _serving(command, folder, prepare, env):
         yield port
+
+
+@contextmanager
+def mlflow():
+    """Yields the address of an MLflow tracking server."""
+    [port] = free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+
+    def prepare():
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/health").close()
+
+    command = [BIN / "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    with tempfile.TemporaryDirectory() as folder:
+        env = {"PATH": str(BIN), "HOME": folder, "MLFLOW_DISABLE_TELEMETRY": "true"}
+        env |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+        with _serving([*command, "--backend-store-uri=sqlite:///runs.db"], folder, prepare, env):
+            yield url

@@ -64,3 +64,29 @@ with task.checkpoint(1):
 print(task.should_save())
 """
     assert box.exec("--every", 1, "python", "-c", script).stdout == "False\n"
+
+
+def test_each_roles_log_is_kept_apart_and_masked(box):
+    script = """
+import logging, os, sys, respot
+logging.basicConfig(format="%(message)s")
+respot.current(*sys.argv[1:])
+print("out of", sys.argv[1:], os.environ["TOKEN"])
+logging.error("err")
+"""
+    both = 'python -c "$0" actor; RANK=1 WORLD_SIZE=2 python -c "$0"'
+    box.exec("--secret=TOKEN", "sh", "-c", both, script, env={"TOKEN": "hunter2"})
+
+    def log(*flags):
+        return box.respot("logs", "--key", "job", *flags).stdout
+
+    assert log("--role", "actor") == "out of ['actor'] ***\nerr\n"
+    assert log("--role", "rank-1") == "out of [] ***\nerr\n"
+    assert log().count("out of") == 2
+
+
+def test_a_users_own_sitecustomize_still_runs(box):
+    box.write("site/sitecustomize.py", "MINE = True")
+    script = "import sitecustomize; print(sitecustomize.MINE)"
+
+    assert box.exec("python", "-c", script, env={"PYTHONPATH": "site"}).stdout == "True\n"

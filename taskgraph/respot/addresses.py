@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+# A password would end up in definitions and in the store.
+MLFLOW_URI = r"https?://[^@/\s]+(/\S*)?"
 _BUCKET = re.compile(r"(s3|gs|az)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*/?")
 
 

@@ -6,10 +6,15 @@ it and outlives its crash. The entrypoint gives a notice by creating another.
 
 from __future__ import annotations
 
+import functools
+import json
+import os
 import re
 
 FOLDER_VARIABLE = "RESPOT_CHANNEL"
 EVERY_VARIABLE = "RESPOT_EVERY"
+RANKS_VARIABLE = "RESPOT_RANKS"
+WANDB_VARIABLE = "RESPOT_WANDB"
 EVENTS = "events.jsonl"
 NOTICE = "notice"
 
@@ -26,3 +31,27 @@ def checkpoint_step(name: str) -> int | None:
     """The step of a folder that `task.checkpoint` made, and None for any other name."""
     match = re.fullmatch(r"step-([0-9]+)", name)
     return int(match[1]) if match else None
+
+
+def send(folder: str, event: dict[str, object]) -> None:
+    append_line(_open_events(folder), event)
+
+
+@functools.cache
+def _open_events(folder: str) -> int:
+    return os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND)
+
+
+def _plain(value: object) -> object:
+    """Tensors and arrays become numbers. No metric is worth a crash, so the rest become text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=_plain, skipkeys=True).encode
+
+
+def append_line(descriptor: int, value: object) -> None:
+    # One write to a file in append mode: lines of several processes never interleave.
+    line = (_encode(value) + "\n").encode()
+    while line:
+        line = line[os.write(descriptor, line) :]

@@ -1,4 +1,4 @@
-"""Two process controls that only Linux has. Elsewhere they do nothing."""
+"""Process controls that only Linux has. Elsewhere they do nothing."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_M_ARENA_MAX = -8
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
@@ -17,6 +18,12 @@ def adopt_orphans() -> None:
 
 def signal_when_parent_dies(number: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, number)
+
+
+def share_one_heap() -> None:
+    """glibc gives each thread a heap, and each keeps the large buffers that it has freed."""
+    if _libc and hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def _prctl(option: int, value: int) -> None:

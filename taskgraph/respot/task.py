@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import json
 import operator
 import os
+import re
 import shutil
 import signal
 import sys
@@ -14,14 +14,28 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from respot import channel
+from respot import channel, ranks
 
 _INTERRUPTED = 75
 
 
+def current(role: str | None = None) -> Task:
+    """The task that this process belongs to. Outside respot, one on a local folder.
+
+    `role` names a process that has no rank, such as an actor or an evaluator.
+    """
+    task = _the_task()
+    if role is not None:
+        task._take_role(role)
+    return task
+
+
+def declared_role() -> str:
+    return _the_task()._role if _the_task.cache_info().currsize else ""
+
+
 @functools.cache
-def current() -> Task:
-    """The task that this process belongs to. Outside respot, one on a local folder."""
+def _the_task() -> Task:
     return Task()
 
 
@@ -36,6 +50,15 @@ class Task:
         self._every = float(os.environ.get(channel.EVERY_VARIABLE, channel.DEFAULT_EVERY))
         self._saved_at = time.monotonic()
         self._listening = False
+        self._role = ""
+        self._ranks = os.environ.get(channel.RANKS_VARIABLE, "first")
+        self._rank, self._is_lead = (
+            ranks.rank_name(os.environ),
+            ranks.is_lead(os.environ, self._ranks),
+        )
+        self._keeps_own_log = False
+        if (ranks.rank_of(os.environ) or (0, 1))[1] != 1:
+            self._keep_own_log()
 
     @property
     def output(self) -> Path:
@@ -51,11 +74,15 @@ class Task:
     def log(self, metrics: Mapping[str, object], step: int) -> None:
         """Add metrics to the curve at a step. It also counts as a heartbeat."""
         row = {"step": _as_step(step), "time": time.time(), "metrics": dict(metrics)}
-        self._home.send({"event": "row", "row": row})
+        if self._name and (self._ranks == "each" or not (self._role or self._is_lead)):
+            row["role"] = self._name  # It is not on the task's one curve.
+        self._home.send({"event": "row", "row": row, "role": self._name or "main"})
 
-    def heartbeat(self, role: str = "main", **state: object) -> None:
-        """Report that the task is alive, and what it is doing, without adding to the curve."""
-        self._home.send({"event": "heartbeat", "role": role, "state": state})
+    def heartbeat(self, role: str | None = None, **state: object) -> None:
+        """Report that a role is alive, and what it is doing, without adding to the curve."""
+        self._home.send(
+            {"event": "heartbeat", "role": role or self._name or "main", "state": state}
+        )
 
     def should_save(self) -> bool:
         """Whether to save now: after a notice, and when the last save is `every` old."""
@@ -82,6 +109,33 @@ class Task:
         if self._home.noticed():
             raise SystemExit(_INTERRUPTED)
 
+    @property
+    def _name(self) -> str:
+        return self._role or self._rank
+
+    def _take_role(self, role: str) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", role, re.ASCII):
+            raise ValueError(f"a role must be letters, digits, _, - and ., not {role!r}")
+        self._role = role
+        self._keep_own_log()
+
+    def _keep_own_log(self) -> None:
+        """All processes share one pipe, so only a process itself knows which lines are its own."""
+
+        def copying(write: Callable[[str], int]) -> Callable[[str], int]:
+            def write_both(text: str) -> int:
+                if isinstance(text, str):
+                    self._home.send({"event": "output", "role": self._name, "text": text})
+                return write(text)
+
+            return write_both
+
+        if not self._keeps_own_log:
+            self._keeps_own_log = True
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(AttributeError):
+                    stream.write = copying(stream.write)  # type: ignore[method-assign]
+
     def _listen(self) -> None:
         # Only a loop that resumes or asks when to save will see a flag. A script that just logs
         # or writes its output must still get SIGTERM, or each notice would last the whole grace.
@@ -101,13 +155,13 @@ class _Supervised:
         resume_from = os.environ.get("RESPOT_RESUME_FROM")
         self.resume_from = Path(resume_from) if resume_from else None
         self._notice = str(folder / channel.NOTICE)
-        self._events = os.open(folder / channel.EVENTS, os.O_WRONLY | os.O_APPEND)
+        self._folder = str(folder)
 
     def noticed(self) -> bool:
         return os.access(self._notice, os.F_OK)
 
     def send(self, event: dict[str, object]) -> None:
-        _append(self._events, event)
+        channel.send(self._folder, event)
 
     def saved(self, step: int, seconds: float) -> None:
         self.send({"event": "checkpoint", "step": step, "seconds": seconds})
@@ -132,7 +186,7 @@ class _Alone:
 
     def send(self, event: dict[str, object]) -> None:
         if "row" in event:
-            _append(self._rows, event["row"])
+            channel.append_line(self._rows, event["row"])
 
     def saved(self, step: int, seconds: float) -> None:
         for old in self._checkpoints()[: -channel.DEFAULT_KEEP]:
@@ -173,21 +227,6 @@ def _as_step(step: int) -> int:
     if number < 0:
         raise ValueError(f"step must not be negative, and is {number}")
     return number
-
-
-def _plain(value: object) -> object:
-    """Tensors and arrays become numbers. No metric is worth a crash, so the rest become text."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), default=_plain, skipkeys=True).encode
-
-
-def _append(descriptor: int, value: object) -> None:
-    # One write to a file in append mode: lines of several processes never interleave.
-    line = (_encode(value) + "\n").encode()
-    while line:
-        line = line[os.write(descriptor, line) :]
 
 
 def _replace_folder(new: Path, final: Path) -> None:

@@ -64,6 +64,10 @@ CASES = [
     (HEAD + '    checkpoint: {resume_args: "a \'"}\n', 5, "cannot be split"),
     (HEAD + "  b:\n    run: a && b\n    checkpoint: {resume_args: -r}\n", 6, "must say where"),
     (HEAD + "  b:\n    run: a {{ resume }}\n", 6, 'needs "checkpoint.resume_args"'),
+    (HEAD + "    metrics: jsonl\n", 5, "is not json, marian, or a regular expression"),
+    (HEAD + "    metrics: (?P<step\n", 5, "is not a regular expression"),
+    (HEAD + "tracking: {wandb: {artifact: maybe}}\n", 5, "must be true or false"),
+    (HEAD + "tracking: {mlflow: {uri: 'http://me:pw@host'}}\n", 5, "no password in it"),
     # The graph
     (
         HEAD + "    needs:\n      - prepar\n  prepare: {run: x}\n",

@@ -1,7 +1,7 @@
 """A loopback stand-in for W&B's server: enough for the real SDK to init, resume, log, finish.
 
 It records what arrives, so it shows what the SDK sends, not what the real server would keep.
-Artifacts and `wandb.Api` queries are not implemented: they get a 400 that names the operation.
+It takes small artifacts. `wandb.Api` queries get a 400 that names the operation.
 Use `with StandIn() as server:` and point WANDB_BASE_URL at `server.url`.
 """
 
@@ -97,6 +97,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs: dict[str, Run] = {}  # by "project/id"
+        self.artifacts: list[Json] = []  # what created each, with its `files` and its `state`
         self.operations: list[tuple[str, Json]] = []  # GraphQL names and variables, in order
         self.fault = Fault()
         self.lock = threading.Condition()
@@ -127,6 +128,10 @@ class StandIn(ThreadingHTTPServer):
                 return _error(fault.status, "injected fault")
             if path == "/graphql":
                 return self._graphql(json.loads(body))
+            if path.startswith("/artifact/"):
+                _, _, number, name = path.split("/", 3)
+                self.artifacts[int(number)]["files"][name] = body.decode(errors="replace")
+                return 200, {}
             match = re.fullmatch(r"/(files|upload)/[^/]+/([^/]+/[^/]+)/(.+)", path)
             if not match or match[2] not in self.runs:
                 return _error(404, "not found")
@@ -162,6 +167,8 @@ class StandIn(ThreadingHTTPServer):
             base = f"{self.url}/upload/{ENTITY}/{quote(key)}"
             files = [{"name": f, "uploadUrl": f"{base}/{quote(f)}"} for f in args["files"]]
             data = {"createRunFiles": {"runID": key, "uploadHeaders": [], "files": files}}
+        elif "Artifact" in operation and (answer := self._artifact(operation, args)):
+            data = answer
         elif operation == "RunStoppedStatus":
             data = {"project": {"run": {"stopped": False}}}
         elif "__type(" in request["query"]:  # older SDKs probe the schema
@@ -173,6 +180,56 @@ class StandIn(ThreadingHTTPServer):
         else:
             return _error(400, f"the stand-in does not implement {operation}")
         return 200, {"data": data}
+
+    def _artifact(self, operation: str, args: Json) -> Json | None:
+        def upload(number: str, name: str) -> Json:
+            return {"uploadUrl": f"{self.url}/artifact/{number}/{quote(name)}", "uploadHeaders": []}
+
+        if operation == "CreateArtifact":
+            self.artifacts.append({**args["input"], "files": {}, "state": "PENDING"})
+            made = {"id": str(len(self.artifacts) - 1), "state": "PENDING", "artifactSequence": {}}
+            return {"createArtifact": {"artifact": made}}
+        if operation in ("CreateArtifactManifest", "UpdateArtifactManifest"):
+            number = args.get("artifactID") or args["artifactManifestID"]
+            file = {"id": number, **upload(number, "wandb_manifest.json")}
+            field = operation[0].lower() + operation[1:]
+            return {field: {"artifactManifest": {"id": number, "file": file}}}
+        if operation == "CreateArtifactFiles":
+            nodes = [
+                {**upload(f["artifactID"], f["name"]), "artifact": {"id": f["artifactID"]}}
+                for f in args["input"]["artifactFiles"]
+            ]
+            return {"createArtifactFiles": {"files": {"edges": [{"node": n} for n in nodes]}}}
+        if operation == "CommitArtifact":
+            self.artifacts[int(args["artifactID"])]["state"] = "COMMITTED"
+            return {"commitArtifact": {"artifact": {"id": args["artifactID"], "digest": ""}}}
+        if operation == "ArtifactByID":
+            made = self.artifacts[int(args["id"])]
+            project = {"id": "1", "internalId": "1", "name": made["projectName"]}
+            project["entity"] = {"name": ENTITY}
+            sequence = {"name": made["artifactCollectionName"], "project": project}
+            unset = ("description", "metadata", "historyStep", "commitHash", "updatedAt")
+            return {
+                "artifact": {
+                    "__typename": "Artifact",
+                    "id": args["id"],
+                    "artifactSequence": {"__typename": "ArtifactSequence", **sequence},
+                    "artifactType": {"name": made["artifactTypeName"]},
+                    "versionIndex": 0,
+                    "ttlDurationSeconds": -2,
+                    "ttlIsInherited": False,
+                    "tags": [],
+                    "aliases": [],
+                    "state": made["state"],
+                    "size": 0,
+                    "digest": made["digest"],
+                    "digestAlgorithm": "MANIFEST_MD5",
+                    "fileCount": len(made["files"]),
+                    "createdAt": "2030-01-01T00:00:00",
+                    **dict.fromkeys(unset),
+                }
+            }
+        return None
 
 
 def _error(status: int, message: str) -> tuple[int, Json]:

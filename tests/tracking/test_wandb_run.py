@@ -4,8 +4,6 @@ import signal
 
 import pytest
 
-from tests.standins.wandb_server import StandIn
-
 SCRIPT = """
 import os, signal, time, respot, wandb
 
@@ -24,20 +22,6 @@ for step in range(start + 1, 11):
         with task.checkpoint(step):
             pass
 """
-
-
-@pytest.fixture
-def wandb(box):
-    with StandIn() as server:
-        box.env |= {
-            "WANDB_BASE_URL": server.url,
-            "WANDB_API_KEY": "d" * 40,
-            "WANDB_ERROR_REPORTING": "false",
-            "WANDB_X_DISABLE_STATS": "true",
-            "WANDB_X_DISABLE_MACHINE_INFO": "true",
-            "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL": server.url,
-        }
-        yield server
 
 
 def test_a_plain_wandb_init_lands_in_one_run_over_all_attempts(box, wandb):
@@ -64,6 +48,7 @@ def test_a_plain_wandb_init_lands_in_one_run_over_all_attempts(box, wandb):
     assert shown == ["train[lr=1e-3]", "en-de", ["base", "v2"]]
 
 
+@pytest.mark.e2e
 def test_tasks_with_different_settings_never_share_a_run(box, wandb):
     box.pipeline("""
         name: en/de

@@ -7,8 +7,10 @@ import re
 import select
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+
+from respot.metrics import LineReader, Parser
 
 STDOUT, STDERR = 1, 2
 
@@ -48,16 +50,37 @@ class Console:
         self._said: set[str] = set()
         self._mid_line = False
         self._closing = False
+        self._parsers: Sequence[Parser] = ()
+        self._keep_row: Callable[[int | None, dict[str, float]], None] = lambda step, metrics: None
+        self._sources: list[int] = []
+        self._reading = threading.Lock()
         self._pumps: list[threading.Thread] = []
 
     def keep_in(self, log: Callable[[bytes], None]) -> None:
         self._log = log
 
+    def read_metrics(
+        self, parsers: Sequence[Parser], keep: Callable[[int | None, dict[str, float]], None]
+    ) -> None:
+        self._parsers, self._keep_row = parsers, keep
+
+    def masker(self) -> Masker:
+        return Masker(self._secrets)
+
+    def catch_up(self) -> None:
+        """Wait a moment for metrics that the command has printed and we have yet to read."""
+        deadline = time.monotonic() + 1
+        while self._parsers and time.monotonic() < deadline:
+            with self._reading:
+                if not select.select(self._sources, [], [], 0)[0]:
+                    return
+            time.sleep(0.002)
+
     def say(self, message: str) -> None:
         """Print one of respot's own lines."""
         start, self._mid_line = "\n" if self._mid_line else "", False
         line = f"{start}respot: {message}\n".encode(errors="backslashreplace")
-        masker = Masker(self._secrets)
+        masker = self.masker()
         self._keep(masker.feed(line) + masker.finish())
         _write(STDERR, line)
 
@@ -88,20 +111,25 @@ class Console:
 
     def _pipe_to(self, target: int) -> int:
         source, sink = os.pipe()
+        self._sources.append(source)
         self._pumps.append(threading.Thread(target=self._pump, args=(source, target), daemon=True))
         self._pumps[-1].start()
         return sink
 
     def _pump(self, source: int, target: int) -> None:
-        masker = Masker(self._secrets)
+        masker, lines = self.masker(), LineReader(self._parsers)
         while True:
             closing = self._closing
-            if not select.select([source], [], [], 0.5)[0]:
-                if closing:
-                    break
+            if not select.select([source], [], [], 0.5)[0] and not closing:
                 continue
-            if not (chunk := os.read(source, 1 << 16)):
-                break
+            with self._reading:
+                chunk = os.read(source, 1 << 16) if select.select([source], [], [], 0)[0] else b""
+                with suppress(OSError):
+                    for row in lines.feed(chunk or b"\n") if self._parsers else ():
+                        self._keep_row(*row)
+                if not chunk:
+                    self._sources.remove(source)
+                    break
             self.last_output = time.monotonic()
             self._mid_line = not chunk.endswith(b"\n")
             self._keep(masker.feed(chunk))

@@ -20,11 +20,13 @@ from respot.attempt.identity import Identity, identify
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.options import Options
 from respot.attempt.outputs import fetch_output, upload_output
+from respot.attempt.own_runs import OwnRuns
 from respot.attempt.own_saves import OwnSaves
 from respot.attempt.patience import Patience
 from respot.attempt.recorder import Recorder
 from respot.attempt.restore import restore
 from respot.attempt.supervisor import Supervisor
+from respot.attempt.trackers import Trackers
 from respot.attempt.uploader import Uploader
 from respot.attempt.watcher import Watcher
 from respot.attempt.workspace import Workspace, take_workspace
@@ -39,6 +41,8 @@ from respot.store.journal import Journal
 from respot.store.location import open_store
 from respot.store.meter import Meter
 from respot.store.objects import Store
+from respot.store.runs import Opened, read_opened
+from respot.tracking.sync import remember_settings
 
 
 def run_attempt(options: Options) -> int:
@@ -76,9 +80,12 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
         return Exit.DONE
     with tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True) as scratch:
         claim = Claim(journal, state)
-        with closing(Recorder(claim, console, Path(scratch))) as recorder:
-            attempt = _Attempt(options, claim, Path(scratch), recorder, notices, console, patiently)
-            return attempt.run(sources)
+        recorder = Recorder(claim, console, Path(scratch))
+        trackers = Trackers(options, claim, Path(scratch), recorder, console)
+        with closing(recorder), closing(trackers):
+            recorder.start()
+            parts = (recorder, trackers, OwnRuns(claim, Path(scratch)), notices, console, patiently)
+            return _Attempt(options, claim, Path(scratch), *parts).run(sources)
 
 
 def _command(options: Options, resume_from: Path | None) -> Sequence[str]:
@@ -130,6 +137,8 @@ class _Attempt:
     claim: Claim
     scratch: Path
     recorder: Recorder
+    trackers: Trackers
+    own_runs: OwnRuns
     notices: Notices
     console: Console
     patiently: Patience
@@ -158,19 +167,25 @@ class _Attempt:
         uploader = Uploader(claim, workspace, options.keep, self.recorder, self.notices, console)
         watcher = Watcher(folder, options.format, options.companions, resumed, uploader, console)
         own_saves = OwnSaves(folder, options.companions, options.keep, kept, uploader)
-        events = Events(self.scratch, self.recorder, own_saves)
+        events = Events(self.scratch, self.recorder, own_saves, self.own_runs, console)
+        console.read_metrics(options.metrics, self.recorder.keep_printed)
+        opened = self.patiently(self._set_up_tracking)
         self._check()
         command = Command(
             _command(options, resume_from),
             workspace.cwd,
-            environment_for(options, claim, workspace, self.scratch, resume_from),
+            environment_for(options, claim, workspace, self.scratch, resume_from, opened),
             console.pipes(),
             lock=workspace.lock,
             scratch=self.scratch,
         )
+        self.recorder.phase = "running"
         with closing(command):
-            supervisor = Supervisor(options, command, events, watcher, claim, self.notices, console)
+            supervisor = Supervisor(
+                options, command, events, watcher, self.trackers, claim, self.notices, console
+            )
             ending = supervisor.run()
+        self.recorder.phase = "uploading"
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         self.patiently(uploader.finish)
         console.close(give_up=lambda: self.notices.expired)
@@ -196,6 +211,12 @@ class _Attempt:
         workspace.output.mkdir(parents=True, exist_ok=True)
         return resumed
 
+    def _set_up_tracking(self) -> dict[str, Opened]:
+        """Leave `sync` the settings, and find the runs that earlier attempts opened."""
+        claim, options = self.claim, self.options
+        remember_settings(claim.store, claim.key, options.tracking, {**os.environ, **options.env})
+        return read_opened(claim.store, claim.state.wandb_id)
+
     def _end(self, ending: Ending) -> int:
         def close(state: State) -> State:
             return rules.end(state, ending, self.options.policy, self.output, time.time())
@@ -204,6 +225,8 @@ class _Attempt:
         attempt = self.patiently(lambda: self.claim.append("end", close)).attempt
         assert attempt and attempt.end
         end = attempt.end
+        self.own_runs.flush()
+        self.trackers.finish(end, self.notices)
         reason = f": {end.reason}" if end.reason else ""
         self.console.say(
             f"attempt {attempt.number} {end.outcome.value}{reason} (exit {end.exit_code})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import respot
@@ -11,13 +12,15 @@ from respot.attempt.claim import Claim
 from respot.attempt.options import Options
 from respot.attempt.workspace import Workspace
 from respot.errors import RespotError
-from respot.tracking import wandb
+from respot.store.runs import Opened
+from respot.tracking.environment import with_run
+from respot.wandb_runs import RunName, api_key
 
 LENT = "python"
 
 
 def secret_values(options: Options) -> list[str]:
-    return [os.environ.get(name, "") for name in (*options.secrets, "WANDB_API_KEY")]
+    return [*(os.environ.get(name, "") for name in options.secrets), api_key(os.environ) or ""]
 
 
 def require_secrets(options: Options) -> None:
@@ -27,14 +30,22 @@ def require_secrets(options: Options) -> None:
 
 
 def environment_for(
-    options: Options, claim: Claim, workspace: Workspace, scratch: Path, resume_from: Path | None
+    options: Options,
+    claim: Claim,
+    workspace: Workspace,
+    scratch: Path,
+    resume_from: Path | None,
+    opened: Mapping[str, Opened],
 ) -> dict[str, str]:
-    run_id = claim.state.wandb_id
-    inherited = {"PYTHONUNBUFFERED": "1", **os.environ}  # Buffered output dies with a trainer.
-    environment = wandb.with_run(inherited, options.wandb, run_id, claim.state.label)
-    environment |= options.env
+    wandb = options.tracking.wandb
+    own = claim.number if wandb.attempts == "separate" else None
+    name = RunName(claim.state.wandb_id, "", own, from_sender=False)
+    # Buffered output dies with a trainer.
+    inherited = {"PYTHONUNBUFFERED": "1", **os.environ, **options.env}
+    environment = with_run(inherited, wandb, name, claim.state.label, opened)
+    environment |= {k: v for k, v in options.env.items() if k not in ("WANDB_RUN_ID", "WANDB_MODE")}
     environment |= {
-        "WANDB_RUN_ID": run_id,
+        channel.RANKS_VARIABLE: wandb.ranks,
         "RESPOT_KEY": claim.key,
         "RESPOT_ATTEMPT": str(claim.number),
         "RESPOT_CHECKPOINT_DIR": str(workspace.checkpoints),
@@ -54,8 +65,10 @@ def environment_for(
 
 
 def _lend(scratch: Path) -> str:
-    """A folder with only this very respot in it, so `import respot` works in any Python."""
+    """A folder with this very respot, for any Python to import, and its start-up hook."""
     folder = scratch / LENT
     folder.mkdir()
-    (folder / "respot").symlink_to(Path(respot.__file__).parent)
+    package = Path(respot.__file__).parent
+    (folder / "respot").symlink_to(package)
+    (folder / "sitecustomize.py").symlink_to(package / "startup" / "sitecustomize.py")
     return str(folder)

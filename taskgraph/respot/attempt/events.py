@@ -9,22 +9,40 @@ from pathlib import Path
 from typing import Any
 
 from respot import channel
+from respot.attempt.console import Console
+from respot.attempt.own_runs import OwnRuns
 from respot.attempt.own_saves import OwnSaves
 from respot.attempt.recorder import Recorder
 
 
 class Events:
-    def __init__(self, scratch: Path, recorder: Recorder, saves: OwnSaves) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        recorder: Recorder,
+        saves: OwnSaves,
+        own_runs: OwnRuns,
+        console: Console,
+    ) -> None:
         self.listeners: set[int] = set()  # processes that will see the notice flag
         self.is_own_loop = False  # The command resumes or saves through `respot.current()`.
+        self.waiting_for_wandb: set[int] = set()
+        self.crashed: tuple[int, float] | None = None  # one of those after an exception, and when
         self.last_event = time.monotonic()
-        self.training = False  # True from the first row or checkpoint
+        self._has_saved = False
         self._scratch = scratch
         self._recorder = recorder
         self._saves = saves
+        self._own_runs = own_runs
+        self._console = console
         self._offset = 0
         self._rows: list[str] = []
         (scratch / channel.EVENTS).touch()
+
+    @property
+    def is_training(self) -> bool:
+        """True from the first row or checkpoint."""
+        return self._has_saved or self._recorder.step is not None
 
     def give_notice(self) -> None:
         (self._scratch / channel.NOTICE).touch()
@@ -47,16 +65,30 @@ class Events:
     def _handle(self, event: dict[str, Any]) -> None:
         match event["event"]:
             case "row":
-                self.training = True
                 self._rows.append(json.dumps(event["row"], separators=(",", ":")) + "\n")
                 self._recorder.step = event["row"]["step"]
+                self._recorder.beat(event["role"])
             case "checkpoint":
-                self.training = self.is_own_loop = True
+                self._has_saved = self.is_own_loop = True
                 self._keep_rows()
                 self._saves.saved(event["step"], event["seconds"])
             case "heartbeat":
-                role = {"time": time.time(), "state": event["state"]}
-                self._recorder.roles[str(event["role"])] = role
+                self._recorder.has_heartbeats = True
+                self._recorder.beat(str(event["role"]), event["state"])
+            case "output":
+                self._recorder.keep_output(event["role"], event["text"])
+            case "warning":
+                self._console.say_once(f"warning: {event['text']}")
+            case "wandb opened":
+                self._own_runs.opened(event["slot"], event["id"])
+            case "wandb offline":
+                self._own_runs.offline(Path(event["folder"]))
+            case "wandb wait":
+                self.waiting_for_wandb.add(event["pid"])
+                if event["crashed"]:
+                    self.crashed = (event["pid"], time.monotonic())
+            case "wandb done":
+                self.waiting_for_wandb.discard(event["pid"])
             case "listening":
                 self.is_own_loop = True
                 self.listeners.add(event["pid"])

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from respot.formats import Format
 from respot.journal.verdict import Policy
-from respot.tracking import wandb
+from respot.metrics import Parser
+from respot.tracking.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -38,4 +39,5 @@ class Options:
     store_timeout: float
     cloud: str | None
     cloud_endpoint: str | None
-    wandb: wandb.Settings
+    metrics: Sequence[Parser]
+    tracking: Settings

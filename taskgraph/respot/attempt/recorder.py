@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
 from respot.attempt.claim import Claim, SupersededError
-from respot.attempt.console import Console
+from respot.attempt.console import Console, Masker
 from respot.errors import RespotError
 from respot.store import heartbeat
-from respot.store.streams import StreamWriter
+from respot.store.streams import StreamWriter, role_log
 
 
 class Recorder:
@@ -20,25 +21,61 @@ class Recorder:
         self.rows = StreamWriter(claim.store, claim.key, claim.number, "rows", scratch)
         self.step: int | None = None
         self.roles: dict[str, dict[str, Any]] = {}
+        self.trackers: dict[str, str] = {}
+        self.has_heartbeats = False  # from the command
+        self.phase = "restoring"
+        self._role_logs: dict[str, tuple[StreamWriter, Masker]] = {}
+        self._last_printed: tuple[int, dict[str, float]] | None = None
+        self._scratch = scratch
         self._claim = claim
         self._console = console
         self._stopped = threading.Event()
         console.keep_in(self.log.append)
+
+    def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
 
+    def beat(self, role: str, state: dict[str, Any] | None = None) -> None:
+        """Note a sign of life. A role keeps its last state until it reports another."""
+        state = self.roles.get(role, {}).get("state", {}) if state is None else state
+        self.roles[role] = {"time": time.time(), "state": state}
+
+    def keep_output(self, role: str, text: str) -> None:
+        if role not in self._role_logs:
+            claim = self._claim
+            writer = StreamWriter(
+                claim.store, claim.key, claim.number, role_log(role), self._scratch
+            )
+            self._role_logs[role] = (writer, self._console.masker())
+        writer, masker = self._role_logs[role]
+        writer.append(masker.feed(text.encode(errors="backslashreplace")))
+
+    def keep_printed(self, step: int | None, metrics: dict[str, float]) -> None:
+        """Add a row that was read from the output. Progress bars print the same one many times."""
+        step = self.step if step is None else step
+        if step is not None:
+            self.step = step
+            if metrics and (step, metrics) != self._last_printed:
+                self._last_printed = (step, metrics)
+                row = {"step": step, "time": time.time(), "metrics": metrics}
+                self.rows.append(json.dumps(row, separators=(",", ":")).encode() + b"\n")
+
     def flush(self) -> None:
-        self.rows.flush()
-        self.log.flush()
+        for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
+            stream.flush()
 
     def close(self) -> None:
         self._stopped.set()
 
     def _run(self) -> None:
-        claim, troubled = self._claim, False
-        while not self._stopped.wait(heartbeat.INTERVAL):
+        claim, troubled, pause = self._claim, False, 0.0
+        while not self._stopped.wait(pause):
+            pause = heartbeat.INTERVAL
             try:
                 claim.renew()
-                beat = heartbeat.Heartbeat(time.time(), self.step, dict(self.roles))
+                self.beat("respot", {"phase": self.phase})
+                roles, trackers = dict(self.roles), dict(self.trackers)
+                beat = heartbeat.Heartbeat(time.time(), self.step, roles, trackers)
                 heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
                 self.flush()
                 if troubled:

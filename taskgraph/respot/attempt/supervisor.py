@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -19,6 +19,7 @@ from respot.attempt.console import Console
 from respot.attempt.events import Events
 from respot.attempt.notices import Notices
 from respot.attempt.options import Options
+from respot.attempt.trackers import Trackers
 from respot.attempt.watcher import Watcher
 from respot.attempt.writers import Writers
 from respot.journal.records import Outcome
@@ -27,6 +28,7 @@ from respot.shell import SHELLS
 from respot.units import duration_text
 
 _TICK = 0.05
+_LAST_WORDS = 10.0
 _NOT_FOUND = 127
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 _CALM = (0, Exit.AGAIN, 128 + signal.SIGINT, *_TERMINATED)
@@ -38,6 +40,7 @@ class Supervisor:
     command: Command
     events: Events
     watcher: Watcher
+    trackers: Trackers
     claim: Claim
     notices: Notices
     console: Console
@@ -46,6 +49,7 @@ class Supervisor:
 
     def __post_init__(self) -> None:
         self._writers = Writers(self.command.root)
+        self._killed_crashed = False
 
     def run(self) -> Ending:
         """Return when the command has ended or must. The caller kills what is left of it."""
@@ -60,11 +64,14 @@ class Supervisor:
                     continue
                 self.console.wait(0.5)  # For the likes of `tee`, which outlive their writer.
                 self.left_calmly = self.command.status == 0
+                if self._killed_crashed and self.command.status:
+                    return Ending(Outcome.FAILED, "the trainer ended with an exception")
                 return ending_of(self.options.command, self.command.status)
             if timeout and time.monotonic() - started > timeout:
                 reason = f"it ran past its timeout of {duration_text(timeout)}"
                 self._wind_down(reason, self.notices.grace)
                 return Ending(Outcome.TIMED_OUT, reason)
+            self._end_crashed()
             if silence := self._stall(started):
                 reason = f"no output, heartbeat or checkpoint for {duration_text(silence)}"
                 return Ending(Outcome.STALLED, reason)
@@ -80,6 +87,18 @@ class Supervisor:
         if self.command.status is None:
             self.watcher.poll(self._writers)
         self.claim.check()
+        self.trackers.tend(noticed=self.notices.received)
+
+    def _end_crashed(self) -> None:
+        """A trainer that has crashed is not left waiting for a W&B that is down."""
+        if self.events.crashed and time.monotonic() - self.events.crashed[1] > _LAST_WORDS:
+            (pid, _), self.events.crashed = self.events.crashed, None
+            for process in self._among_command({pid}):
+                self.console.say(
+                    "the trainer has crashed and W&B keeps it waiting, so it is killed"
+                )
+                _each([process], psutil.Process.kill)
+                self.events.last_event, self._killed_crashed = time.monotonic(), True
 
     def _drain(self) -> None:
         self.events.drain()
@@ -96,10 +115,12 @@ class Supervisor:
     def _stall(self, started: float) -> float | None:
         limit, now = self.options.stall_timeout, time.monotonic()
         saved = self.watcher.last_taken
-        is_training = self.events.training or saved is not None
+        is_training = self.events.is_training or saved is not None
         starting = not is_training and now - started < (self.options.startup_timeout or 0)
         silence = now - max(started, self.console.last_output, self.events.last_event, saved or 0)
-        return silence if limit and silence > limit and not starting else None
+        if not limit or silence <= limit or starting:
+            return None
+        return None if self._among_command(self.events.waiting_for_wandb) else silence
 
     def _wind_down(self, cause: str, seconds: float) -> None:
         """Have the trainer save and leave, with nothing starting after it."""
@@ -109,7 +130,7 @@ class Supervisor:
         self.events.give_notice()
         self._drain()
         self.console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
-        trainers, was_between_saves = self._listeners(), True
+        trainers, was_between_saves = self._among_command(self.events.listeners), True
         if not trainers:
             trainers = cast.trainers
             was_between_saves = self._terminate(trainers, (time.monotonic() + deadline) / 2)
@@ -149,12 +170,12 @@ class Supervisor:
             statuses.append(self.command.status if heads or self.command.status == 0 else None)
         return all(status in _CALM for status in statuses)
 
-    def _listeners(self) -> list[psutil.Process]:
+    def _among_command(self, pids: Collection[int]) -> list[psutil.Process]:
         try:
             tree = self.command.root.children(recursive=True)
         except psutil.Error:
             return []
-        return [p for p in tree if p.pid in self.events.listeners and processes.is_alive(p)]
+        return [p for p in tree if p.pid in pids and processes.is_alive(p)]
 
     def _wait_for(self, waited: Sequence[psutil.Process], deadline: float) -> bool:
         while any(processes.is_alive(process) for process in waited):

@@ -134,7 +134,11 @@ class Uploader:
                     self._console.say(f"{save.name} is skipped: {error}")
                 self._abandon()
                 return
-            upload.checkpoint = Checkpoint(save.name, save.step, claim.number, time.time(), bundle)
+            own = files.select(save.listing, [save.name]) or save.listing
+            written = max(entry.modified for entry in own) / 1e9
+            upload.checkpoint = Checkpoint(
+                save.name, save.step, claim.number, time.time(), bundle, written
+            )
         checkpoint = upload.checkpoint
 
         def commit(state: State) -> State:
@@ -143,7 +147,9 @@ class Uploader:
                 raise StoreUnavailableError("the journal moved on during the upload")
             return rules.commit(state, checkpoint, self._keep)
 
-        self._recorder.rows.flush()  # A resume keeps the rows up to this step, so they go first.
+        # A resume keeps the rows up to this step, so they go first, the printed ones too.
+        self._console.catch_up()
+        self._recorder.rows.flush()
         before, after = claim.state, claim.append("checkpoint", commit)
         self._upload = None
         self._report(checkpoint, save, time.monotonic() - began)

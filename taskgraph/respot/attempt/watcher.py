@@ -257,9 +257,7 @@ class Watcher:
         if view.lacks_optimizer(candidate):
             say("warning: checkpoints have no optimizer state, so a resume will differ")
         if bystanders := view.bystanders(entries):
-            say(
-                f"not kept with checkpoints: {name_some(bystanders)}. `with` adds what a resume needs"
-            )
+            say(f"not kept with checkpoints: {name_some(bystanders)}. Name any needed in `with`")
         kinds = {family(c.name): c.name for c in view.candidates()}
         if view.format is formats.AUTO and len(kinds) > 1:
             say(

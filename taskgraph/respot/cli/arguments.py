@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from respot import channel, folders, formats
-from respot.addresses import resolve_address
+from respot.addresses import MLFLOW_URI, resolve_address
 from respot.errors import UsageError, suggest
+from respot.metrics import parse_metrics
 from respot.units import parse_duration
 
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
@@ -200,6 +201,7 @@ def _logs(parser: _Parser) -> None:
     add = parser.add_argument
     add("--attempt", type=_count, metavar="N", help="just this attempt")
     add("--follow", "-f", action="store_true", help="keep printing while a task runs")
+    add("--role", type=_key, metavar="NAME", help="just this role or rank, such as rank-1")
     add("--curve", action="store_true", help="print the metrics as JSON lines, one a step")
 
 
@@ -339,11 +341,51 @@ def _exec(parser: _Parser) -> None:
         help="fail after N interruptions in a row without progress",
     )
 
-    add = group("Weights & Biases")
+    add = group("tracking")
+    add(
+        "--metrics",
+        **many,
+        type=_parsed_by(parse_metrics),
+        metavar="HOW",
+        help="read them from the output: json, marian or a regular expression",
+    )
+    add(
+        "--wandb-mode",
+        choices=("auto", "online", "offline", "disabled"),
+        default="auto",
+        help="auto is online where there is an API key",
+    )
+    add(
+        "--wandb-send",
+        choices=("live", "committed"),
+        default="live",
+        help="committed lags by a checkpoint, and equals the store (live)",
+    )
+    add(
+        "--wandb-attempts",
+        choices=("merge", "separate"),
+        default="merge",
+        help="one run, or one for each attempt (merge)",
+    )
+    add(
+        "--wandb-ranks",
+        choices=("first", "last", "each"),
+        default="first",
+        help="which ranks and roles make a run (first)",
+    )
+    add("--wandb-artifact", action="store_true", help="log the output as an artifact")
     add("--wandb-project", metavar="NAME", help="sets WANDB_PROJECT")
     add("--wandb-entity", metavar="NAME", help="sets WANDB_ENTITY")
     add("--wandb-group", metavar="NAME", help="sets WANDB_RUN_GROUP")
     add("--wandb-tag", **many, metavar="TAG", help="adds to WANDB_TAGS")
+    add("--tensorboard-dir", **folder, help="also write the curve here, for TensorBoard")
+    add(
+        "--mlflow-uri",
+        type=_matching(MLFLOW_URI, "a server's address with no password in it"),
+        metavar="URL",
+        help="also send the curve to this MLflow server",
+    )
+    add("--mlflow-experiment", metavar="NAME", help="its experiment (the W&B group)")
 
     add = group("written by `respot render`")
     add("--workdir", **folder, help="holds the code, inputs, output and checkpoints")
@@ -365,6 +407,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "status": ("show each task's attempts", _status),
     "logs": ("print a task's stored output, or its curve", _logs),
     "get": ("download a finished task's output", _get),
+    "sync": ("send the trackers all that they lack", _stored),
     "checkpoints": ("list, download and clean up checkpoints", _checkpoints),
     "exec": ("run one attempt of a command: restore, supervise, upload", _exec),
 }

@@ -9,7 +9,7 @@ from typing import NoReturn
 from respot.attempt.entrypoint import run_attempt
 from respot.attempt.options import Options
 from respot.journal.verdict import Policy
-from respot.tracking import wandb
+from respot.tracking.settings import Settings, Wandb
 
 
 def main(arguments: Namespace) -> NoReturn:
@@ -41,11 +41,23 @@ def main(arguments: Namespace) -> NoReturn:
             startup_timeout=arguments.startup_timeout,
             time_limit=arguments.time_limit,
             store_timeout=arguments.store_timeout,
-            wandb=wandb.Settings(
-                arguments.wandb_project,
-                arguments.wandb_entity,
-                arguments.wandb_group,
-                arguments.wandb_tag,
+            metrics=arguments.metrics,
+            tracking=Settings(
+                Wandb(
+                    project=arguments.wandb_project,
+                    entity=arguments.wandb_entity,
+                    group=arguments.wandb_group,
+                    tags=arguments.wandb_tag,
+                    mode=arguments.wandb_mode,
+                    send=arguments.wandb_send,
+                    attempts=arguments.wandb_attempts,
+                    ranks=arguments.wandb_ranks,
+                    artifact=arguments.wandb_artifact,
+                ),
+                tensorboard_dir=arguments.tensorboard_dir
+                and os.path.abspath(arguments.tensorboard_dir),
+                mlflow_uri=arguments.mlflow_uri,
+                mlflow_experiment=arguments.mlflow_experiment,
             ),
         )
     )

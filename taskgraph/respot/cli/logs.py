@@ -12,7 +12,7 @@ from respot.cli.stored import Stored, stored_tasks
 from respot.cli.text import note
 from respot.errors import RespotError, UsageError, name_some
 from respot.report.logs import Logs
-from respot.store.curve import read_curve
+from respot.store.curve import Curves
 from respot.store.journal import Journal
 
 
@@ -24,10 +24,12 @@ def main(arguments: Namespace) -> int:
         raise UsageError("--curve is of all attempts so far; it takes no --follow or --attempt")
     journals = _that_ran(tasks, arguments.attempt)
     if arguments.curve:
-        for row in read_curve(journals[0]):
-            print(json.dumps({"step": row.step, "metrics": row.metrics}))
+        _print_curve(journals[0], arguments.role)
     else:
-        _print_logs([Logs(journal, arguments.attempt) for journal in journals], arguments.follow)
+        _print_logs(
+            [Logs(journal, arguments.attempt, arguments.role) for journal in journals],
+            arguments.follow,
+        )
     return 0
 
 
@@ -43,6 +45,23 @@ def _that_ran(tasks: Sequence[Stored], attempt: int | None) -> list[Journal]:
         what = "no attempt yet" if attempt is None else f"no attempt {attempt}"
         raise RespotError(f"there is {what} of {name_some(task.label for task in tasks)}")
     return journals
+
+
+def _print_curve(journal: Journal, role: str | None) -> None:
+    curves = Curves(journal.store, journal.lineage())
+    curves.read()
+    if role is None and len(curves.roles) == 1:
+        [role] = curves.roles
+    if curves.roles and (role or "") not in curves.roles:
+        named = name_some(filter(None, curves.roles))
+        hint = (
+            f"Give --role with one of {named}."
+            if named
+            else "Roles share one, unless `ranks` is each."
+        )
+        raise UsageError(f"there is no such curve. {hint}")
+    for row in curves.take(role or ""):
+        print(json.dumps({"step": row.step, "metrics": row.metrics}))
 
 
 def _print_logs(all_logs: Sequence[Logs], follow: bool) -> None:

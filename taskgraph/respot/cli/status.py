@@ -55,6 +55,7 @@ def _text(status: TaskStatus) -> str:
         for role, last in beat.roles.items():
             state = "".join(f" {name}={value}" for name, value in last["state"].items())
             lines.append(f"  {role}, {_ago(last['time'])}:{state}")
+        lines += [f"  {tracker}: {state}" for tracker, state in beat.trackers.items()]
     if status.attempts:
         lines.append(table([_HEADER, *map(_row, status.attempts)], indent="  "))
     return "\n".join(lines)

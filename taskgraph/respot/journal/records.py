@@ -38,6 +38,7 @@ class Checkpoint:
     attempt: int
     time: float
     files: Bundle
+    written: float = 0  # when the trainer finished it
 
     def __str__(self) -> str:
         return self.name if self.step is None else f"step {self.step}"

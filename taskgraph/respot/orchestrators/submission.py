@@ -18,6 +18,7 @@ from respot.store.meter import Meter
 from respot.store.objects import Store
 
 GIVE_UP_AFTER = 20
+_POLICIES = {"mode", "send", "attempts", "ranks", "artifact"}
 
 
 class Submission:
@@ -65,6 +66,7 @@ class Submission:
         """The arguments of `respot` that make one attempt at a task."""
         graph, settings, wandb = self.graph, task.settings, self.graph.tracking.wandb
         invocation, wanted = task.invocation(workdir), self.inputs(task)
+        board, mlflow = graph.tracking.tensorboard, graph.tracking.mlflow
         flags: dict[str, object] = {
             "store": graph.store,
             "key": task.key,
@@ -90,10 +92,18 @@ class Submission:
             "wandb_entity": wandb.entity,
             "wandb_group": graph.name,
             "wandb_tag": wandb.tags,
+            **{
+                f"wandb_{k}": v
+                for k, v in wandb.model_dump(exclude_defaults=True, include=_POLICIES).items()
+            },
+            "metrics": settings.metrics,
+            "tensorboard_dir": board and graph.project.root / board.dir,
+            "mlflow_uri": mlflow and mlflow.uri,
+            "mlflow_experiment": mlflow and mlflow.experiment,
             **more,
         }
         arguments = [
-            f"--{name.replace('_', '-')}={_spell(item)}"
+            f"--{name.replace('_', '-')}" + ("" if item is True else f"={_spell(item)}")
             for name, value in flags.items()
             for item in (value if isinstance(value, list) else [value])
             if item is not None

@@ -39,7 +39,8 @@ def load_pipeline(file: Path, overrides: Mapping[str, str], store: str | None = 
     except ValueError as error:
         raise document["store"].place.error(f"the store {error}") from None
     left_out = map(Path, [store, *(data.address for i in instances for data in i.data)])
-    project = Project(root, left_out, sources)
+    boards = [root / board.dir] if (board := header.tracking.tensorboard) else []
+    project = Project(root, [*left_out, *boards], sources)
     tasks, warnings = _keyed(header.name, instances, project)
     return Graph(header.name, project, store, header.tracking, tasks, warnings)
 

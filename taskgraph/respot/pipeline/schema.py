@@ -18,8 +18,10 @@ from pydantic import (
 )
 
 from respot import channel
+from respot.addresses import MLFLOW_URI
 from respot.errors import suggest
 from respot.formats import parse_format
+from respot.metrics import parse_metrics
 from respot.pipeline.document import Items, Map, Node, Text
 from respot.pipeline.scalars import is_null, spell
 from respot.units import parse_duration
@@ -83,6 +85,20 @@ def _format(name: str) -> str:
         raise ValueError(f"is wrong: {error}") from None
 
 
+def _metrics(how: str) -> str:
+    try:
+        parse_metrics(how)
+    except ValueError as error:
+        raise ValueError(f"is wrong: {error}") from None
+    return how
+
+
+def _server(uri: str) -> str:
+    if not re.fullmatch(MLFLOW_URI, uri):
+        raise ValueError("must be an http:// or https:// address, with no password in it")
+    return uri
+
+
 def _listed(value: object) -> list[object]:
     return [] if is_null(value) else value if isinstance(value, list) else [value]
 
@@ -135,10 +151,28 @@ class Wandb(Block):
     project: Annotated[Line, _matching(r"[^/\\#?%:]{1,128}", "free of / \\ # ? % :")] | None = None
     entity: Line | None = None
     tags: Listed[Annotated[Line, _matching(r"[^,]{1,64}", "1 to 64 characters, no comma")]] = []
+    mode: Annotated[Literal["auto", "online", "offline", "disabled"], BeforeValidator(_text)] = (
+        "auto"
+    )
+    send: Annotated[Literal["live", "committed"], BeforeValidator(_text)] = "live"
+    attempts: Annotated[Literal["merge", "separate"], BeforeValidator(_text)] = "merge"
+    ranks: Annotated[Literal["first", "last", "each"], BeforeValidator(_text)] = "first"
+    artifact: Annotated[bool, BeforeValidator(_text)] = False
+
+
+class TensorBoard(Block):
+    dir: Line
+
+
+class Mlflow(Block):
+    uri: Annotated[Line, AfterValidator(_server)]
+    experiment: Line | None = None
 
 
 class Tracking(Block):
     wandb: Wandb = Field(default_factory=Wandb)
+    tensorboard: TensorBoard | None = None
+    mlflow: Mlflow | None = None
 
 
 class Header(Block):
@@ -204,6 +238,7 @@ class Settings(Block):
 
     secrets: Listed[Annotated[Line, _matching(VARIABLE_NAME, "a variable's name")]] = []
     watch: Listed[Line] = []
+    metrics: Listed[Annotated[Line, AfterValidator(_metrics)]] = []
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     image: Annotated[Line, _matching(r"\S+", "an image's name")] | None = None
     resources: Resources = Field(default_factory=Resources)
@@ -240,6 +275,8 @@ def validate(model: type[_Block], values: Mapping[str, Any], source: Map) -> _Bl
     match error["type"]:
         case "value_error":
             problem = str(error["ctx"]["error"])
+        case "bool_parsing":
+            problem = f'is "{error["input"]}", but must be true or false'
         case "missing":
             problem = "is missing"
         case "literal_error":

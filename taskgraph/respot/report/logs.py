@@ -6,13 +6,14 @@ from collections.abc import Iterator
 
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
-from respot.store.streams import StreamReader
+from respot.store.streams import StreamReader, role_log
 
 
 class Logs:
-    def __init__(self, journal: Journal, only_attempt: int | None) -> None:
+    def __init__(self, journal: Journal, only_attempt: int | None, role: str | None) -> None:
         self.journal = journal
         self._only = only_attempt
+        self._kind = role_log(role) if role else "log"
         self._readers: dict[int, StreamReader] = {}
 
     def read(self) -> Iterator[tuple[int, bytes]]:
@@ -22,7 +23,9 @@ class Logs:
         for attempt in self.journal.attempts():
             number = attempt.number
             if number >= newest and self._only in (None, number):
-                reader = self._readers.setdefault(number, StreamReader(store, key, number, "log"))
+                reader = self._readers.setdefault(
+                    number, StreamReader(store, key, number, self._kind)
+                )
                 yield from ((number, data) for data in reader.read() if data)
 
     def is_growing(self) -> bool:

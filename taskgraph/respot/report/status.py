@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from respot.journal.records import Attempt, Checkpoint, State
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
+from respot.store.runs import Opened, read_opened
+from respot.wandb_runs import RunName
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,9 @@ def task_status(journal: Journal) -> TaskStatus:
         read_heartbeat(journal.store, journal.key, a.number) if not a.end else None
         for a in attempts
     ]
+    opened = read_opened(journal.store, attempts[-1].wandb_id) if attempts else {}
     statuses = tuple(
-        _attempt_status(attempt, beat, live and attempt is attempts[-1])
+        _attempt_status(attempt, beat, live and attempt is attempts[-1], _run_id(attempt, opened))
         for attempt, beat in zip(attempts, beats, strict=True)
     )
     return TaskStatus(
@@ -57,13 +61,24 @@ def task_status(journal: Journal) -> TaskStatus:
     )
 
 
+def _run_id(attempt: Attempt, opened: Mapping[str, Opened]) -> str:
+    """The run that has its curve: the sender's, if that has opened one, or else the script's."""
+    for sender in (True, False):
+        for number in (attempt.number, None):
+            if run := opened.get(RunName(attempt.wandb_id, "", number, sender).slot):
+                return run.id
+    return attempt.wandb_id
+
+
 def _word(state: State) -> str:
     if state.attempt is None and not state.checkpoints:
         return "new"
     return "done" if state.output else "failed" if state.failed else "stopped"
 
 
-def _attempt_status(attempt: Attempt, beat: Heartbeat | None, live: bool) -> AttemptStatus:
+def _attempt_status(
+    attempt: Attempt, beat: Heartbeat | None, live: bool, wandb_id: str
+) -> AttemptStatus:
     end, safe = attempt.end, attempt.saved.time if attempt.saved else attempt.started
     if end:
         outcome, reason, until = end.outcome.value, end.reason, end.time
@@ -81,7 +96,7 @@ def _attempt_status(attempt: Attempt, beat: Heartbeat | None, live: bool) -> Att
         reason=reason,
         exit_code=end.exit_code if end else None,
         orchestrator_id=attempt.claimant.orchestrator_id,
-        wandb_id=attempt.wandb_id,
+        wandb_id=wandb_id,
         started=attempt.started,
         seconds=until - attempt.started,
         lost_seconds=0 if outcome in ("done", "running") else until - safe,

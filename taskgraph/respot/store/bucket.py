@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, cast
 import obstore
 from obstore import exceptions
 
+from respot import linux
 from respot.errors import RespotError, StoreUnavailableError
 from respot.store.clouds import connect
 from respot.store.objects import Object
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _PART = 8 << 20
 _MOST_PARTS = 9_000  # S3 allows 10,000.
 _MOST_LANES = 10
-_MEMORY = 192 << 20
+_MEMORY = 160 << 20
 _STATUS = re.compile(r"status code: (\d{3}) ([^:\n]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
@@ -33,6 +34,7 @@ _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 class Bucket:
     def __init__(self, url: str, role: str = "the store") -> None:
+        linux.share_one_heap()
         self.url = url.rstrip("/")
         self._what = f"{role} {self.url}"
         with self._errors():

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from respot.journal.records import Attempt
-from respot.store.journal import Journal
+from respot.journal.records import Attempt, Checkpoint
+from respot.store.objects import Store
 from respot.store.streams import StreamReader
 
 
@@ -17,30 +17,77 @@ from respot.store.streams import StreamReader
 class Row:
     step: int
     time: float
+    attempt: tuple[str, int]  # the key and number of the one that logged it
     metrics: dict[str, Any]
 
 
-def read_curve(journal: Journal) -> list[Row]:
-    """One row a step, in order. Rows logged at the same step are merged."""
-    rows: dict[int, Row] = {}
-    lineage = journal.lineage()
-    for (key, attempt), limit in zip(lineage, _limits([a for _, a in lineage]), strict=False):
-        for segment in StreamReader(journal.store, key, attempt.number, "rows").read():
-            for line in segment.splitlines():
-                row = json.loads(line)
-                if (step := row["step"]) <= limit:
-                    earlier = rows[step].metrics if step in rows else {}
-                    rows[step] = Row(step, row["time"], earlier | row["metrics"])
-    return [rows[step] for step in sorted(rows)]
+class Curves:
+    """Follows the rows of a line of attempts, by role. Rows that are taken are forgotten."""
 
+    def __init__(self, store: Store, lineage: Sequence[tuple[str, Attempt]]) -> None:
+        self._unread = [(key, a, StreamReader(store, key, a.number, "rows")) for key, a in lineage]
+        self._rows: dict[str, dict[int, Row]] = {}
+        self._begun: tuple[str, int] | None = None
+        self._unsure: set[str] = set()  # roles whose rows a resume from an unknown step may void
 
-def _limits(attempts: Sequence[Attempt]) -> list[float]:
-    """Each attempt's last valid step: the lowest that any later attempt resumed from."""
-    limits = [math.inf]
-    for later in reversed(attempts[1:]):
-        if later.resumed is None:
-            limits.append(-1)
-        else:
-            step = math.inf if later.resumed.step is None else later.resumed.step
-            limits.append(min(limits[-1], step))
-    return limits[::-1]
+    @property
+    def roles(self) -> list[str]:
+        """An empty name for the task's curve, and each rank or role that has one of its own."""
+        return sorted(self._rows)
+
+    def read(self) -> None:
+        """Take in what has reached the store since the last call."""
+        while self._unread:
+            key, attempt, reader = self._unread[0]
+            if self._begun != (key, attempt.number):
+                self._begun = (key, attempt.number)
+                self._resume(attempt.resumed)
+            for segment in reader.read():
+                for line in segment.splitlines():
+                    self._add(json.loads(line), (key, attempt.number))
+            if len(self._unread) == 1:
+                return
+            del self._unread[0]
+
+    def take(self, role: str, below: float = math.inf) -> list[Row]:
+        """One row a step, in order."""
+        rows = self._rows.get(role, {})
+        return [rows.pop(step) for step in sorted(step for step in rows if step < below)]
+
+    def newest_step(self, role: str) -> float:
+        """The step that may still gain metrics, or be voided."""
+        return -1 if role in self._unsure else max(self._rows[role], default=-1)
+
+    def saved_step(self, role: str, checkpoint: Checkpoint | None) -> float:
+        """A step that no resume will go back behind."""
+        if checkpoint is None:
+            return -1
+        if checkpoint.step is not None:
+            return checkpoint.step
+        before = (
+            row.step
+            for row in self._rows[role].values()
+            if row.attempt[1] == checkpoint.attempt and row.time <= checkpoint.written
+        )
+        return max(before, default=-1)
+
+    def _resume(self, checkpoint: Checkpoint | None) -> None:
+        step = checkpoint.step if checkpoint else -1
+        if step is None:  # The attempt's first row will tell where it is.
+            self._unsure.update(self._rows)
+            return
+        self._unsure.clear()
+        for role in self._rows:
+            self._void(role, step)
+
+    def _add(self, row: dict[str, Any], attempt: tuple[str, int]) -> None:
+        role, step = row.get("role", ""), row["step"]
+        if role in self._unsure:
+            self._unsure.remove(role)
+            self._void(role, step)
+        rows = self._rows.setdefault(role, {})
+        earlier = rows[step].metrics if step in rows else {}
+        rows[step] = Row(step, row["time"], attempt, earlier | row["metrics"])
+
+    def _void(self, role: str, after: int) -> None:
+        self._rows[role] = {step: row for step, row in self._rows[role].items() if step <= after}

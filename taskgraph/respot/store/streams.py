@@ -5,27 +5,28 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from respot.store.location import attempt_path
 from respot.store.objects import Store
 
-Kind = Literal["log", "rows"]
-
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10
-_SUFFIX = {"log": ".txt", "rows": ".jsonl"}
+
+
+def role_log(role: str) -> str:
+    """The kind of stream that has one role's own output. The others are "log" and "rows"."""
+    return f"roles/{role}"
 
 
 class StreamWriter:
     """Appends to local segments, so that a store outage costs disk and not memory."""
 
-    def __init__(self, store: Store, key: str, attempt: int, kind: Kind, spool: Path) -> None:
+    def __init__(self, store: Store, key: str, attempt: int, kind: str, spool: Path) -> None:
         self._store = store
         self._prefix = f"{attempt_path(key, attempt)}/{kind}"
-        self._suffix = _SUFFIX[kind]
+        self._suffix = ".jsonl" if kind == "rows" else ".txt"
         self._spool = spool / kind
-        self._spool.mkdir()
+        self._spool.mkdir(parents=True)
         self._written = (0, 0)  # segment, bytes in it
         self._sent = (0, 0)
         self._appending = threading.Lock()
@@ -61,7 +62,7 @@ class StreamWriter:
 
 
 class StreamReader:
-    def __init__(self, store: Store, key: str, attempt: int, kind: Kind) -> None:
+    def __init__(self, store: Store, key: str, attempt: int, kind: str) -> None:
         self._store = store
         self._prefix = f"{attempt_path(key, attempt)}/{kind}"
         self._segment, self._offset = "", 0

@@ -1,0 +1,161 @@
+"""Copies one task's curve from the store to one tracker: which rows, how far, into which runs."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from respot.journal.records import Attempt, End, State
+from respot.store.curve import Curves
+from respot.store.heartbeat import Heartbeat, read_heartbeat
+from respot.store.journal import Journal
+from respot.store.location import attempt_path
+from respot.tracking.settings import Settings
+from respot.tracking.tracker import Run, Target
+from respot.wandb_runs import RunName
+
+
+class OvertakenError(Exception):
+    """A newer attempt has begun, and its sender has the runs."""
+
+
+class Copier:
+    """After an error, make a new one with the same `runs`: it reads the store from the start."""
+
+    def __init__(
+        self, tracker: str, journal: Journal, settings: Settings, runs: dict[RunName, Run]
+    ) -> None:
+        self._tracker, self._journal, self._settings = tracker, journal, settings
+        self._lineage = journal.lineage()
+        self._state = journal.state()
+        self._runs = runs
+        self._described: dict[RunName, dict[str, Any]] = {}
+        self._is_preempting = False
+        self._is_separate = settings.wandb.attempts == "separate"
+        self._curves = Curves(
+            journal.store, self._lineage[-1:] if self._is_separate else self._lineage
+        )
+        self._earlier = self._lineage[:-1] if self._is_separate else []
+
+    def copy(self, *, opened: bool = False, preempting: bool = False) -> None:
+        """Send what can be sent now. With `opened`, a run exists even before the first row."""
+        while self._earlier:
+            self._complete(*self._earlier.pop(0))
+        # The state comes first: rows are in the store before the record that vouches for them.
+        self._state = state = self._journal.state()
+        if not state.attempt or state.attempt.number != self._lineage[-1][1].number:
+            raise OvertakenError
+        self._curves.read()
+        is_one_run = self._settings.wandb.ranks != "each"
+        roles = self._sent_roles(self._curves) or ([""] if opened and is_one_run else [])
+        summary = self._summary(state) if roles else {}
+        for role in roles:
+            name = self._name(role, self._lineage[-1][1])
+            run = self._open(name)
+            if role in self._curves.roles:
+                run.log(self._curves.take(role, self._limit(role, state)))
+            if self._described.get(name) != summary:
+                run.describe(summary)
+                self._described[name] = summary
+        if preempting and self._runs and not self._is_preempting and self._tracker == "wandb":
+            self._is_preempting = True
+            for run in self._runs.values():
+                run.mark_preempting()  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        state = self._state
+        if self._tracker == "wandb" and self._settings.wandb.artifact and state.output:
+            self._log_output(state)
+        for run in self._runs.values():
+            run.close(state.attempt.end if state.attempt else None)
+
+    def _sent_roles(self, curves: Curves) -> list[str]:
+        """Unless each has a run, the other ranks' rows stay in the store alone."""
+        if self._settings.wandb.ranks == "each":
+            return curves.roles
+        for role in filter(None, curves.roles):
+            curves.take(role)
+        return [role for role in curves.roles if not role]
+
+    def _limit(self, role: str, state: State) -> float:
+        """Trackers never go back, so a step is sent only when it can gain no more metrics."""
+        if state.output or (self._is_separate and state.attempt and state.attempt.end):
+            return math.inf
+        if self._settings.wandb.send == "committed" and not self._is_separate:
+            return self._curves.saved_step(role, state.checkpoint)
+        return math.inf if state.failed else self._curves.newest_step(role)
+
+    def _complete(self, key: str, attempt: Attempt) -> None:
+        """Fill an earlier attempt's own runs, which a kill may have left short."""
+        store = self._journal.store
+        marker = f"{attempt_path(key, attempt.number)}/sent-to-{self._tracker}"
+        if store.read(marker) is None or self._state.output:
+            curves = Curves(store, [(key, attempt)])
+            curves.read()
+            for role in self._sent_roles(curves):
+                name = self._name(role, attempt)
+                self._open(name).log(curves.take(role))
+                self._runs.pop(name).close(attempt.end)
+            store.write(marker, b"")
+
+    def _log_output(self, state: State) -> None:
+        """On the sender's run or, so that a task has just one, on the script's, which has ended."""
+        attempt = self._lineage[-1][1]
+        if not self._runs:
+            script = replace(self._name("", attempt), from_sender=False)
+            self._open(script).describe(self._summary(state))
+        next(iter(self._runs.values())).log_output()  # type: ignore[attr-defined]
+
+    def _name(self, role: str, attempt: Attempt) -> RunName:
+        return RunName(attempt.wandb_id, role, attempt.number if self._is_separate else None, True)
+
+    def _open(self, name: RunName) -> Run:
+        if name not in self._runs:
+            target = Target(self._journal, self._settings, name, self._state.label)
+            self._runs[name] = _open_run(self._tracker, target)
+        return self._runs[name]
+
+    def _summary(self, state: State) -> dict[str, Any]:
+        store, (key, current) = self._journal.store, self._lineage[-1]
+        attempts = [*(attempt for _, attempt in self._lineage[:-1]), state.attempt]
+        summary: dict[str, Any] = {
+            "respot/key": key,
+            "respot/attempts": _attempts([attempt for attempt in attempts if attempt]),
+        }
+        if state.checkpoint:
+            summary["respot/checkpoint"] = f"{store.url}/{state.checkpoint.files.path}"
+        return summary | _heartbeats(read_heartbeat(store, key, current.number))
+
+
+def _attempts(attempts: Sequence[Attempt]) -> list[str]:
+    def outcome(attempt: Attempt, end: End | None) -> str:
+        return end.outcome.value if end else "running" if attempt is attempts[-1] else "killed"
+
+    return [f"{a.number}: {outcome(a, a.end)}, as {a.claimant.orchestrator_id}" for a in attempts]
+
+
+def _heartbeats(heartbeat: Heartbeat | None) -> dict[str, Any]:
+    return {
+        f"respot/heartbeat/{role}": {
+            "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(last["time"])),
+            **last["state"],
+        }
+        for role, last in (heartbeat.roles if heartbeat else {}).items()
+    }
+
+
+def _open_run(tracker: str, target: Target) -> Run:
+    if tracker == "wandb":
+        from respot.tracking.wandb_tracker import WandbRun
+
+        return WandbRun(target)
+    if tracker == "tensorboard":
+        from respot.tracking.tensorboard_tracker import TensorBoardRun
+
+        return TensorBoardRun(target)
+    from respot.tracking.mlflow_tracker import MlflowRun
+
+    return MlflowRun(target)

@@ -1,0 +1,36 @@
+"""Sending the offline folders of a script's own W&B runs, with W&B's own `sync`."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from respot import wandb_runs
+from respot.errors import RespotError
+from respot.store import runs, transfer
+from respot.store.heartbeat import is_live
+from respot.store.journal import Journal
+
+
+def sync_offline_folders(journal: Journal) -> None:
+    """Each folder goes once, in order. A live attempt's are still growing, and wait."""
+    store, lineage = journal.store, journal.lineage()
+    for key, attempt in lineage[: -1 if is_live(store, journal.state()) else None]:
+        for copy in runs.unsynced_folders(store, key, attempt.number):
+            wandb_runs.run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
+            with tempfile.TemporaryDirectory(dir=".") as scratch:
+                folder = Path(scratch, copy.path.split("/")[-2])
+                transfer.deliver(store, copy, folder)
+                command = [sys.executable, "-m", "wandb", "sync", "--yes", str(folder)]
+                done = subprocess.run(
+                    command, capture_output=True, text=True, stdin=subprocess.DEVNULL
+                )
+                # It exits 0 after an error too. A kill can leave a log with nothing to send.
+                is_empty = all(log.stat().st_size < 100 for log in folder.glob("*.wandb"))
+                if not is_empty and not any(folder.glob("*.synced")):
+                    last = (done.stderr or done.stdout).strip().rpartition("\n")[2]
+                    raise RespotError(f"`wandb sync` did not send {folder.name}: {last}")
+            runs.mark_synced(store, copy)

@@ -1,0 +1,96 @@
+"""The sender: a process that copies a task's rows to its trackers, and can be killed at any time.
+
+Its job is the first line of its stdin. The word `open`, `notice` or `finish` may follow on each
+further line. It reports on stdout, as JSON lines. It is run as `python -m respot.tracking.sender`.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+import threading
+
+from respot.store.journal import Journal
+from respot.store.location import open_store
+from respot.tracking.copier import Copier, OvertakenError
+from respot.tracking.offline import sync_offline_folders
+from respot.tracking.settings import Settings
+from respot.tracking.tracker import Run
+from respot.wandb_runs import RunName
+
+_INTERVAL = 3.0
+_LONGEST_PAUSE = 60.0
+
+
+class _Sender:
+    def __init__(self, store: str, key: str, settings: Settings, offline_folders: bool) -> None:
+        self.told: set[str] = set()
+        self.finishing = threading.Event()
+        self._store, self._key, self._settings = store, key, settings
+        self._offline_folders = offline_folders
+        self._reports = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)  # The trackers' libraries print too.
+
+    def serve(self, tracker: str) -> None:
+        """Each tracker has a thread, so that one which hangs holds up no other."""
+        copier, pause = None, _INTERVAL
+        runs: dict[RunName, Run] = {}
+        while True:
+            is_last = self.finishing.is_set()
+            try:
+                if copier is None:
+                    journal = Journal(open_store(self._store), self._key)
+                    copier = Copier(tracker, journal, self._settings, runs)
+                copier.copy(opened="open" in self.told, preempting="notice" in self.told)
+                if is_last:
+                    copier.close()
+                    if tracker == "wandb" and self._offline_folders:
+                        sync_offline_folders(journal)
+                self._report(tracker, "sent" if is_last else "sending")
+                pause = _INTERVAL
+            except OvertakenError:
+                self._report(tracker, "failing", "a newer attempt has begun, and sends for itself")
+                os._exit(1)
+            except ImportError as error:
+                self._report(tracker, "failing", f"{error}; install respot[{tracker}]")
+                return
+            except Exception as error:  # Whatever a tracker's library raises.
+                self._report(
+                    tracker, "failing", str(error).strip().partition("\n")[0] or repr(error)
+                )
+                copier, pause = None, min(2 * pause, _LONGEST_PAUSE)
+            if is_last:
+                return
+            self.finishing.wait(pause)
+
+    def _report(self, tracker: str, state: str, error: str = "") -> None:
+        self._reports.write(json.dumps([tracker, state, error]) + "\n")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals every process of a job.
+    job = json.loads(sys.stdin.readline())
+    settings = Settings.from_json(job["settings"])
+    sender = _Sender(job["store"], job["key"], settings, job["once"])
+    if job["once"]:
+        sender.finishing.set()
+    threads = [threading.Thread(target=sender.serve, args=(name,)) for name in job["trackers"]]
+
+    def listen() -> None:
+        for word in map(str.strip, sys.stdin):
+            sender.told.add(word)
+            if word == "finish":
+                sender.finishing.set()
+        os._exit(1)  # Whoever started it is gone.
+
+    for thread in (threading.Thread(target=listen), *threads):
+        thread.start()
+    for thread in threads:
+        thread.join()
+    os._exit(0)  # The trackers' own exit handlers would wait for a server that is down.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The sender, run later: for offline clusters, and for what an outage kept back."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from respot import wandb_runs
+from respot.store.heartbeat import is_live, read_heartbeat
+from respot.store.journal import Journal
+from respot.store.location import task_path
+from respot.store.objects import Store
+from respot.tracking.process import SenderProcess
+from respot.tracking.settings import Settings
+
+
+def remember_settings(
+    store: Store, key: str, settings: Settings, environment: Mapping[str, str]
+) -> None:
+    """Keep where an attempt's rows belong, with what its environment added."""
+    wandb = replace(
+        settings.wandb,
+        project=settings.wandb.project_in(environment),
+        entity=settings.wandb.entity or environment.get("WANDB_ENTITY"),
+        mode=settings.wandb.mode_in(environment),
+    )
+    store.write(_path(key), json.dumps(asdict(replace(settings, wandb=wandb)), indent=1).encode())
+
+
+def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
+    """Send all that a task's trackers lack. Gives each tracker's problem, or ""."""
+    store, state = journal.store, journal.state()
+    if not state.attempt or not (data := store.read(_path(journal.key))):
+        return {}
+    settings = Settings.from_json(json.loads(data))
+    results = dict.fromkeys(settings.trackers(wandb=settings.wandb.mode != "disabled"), "")
+    if "wandb" in results and not wandb_runs.has_credentials(environment):
+        results["wandb"] = "there is no API key. Set WANDB_API_KEY, or run `wandb login`"
+    if is_live(store, state):  # No run has two writers.
+        beat = read_heartbeat(store, journal.key, state.attempt.number)
+        for name in beat.trackers if beat else results:
+            results[name] = f"attempt {state.attempt.number} is running, and sends for itself"
+    if due := [name for name, problem in results.items() if not problem]:
+        results |= dict.fromkeys(due, "the sender died")
+
+        def hear(tracker: str, state: str, error: str) -> None:
+            results[tracker] = error
+
+        with tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True) as folder:
+            sender = SenderProcess(
+                store.url, journal.key, settings, due, environment, Path(folder), hear, once=True
+            )
+            with closing(sender):
+                sender.wait(None)
+    return results
+
+
+def _path(key: str) -> str:
+    return f"{task_path(key)}/tracking.json"

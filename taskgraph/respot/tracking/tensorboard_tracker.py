@@ -1,0 +1,48 @@
+"""A run in a TensorBoard folder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from respot.journal.records import End
+from respot.store.curve import Row
+from respot.tracking.tracker import Target, numbers_of
+
+
+class TensorBoardRun:
+    def __init__(self, target: Target) -> None:
+        assert target.settings.tensorboard_dir
+        shown = re.sub(r"[^\w=,.\[\]-]+", "-", target.name.display(target.label))[:100]
+        folder = Path(target.settings.tensorboard_dir, f"{shown}-{target.name.base[:8]}")
+        events = (
+            e for f in folder.glob("*tfevents*") for e in LegacyEventFileLoader(str(f)).Load()
+        )
+        self._last_step = max((event.step for event in events if event.summary.value), default=-1)
+        self._folder = folder
+        self._writer: Any = None
+
+    def log(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            if row.step > self._last_step:
+                self._writer = self._writer or EventFileWriter(str(self._folder))
+                values = [Summary.Value(tag=k, simple_value=v) for k, v in numbers_of(row)]
+                event = Event(wall_time=row.time, step=row.step, summary=Summary(value=values))
+                self._writer.add_event(event)
+                self._last_step = row.step
+        if self._writer:
+            self._writer.flush()
+
+    def describe(self, summary: Mapping[str, Any]) -> None:
+        """TensorBoard has no place for facts that are not on a curve."""
+
+    def close(self, end: End | None) -> None:
+        if self._writer:
+            self._writer.close()

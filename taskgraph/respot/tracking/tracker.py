@@ -1,0 +1,38 @@
+"""What the sender needs of a tracker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from respot.journal.records import End
+from respot.store.curve import Row
+from respot.store.journal import Journal
+from respot.tracking.settings import Settings
+from respot.wandb_runs import RunName
+
+
+@dataclass(frozen=True)
+class Target:
+    """One run to fill."""
+
+    journal: Journal
+    settings: Settings
+    name: RunName
+    label: str
+
+
+class Run(Protocol):
+    def log(self, rows: Sequence[Row]) -> None:
+        """Add the rows that it lacks. It asks the tracker which those are, and trusts no marker."""
+
+    def describe(self, summary: Mapping[str, Any]) -> None:
+        """Show facts about the task, without touching the curve."""
+
+    def close(self, end: End | None) -> None:
+        """Raises unless all has arrived."""
+
+
+def numbers_of(row: Row) -> Iterator[tuple[str, float]]:
+    return ((k, float(v)) for k, v in row.metrics.items() if isinstance(v, int | float))
