@@ -116,6 +116,7 @@ CASES = {
     ),
     "marian, a new model": ([*marian(7), *marian(8)[:1]], None),
     "marian, new progress": ([*marian(7), *marian(8)[:4]], None),
+    "marian, an emptied model": ([("model.npz", ""), *marian(7)[1:]], None),
     "deepspeed": (
         [
             ("global_step5/mp_rank_00_model_states.pt", ZIP),

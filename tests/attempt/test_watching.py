@@ -236,3 +236,23 @@ def test_a_pipeline_names_the_format_and_where_the_resume_arguments_go(box):
         ("['--from', 'out/5']", ""),
         ("", "published"),
     ]
+
+
+def test_a_file_that_is_empty_but_has_its_old_time_is_being_overwritten(box):
+    """That is what a busy disk shows in the middle of opening a file for writing."""
+    script = """
+put("last/model", "whole"); put("last/DONE")
+wait("go")
+before, me = os.stat("last/model"), open("last/model", "r+")
+me.truncate()
+os.utime("last/model", ns=(before.st_atime_ns, before.st_mtime_ns))
+me.close()
+exit(1)
+"""
+    flags = ["--checkpoint-format=marker:DONE"]
+    attempt = box.start_exec(*flags, *trainer(script))
+    attempt.expect("is in the store")
+    (box.probe / "go").touch()
+
+    assert attempt.wait() == 1
+    assert restored(box, *flags) == ["last/DONE x", "last/model whole"]

@@ -28,12 +28,13 @@ def newest_committed(journal):
     return int(journal.store.read(file.object).partition(b"batches: ")[2].split()[0])
 
 
-def what_was_cut_short(journal):
+def what_was_cut_short(journal, seen):
     state = journal.state()
     newest = state.checkpoint.files.path if state.checkpoint else ""
     kept = tuple(bundle.path for bundle in state.bundles)
-    prefix = f"tasks/job/attempts/{state.attempt.number:04}/checkpoints"
-    stray = [o.path for o in journal.store.walk(prefix) if not o.path.startswith(kept)]
+    stray = [o.path for o in journal.store.walk("tasks/job/attempts") if "/checkpoints/" in o.path]
+    stray = [path for path in stray if not path.startswith(kept) and path not in seen]
+    seen.update(stray)
     if any(path < newest for path in stray):
         return "a clean-up"
     if any(path.endswith("listing.jsonl") for path in stray):
@@ -45,16 +46,16 @@ def what_was_cut_short(journal):
 def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, manner, request):
     box.add("restless.py")
     rng, journal = random.Random(manner), Journal(place.objects, "job")
-    committed, cut_short = 0, Counter()
+    committed, cut_short, strays = 0, Counter(), set()
     for kill in range(request.config.getoption("kills") + 1):
-        attempt = box.start_exec("--checkpoint-dir", "out", "--keep", 2, *MANNERS[manner])
+        attempt = box.start_exec("--checkpoint-dir", "out", "--keep", 1, *MANNERS[manner])
         assert attempt.expect("started from") == f"started from {committed}\n", attempt.output
         aim = AIMS[kill % len(AIMS)]
         if aim == "a save":
             attempt.expect_all("is in the store")
             attempt.expect("saving")
         elif aim == "a clean-up":
-            attempt.expect("is in the store")
+            attempt.expect("is in the store")  # With --keep 1, each commit drops a checkpoint.
         else:
             prefix = f"tasks/job/attempts/{kill:04}/checkpoints"
             sign = "listing.jsonl" if aim == "a commit" else "/files/"
@@ -69,7 +70,7 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
 
         before, committed = committed, newest_committed(journal)
         assert committed > before if aim in ("a save", "a clean-up") else committed >= before
-        cut_short[what_was_cut_short(journal)] += 1
+        cut_short[what_was_cut_short(journal, strays)] += 1
     print(f"{manner}: reached step {committed}; the kills cut short {dict(cut_short)}")
 
     cleanup.collect(journal, None, dry_run=False)

@@ -6,7 +6,7 @@ import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -62,6 +62,18 @@ def family(name: str) -> str:
     return re.sub(r"\d+(\.\d+)?", "N", name)
 
 
+def torn_files(before: Listing, now: Listing, torn: Collection[Entry]) -> set[Entry]:
+    """Files that are being opened to be overwritten.
+
+    On a busy disk that takes a while, in which the file is already empty, but has its old time and
+    is not yet among the process's open files.
+    """
+    had = {(e.path, e.stamp[0], e.modified) for e in before if e.size}
+    empty = (entry for entry in now if entry.kind == "file" and not entry.size)
+    known = {(e.path, e.stamp[0], e.modified) for e in torn} | had
+    return {entry for entry in empty if (entry.path, entry.stamp[0], entry.modified) in known}
+
+
 def recognise(root: Path, listing: Listing) -> Format:
     for known in formats.RECOGNISED:
         signs = [e for e in listing if e.kind == "file" and re.fullmatch(known.sign, e.path)]
@@ -75,8 +87,15 @@ def recognise(root: Path, listing: Listing) -> Format:
 class View:
     """One scan of a checkpoint folder."""
 
-    def __init__(self, root: Path, listing: Listing, format: Format, extra: Sequence[str]) -> None:
-        self.root, self.format = root, format
+    def __init__(
+        self,
+        root: Path,
+        listing: Listing,
+        format: Format,
+        extra: Sequence[str],
+        torn: Collection[Entry] = (),
+    ) -> None:
+        self.root, self.format, self._torn = root, format, torn
         self.listing = [e for e in listing if not self._is_temporary(e.path)]
         self._files = {entry.path: entry for entry in self.listing if entry.kind == "file"}
         self.named = companions_by_glob(self.listing, extra)
@@ -129,9 +148,11 @@ class View:
         if format.pointer and not self._is_pointed_at(candidate):
             return Verdict.INCOMPLETE, f"{self._fill(format.pointer, name)} does not name it"
         only = candidate.members[0] if len(candidate.members) == 1 else None
-        if only and not only.size:
-            return Verdict.INCOMPLETE, "it is empty"
+        if (only or len(format.members) > 1) and not all(e.size for e in candidate.members):
+            return Verdict.INCOMPLETE, "a file of it is empty"
         for entry in entries:
+            if entry in self._torn:
+                return Verdict.INCOMPLETE, f"{entry.path} is being overwritten"
             # Other JSON may be a log, with an object a line.
             counts = entry in (last, only) or not entry.path.endswith(".json")
             if entry.kind == "file" and counts and is_whole(self.root / entry.path) is False:

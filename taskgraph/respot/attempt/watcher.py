@@ -10,7 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from respot import files, formats
-from respot.attempt.candidates import Candidate, Verdict, View, family, is_log, is_noise, recognise
+from respot.attempt.candidates import (
+    Candidate,
+    Verdict,
+    View,
+    family,
+    is_log,
+    is_noise,
+    recognise,
+    torn_files,
+)
 from respot.attempt.console import Console
 from respot.attempt.uploader import Save, Uploader
 from respot.attempt.writers import Writers
@@ -71,6 +80,7 @@ class Watcher:
         self._doubted: tuple[_Shape, Listing] | None = None
         self._next_poll = 0.0
         self._listing: Listing = ()
+        self._torn: set[Entry] = set()
         self._view = self._scan()
         self._old = set(self._view.listing)
         for candidate in self._view.candidates():
@@ -136,10 +146,11 @@ class Watcher:
             listing = []
         if listing == self._listing and listing:
             return self._view
+        self._torn = torn_files(self._listing, listing, self._torn)
         self._listing = listing
         if self._format is formats.AUTO:
             self._format = recognise(self._root, listing)
-        return View(self._root, listing, self._format, self._companions)
+        return View(self._root, listing, self._format, self._companions, self._torn)
 
     def _news(self) -> list[tuple[Candidate, list[Entry]]]:
         """The newest few that the store lacks, each with its companions, newest first."""

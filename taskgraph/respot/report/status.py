@@ -67,7 +67,7 @@ def _run_id(attempt: Attempt, opened: Mapping[str, Opened]) -> str:
         for number in (attempt.number, None):
             if run := opened.get(RunName(attempt.wandb_id, "", number, sender).slot):
                 return run.id
-    return attempt.wandb_id
+    return next((run.id for run in opened.values()), attempt.wandb_id)  # A rank's or a role's.
 
 
 def _word(state: State) -> str:
