@@ -23,6 +23,7 @@ kills: $(VENV)/.dev $(SERVERS)
 
 bench: $(VENV)/.dev $(SERVERS)
 	$(BIN)/python -u -m benchmarks.round_trip
+	$(BIN)/python -u -m benchmarks.tracker_outage
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -100,5 +100,5 @@ def _numbers(texts: Mapping[str, str | None]) -> dict[str, float]:
         if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
             text = text.replace(",", "")
         with suppress(ValueError):
-            numbers[name] = int(text) if text.isdecimal() else float(text)
+            numbers[name] = int(text) if text.isdecimal() and len(text) < 16 else float(text)
     return numbers

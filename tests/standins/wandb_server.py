@@ -197,7 +197,7 @@ class StandIn(ThreadingHTTPServer):
         if operation == "CreateArtifactFiles":
             nodes = [
                 {**upload(f["artifactID"], f["name"]), "artifact": {"id": f["artifactID"]}}
-                for f in args["input"]["artifactFiles"]
+                for f in args.get("input", args)["artifactFiles"]
             ]
             return {"createArtifactFiles": {"files": {"edges": [{"node": n} for n in nodes]}}}
         if operation == "CommitArtifact":
@@ -230,6 +230,18 @@ class StandIn(ThreadingHTTPServer):
                 }
             }
         return None
+
+
+def environment_for(server: StandIn) -> dict[str, str]:
+    """Points the SDK at the stand-in, and keeps it from reaching anything else."""
+    return {
+        "WANDB_BASE_URL": server.url,
+        "WANDB_API_KEY": "d" * 40,
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_X_DISABLE_STATS": "true",
+        "WANDB_X_DISABLE_MACHINE_INFO": "true",
+        "WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL": server.url,
+    }
 
 
 def _error(status: int, message: str) -> tuple[int, Json]:

@@ -23,7 +23,9 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+        raise UsageError(
+            f"{message}{'' if message.endswith(('.', '?')) else '.'} See `{self.prog} --help`."
+        )
 
 
 class _Version(argparse.Action):

@@ -80,5 +80,7 @@ def _print_logs(all_logs: Sequence[Logs], follow: bool) -> None:
                 sys.stdout.buffer.write(data)
                 sys.stdout.flush()
         if not follow or quiet_rounds == 2:
+            if heading is None:
+                note("the store has no such output")
             return
         time.sleep(1)

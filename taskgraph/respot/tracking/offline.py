@@ -14,6 +14,8 @@ from respot.store import runs, transfer
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 
+_USAGE_ERROR = 2
+
 
 def sync_offline_folders(journal: Journal) -> None:
     """Each folder goes once, in order. A live attempt's are still growing, and wait."""
@@ -24,13 +26,18 @@ def sync_offline_folders(journal: Journal) -> None:
             with tempfile.TemporaryDirectory(dir=".") as scratch:
                 folder = Path(scratch, copy.path.split("/")[-2])
                 transfer.deliver(store, copy, folder)
-                command = [sys.executable, "-m", "wandb", "sync", "--yes", str(folder)]
-                done = subprocess.run(
-                    command, capture_output=True, text=True, stdin=subprocess.DEVNULL
-                )
+                # Only the newer `sync` appends to a run, and older SDKs keep it under `beta`.
+                done = _wandb("beta", "sync", str(folder))
+                if done.returncode == _USAGE_ERROR:
+                    done = _wandb("sync", str(folder))
                 # It exits 0 after an error too. A kill can leave a log with nothing to send.
                 is_empty = all(log.stat().st_size < 100 for log in folder.glob("*.wandb"))
                 if not is_empty and not any(folder.glob("*.synced")):
                     last = (done.stderr or done.stdout).strip().rpartition("\n")[2]
                     raise RespotError(f"`wandb sync` did not send {folder.name}: {last}")
             runs.mark_synced(store, copy)
+
+
+def _wandb(*arguments: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "wandb", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)

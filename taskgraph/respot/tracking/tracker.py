@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -35,4 +36,7 @@ class Run(Protocol):
 
 
 def numbers_of(row: Row) -> Iterator[tuple[str, float]]:
-    return ((k, float(v)) for k, v in row.metrics.items() if isinstance(v, int | float))
+    for name, value in row.metrics.items():
+        with suppress(OverflowError):  # One odd value must not hold back the rows after it.
+            if isinstance(value, int | float):
+                yield name, float(value)
