@@ -256,3 +256,14 @@ exit(1)
 
     assert attempt.wait() == 1
     assert restored(box, *flags) == ["last/DONE x", "last/model whole"]
+
+
+def test_two_files_of_the_same_instant_are_not_stored_in_turns_for_ever(box):
+    script = """
+for name in ("a.pt", "b.pt"):
+    put(name + ".tmp"); os.utime(name + ".tmp", (9, 9))
+for name in ("a.pt", "b.pt"):
+    os.rename(name + ".tmp", name)
+time.sleep(2.5)
+"""
+    assert 1 <= box.exec(*trainer(script)).stderr.count("is in the store") <= 2

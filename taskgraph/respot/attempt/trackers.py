@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from respot.attempt.console import Console
 from respot.attempt.notices import Notices
 from respot.attempt.options import Options
 from respot.attempt.recorder import Recorder
+from respot.errors import explain
 from respot.journal.records import End, Outcome
 from respot.tracking.process import SenderProcess
 
@@ -43,7 +45,7 @@ class Trackers:
         is_online = settings.wandb.mode_in(self._environment) == "online"
         self._states = dict.fromkeys(settings.trackers(wandb=is_online) if is_lead else (), "idle")
         self._sender: SenderProcess | None = None
-        self._started = 0.0
+        self._started = -math.inf
         self._told: list[str] = []
         recorder.trackers = self._states
 
@@ -53,7 +55,7 @@ class Trackers:
         has_past = self._claim.state.origin or (attempt and attempt.previous is not None)
         is_wanted = self._options.metrics or self._recorder.has_heartbeats
         if self._states and (is_wanted or has_past or self._recorder.step is not None):
-            if not self._sender or time.monotonic() - self._started > _RESTART_PAUSE:
+            if time.monotonic() - self._started > _RESTART_PAUSE:
                 self._start()
             for word, is_due in (("open", is_wanted), ("notice", noticed)):
                 if is_due and word not in self._told and self._sender:
@@ -69,7 +71,9 @@ class Trackers:
         self.tend()
         if not self._sender and not artifact:
             return
-        sender = self._start()
+        self._start()
+        if not (sender := self._sender):
+            return
         sender.tell("finish")
         seconds = _AT_THE_END if end.outcome is Outcome.DONE else _OTHERWISE
         deadline = (
@@ -88,24 +92,27 @@ class Trackers:
         if self._sender:
             self._sender.close()
 
-    def _start(self) -> SenderProcess:
-        if not (self._sender and self._sender.is_running):
+    def _start(self) -> None:
+        if self._sender and self._sender.is_running:
+            return
+        claim, self._started = self._claim, time.monotonic()
+        try:
             self._folder.mkdir(exist_ok=True)
-            claim, settings, names = self._claim, self._options.tracking, list(self._states)
             self._sender = SenderProcess(
                 claim.store.url,
                 claim.key,
-                settings,
-                names,
+                self._options.tracking,
+                list(self._states),
                 self._environment,
                 self._folder,
                 self._hear,
                 once=False,
             )
-            self._started = time.monotonic()
-            for word in self._told:
-                self._sender.tell(word)
-        return self._sender
+        except OSError as error:
+            self._console.say_once(f"warning: cannot start the sender: {explain(error)}")
+            return
+        for word in self._told:
+            self._sender.tell(word)
 
     def _hear(self, tracker: str, state: str, error: str) -> None:
         if state == "failing" and self._states[tracker] != state:

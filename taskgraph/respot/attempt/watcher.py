@@ -258,9 +258,10 @@ class Watcher:
         self._shape, self._doubted = self._shape_of(candidate), None
         self._families.add(family(candidate.name))
         self._seen.pop(candidate.name, None)
-        # Whatever else is there now and older is no longer news.
+        # Whatever else is there now and no newer is no longer news.
+        self._old.intersection_update(self._view.listing)
         for other in self._view.candidates():
-            if other.order < candidate.order:
+            if other.order <= candidate.order:
                 self._old.update(other.members)
 
     def _advise(self, candidate: Candidate, entries: Listing) -> None:

@@ -28,7 +28,7 @@ def is_whole(path: Path) -> bool | None:
             return _safetensors_are_whole(path)
         if path.suffix == ".json" and path.stat().st_size <= _LARGEST_HEADER:
             return isinstance(json.loads(path.read_bytes()), dict | list) or None
-    except (OSError, ValueError, zipfile.BadZipFile, NotImplementedError):
+    except Exception:  # Parsers raise all sorts on half a file.
         return False
     return None
 

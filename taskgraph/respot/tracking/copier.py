@@ -60,10 +60,10 @@ class Copier:
             if self._described.get(name) != summary:
                 run.describe(summary)
                 self._described[name] = summary
-        if preempting and self._runs and not self._is_preempting and self._tracker == "wandb":
+        if preempting and self._runs and not self._is_preempting:
             self._is_preempting = True
             for run in self._runs.values():
-                run.mark_preempting()  # type: ignore[attr-defined]
+                run.mark_preempting()
 
     def close(self) -> None:
         state = self._state
@@ -107,7 +107,7 @@ class Copier:
         if not self._runs:
             script = replace(self._name("", attempt), from_sender=False)
             self._open(script).describe(self._summary(state))
-        next(iter(self._runs.values())).log_output()  # type: ignore[attr-defined]
+        next(iter(self._runs.values())).log_output()
 
     def _name(self, role: str, attempt: Attempt) -> RunName:
         return RunName(attempt.wandb_id, role, attempt.number if self._is_separate else None, True)

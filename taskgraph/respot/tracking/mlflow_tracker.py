@@ -12,7 +12,7 @@ from mlflow.entities import Metric, RunTag
 
 from respot.journal.records import End, Outcome
 from respot.store.curve import Row
-from respot.tracking.tracker import Target, numbers_of
+from respot.tracking.tracker import Run, Target, numbers_of
 
 _ID, _STEP = "respot.id", "respot.step"
 _BATCH = 900  # The server takes 1,000 metrics and tags at once.
@@ -20,7 +20,7 @@ _LONGEST_TAG = 5000
 _STATUS = {Outcome.DONE: "FINISHED", Outcome.INTERRUPTED: "KILLED", Outcome.MOVED: "KILLED"}
 
 
-class MlflowRun:
+class MlflowRun(Run):
     def __init__(self, target: Target) -> None:
         settings, name = target.settings, target.name
         self._client = client = MlflowClient(settings.mlflow_uri)

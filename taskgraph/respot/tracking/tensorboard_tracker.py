@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from respot.journal.records import End
 from respot.store.curve import Row
-from respot.tracking.tracker import Target, numbers_of
+from respot.tracking.tracker import Run, Target, numbers_of
 
 
-class TensorBoardRun:
+class TensorBoardRun(Run):
     def __init__(self, target: Target) -> None:
         assert target.settings.tensorboard_dir
         shown = re.sub(r"[^\w=,.\[\]-]+", "-", target.name.display(target.label))[:100]
@@ -39,9 +39,6 @@ class TensorBoardRun:
                 self._last_step = row.step
         if self._writer:
             self._writer.flush()
-
-    def describe(self, summary: Mapping[str, Any]) -> None:
-        """TensorBoard has no place for facts that are not on a curve."""
 
     def close(self, end: End | None) -> None:
         if self._writer:

@@ -1,11 +1,13 @@
 """What the sender needs of a tracker."""
+# ruff: noqa: B027
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from respot.journal.records import End
 from respot.store.curve import Row
@@ -24,13 +26,23 @@ class Target:
     label: str
 
 
-class Run(Protocol):
+class Run(ABC):
+    """A tracker leaves out what it has no place for."""
+
+    @abstractmethod
     def log(self, rows: Sequence[Row]) -> None:
         """Add the rows that it lacks. It asks the tracker which those are, and trusts no marker."""
 
     def describe(self, summary: Mapping[str, Any]) -> None:
         """Show facts about the task, without touching the curve."""
 
+    def mark_preempting(self) -> None:
+        """Show that a notice has come."""
+
+    def log_output(self) -> None:
+        """Attach the finished task's output, once."""
+
+    @abstractmethod
     def close(self, end: End | None) -> None:
         """Raises unless all has arrived."""
 

@@ -16,12 +16,12 @@ from respot.journal.records import End, Outcome
 from respot.store import transfer
 from respot.store.curve import Row
 from respot.store.runs import Opened, read_opened, write_opened
-from respot.tracking.tracker import Target
+from respot.tracking.tracker import Run, Target
 
 _ARTIFACT_TYPE = "output"
 
 
-class WandbRun:
+class WandbRun(Run):
     def __init__(self, target: Target) -> None:
         self._target = target
         settings, name, store = target.settings.wandb, target.name, target.journal.store
