@@ -46,9 +46,8 @@ class OwnSaves:
         return set(names) - set(self._local[-1:])
 
     def _scan(self, name: str) -> list[files.Entry]:
-        named: set[str] = set()
+        paths = {name}
         if self._companions:
-            named = companions_by_glob(files.scan(self._root, skip=is_noise), self._companions)
-        return files.scan(
-            self._root, [name, *(p for p in named if not files.is_under(p, {name, *named} - {p}))]
-        )
+            paths |= companions_by_glob(files.scan(self._root, skip=is_noise), self._companions)
+        tops = (path for path in paths if not files.is_under(os.path.dirname(path), paths))
+        return files.scan(self._root, tops)

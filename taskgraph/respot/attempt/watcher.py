@@ -81,7 +81,8 @@ class Watcher:
         self._next_poll = 0.0
         self._listing: Listing = ()
         self._torn: set[Entry] = set()
-        self._view = self._scan()
+        self._view = View(root, self._listing, format, companions)
+        self._scan()
         self._old = set(self._view.listing)
         for candidate in self._view.candidates():
             if resumed and candidate.name == resumed.name:
@@ -92,7 +93,7 @@ class Watcher:
         began = time.monotonic()
         if self.enabled and began >= self._next_poll:
             before = self._listing
-            self._view = self._scan()
+            self._scan()
             writers.check()  # After the scan, so that a death is dated no earlier than its files.
             if self._seen or self._listing != before:
                 self._look(writers, at_once=False)
@@ -102,7 +103,7 @@ class Watcher:
         """With the trainer frozen: take its newest checkpoint now, unless it is still saving."""
         if not self.enabled:
             return True
-        self._view = self._scan()
+        self._scan()
         writers.check()
         if writers.writing(self._root) & {e.path for e in self._listing if not is_log(e.path)}:
             return False
@@ -118,7 +119,7 @@ class Watcher:
     def finish(self, *, trusted: bool, finished: bool) -> None:
         """After the command: take what is proven or, if it left of its own will, looks complete."""
         if self.enabled:
-            self._view = self._scan()
+            self._scan()
             for candidate, entries in self._news():
                 verdict, _ = self._view.judge(candidate, entries)
                 is_usual = self._quiet_needed(candidate, entries, verdict) < _SUSPECT
@@ -130,7 +131,8 @@ class Watcher:
 
     def older_checkpoints(self) -> set[str]:
         """The paths of all but the newest checkpoint and its companions."""
-        view = self._scan()
+        self._scan()
+        view = self._view
         newest: dict[str, Candidate] = {}
         found = view.candidates()
         for candidate in found:
@@ -139,18 +141,18 @@ class Watcher:
         kept = {entry.path for c in newest.values() for entry in view.with_companions(c)}
         return {c.name for c in found if family(c.name) in newest and c.name != "."} - kept
 
-    def _scan(self) -> View:
+    def _scan(self) -> None:
         try:
             listing = files.scan(self._root, skip=is_noise)
         except OSError:  # Trainers delete and remake their folder.
             listing = []
-        if listing == self._listing and listing:
-            return self._view
+        if listing == self._listing:
+            return
         self._torn = torn_files(self._listing, listing, self._torn)
         self._listing = listing
         if self._format is formats.AUTO:
             self._format = recognise(self._root, listing)
-        return View(self._root, listing, self._format, self._companions, self._torn)
+        self._view = View(self._root, listing, self._format, self._companions, self._torn)
 
     def _news(self) -> list[tuple[Candidate, list[Entry]]]:
         """The newest few that the store lacks, each with its companions, newest first."""
