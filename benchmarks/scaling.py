@@ -10,7 +10,7 @@ import psutil
 from benchmarks.graphs import PIPELINE
 from benchmarks.measuring import medians, report, sandbox, timed
 from respot.store.journal import Journal
-from respot.store.location import open_store
+from respot.store.opening import open_store
 from tests.sandbox import RESPOT
 
 ROUNDS = 3

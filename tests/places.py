@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from respot.store.location import open_store
+from respot.store.opening import open_store
 from tests import servers
 from tests.standins.proxy import Proxy, as_google
 from tests.standins.taskcluster_server import Taskcluster

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(__file__).parent / "scripts"
 BIN = Path(sys.executable).parent
 RESPOT = [str(BIN / "respot")]
-OUR_TRACEBACK = re.compile(r'File ".*/respot/\w+/\w+\.py", line')
+OUR_TRACEBACK = re.compile(r'File ".*/respot/[\w/]+\.py", line')
 
 
 def until(condition, what, seconds=60):

@@ -10,8 +10,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from respot.cli import arguments
-from respot.pipeline.json_schema import pipeline_schema
+from respot.cli.flags import _CHECKPOINT_ACTIONS, _COMMANDS
+from respot.settings.json_schema import pipeline_schema
 from tests.sandbox import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,8 +58,8 @@ def test_every_key_and_command_is_in_it_and_every_flag_has_help():
     keys = re.findall(r'"(\w+)": \{"(?:description|type|anyOf)', json.dumps(pipeline_schema()))
     assert len(keys) > 60
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`|\w+:", manual))))
-    assert {*keys, *arguments._COMMANDS} - named == {"additionalProperties", "items"}
-    for _, declare in (*arguments._COMMANDS.values(), *arguments._CHECKPOINT_ACTIONS.values()):
+    assert {*keys, *_COMMANDS} - named == {"additionalProperties", "items"}
+    for _, declare in (*_COMMANDS.values(), *_CHECKPOINT_ACTIONS.values()):
         declare(parser := argparse.ArgumentParser())
         assert all(action.help or action.choices for action in parser._actions)
 

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from respot.metrics import LineReader, parse_metrics
+from respot.formats.metrics import LineReader, parse_metrics
 from tests.sandbox import ROOT
 
 MARIAN_LOGS = ROOT.parent / "shared" / "data" / "marian"

@@ -9,11 +9,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from respot.attempt.console import Masker
-from respot.metrics import LineReader, parse_metrics
-from respot.pipeline.instances import folder_name
+from respot.formats.metrics import LineReader, parse_metrics
+from respot.orchestrators.taskcluster.ids import task_id
 from respot.pipeline.keys import Recipe
-from respot.rendering import quote
-from respot.taskcluster_ids import task_id
+from respot.pipeline.matrix import folder_name
+from respot.rendering.templates import quote
 from tests.test_shell import interpolate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

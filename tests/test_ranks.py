@@ -1,6 +1,6 @@
 import pytest
 
-from respot.ranks import is_lead
+from respot.trainer.ranks import is_lead
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from respot.resume import with_resume
+from respot.shell.resume_args import with_resume
 
 PATH = "/it's here/ckpt"
 QUOTED = "'/it'\"'\"'s here/ckpt'"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from respot.shell import quoters
+from respot.shell.quoting import quoters
 
 VALUES = [
     "",

@@ -6,7 +6,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from respot.hooks.lightning_callback import Resuming
+from respot.trainer.frameworks.lightning import Resuming
 
 __all__ = ["Callback"]
 

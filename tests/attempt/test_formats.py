@@ -7,9 +7,9 @@ import zipfile
 
 import pytest
 
-from respot import files
-from respot.attempt.candidates import Verdict, View, is_noise, recognise
-from respot.formats import parse_format
+from respot.files.listing import scan
+from respot.formats.checkpoints import parse_format
+from respot.formats.folder_scan import Verdict, View, is_noise, recognise
 
 
 def zipped():
@@ -47,7 +47,7 @@ def newest(root, written, format="auto", companions=()):
             continue
         (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
         os.utime(root / path, (1000 + second, 1000 + second))
-    listing = files.scan(root, skip=is_noise)
+    listing = scan(root, skip=is_noise)
     view = View(
         root,
         listing,

@@ -13,7 +13,7 @@ from respot.journal.records import (
     decode,
     encode,
 )
-from respot.journal.verdict import Ending, Policy
+from respot.journal.retries import Ending, Policy
 
 OUTPUT = Bundle("output", "sum", "content", 1)
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from respot.errors import UsageError
+from respot.base.errors import UsageError
 
 PIPELINE = "name: p\nstore: models\ntasks:\n  t: {run: x, data: {corpus: corpus}}\n"
 

@@ -7,9 +7,9 @@ import jsonschema
 import pytest
 import yaml
 
-from respot.pipeline import schema
-from respot.pipeline.json_schema import pipeline_schema
 from respot.pipeline.load import load_pipeline
+from respot.settings.json_schema import pipeline_schema
+from respot.settings.task import PIPELINE_KEYS, TASK_KEYS
 from tests.sandbox import ROOT
 
 CLEAN = """name: café
@@ -74,7 +74,7 @@ def test_the_json_schema_has_every_key_takes_the_examples_and_refuses_a_typo():
     for text in (TYPED, *(file.read_text() for file in ROOT.glob("examples/*/respot.yaml"))):
         validator.validate(yaml.safe_load(text))
 
-    assert set(made["properties"]) == set(schema.PIPELINE_KEYS)
-    assert set(made["definitions"]["task"]["properties"]) == set(schema.TASK_KEYS)
+    assert set(made["properties"]) == set(PIPELINE_KEYS)
+    assert set(made["definitions"]["task"]["properties"]) == set(TASK_KEYS)
     for wrong in ("memroy: 32Gi}", "memory: 32Gi}\n    spot: often"):
         assert not validator.is_valid(yaml.safe_load(CLEAN.replace("memory: 32Gi}", wrong)))

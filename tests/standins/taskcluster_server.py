@@ -13,8 +13,8 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import jsonschema
 
-from respot.taskcluster_ids import task_id, timestamp
-from respot.units import parse_time
+from respot.base.units import parse_time
+from respot.orchestrators.taskcluster.ids import task_id, timestamp
 from tests.sandbox import ROOT
 from tests.standins.proxy import Server
 

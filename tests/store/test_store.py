@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from respot import files
-from respot.errors import RespotError
+from respot.base.errors import RespotError
+from respot.files.listing import ChangedError, scan
 from respot.store import transfer
 from respot.store.journal import Journal
-from respot.store.location import open_store
+from respot.store.opening import open_store
 from respot.store.streams import StreamReader, StreamWriter
 
 
@@ -36,7 +36,9 @@ def test_objects_are_written_listed_and_deleted(store):
 
 
 def test_an_artifact_too_large_for_one_request_comes_back_whole(artifacts, monkeypatch):
-    monkeypatch.setattr("respot.store.layers.PIECE", 5_000_000)  # in place of 4 GiB
+    monkeypatch.setattr(
+        "respot.orchestrators.taskcluster.store.run_artifacts.PIECE", 5_000_000
+    )  # in place of 4 GiB
     store, chunks = open_store(artifacts.url, holder="key"), [os.urandom(3_000_001) for _ in "abcd"]
     store.upload("big/file", chunks, 12_000_004)
 
@@ -53,7 +55,7 @@ def test_a_file_of_several_parts_comes_back_and_a_cut_one_is_known(store, tmp_pa
     content = os.urandom(20_000_001)
     (tmp_path / "source").mkdir()
     (tmp_path / "source/big").write_bytes(content)
-    bundle = transfer.upload(store, "b", tmp_path / "source", files.scan(tmp_path / "source"))
+    bundle = transfer.upload(store, "b", tmp_path / "source", scan(tmp_path / "source"))
     transfer.deliver(store, bundle, tmp_path / "copy")
     assert (tmp_path / "copy/big").read_bytes() == content
 
@@ -73,15 +75,15 @@ def test_a_file_that_is_rewritten_during_its_upload_is_not_stored(store, tmp_pat
         with file.open("r+b") as trainer:
             trainer.write(b"b" * size)
 
-    with pytest.raises(files.ChangedError):
-        transfer.upload(store, "b", tmp_path, files.scan(tmp_path, ["ckpt.pt"]), overwrite)
+    with pytest.raises(ChangedError):
+        transfer.upload(store, "b", tmp_path, scan(tmp_path, ["ckpt.pt"]), overwrite)
     assert store.read("b/files/ckpt.pt") is None
     assert store.walk("b") == [] or not store.is_lasting  # An artifact is listed with no content.
 
 
 def test_a_file_that_is_deleted_once_it_is_open_is_still_stored(store, tmp_path):
     (tmp_path / "old.pt").write_bytes(b"model")
-    listing = files.scan(tmp_path, ["old.pt"])
+    listing = scan(tmp_path, ["old.pt"])
     transfer.upload(store, "b", tmp_path, listing, lambda _: (tmp_path / "old.pt").unlink())
 
     assert store.read("b/files/old.pt") == b"model"
@@ -152,11 +154,11 @@ def test_odd_files_come_back_as_they_were(store, tmp_path):
     (tmp_path / "far").write_text("far away")
     (source / "outside").symlink_to("../far")
 
-    bundle = transfer.upload(store, "bundle", source, files.scan(source))
+    bundle = transfer.upload(store, "bundle", source, scan(source))
     transfer.deliver(store, bundle, copy)
 
     def described(root):
-        return [replace(entry, stamp=()) for entry in files.scan(root)]
+        return [replace(entry, stamp=()) for entry in scan(root)]
 
     assert described(copy) == described(source)
     assert (copy / "a\\b").read_text() == "a\\b"

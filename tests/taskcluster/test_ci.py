@@ -9,7 +9,7 @@ import jsone
 import pytest
 import yaml
 
-from respot.taskcluster_ids import task_id, timestamp
+from respot.orchestrators.taskcluster.ids import task_id, timestamp
 from tests.sandbox import BIN
 from tests.standins.taskcluster_server import address, validator
 

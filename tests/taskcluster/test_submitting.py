@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from respot.taskcluster_ids import line_id
+from respot.orchestrators.taskcluster.ids import line_id
 from tests.sandbox import until
 from tests.wheels import offline_requirements
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from respot.errors import FencedError, RespotError
+from respot.base.errors import FencedError, RespotError
 from respot.journal.records import State
 from respot.store.journal import Journal
-from respot.store.location import attempt_path
+from respot.store.opening import attempt_path
 
 
 class SupersededError(RespotError):

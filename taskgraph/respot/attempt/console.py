@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from respot.metrics import LineReader, Parser
+from respot.formats.metrics import LineReader, Parser
 
 STDOUT, STDERR = 1, 2
 

@@ -9,31 +9,31 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from respot.addresses import is_artifacts
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
 from respot.attempt.environment import secret_values
-from respot.attempt.gang import Gang, Meeting
-from respot.attempt.identity import Identity, identify
 from respot.attempt.lifecycle import Follower, Lead, command_for
+from respot.attempt.nodes.group import Gang, Meeting
 from respot.attempt.notices import NoticedError, Notices
-from respot.attempt.options import Options
 from respot.attempt.outputs import fetch_output
-from respot.attempt.own_runs import OwnRuns
-from respot.attempt.patience import Patience
-from respot.attempt.recorder import Recorder
-from respot.attempt.trackers import Trackers
+from respot.attempt.recording.recorder import Recorder
+from respot.attempt.recording.script_runs import OwnRuns
+from respot.attempt.recording.sender import Trackers
+from respot.attempt.runtime import Identity, identify
+from respot.attempt.store_retry import Patience
 from respot.attempt.workspace import with_own_workdir
-from respot.errors import RespotError, StoreUnavailableError, explain
+from respot.base.addresses import is_artifacts
+from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.journal import rules
 from respot.journal.records import State
-from respot.journal.verdict import Exit
-from respot.store import code, inputs
+from respot.journal.retries import Exit
+from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE
+from respot.settings.exec import Options
+from respot.store import inputs, project_copy
+from respot.store.api import Store
 from respot.store.heartbeat import this_process
 from respot.store.journal import Journal
-from respot.store.location import open_store
-from respot.store.objects import Store
-from respot.taskcluster_ids import GENERATION_VARIABLE
+from respot.store.opening import open_store
 
 
 def run_attempt(options: Options) -> int:
@@ -42,7 +42,7 @@ def run_attempt(options: Options) -> int:
     console = Console(())
     try:
         if options.taskcluster_secret:
-            from respot.store.queue import load_secrets
+            from respot.orchestrators.taskcluster.client import load_secrets
 
             load_secrets(options.taskcluster_secret, options.secrets)
         console = Console(secret_values(options))
@@ -65,11 +65,11 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
         console.say(identity.note)
     command_for(options, None)  # A fault in the resume arguments shows now, not at a resume.
     if options.cloud:
-        from respot.attempt.clouds import watch_cloud
+        from respot.attempt.cloud_notices import watch_cloud
 
         watch_cloud(options.cloud, options.cloud_endpoint, notices.give, console.say)
     if "TASKCLUSTER_PROXY_URL" in os.environ:
-        from respot.attempt.worker import mind_the_queue
+        from respot.orchestrators.taskcluster.runtime import mind_the_queue
 
         if not mind_the_queue(notices) and GENERATION_VARIABLE in os.environ:
             console.say("the deadline is too near, so the key goes on in a new task")
@@ -108,7 +108,7 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
 def _find_sources(store: Store, options: Options) -> list[inputs.Source]:
     """Check that the code and the inputs are there, before the journal is touched."""
     if options.code:
-        code.require_code(store, options.code)
+        project_copy.require_code(store, options.code)
     wanted = inputs.get_inputs(store, options.inputs) if options.inputs else []
     return [inputs.resolve(store, item, lambda key: Journal(store, key).state()) for item in wanted]
 

@@ -7,20 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import respot
-from respot import channel
 from respot.attempt.claim import Claim
-from respot.attempt.options import Options
 from respot.attempt.workspace import Workspace
-from respot.errors import RespotError
-from respot.store.runs import Opened
-from respot.tracking.environment import with_run
-from respot.wandb_runs import RunName, api_key
+from respot.base.errors import RespotError
+from respot.settings.exec import Options
+from respot.store.wandb_runs import Opened
+from respot.tracking.wandb.environment import with_run
+from respot.trainer import channel
+from respot.trainer.wandb_api import RunName, api_key
 
 _ENTRY_POINTS = """
 [lightning.pytorch.callbacks_factory]
-respot = respot.startup.frameworks:for_lightning
+respot = respot.trainer.frameworks.table:for_lightning
 [pytorch_lightning.callbacks_factory]
-respot = respot.startup.frameworks:for_pytorch_lightning
+respot = respot.trainer.frameworks.table:for_pytorch_lightning
 """
 
 
@@ -93,7 +93,7 @@ def _lend(scratch: Path, hook: bool) -> str:
     folder.mkdir()
     package = Path(respot.__file__).parent
     (folder / "respot").symlink_to(package)
-    (folder / "sitecustomize.py").symlink_to(package / "startup" / "sitecustomize.py")
+    (folder / "sitecustomize.py").symlink_to(package / "trainer" / "sitecustomize.py")
     if hook:  # Lightning finds callbacks through entry points.
         (about := folder / "respot_hook-0.dist-info").mkdir()
         (about / "METADATA").write_text("Metadata-Version: 2.1\nName: respot-hook\nVersion: 0\n")

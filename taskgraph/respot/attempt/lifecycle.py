@@ -9,37 +9,37 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from respot import folders
+from respot.attempt.checkpoints.own_loop import OwnSaves
+from respot.attempt.checkpoints.restore import restore
+from respot.attempt.checkpoints.uploader import Uploader
+from respot.attempt.checkpoints.watched_folder import Watcher
 from respot.attempt.claim import Claim, SupersededError
-from respot.attempt.command import Command
 from respot.attempt.console import Console
 from respot.attempt.environment import environment_for, node_variables, require_secrets
-from respot.attempt.events import Events
-from respot.attempt.gang import CutShortError, Gang
+from respot.attempt.messages import Events
+from respot.attempt.nodes.files import Collector, Contributor
+from respot.attempt.nodes.group import CutShortError, Gang
 from respot.attempt.notices import NoticedError, Notices
-from respot.attempt.options import Options
 from respot.attempt.outputs import upload_output
-from respot.attempt.own_runs import OwnRuns
-from respot.attempt.own_saves import OwnSaves
-from respot.attempt.parts import Collector, Contributor
-from respot.attempt.patience import Patience
-from respot.attempt.recorder import Recorder
-from respot.attempt.restore import restore
+from respot.attempt.process.command import Command
+from respot.attempt.process.open_files import Writers
+from respot.attempt.recording.recorder import Recorder
+from respot.attempt.recording.script_runs import OwnRuns
+from respot.attempt.recording.sender import Trackers
 from respot.attempt.scout import Scout
+from respot.attempt.store_retry import Patience
 from respot.attempt.supervisor import Supervisor
-from respot.attempt.trackers import Trackers
-from respot.attempt.uploader import Uploader
-from respot.attempt.watcher import Watcher
 from respot.attempt.workspace import Workspace, take_workspace
-from respot.attempt.writers import Writers
-from respot.errors import RespotError, StoreUnavailableError, explain
+from respot.base import folders
+from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.journal import rules
 from respot.journal.records import Bundle, Checkpoint, End, Outcome, State
-from respot.journal.verdict import Ending, Exit, hopeless
-from respot.resume import with_resume
-from respot.store import code, inputs
-from respot.store.meter import Meter
-from respot.store.runs import Opened, read_opened
+from respot.journal.retries import Ending, Exit, hopeless
+from respot.settings.exec import Options
+from respot.shell.resume_args import with_resume
+from respot.store import inputs, project_copy
+from respot.store.progress import Meter
+from respot.store.wandb_runs import Opened, read_opened
 from respot.tracking.sync import remember_settings
 
 
@@ -114,7 +114,7 @@ class _Node(ABC):
         """Fill the workspace, and return the checkpoint to resume from."""
         workspace.clear()
         if self.options.code:
-            code.get_code(self.claim.store, self.options.code, workspace.cwd)
+            project_copy.get_code(self.claim.store, self.options.code, workspace.cwd)
         size = sum(source.size for source in sources)
         meter = Meter("fetching the inputs", size, self.console.say, self._check)
         for source in sources:

@@ -6,15 +6,15 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from respot import files
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
-from respot.attempt.parts import Collector, Request, held, scan_output
+from respot.attempt.nodes.files import Collector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
+from respot.files.listing import total_size
 from respot.journal.records import Bundle
 from respot.store import transfer
-from respot.store.meter import Meter
-from respot.store.objects import Store
+from respot.store.api import Store
+from respot.store.progress import Meter
 
 
 def upload_output(
@@ -30,7 +30,7 @@ def upload_output(
     def send(path: str, root: Path, left_out: Collection[str]) -> Bundle | None:
         listing, of_output = scan_output(root, left_out), root is workspace.output
         others.ask(path, Request(of_output, left_out=sorted(left_out), held=held(listing)))
-        meter = Meter("uploading the output", files.total_size(listing), console.say, claim.check)
+        meter = Meter("uploading the output", total_size(listing), console.say, claim.check)
         sent = transfer.send_files(claim.store, path, root, listing, meter, known)
         if not (joined := others.collect(path, sent)) and of_output:
             return None

@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from respot import files
-from respot.attempt.candidates import is_log, is_noise, is_temporary
-from respot.files import Entry
+from respot.files.listing import Entry, scan
+from respot.formats.folder_scan import is_log, is_noise, is_temporary
 
 _SMALLEST = 1 << 20
 _POLL, _HURRIED_POLL = 0.5, 0.03
@@ -47,7 +46,7 @@ class Scout:
 
     def _scan(self, paths: list[str] | None = None) -> set[Entry]:
         try:
-            listing = files.scan(self._root, paths, skip=is_noise)
+            listing = scan(self._root, paths, skip=is_noise)
         except OSError:
             return set()
         large = (entry for entry in listing if entry.size >= _SMALLEST and not is_log(entry.path))

@@ -11,23 +11,23 @@ from dataclasses import dataclass
 
 import psutil
 
-from respot import formats
-from respot.attempt import processes
+from respot.attempt.checkpoints.watched_folder import Watcher
 from respot.attempt.claim import Claim
-from respot.attempt.command import Command
 from respot.attempt.console import Console
-from respot.attempt.events import Events
-from respot.attempt.gang import Gang
+from respot.attempt.messages import Events
+from respot.attempt.nodes.group import Gang
 from respot.attempt.notices import Notices
-from respot.attempt.options import Options
+from respot.attempt.process.command import Command
+from respot.attempt.process.open_files import Writers
+from respot.attempt.process.tree import find_cast, freeze, is_alive, kill_descendants, zombie_status
+from respot.attempt.recording.sender import Trackers
 from respot.attempt.scout import Scout
-from respot.attempt.trackers import Trackers
-from respot.attempt.watcher import Watcher
-from respot.attempt.writers import Writers
+from respot.base.units import duration_text
+from respot.formats.checkpoints import AUTO
 from respot.journal.records import Outcome
-from respot.journal.verdict import Ending, Exit
-from respot.shell import SHELLS
-from respot.units import duration_text
+from respot.journal.retries import Ending, Exit
+from respot.settings.exec import Options
+from respot.shell.quoting import SHELLS
 
 _TICK, _HURRIED_TICK = 0.05, 0.01
 _LAST_WORDS = 10.0
@@ -111,7 +111,7 @@ class Supervisor:
     def _drain(self) -> None:
         self.events.drain()
         is_own_loop = self.events.is_own_loop and not self.watcher.is_hooked
-        if is_own_loop and self.options.format is formats.AUTO:
+        if is_own_loop and self.options.format is AUTO:
             self.watcher.enabled = False
 
     def _notice_follows(self) -> bool:
@@ -136,7 +136,7 @@ class Supervisor:
         """Have the trainer save and leave, with nothing starting after it."""
         # The end record and the log need a moment of the grace too.
         deadline = time.monotonic() + seconds - min(2, self.notices.grace / 10)
-        cast = processes.find_cast(self.command.root, halt=True)
+        cast = find_cast(self.command.root, halt=True)
         self.events.give_notice()
         self._drain()
         self.console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
@@ -151,14 +151,14 @@ class Supervisor:
             self.left_calmly = self._all_left_calmly(
                 cast.heads, min(deadline, time.monotonic() + 2)
             )
-        processes.kill_descendants(self.command.root, spare=cast.readers)
+        kill_descendants(self.command.root, spare=cast.readers)
         self._wait_for(cast.readers, deadline)
 
     def _terminate(self, trainers: Sequence[psutil.Process], deadline: float) -> bool:
         """Send one SIGTERM, if possible between two saves: it would ruin one that is going on."""
         while True:
-            alive = [trainer for trainer in trainers if processes.is_alive(trainer)]
-            _each(alive, processes.freeze)
+            alive = [trainer for trainer in trainers if is_alive(trainer)]
+            _each(alive, freeze)
             try:
                 is_between = self.watcher.is_between_saves(self._writers)
                 while is_between and self.watcher.is_exposed() and time.monotonic() < deadline:
@@ -173,7 +173,7 @@ class Supervisor:
     def _all_left_calmly(self, heads: Sequence[psutil.Process], deadline: float) -> bool:
         self._wait_for(heads, deadline)
         others = [head for head in heads if head.pid != self.command.pid]
-        statuses = [processes.zombie_status(head) for head in others]
+        statuses = [zombie_status(head) for head in others]
         if len(others) < len(heads) or not heads:
             self.command.wait(1 if heads and self.command.status is None else 0)
             # With no head left to signal, SIGTERM came from elsewhere, at any moment.
@@ -185,10 +185,10 @@ class Supervisor:
             tree = self.command.root.children(recursive=True)
         except psutil.Error:
             return []
-        return [p for p in tree if p.pid in pids and processes.is_alive(p)]
+        return [p for p in tree if p.pid in pids and is_alive(p)]
 
     def _wait_for(self, waited: Sequence[psutil.Process], deadline: float) -> bool:
-        while any(processes.is_alive(process) for process in waited):
+        while any(is_alive(process) for process in waited):
             if time.monotonic() > deadline or self.notices.expired:
                 return False
             self._tick()

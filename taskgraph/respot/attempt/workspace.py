@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from respot import folders
-from respot.attempt.options import Options
-from respot.errors import RespotError
+from respot.base import folders
+from respot.base.errors import RespotError
+from respot.settings.exec import Options
 
 _LOCK = ".respot-lock"
 _STAGING = "staging"

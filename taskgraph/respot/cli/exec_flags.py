@@ -7,10 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from respot import channel, folders, formats
-from respot.addresses import MLFLOW_URI
+from respot.base import folders
+from respot.base.addresses import MLFLOW_URI
 from respot.cli import values
-from respot.metrics import parse_metrics
+from respot.formats.checkpoints import AUTO, RECOGNISED
+from respot.formats.metrics import parse_metrics
+from respot.trainer import channel
 
 _TIME: dict[str, Any] = {"type": values.duration, "metavar": "TIME"}
 _FOLDER: dict[str, Any] = {"type": Path, "metavar": "DIR"}
@@ -175,9 +177,9 @@ def declare_checkpoints(add: Callable[..., object]) -> None:
     add(
         "--checkpoint-format",
         type=values.checkpoint_format,
-        default=formats.AUTO,
+        default=AUTO,
         metavar="NAME",
-        help=f"{', '.join(f.name for f in formats.RECOGNISED)} or marker:FILE (auto)",
+        help=f"{', '.join(f.name for f in RECOGNISED)} or marker:FILE (auto)",
     )
     add(
         "--checkpoint-with", **_MANY, metavar="GLOB", help="more files to keep with each checkpoint"

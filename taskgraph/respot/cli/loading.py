@@ -7,12 +7,12 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from respot.base.errors import UsageError
 from respot.cli.text import note
-from respot.errors import UsageError
 
 if TYPE_CHECKING:
-    from respot.orchestrators.plan import Planner
     from respot.pipeline.graph import Graph
+    from respot.planning.plan import Planner
 
 
 def find_file(arguments: Namespace) -> Path | None:
@@ -34,8 +34,8 @@ def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
 
 
 def open_planner(graph: Graph, *, write: bool = False) -> Planner:
-    from respot.orchestrators.plan import Planner
-    from respot.orchestrators.submission import Submission
-    from respot.store.location import open_store
+    from respot.planning.plan import Planner
+    from respot.planning.submission import Submission
+    from respot.store.opening import open_store
 
     return Planner(Submission(graph, note), open_store(graph.store, write=write))

@@ -10,8 +10,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from respot.cli.arguments import parse
-from respot.errors import PlacedError, RespotError, UsageError, explain
+from respot.base.errors import PlacedError, RespotError, UsageError, explain
+from respot.cli.flags import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(20_000)  # Imports and graphs make many objects, and little garbage.
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        module = importlib.import_module(f"respot.cli.{arguments.subcommand}")
+        module = importlib.import_module(f"respot.cli.commands.{arguments.subcommand}")
         return int(module.main(arguments))
     except BrokenPipeError:  # `respot logs | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,13 +7,13 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
+from respot.base.errors import name_some
+from respot.base.units import count_text
 from respot.cli.text import table
-from respot.errors import name_some
-from respot.orchestrators.earlier import Wishes, settle
-from respot.orchestrators.plan import Plan, Planner, Standing
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Graph, Task
-from respot.units import count_text
+from respot.planning.if_exists import Wishes, settle
+from respot.planning.plan import Plan, Planner, Standing
 
 
 def wanted(graph: Graph, arguments: Namespace) -> tuple[list[Task], Wishes]:

@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from respot.orchestrators.local import Job, View
+from respot.orchestrators.local.run import Job, View
 from respot.orchestrators.reconcile import Phase
 
 
 @contextmanager
 def open_view() -> Iterator[View]:
     if sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb":
-        from respot.cli.live import LiveView
+        from respot.cli.live_table import LiveView
 
         with LiveView() as view:
             yield view

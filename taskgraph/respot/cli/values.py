@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from respot import formats
-from respot.addresses import resolve_store
-from respot.units import parse_duration
+from respot.base.addresses import resolve_store
+from respot.base.units import parse_duration
+from respot.formats.checkpoints import parse_format
 
 
 def parsed_by(parse: Callable[[str], object]) -> Callable[[str], object]:
@@ -45,7 +45,7 @@ def pair(text: str) -> tuple[str, str]:
 
 
 duration = parsed_by(parse_duration)
-checkpoint_format = parsed_by(formats.parse_format)
+checkpoint_format = parsed_by(parse_format)
 address = parsed_by(lambda text: resolve_store(text, Path.cwd()))
 key = matching(r"\w[\w.-]{0,199}", "a key: use letters, digits, _, - and .")
 digest = matching(r"[0-9a-f]{32}", "a digest from `respot render`")

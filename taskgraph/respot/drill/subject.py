@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from respot import folders
-from respot.errors import UsageError
-from respot.orchestrators.submission import Submission
+from respot.base import folders
+from respot.base.errors import UsageError
 from respot.pipeline.graph import Task
+from respot.planning.submission import Submission
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from respot import channel, folders
+from respot.base import folders
+from respot.base.errors import RespotError
 from respot.drill.subject import Subject
-from respot.errors import RespotError
-from respot.orchestrators.child import Entrypoint, loopback_variables
+from respot.orchestrators.local.process import Entrypoint, loopback_variables
+from respot.trainer import channel
 
 
 @dataclass(frozen=True)

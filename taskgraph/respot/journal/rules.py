@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 
-from respot.errors import RespotError
+from respot.base.errors import RespotError
 from respot.journal.records import Attempt, Bundle, Checkpoint, Claimant, Origin, Outcome, State
-from respot.journal.verdict import Ending, Policy, judge, tally
+from respot.journal.retries import Ending, Policy, judge, tally
 
 
 def afresh(state: State) -> State:

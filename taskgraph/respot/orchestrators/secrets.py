@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from respot.pipeline.graph import Task
-from respot.pipeline.schema import Settings
+from respot.settings.task import Settings
 
 
 def shared_secrets(tasks: Sequence[Task]) -> list[str]:

@@ -7,11 +7,9 @@ import os
 import re
 from typing import NamedTuple
 
-from respot import folders, resume
-from respot.bounds import bounded
+from respot.base import folders
 from respot.pipeline.document import Items, Map, Text, as_map
 from respot.pipeline.graph import Invocation
-from respot.pipeline.schema import VARIABLE_NAME
 from respot.pipeline.templating import (
     Context,
     InputPath,
@@ -21,6 +19,9 @@ from respot.pipeline.templating import (
     text_of,
     words_of,
 )
+from respot.rendering.limits import bounded
+from respot.settings.task import VARIABLE_NAME
+from respot.shell.resume_args import MARK, with_resume
 
 # Linux refuses a longer argument, and an orchestrator finds that out only on the machine.
 MAX_ARGUMENT = 131_071
@@ -49,7 +50,7 @@ class CommandTemplate:
         block = as_map(definition.get("checkpoint"), '"checkpoint"', definition.place)
         self._dir, self._resume = _setting(block, "dir"), _setting(block, "resume_args")
         if self._resume is None and "resume" in names_in(run):
-            raise run.place.error(f'{resume.MARK} needs "checkpoint.resume_args" to stand for')
+            raise run.place.error(f'{MARK} needs "checkpoint.resume_args" to stand for')
 
     def render(self, point: Context, mounts: tuple[Mount, ...], workdir: str) -> Invocation:
         if not self._has_statements:
@@ -65,13 +66,13 @@ class CommandTemplate:
         env = {name: text_of(value, context) for name, value in self._env} if self._env else {}
         if self._resume is None:
             return Invocation(self._command(context), env, folder, None)
-        command = self._command({**context, "resume": Raw(resume.MARK)})
+        command = self._command({**context, "resume": Raw(MARK)})
         return Invocation(command, env, folder, self._resume_args(self._resume, command, context))
 
     def _resume_args(self, text: Text, command: list[str], context: Context) -> str:
         arguments = shell_string(text, context)
         try:
-            resume.with_resume(command, arguments, None)
+            with_resume(command, arguments, None)
         except ValueError as error:
             raise (text if "split" in str(error) else self._run).place.error(str(error)) from None
         return arguments

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import yaml
 
-from respot.errors import PlacedError, UsageError
+from respot.base.errors import PlacedError, UsageError
 
 MAX_BYTES = 16_000_000
 MAX_DEPTH = 64

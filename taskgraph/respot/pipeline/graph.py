@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from respot.errors import UsageError, suggest
+from respot.base.errors import UsageError, suggest
 from respot.pipeline.document import Place
 from respot.pipeline.keys import Recipe
 from respot.pipeline.project import Project
-from respot.pipeline.schema import Settings, Tracking, Wandb
+from respot.settings.task import Settings, Tracking, Wandb
 
 
 class Need(NamedTuple):

@@ -9,21 +9,28 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from respot import folders
-from respot.addresses import resolve_store
-from respot.bounds import OUT_OF_MEMORY, bounded
-from respot.errors import UsageError, suggest
-from respot.globs import matching
-from respot.pipeline import schema
-from respot.pipeline.checking import check_keys, keys_of, validate
-from respot.pipeline.code import CodeFinder, Found
+from respot.base import folders
+from respot.base.addresses import resolve_store
+from respot.base.errors import UsageError, suggest
+from respot.files.globs import matching
+from respot.pipeline.code_files import CodeFinder, Found
 from respot.pipeline.document import Map, Place, Text, as_map, as_texts, merged, read_document
 from respot.pipeline.graph import Graph, Instance, Task
-from respot.pipeline.instances import expand
 from respot.pipeline.keys import WORKDIR, Recipe
+from respot.pipeline.matrix import expand
 from respot.pipeline.project import Project
 from respot.pipeline.templating import names_in, value_of
+from respot.pipeline.validate import check_keys, keys_of, validate
 from respot.pipeline.variables import read_variables
+from respot.rendering.limits import OUT_OF_MEMORY, bounded
+from respot.settings.task import (
+    ORCHESTRATORS,
+    PIPELINE_KEYS,
+    TASK_KEYS,
+    TASK_NAME,
+    Header,
+    Settings,
+)
 
 MAX_INCLUDES, MAX_INCLUDE_DEPTH = 1000, 32
 
@@ -47,8 +54,8 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     root, sources = file.parent, [file]
     document = _read_with_includes(file, None, (), sources)
     variables, known = read_variables(document, overrides)
-    top = document.only(*keys_of(schema.Header))
-    header = validate(schema.Header, value_of(top, {**variables, "vars": variables}), top)
+    top = document.only(*keys_of(Header))
+    header = validate(Header, value_of(top, {**variables, "vars": variables}), top)
     definitions = _definitions(document)
     instances = expand(definitions, variables, root)
     _check_overrides(overrides, known.union(names_in(top), *(i.variables for i in instances)))
@@ -68,7 +75,7 @@ def _read_with_includes(
 ) -> Map:
     node = read_document(file, named_at)
     own = as_map(node, "a pipeline file", node.place)
-    check_keys(own, schema.PIPELINE_KEYS)
+    check_keys(own, PIPELINE_KEYS)
     document = Map(own.place)
     for name in as_texts(own.get("include"), '"include"'):
         included = Path(os.path.normpath(file.parent / name))
@@ -88,17 +95,17 @@ def _read_with_includes(
 def _definitions(document: Map) -> dict[Text, Map]:
     """Each task, with the orchestrators' blocks and the defaults merged in beneath it."""
     defaults = as_map(document.get("defaults"), '"defaults"', document.place)
-    check_keys(defaults, schema.TASK_KEYS)
-    defaults = merged(document.only(*schema.ORCHESTRATORS), defaults)
+    check_keys(defaults, TASK_KEYS)
+    defaults = merged(document.only(*ORCHESTRATORS), defaults)
     tasks = as_map(document.get("tasks"), '"tasks"', document.place)
     if not tasks:
         raise tasks.place.error('there are no tasks. Add one under "tasks", with a "run".')
     definitions = {}
     for name, node in tasks.entries():
-        if not re.fullmatch(schema.TASK_NAME, name):
+        if not re.fullmatch(TASK_NAME, name):
             raise name.place.error(f'the task name "{name}" must be letters, digits, _, - and .')
         own = as_map(node, f'task "{name}"', name.place)
-        check_keys(own, schema.TASK_KEYS)
+        check_keys(own, TASK_KEYS)
         definitions[name] = merged(defaults, own)
         if "run" not in definitions[name]:
             raise name.place.error(f'task "{name}" has no "run"')
@@ -135,7 +142,7 @@ def _checksums(
     warnings: dict[str, None] = {}
 
     @functools.cache
-    def checksums(name: str, settings: schema.Settings, named: Found) -> dict[str, str]:
+    def checksums(name: str, settings: Settings, named: Found) -> dict[str, str]:
         for glob in settings.watch:
             if not watched(glob):
                 raise places[name].error(

@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from respot import files, folders
-from respot.errors import UsageError, explain
-from respot.files import Entry
-from respot.units import size_text
+from respot.base import folders
+from respot.base.errors import UsageError, explain
+from respot.base.units import size_text
+from respot.files.listing import Entry, checksum_of, content_digest, read_chunks, scan, total_size
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -28,7 +28,7 @@ class Project:
         self.root = root
         self.sources = _inside(root, sources)
         try:
-            self._entries = files.scan(root, skip=_Ignored(root, _inside(root, left_out)))
+            self._entries = scan(root, skip=_Ignored(root, _inside(root, left_out)))
         except OSError as error:
             raise UsageError(f"cannot read the project folder: {explain(error)}") from None
         self.files = {entry.path for entry in self._entries if entry.kind == "file"}
@@ -45,7 +45,7 @@ class Project:
     def checksum(self, path: str) -> str:
         if path not in self._checksums:
             try:
-                self._checksums[path] = files.checksum_of(files.read_chunks(self.root / path))
+                self._checksums[path] = checksum_of(read_chunks(self.root / path))
             except OSError as error:
                 raise UsageError(f"cannot read the project file {explain(error)}") from None
         return self._checksums[path]
@@ -60,10 +60,10 @@ class Project:
 
     @functools.cached_property
     def digest(self) -> str:
-        return files.content_digest(self.listing)
+        return content_digest(self.listing)
 
     def _check_size(self) -> None:
-        if (size := files.total_size(self._entries)) > MAX_SIZE:
+        if (size := total_size(self._entries)) > MAX_SIZE:
             tops: dict[str, int] = {}
             for entry in self._entries:
                 top = entry.path if entry.size > MAX_SIZE / 20 else entry.path.partition("/")[0]
@@ -78,7 +78,7 @@ class Project:
 
 
 class _Ignored:
-    """Says what stays behind, for `files.scan`."""
+    """Says what stays behind, for `scan`."""
 
     def __init__(self, root: Path, left_out: Collection[str]) -> None:
         self._root = root

@@ -11,11 +11,11 @@ import jinja2
 import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from respot import shell
-from respot.bounds import OUT_OF_MEMORY, OverBudget, one_template
-from respot.errors import PlacedError, suggest
+from respot.base.errors import PlacedError, suggest
 from respot.pipeline.document import Items, Map, Node, Text
-from respot.pipeline.scalars import spell, to_json, typed
+from respot.rendering.limits import OUT_OF_MEMORY, OverBudget, one_template
+from respot.settings.scalars import spell, to_json, typed
+from respot.shell.quoting import quoters
 
 Context = Mapping[str, object]
 
@@ -191,7 +191,7 @@ def _quoters(literals: tuple[str, ...]) -> list[Callable[[str], str]]:
     def of_words(quote: Callable[[str], str]) -> Callable[[str], str]:
         return functools.lru_cache(64)(lambda words: " ".join(map(quote, words.split(_NEXT)[1:])))
 
-    return [of_words(quote) for quote in shell.quoters(literals)]
+    return [of_words(quote) for quote in quoters(literals)]
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from respot.errors import UsageError, suggest
+from respot.base.errors import UsageError, suggest
 from respot.pipeline.document import (
     Map,
     Node,
@@ -17,8 +17,8 @@ from respot.pipeline.document import (
     parse_document,
     read_document,
 )
-from respot.pipeline.scalars import scalar, typed
 from respot.pipeline.templating import names_in, text_of, value_of
+from respot.settings.scalars import scalar, typed
 
 RESERVED = ("vars", "inputs", "output", "checkpoint_dir", "resume")
 

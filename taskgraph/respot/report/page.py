@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from respot.rendering import render_template
+from respot.base.units import duration_text
+from respot.rendering.templates import render_template
 from respot.report import drawing
 from respot.report.status import TaskStatus
-from respot.report.times import KINDS, Span, spans
+from respot.report.timeline import KINDS, Span, spans
 from respot.store.curve import Curves
 from respot.store.journal import Journal
-from respot.units import duration_text
 
 _MOST_CHARTS = 12
 _MOST_BOXES = 40

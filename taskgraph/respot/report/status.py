@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from respot.journal.records import Attempt, State, position
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.runs import Opened, read_opened
-from respot.wandb_runs import RunName
+from respot.store.wandb_runs import Opened, read_opened
+from respot.trainer.wandb_api import RunName
 
 
 @dataclass(frozen=True)

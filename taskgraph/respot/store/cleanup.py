@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from respot.errors import RespotError
-from respot.files import Listing
+from respot.base.errors import RespotError
+from respot.files.listing import Listing
 from respot.journal import rules
 from respot.journal.records import Bundle, State
 from respot.store import transfer
+from respot.store.api import Object, Store
 from respot.store.journal import Journal
-from respot.store.location import attempt_path, task_path
-from respot.store.objects import Object, Store
+from respot.store.opening import attempt_path, task_path
 
 
 class Garbage(NamedTuple):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from respot.journal.records import Attempt, Checkpoint
-from respot.store.objects import Store
+from respot.store.api import Store
 from respot.store.streams import StreamReader, rows_of
 
 

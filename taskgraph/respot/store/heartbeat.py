@@ -14,8 +14,8 @@ from typing import Any
 import psutil
 
 from respot.journal.records import Claimant, State
-from respot.store.location import attempt_path
-from respot.store.objects import Store
+from respot.store.api import Store
+from respot.store.opening import attempt_path
 
 INTERVAL = 5.0
 FRESH = 60.0

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from respot import files
-from respot.errors import RespotError, name_some
-from respot.files import Listing
-from respot.globs import matching
+from respot.base.errors import RespotError, name_some
+from respot.files.globs import matching
+from respot.files.listing import Listing, content_digest, digest, is_inner_path, select, total_size
 from respot.journal.records import State
 from respot.store import transfer
-from respot.store.objects import Store
+from respot.store.api import Store
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Source(NamedTuple):
 
 
 def inputs_name(inputs: Sequence[Input]) -> str:
-    return files.digest([vars(item) for item in inputs])
+    return digest([vars(item) for item in inputs])
 
 
 def put_inputs(store: Store, inputs: Sequence[Input]) -> None:
@@ -59,21 +58,21 @@ def get_inputs(store: Store, name: str) -> list[Input]:
         inputs = [Input(**item) for item in json.loads(data)]
     except (ValueError, TypeError):
         inputs = []
-    if inputs_name(inputs) != name or not all(files.is_inner_path(item.path) for item in inputs):
+    if inputs_name(inputs) != name or not all(is_inner_path(item.path) for item in inputs):
         raise transfer.DamagedError(f"{store.url}/{path} is damaged. Submit the task again.")
     return inputs
 
 
 def put_data(store: Store, root: Path, listing: Listing, progress: transfer.Progress) -> None:
-    """Store a listing with checksums under its `files.content_digest`, unless it is there."""
-    path = f"data/{files.content_digest(listing)}"
+    """Store a listing with checksums under its `content_digest`, unless it is there."""
+    path = f"data/{content_digest(listing)}"
     if transfer.find_bundle(store, path) is None:
         transfer.upload(store, path, root, listing, progress)
 
 
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:
     if item.url:
-        from respot.store.outside import list_bucket_data
+        from respot.store.bucket_data import list_bucket_data
 
         data = list_bucket_data(item.url)
         return Source(item.path, data.content, data.size, data.fetch)
@@ -85,7 +84,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         raise RespotError(f"this task needs {item.key}, which has not finished")
     listing = _select(transfer.read_listing(store, bundle), item)
     fetch = functools.partial(transfer.download, store, listing)
-    return Source(item.path, files.content_digest(listing), files.total_size(listing), fetch)
+    return Source(item.path, content_digest(listing), total_size(listing), fetch)
 
 
 def current_fingerprint(
@@ -106,7 +105,7 @@ def _content_of(store: Store, item: Input, state_of: Callable[[str], State]) -> 
 
 def fingerprint(contents: Iterable[tuple[str, str]]) -> str:
     """Name what a task reads, from each input's path and content digest."""
-    return files.digest(sorted(contents))
+    return digest(sorted(contents))
 
 
 def _select(listing: Listing, item: Input) -> Listing:
@@ -121,4 +120,4 @@ def _select(listing: Listing, item: Input) -> Listing:
                 f"which has {name_some(paths) or 'no files'}"
             )
         wanted.update(found)
-    return files.select(listing, wanted)
+    return select(listing, wanted)

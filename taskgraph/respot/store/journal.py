@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from respot.errors import RespotError, StoreUnavailableError
+from respot.base.errors import RespotError, StoreUnavailableError
 from respot.journal.records import Attempt, Record, State, decode, encode
-from respot.store.location import task_path
-from respot.store.objects import Store
+from respot.store.api import Store
+from respot.store.opening import task_path
 
 
 class Journal:

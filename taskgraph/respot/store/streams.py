@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from respot.store.location import attempt_path
-from respot.store.objects import Store
+from respot.store.api import Store
+from respot.store.opening import attempt_path
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10

@@ -8,12 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from respot import files, folders
-from respot.errors import RespotError, explain
-from respot.files import Entry, Listing
+from respot.base import folders
+from respot.base.errors import RespotError, explain
+from respot.base.parallel import in_parallel
+from respot.files.listing import (
+    Checksum,
+    Entry,
+    Listing,
+    checksum_of,
+    content_digest,
+    decode_listing,
+    digest,
+    encode_listing,
+    read_unchanged,
+    total_size,
+)
 from respot.journal.records import Bundle
-from respot.parallel import in_parallel
-from respot.store.objects import Object, Store
+from respot.store.api import Object, Store
 
 # Called with the size of each chunk that moves. It stops the transfer by raising.
 Progress = Callable[[int], None]
@@ -53,7 +64,7 @@ class Known:
 
     def alike(self, root: Path, entry: Entry) -> Entry | None:
         alike = self._by_shape.get(_shape(entry))
-        return alike.get(files.checksum_of(files.read_unchanged(root, entry))) if alike else None
+        return alike.get(checksum_of(read_unchanged(root, entry))) if alike else None
 
 
 def unwatched(size: int) -> None:
@@ -101,14 +112,14 @@ def send_files(
 
 
 def send_file(store: Store, target: str, root: Path, entry: Entry, progress: Progress) -> Entry:
-    checksum = files.Checksum()
-    chunks = checksum.over(reported(files.read_unchanged(root, entry), progress))
+    checksum = Checksum()
+    chunks = checksum.over(reported(read_unchanged(root, entry), progress))
     store.upload(target, chunks, entry.size)
     return replace(entry, checksum=checksum.value, object=target)
 
 
 def put_listing(store: Store, path: str, sent: Listing) -> Bundle:
-    data = files.encode_listing(sent)
+    data = encode_listing(sent)
     store.upload(listing_path(path), [data], len(data))
     return _bundle(path, data, sent)
 
@@ -120,7 +131,7 @@ def listing_path(path: str) -> str:
 def find_bundle(store: Store, path: str) -> Bundle | None:
     """The bundle under `path`, if its upload was completed."""
     data = store.read(listing_path(path))
-    return None if data is None else _bundle(path, data, decode_listing(data, path))
+    return None if data is None else _bundle(path, data, checked_listing(data, path))
 
 
 def read_listing(store: Store, bundle: Bundle) -> list[Entry]:
@@ -128,14 +139,14 @@ def read_listing(store: Store, bundle: Bundle) -> list[Entry]:
     data = store.read(path)
     if data is None:
         raise DamagedError(f"{store.url}/{path} is missing")
-    if files.checksum_of([data]) != bundle.checksum:
+    if checksum_of([data]) != bundle.checksum:
         raise DamagedError(f"{store.url}/{path} has the wrong checksum")
-    return decode_listing(data, f"{store.url}/{path}")
+    return checked_listing(data, f"{store.url}/{path}")
 
 
-def decode_listing(data: bytes, where: str) -> list[Entry]:
+def checked_listing(data: bytes, where: str) -> list[Entry]:
     try:
-        return files.decode_listing(data)
+        return decode_listing(data)
     except ValueError as error:
         raise DamagedError(f"{where} is damaged: {error}") from None
 
@@ -166,7 +177,7 @@ def deliver(store: Store, bundle: Bundle, folder: Path, progress: Progress = unw
 
 
 def verified(chunks: Iterable[bytes], entry: Entry, name: str) -> Iterator[bytes]:
-    checksum = files.Checksum()
+    checksum = Checksum()
     yield from checksum.over(chunks)
     if checksum.size != entry.size:
         raise DamagedError(f"{name} has {checksum.size:,} bytes, and should have {entry.size:,}")
@@ -214,10 +225,10 @@ def _shape(entry: Entry) -> tuple[str, int]:
 
 def object_path(bundle: str, path: str) -> str:
     if _UNSTORABLE.search(path) or len(path.encode()) > _LONGEST_NAME:
-        return f"{bundle}/renamed/{files.digest(path)}"
+        return f"{bundle}/renamed/{digest(path)}"
     return f"{bundle}/files/{path}"
 
 
 def _bundle(path: str, data: bytes, listing: Listing) -> Bundle:
-    checksum = files.checksum_of([data])
-    return Bundle(path, checksum, files.content_digest(listing), files.total_size(listing))
+    checksum = checksum_of([data])
+    return Bundle(path, checksum, content_digest(listing), total_size(listing))

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from respot.journal.records import Attempt, End, State
+from respot.settings.tracking import Settings
 from respot.store.curve import Curves
 from respot.store.heartbeat import Heartbeat, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.location import attempt_path
-from respot.tracking.settings import Settings
-from respot.tracking.tracker import Run, Target
-from respot.wandb_runs import RunName
+from respot.store.opening import attempt_path
+from respot.tracking.api import Run, Target
+from respot.trainer.wandb_api import RunName
 
 
 class OvertakenError(Exception):
@@ -148,13 +148,13 @@ def _heartbeats(heartbeat: Heartbeat | None) -> dict[str, Any]:
 
 def _open_run(tracker: str, target: Target) -> Run:
     if tracker == "wandb":
-        from respot.tracking.wandb_tracker import WandbRun
+        from respot.tracking.wandb.run import WandbRun
 
         return WandbRun(target)
     if tracker == "tensorboard":
-        from respot.tracking.tensorboard_tracker import TensorBoardRun
+        from respot.tracking.tensorboard import TensorBoardRun
 
         return TensorBoardRun(target)
-    from respot.tracking.mlflow_tracker import MlflowRun
+    from respot.tracking.mlflow import MlflowRun
 
     return MlflowRun(target)

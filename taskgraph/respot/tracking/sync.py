@@ -9,13 +9,13 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from respot import wandb_runs
+from respot.settings.tracking import Settings
+from respot.store.api import Store
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.location import task_path
-from respot.store.objects import Store
-from respot.tracking.process import SenderProcess
-from respot.tracking.settings import Settings
+from respot.store.opening import task_path
+from respot.tracking.sender_process import SenderProcess
+from respot.trainer import wandb_api
 
 
 def remember_settings(
@@ -38,7 +38,7 @@ def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
         return {}
     settings = Settings.from_json(json.loads(data))
     results = dict.fromkeys(settings.trackers(wandb=settings.wandb.mode != "disabled"), "")
-    if "wandb" in results and not wandb_runs.has_credentials(environment):
+    if "wandb" in results and not wandb_api.has_credentials(environment):
         results["wandb"] = "there is no API key. Set WANDB_API_KEY, or run `wandb login`"
     if is_live(store, state):  # No run has two writers.
         beat = read_heartbeat(store, journal.key, state.attempt.number)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from respot.errors import name_some
-from respot.orchestrators.cluster import Check
-from respot.orchestrators.kubernetes.api import Api, ClusterError
+from respot.base.errors import name_some
+from respot.orchestrators.api import Check
+from respot.orchestrators.kubernetes.client import Api, ClusterError
 from respot.orchestrators.kubernetes.manifests import Manifest
+from respot.orchestrators.kubernetes.objects import refusal
 from respot.orchestrators.kubernetes.providers import PROVIDERS
-from respot.orchestrators.kubernetes.views import refusal
 from respot.orchestrators.secrets import secrets_by_source
-from respot.orchestrators.steps import Step, Submitted
 from respot.pipeline.graph import Task
+from respot.planning.submitted import Step, Submitted
 
 DRIVER_RIGHTS = {
     "jobs": ("create", "get", "list", "watch", "delete"),

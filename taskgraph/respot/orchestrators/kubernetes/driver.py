@@ -11,18 +11,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from respot.errors import RespotError
+from respot.base.errors import RespotError
 from respot.journal import rules
 from respot.journal.records import Outcome, State
-from respot.journal.verdict import MOVE_AFTER, Ending, Policy, interruptions
-from respot.orchestrators.kubernetes.api import Api, ClusterError
-from respot.orchestrators.kubernetes.findings import Finding, Kind, review
-from respot.orchestrators.kubernetes.mirror import Mirror, Scene, release_overdue
-from respot.orchestrators.kubernetes.views import Job, refusal
+from respot.journal.retries import MOVE_AFTER, Ending, Policy, interruptions
+from respot.orchestrators.kubernetes.client import Api, ClusterError
+from respot.orchestrators.kubernetes.objects import Job, refusal
+from respot.orchestrators.kubernetes.rules import Finding, Kind, review
+from respot.orchestrators.kubernetes.watch import Mirror, Scene, release_overdue
 from respot.orchestrators.reconcile import Phase
-from respot.orchestrators.steps import Ledger, Step, Submitted, advance
+from respot.planning.submitted import Ledger, Step, Submitted, advance
+from respot.store.api import Store
 from respot.store.heartbeat import is_live
-from respot.store.objects import Store
 
 _ROUND = 1.0
 _RECHECK = 3.0  # the store, for a task that has no Job

@@ -11,17 +11,17 @@ from typing import Any
 
 import yaml
 
-from respot.addresses import is_artifacts, is_bucket
-from respot.errors import UsageError
-from respot.journal.verdict import Exit
+from respot.base.addresses import is_artifacts, is_bucket
+from respot.base.errors import UsageError
+from respot.journal.retries import Exit
 from respot.orchestrators.kubernetes.providers import PROVIDERS
 from respot.orchestrators.secrets import shared_secrets
-from respot.orchestrators.steps import Submitted
-from respot.orchestrators.submission import Submission
 from respot.pipeline.graph import Task
 from respot.pipeline.keys import slug
-from respot.pipeline.schema import Resources, Settings
-from respot.rendering import Stencil, render_template
+from respot.planning.submission import Submission
+from respot.planning.submitted import Submitted
+from respot.rendering.templates import Stencil, render_template
+from respot.settings.task import Resources, Settings
 
 Manifest = dict[str, Any]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import shlex
 
-from respot.addresses import ARTIFACTS, is_bucket
+from respot.base.addresses import ARTIFACTS, is_bucket
 from respot.orchestrators.taskcluster.definitions import respot_command
 from respot.pipeline.graph import Graph
-from respot.rendering import render_template
+from respot.rendering.templates import render_template
 
 
 def decision_file(graph: Graph, pipeline_file: str) -> str:

@@ -10,16 +10,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from respot.addresses import is_artifacts
-from respot.errors import UsageError
-from respot.journal.verdict import MOVE_AFTER, Exit
+from respot.base.addresses import is_artifacts
+from respot.base.errors import UsageError
+from respot.journal.retries import MOVE_AFTER, Exit
 from respot.orchestrators.secrets import shared_secrets
-from respot.orchestrators.steps import Step, Submitted
-from respot.orchestrators.submission import Submission
+from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, line_id, task_id, timestamp
 from respot.orchestrators.taskcluster.scopes import held_form, scopes_to_create, store_scopes
 from respot.pipeline.graph import Task
-from respot.rendering import render_template
-from respot.taskcluster_ids import GENERATION_VARIABLE, line_id, task_id, timestamp
+from respot.planning.submission import Submission
+from respot.planning.submitted import Step, Submitted
+from respot.rendering.templates import render_template
 
 Definition = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""Finding, uploading and restoring checkpoints."""

@@ -1,0 +1,305 @@
+"""Commits checkpoints while the command goes on. When saves outrun the store, the newest wins."""
+
+from __future__ import annotations
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from respot.attempt.checkpoints.early_upload import Batch
+from respot.attempt.claim import Claim, SupersededError
+from respot.attempt.console import Console
+from respot.attempt.nodes.files import Collector, Request, held, roots
+from respot.attempt.notices import Notices
+from respot.attempt.recording.recorder import Recorder
+from respot.attempt.workspace import Workspace
+from respot.base import folders
+from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.units import duration_text, size_text
+from respot.files.listing import (
+    ChangedError,
+    Entry,
+    Listing,
+    read_unchanged,
+    scan,
+    select,
+    total_size,
+)
+from respot.journal import rules
+from respot.journal.records import Bundle, Checkpoint, State
+from respot.store import cleanup, transfer
+from respot.store.progress import Meter
+
+
+class Save(NamedTuple):
+    """A complete checkpoint in the checkpoint folder, with its companions."""
+
+    name: str
+    step: int | None
+    listing: Listing
+    seconds: float  # that the command took to write it
+    is_settled: bool = False  # The ranks have said that they are all done with it.
+    is_everywhere: bool = False  # Every node has its folder.
+
+
+@dataclass
+class _Upload:
+    """Tries at one save. Each goes on where the last one failed."""
+
+    save: Save
+    path: str
+    base: Checkpoint | None  # whose files it may share
+    known: transfer.Known
+    batch: Batch | None
+    checkpoint: Checkpoint | None = None
+
+
+class Uploader:
+    def __init__(
+        self,
+        claim: Claim,
+        workspace: Workspace,
+        keep: int,
+        recorder: Recorder,
+        others: Collector,
+        notices: Notices,
+        console: Console,
+    ) -> None:
+        self.sending = ""  # a checkpoint's name
+        self._others = others
+        self._claim = claim
+        self._workspace = workspace
+        self._keep = keep
+        self._recorder = recorder
+        self._notices = notices
+        self._console = console
+        self._pending: Save | None = None
+        self._upload: _Upload | None = None
+        self._uploads = 0
+        self._batch: Batch | None = None
+        self._batch_base: Checkpoint | None = None
+        self._listings: dict[Bundle, Listing] = {}
+        self._copies_first = False
+        self._warned_of_grace = False
+        self._stopped = False
+        self._changed = threading.Condition()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_idle(self) -> bool:
+        return self._pending is None
+
+    def offer(self, save: Save) -> None:
+        with self._changed:
+            self._pending = save
+            self._changed.notify()
+
+    def start_early(self, entry: Entry, is_growing: bool) -> None:
+        """Send a file of a save that is not complete yet, unless an upload is going on."""
+        claim = self._claim
+        with self._changed:
+            if self._pending or self._stopped or not claim.store.is_lasting:
+                return
+            if self._batch is None:
+                base = self._batch_base = claim.state.checkpoint
+                listing = self._listings.get(base.files) if base else ()
+                if listing is None:  # This is the supervisor's thread, which must not wait.
+                    return
+                self._batch = Batch(
+                    claim.store, self._next_path(), self._workspace.checkpoints, listing
+                )
+            self._batch.offer(entry, is_growing)
+
+    def finish(self) -> None:
+        """Return once the newest save is committed. After an error it may be called again."""
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+        self._thread.join()
+        if self._pending:
+            self._send(self._pending)
+            self._pending = None
+        if self._batch:  # No save came of it.
+            with suppress(RespotError):
+                self._batch.discard(())
+
+    def known(self) -> transfer.Known:
+        """The files of the newest checkpoint. It was verified or sent by this very attempt."""
+        with suppress(transfer.DamagedError):
+            if (newest := self._claim.state.checkpoint) and self._claim.store.is_lasting:
+                return transfer.Known(self._listing_of(newest.files))
+        return transfer.Known()
+
+    def _run(self) -> None:
+        pause = 0.0
+        with suppress(RespotError):
+            self.known()  # for `start_early`
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopped, timeout=pause)
+                self._changed.wait_for(lambda: self._pending or self._stopped)
+                if self._stopped or not (save := self._pending):
+                    return
+                self.sending = save.name
+            try:
+                self._send(save)
+            except SupersededError:
+                return
+            except (RespotError, OSError) as error:
+                if not pause:
+                    self._console.say(f"warning: {save.name} is not stored yet: {explain(error)}")
+                pause = min(pause * 2 or 0.25, 1 if self._notices.received else 10)
+                continue
+            pause = 0
+            with self._changed:
+                self.sending = ""
+                if self._pending is save:
+                    self._pending = None
+
+    def _send(self, save: Save) -> None:
+        began, claim = time.monotonic(), self._claim
+        upload = self._upload_of(save)
+        if upload.checkpoint is None:
+            try:
+                bundle = self._transfer(upload)
+            except ChangedError as error:
+                # From now on a local copy comes first, or a fast trainer could outrun us for good.
+                self._copies_first = True
+                if self._pending is save:
+                    self._console.say(f"{save.name} is skipped: {error}")
+                self._abandon()
+                return
+            own = select(save.listing, [save.name]) or save.listing
+            written = max(entry.modified for entry in own) / 1e9
+            upload.checkpoint = Checkpoint(
+                save.name,
+                save.step,
+                claim.number,
+                time.time(),
+                bundle,
+                written,
+                self._recorder.ranks,
+            )
+        checkpoint = upload.checkpoint
+
+        def commit(state: State) -> State:
+            if state.checkpoint not in (upload.base, checkpoint):  # An earlier write landed late.
+                self._upload = None
+                raise StoreUnavailableError("the journal moved on during the upload")
+            return rules.commit(state, checkpoint, self._keep)
+
+        # A resume keeps the rows up to this step, so they go first, the printed ones too.
+        self._console.catch_up()
+        self._recorder.rows.flush()
+        before, after = claim.state, claim.append("checkpoint", commit)
+        self._upload = None
+        self._recorder.trace({"stored": save.name})
+        self._report(checkpoint, save, time.monotonic() - began)
+        with suppress(RespotError):  # What stays behind is for `gc`.
+            cleanup.delete_dropped(claim.store, before, after, self._listing_of)
+            if upload.batch:
+                upload.batch.discard(self._listing_of(checkpoint.files))
+        self._listings = {b: self._listings[b] for b in after.bundles if b in self._listings}
+
+    def _upload_of(self, save: Save) -> _Upload:
+        if self._upload and self._upload.save is not save:
+            self._abandon()
+        if self._upload is None:
+            self._claim.renew()
+            with self._changed:
+                batch, self._batch = self._batch, None
+            base, fits = self._claim.state.checkpoint, batch and batch.seal(save.listing)
+            known = batch if batch and self._batch_base == base else self.known()
+            path = batch.path if batch and fits and known is batch else self._next_path()
+            self._upload = _Upload(save, path, base, known, batch)
+        return self._upload
+
+    def _next_path(self) -> str:
+        self._uploads += 1
+        return f"{self._claim.path}/checkpoints/{self._uploads:06}"
+
+    def _abandon(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload and upload.checkpoint is None:  # Otherwise its record may have landed.
+            with suppress(RespotError):
+                if upload.batch:
+                    upload.batch.discard(())
+                store = self._claim.store
+                store.delete([found.path for found in store.walk(upload.path)])
+
+    def _transfer(self, upload: _Upload) -> Bundle:
+        root, listing = self._workspace.checkpoints, upload.save.listing
+        size = total_size(listing)
+        meter = Meter(f"uploading {upload.save.name}", size, self._console.say, self._claim.check)
+        self._ask_others(upload)
+        try:
+            if self._copies_first and not self._stopped and (copied := self._copy(upload)):
+                root, listing = self._workspace.staging, copied
+            sent = transfer.send_files(
+                self._claim.store, upload.path, root, listing, meter, upload.known
+            )
+        finally:
+            folders.remove(self._workspace.staging)
+        originals = zip(sent, upload.save.listing, strict=True)
+        sent = [replace(entry, stamp=local.stamp) for entry, local in originals]
+        joined = self._others.collect(upload.path, sent)
+        bundle = transfer.put_listing(self._claim.store, upload.path, joined)
+        self._others.tidy(upload.path)
+        self._listings[bundle] = joined
+        return bundle
+
+    def _ask_others(self, upload: _Upload) -> None:
+        save, root = upload.save, self._workspace.checkpoints
+        if self._others.is_alone:
+            return
+        names = roots(save.listing)
+        request = Request(
+            names=[save.name, *names],
+            is_settled=save.is_settled,
+            step=save.step if save.is_everywhere else None,
+            held=held(save.listing),
+        )
+        self._others.ask(upload.path, request)
+        # The ranks save in step. While our files are unchanged, theirs were of the same save.
+        if not {e for e in save.listing if e.kind == "file"} <= set(scan(root, names)):
+            raise ChangedError("it changed before the other nodes had listed their files")
+
+    def _copy(self, upload: _Upload) -> list[Entry] | None:
+        """The listing of a private copy of what must be sent; None if the disk has no room."""
+        listing, root = upload.save.listing, self._workspace.checkpoints
+        wanted = {e for e in listing if e.kind == "file" and not upload.known.untouched(e)}
+        try:
+            transfer.materialise(
+                list(wanted),
+                self._workspace.staging,
+                lambda entry: read_unchanged(root, entry),
+            )
+        except ChangedError:
+            raise
+        except RespotError:
+            return None
+        return [replace(entry, stamp=()) if entry in wanted else entry for entry in listing]
+
+    def _listing_of(self, bundle: Bundle) -> Listing:
+        if bundle not in self._listings:
+            self._listings[bundle] = transfer.read_listing(self._claim.store, bundle)
+        return self._listings[bundle]
+
+    def _report(self, checkpoint: Checkpoint, save: Save, seconds: float) -> None:
+        grace = duration_text(self._notices.grace)
+        if self._notices.received:
+            after = duration_text(self._notices.elapsed)
+            self._console.say(f"{checkpoint} is in the store after {after} of {grace}")
+            return
+        size = size_text(checkpoint.files.size)
+        self._console.say(f"{checkpoint} is in the store ({size} in {duration_text(seconds)})")
+        if save.seconds + seconds > self._notices.grace and not self._warned_of_grace:
+            self._warned_of_grace = True
+            self._console.say(
+                f"warning: saving and uploading took {duration_text(save.seconds + seconds)}, but "
+                f"a notice leaves {grace}. An interruption would lose the steps since the last "
+                "timed save; raise `grace` if the machine allows, or save more often."
+            )

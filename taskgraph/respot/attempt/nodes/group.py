@@ -1,0 +1,232 @@
+"""The nodes of one attempt: they start together, share a notice, and end together.
+
+Node 0 hears from every other node, and they hear from node 0. A node is lost when its reports stop
+changing, by the reader's own clock.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from respot.attempt.claim import Claim
+from respot.attempt.notices import Notices
+from respot.attempt.recording.recorder import Recorder
+from respot.base.errors import RespotError, name_some
+from respot.base.parallel import in_parallel
+from respot.files.listing import ChangedError
+from respot.journal.records import Outcome
+from respot.journal.retries import Ending
+from respot.store import heartbeat, node_messages
+from respot.store.journal import Journal
+from respot.store.node_messages import Join, Report
+
+_POLL, _HURRIED_POLL = 0.5, 0.05
+_HURRIED_BEAT = 1.0
+_LAST_SILENCE = 10.0  # Once a node has ended, the others have reason to answer at once.
+
+
+class CutShortError(ChangedError):
+    """What was waited for will not come, as the attempt is ending."""
+
+    def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.reason)
+        self.ending = ending
+
+
+class Meeting:
+    """One node's side of forming a gang. Call its methods until they give an answer."""
+
+    def __init__(self, journal: Journal, size: int, node: int, say: Callable[[str], None]) -> None:
+        self.host = os.uname().nodename  # node 0's, once the gang has formed
+        self._journal, self._size, self._node, self._say = journal, size, node, say
+        self._nonce = os.urandom(6).hex()
+        self._written: Join | None = None
+        self._began = time.monotonic()
+
+    def gather(self) -> tuple[str, ...] | None:
+        """For node 0: each node's nonce, once all have answered."""
+        store, key = self._journal.store, self._journal.key
+        self._join(Join(self._nonce, host=self.host))
+        joins = {node: node_messages.read_join(store, key, node) for node in range(1, self._size)}
+        nonces = {n: j.nonce for n, j in joins.items() if j and j.answers == self._nonce}
+        if len(nonces) == len(joins):
+            return (self._nonce, *nonces.values())
+        self._waiting_for(name_some(str(node) for node in joins if node not in nonces))
+        return None
+
+    def is_chosen(self) -> bool:
+        """For the others: whether node 0 has claimed an attempt with this node in it."""
+        attempt = self._journal.state().attempt
+        if attempt and self._nonce in attempt.gang:
+            return True
+        if lead := node_messages.read_join(self._journal.store, self._journal.key, 0):
+            self.host = lead.host
+            self._join(Join(self._nonce, answers=lead.nonce))
+        self._waiting_for("0 to gather the others")
+        return False
+
+    def withdraw(self) -> None:
+        with suppress(RespotError):
+            self._join(Join(""))
+
+    def _join(self, join: Join) -> None:
+        if join != self._written:
+            node_messages.write_join(self._journal.store, self._journal.key, self._node, join)
+            self._written = join
+
+    def _waiting_for(self, whom: str) -> None:
+        if time.monotonic() - self._began > 5:
+            self._say(f"waiting for node {whom}")
+
+
+class Gang:
+    """With one node it does nothing, and never touches the store."""
+
+    def __init__(self, claim: Claim, recorder: Recorder, notices: Notices, host: str) -> None:
+        assert claim.state.attempt
+        self.host = host
+        self.last_activity = 0.0  # of the other nodes' commands
+        self.own_activity: Callable[[], float] = float
+        self._nonces = claim.state.attempt.gang
+        peers = [0] if claim.node else range(1, len(self._nonces))
+        self.reports = dict.fromkeys(peers, Report())
+        self.lost: set[int] = set()
+        self._claim, self._recorder, self._notices = claim, recorder, notices
+        self._own, self._written, self._written_at = Report(), Report(), -math.inf
+        self._heard = dict.fromkeys(peers, time.monotonic())
+        self._hurry_until = 0.0
+        self._concluded: Ending | None = None
+        self._lock, self._wake = threading.Lock(), threading.Event()
+        if self.reports:
+            threading.Thread(target=self._run, daemon=True).start()
+
+    @property
+    def trouble(self) -> Ending | None:
+        """Why this node must stop at once: another has failed or is lost."""
+        if self.lost:
+            return Ending(Outcome.INTERRUPTED, f"node {min(self.lost)} is lost")
+        ended = [(r.ended, r.ending) for r in self.reports.values() if r.ending and not r.noticed]
+        failed = [pair for pair in ended if pair[1].outcome is not Outcome.DONE]
+        return min(failed, key=lambda pair: pair[0])[1] if failed else None
+
+    def tell(self, **changes: Any) -> None:
+        with self._lock:
+            self._own = replace(self._own, **changes)
+        self.hurry()
+
+    def hurry(self) -> None:
+        """Listen closely for a while, as news is due."""
+        self._hurry_until = time.monotonic() + 3
+        self._wake.set()
+
+    def await_all(self, has: Callable[[Report], object], check: Callable[[], None]) -> None:
+        """Wait for something in each peer's report. `check` ends the wait by raising."""
+        while waited := {node for node, report in self.reports.items() if not has(report)}:
+            check()
+            if lost := waited & self.lost:
+                raise CutShortError(Ending(Outcome.INTERRUPTED, f"node {min(lost)} is lost"))
+            time.sleep(0.01)
+
+    def start(self, restored: str, check: Callable[[], None]) -> None:
+        """Return when every node has the same checkpoint in place."""
+        self.tell(restored=restored)
+        is_lead = not self._claim.node
+        self.await_all(lambda report: report.restored is not None if is_lead else report.go, check)
+        for node, report in self.reports.items():
+            if report.restored != restored:
+                reason = f"node {node or self._claim.node} could not read node 0's checkpoint"
+                raise CutShortError(Ending(Outcome.INTERRUPTED, reason))
+        self.tell(go=True)
+
+    def conclude(self, own: Ending) -> Ending:
+        """Tell the others how this node ended. Node 0 waits for them, and answers for all.
+
+        Ranks crash when a peer goes, so an interruption anywhere outweighs every failure.
+        """
+        if not self.reports or own is self._concluded:
+            return own
+        self._concluded = self._conclude(own)
+        return self._concluded
+
+    def _conclude(self, own: Ending) -> Ending:
+        if own.reason and not own.reason.startswith("node "):
+            own = replace(own, reason=f"node {self._claim.node}: {own.reason}")
+        ended = time.time()
+        self.tell(ending=own, ended=ended)
+        if self._claim.node:
+            return own
+        while any(not r.ending for n, r in self.reports.items() if n not in self.lost):
+            self._claim.check()
+            if self._notices.elapsed > self._notices.grace * 0.9 or self._notices.hurried:
+                return Ending(Outcome.INTERRUPTED, self._notices.cause)
+            if own.outcome is Outcome.DONE and (trouble := self.trouble):
+                own, ended = trouble, time.time()
+                self.tell(ending=own, ended=ended)
+            time.sleep(0.01)
+        endings = [(ended, own), *((r.ended, r.ending) for r in self.reports.values() if r.ending)]
+        if self.lost and (trouble := self.trouble):
+            endings.append((0, trouble))
+        return min(endings, key=lambda pair: (_weight(pair[1]), pair[0]))[1]
+
+    def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            is_ending = self._own.ending or self._notices.received or self.trouble
+            try:
+                self._report(_HURRIED_BEAT if is_ending else heartbeat.INTERVAL)
+                self._listen()
+            except (RespotError, OSError):  # Their silence may be our own outage.
+                self._heard = dict.fromkeys(self._heard, time.monotonic())
+            is_hurried = is_ending or time.monotonic() < self._hurry_until
+            self._wake.wait(_HURRIED_POLL if is_hurried else _POLL)
+
+    def _report(self, interval: float) -> None:
+        claim, recorder = self._claim, self._recorder
+        own = replace(self._own, noticed=self._notices.received)
+        if own != self._written or time.monotonic() - self._written_at >= interval:
+            roles = dict(recorder.roles) if claim.node else {}
+            life: dict[str, Any] = {"step": recorder.step, "activity": self.own_activity()}
+            report = replace(own, beat=time.monotonic_ns(), roles=roles, **life)
+            node_messages.write_report(claim.store, claim.key, claim.number, claim.node, report)
+            self._written, self._written_at = own, time.monotonic()
+
+    def _listen(self) -> None:
+        claim = self._claim
+
+        def read(node: int) -> Report | None:
+            return node_messages.read_report(claim.store, claim.key, claim.number, node)
+
+        for node, report in zip(self.reports, in_parallel(read, self.reports), strict=True):
+            if report and report != self.reports[node]:
+                self._hear(node, report)
+            elif self._is_lost(node):
+                self.lost.add(node)
+
+    def _hear(self, node: int, report: Report) -> None:
+        if report.noticed:  # Before its ending can be seen.
+            self._notices.give("another node has a notice")
+        if report.activity != self.reports[node].activity:
+            self.last_activity = time.monotonic()
+        if report.asked != self.reports[node].asked:
+            self.hurry()
+        self._recorder.hear(report.step, report.roles)
+        self.reports[node], self._heard[node] = report, time.monotonic()
+
+    def _is_lost(self, node: int) -> bool:
+        silence = time.monotonic() - self._heard[node]
+        if self._own.ending and min(silence, time.time() - self._own.ended) > _LAST_SILENCE:
+            return True
+        # Its replacement, or its last word, is quicker proof than silence.
+        join = silence > 1 and node_messages.read_join(self._claim.store, self._claim.key, node)
+        return silence > heartbeat.FRESH or bool(join and join.nonce != self._nonces[node])
+
+
+def _weight(ending: Ending) -> int:
+    return {Outcome.INTERRUPTED: 0, Outcome.DONE: 2}.get(ending.outcome, 1)

@@ -1,0 +1,93 @@
+"""The user's command, run beneath a keeper."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from respot.attempt.process import reaper
+from respot.attempt.process.tree import kill_descendants
+from respot.base import linux
+from respot.base.errors import RespotError
+
+
+class Command:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        pipes: tuple[int, int],
+        *,
+        started: tuple[subprocess.Popen[bytes], socket.socket],
+        lock: int,
+        scratch: Path,
+    ) -> None:
+        """Start it. The keeper holds `lock` until the last process has gone."""
+        self.status: int | None = None  # negative for a signal
+        self._buffer = b""
+        self._keeper, self._line = started
+        linux.adopt_orphans()  # In case the keeper is the one that gets killed.
+        with suppress(OSError):
+            socket.send_fds(self._line, [b"."], [*pipes, lock])
+        self.root = psutil.Process(self._keeper.pid)
+        for pipe in pipes:
+            os.close(pipe)
+        request = {
+            "command": list(arguments),
+            "cwd": str(cwd),
+            "env": dict(environment),
+            "scratch": str(scratch),
+        }
+        with suppress(OSError):
+            self._line.sendall(json.dumps(request).encode() + b"\n")
+        reply = self._receive(None)
+        self.pid = reply.get("pid")
+        if error := reply.get("error"):
+            self.close()
+            raise RespotError(f'cannot run "{arguments[0]}": {error}')
+
+    def wait(self, seconds: float) -> None:
+        """Wait that long, or until the command ends and `status` is set."""
+        if self.status is None:
+            self.status = self._receive(seconds).get("status")
+        else:
+            select.select([], [], [], seconds)
+
+    def close(self) -> None:
+        """End every process of the command."""
+        with self._line, suppress(OSError):
+            self._line.sendall(reaper.RELEASE)
+            self._line.settimeout(5)
+            while (data := self._line.recv(4096)) and not data.endswith(reaper.CLEAR):
+                pass
+            if data:  # No need to wait until Python has shut down.
+                return
+        # One stuck in a driver call cannot die yet. The keeper stays with it; we have work to do.
+        with suppress(subprocess.TimeoutExpired):
+            if self._keeper.wait(timeout=1):
+                kill_descendants()
+
+    def _receive(self, seconds: float | None) -> dict[str, Any]:
+        while b"\n" not in self._buffer:
+            if not select.select([self._line], [], [], seconds)[0]:
+                return {}
+            data = b""
+            with suppress(OSError):
+                data = self._line.recv(4096)
+            if not data:  # The keeper was killed, and the command with it.
+                self.status = -signal.SIGKILL
+                return {"status": self.status}
+            self._buffer += data
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        return dict(json.loads(line))

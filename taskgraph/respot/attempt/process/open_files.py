@@ -1,0 +1,48 @@
+"""Who in the command is writing: which files are open, and whether a trainer has died."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from respot.attempt.process.tree import find_cast, is_working
+
+_REFRESH = 2.0
+
+
+class Writers:
+    def __init__(self, root: psutil.Process) -> None:
+        self._root = root
+        self._trainers: list[psutil.Process] = []
+        self._refreshed = -math.inf
+        self._last_death = -math.inf
+
+    def check(self) -> None:
+        """Note whether a trainer has gone. Call it often: it dates the death."""
+        now = time.monotonic()
+        has_died = not all(map(is_working, self._trainers))
+        if has_died:
+            self._last_death = now
+        if has_died or not self._trainers or now - self._refreshed > _REFRESH:
+            found = find_cast(self._root, halt=False).trainers
+            self._trainers, self._refreshed = list(filter(is_working, found)), now
+
+    def died_since(self, moment: float) -> bool:
+        return self._last_death >= moment
+
+    def writing(self, folder: Path) -> set[str]:
+        """The paths in a folder that any process of the command has open for writing."""
+        prefix, paths = os.path.realpath(folder) + "/", set()
+        with suppress(psutil.Error):
+            for process in self._root.children(recursive=True):
+                with suppress(psutil.Error, OSError):
+                    for file in process.open_files():
+                        # Only Linux tells the mode.
+                        if file.path.startswith(prefix) and getattr(file, "mode", "w") != "r":
+                            paths.add(file.path.removeprefix(prefix))
+        return paths

@@ -1,0 +1,103 @@
+"""The command's parent: a small process that ends the whole tree once the entrypoint is gone.
+
+The entrypoint can be killed with no chance to clean up. The keeper lives in a session of its own,
+and learns of that when their socket closes.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import respot
+from respot.base import linux
+
+RELEASE, CLEAR = b"release\n", b"clear\n"
+
+
+def start() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """A keeper, and the line to it. It leaves at once if that closes with no request."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-m", __name__, str(theirs.fileno())],
+            # `-m` imports from the current folder, so it must not be the user's.
+            cwd=os.path.dirname(respot.__path__[0]),
+            stdout=subprocess.DEVNULL,
+            pass_fds=(theirs.fileno(),),
+            start_new_session=True,
+        )
+    return process, ours
+
+
+def main(line: socket.socket) -> None:
+    # Slurm signals every process of a job. A handler, unlike SIG_IGN, is not inherited.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    linux.adopt_orphans()
+    # It starts before it is needed, so the pipes and the lock that it is to hold come later.
+    _, descriptors, _, _ = socket.recv_fds(line, 1, 3)
+    with line.makefile("rb") as requests:
+        try:
+            request = json.loads(requests.readline())
+        except ValueError:
+            return
+        try:
+            command = subprocess.Popen(
+                request["command"],
+                cwd=request["cwd"],
+                env=request["env"],
+                stdout=descriptors[0],
+                stderr=descriptors[1],
+                start_new_session=True,
+                preexec_fn=lambda: linux.signal_when_parent_dies(signal.SIGKILL),
+            )
+        except OSError as error:
+            _reply(line, error=error.strerror)
+            return
+        os.close(descriptors[0])
+        os.close(descriptors[1])
+        _reply(line, pid=command.pid)
+        reaper = threading.Thread(target=_reap, args=(line, command.pid), daemon=True)
+        reaper.start()
+        released = False
+        with suppress(OSError):
+            released = requests.readline() == RELEASE
+    if reaper.is_alive():  # Otherwise no child is left, and the import can be spared.
+        from respot.attempt.process.tree import kill_descendants
+
+        kill_descendants()
+    if sys.platform != "linux":  # Orphans were not adopted, but most are still in the group.
+        with suppress(OSError):
+            os.killpg(command.pid, signal.SIGKILL)
+    os.close(descriptors[2])
+    with suppress(OSError):
+        line.sendall(CLEAR)
+    if not released:
+        import shutil
+
+        shutil.rmtree(request["scratch"], ignore_errors=True)
+
+
+def _reap(line: socket.socket, command: int) -> None:
+    with suppress(ChildProcessError):
+        while True:
+            pid, status = os.wait()
+            if pid == command:
+                _reply(line, status=os.waitstatus_to_exitcode(status))
+
+
+def _reply(line: socket.socket, **message: object) -> None:
+    with suppress(OSError):
+        line.sendall(json.dumps(message).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)  # Whoever reads the entrypoint's stderr waits for ours to close too.

@@ -1,0 +1,165 @@
+"""The command's process tree: who in it is the trainer, and ending all of it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import psutil
+from psutil import Process
+
+from respot.shell.quoting import SHELLS
+
+# These would go on to their next command once the trainer had left.
+_SEQUENCERS = SHELLS | {"make", "gmake", "just", "xargs"}
+# These start the trainer. Signalled, they would kill it, or its data loaders, before its last save.
+_LAUNCHERS = {
+    *("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate"),
+    *("accelerate.commands.launch", "deepspeed", "deepspeed.launcher.launch"),
+    *("mpirun", "mpiexec", "orterun", "prterun", "orted", "prted", "hydra_pmi_proxy"),
+    *("uv", "uvx", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "mamba", "micromamba"),
+    *("time", "timeout", "flock", "sudo", "setsid", "tini", "dumb-init"),
+}
+# In `zcat data | train | tee log` these are not the trainer, on either side of it.
+_FILTERS = {
+    *("cat", "zcat", "gzip", "pigz", "xz", "xzcat", "zstd", "zstdcat", "bzip2", "bzcat", "pv"),
+    *("tee", "ts", "grep", "sed", "awk", "gawk", "mawk", "cut", "tr", "paste", "head", "tail"),
+    *("sort", "shuf", "jq", "yes", "sleep"),
+}
+
+
+@dataclass
+class Cast:
+    """The parts that a tree's processes play."""
+
+    trainers: list[Process] = field(default_factory=list)
+    readers: list[Process] = field(default_factory=list)  # of a trainer's output
+    heads: list[Process] = field(default_factory=list)  # each a trainer, or its topmost launcher
+
+
+def find_cast(root: Process, *, halt: bool) -> Cast:
+    """Find the trainers under `root`: the topmost processes beneath known shells and launchers.
+
+    With `halt` the shells are frozen on the way, so that none starts another command.
+    """
+    shells: list[Process] = []
+    tops: dict[Process, Process] = {}  # each with its head
+
+    def visit(process: Process, head: Process | None) -> None:
+        with suppress(psutil.Error):
+            if halt and _program(process) in _SEQUENCERS:
+                freeze(process)
+                if _program(process) not in _SEQUENCERS:
+                    process.resume()  # It was a fork on its way to becoming something else.
+            if (program := _program(process)) in _SEQUENCERS:
+                shells.append(process)
+                for child in process.children():
+                    visit(child, None)
+            elif program in _LAUNCHERS and (children := process.children()):
+                for child in children:
+                    visit(child, head or process)
+            elif is_alive(process):
+                tops[process] = head or process
+
+    with suppress(psutil.Error):
+        for child in root.children():
+            visit(child, None)
+    workers = [p for p in tops if _program(p) not in _FILTERS] or (list(tops) if halt else [])
+    readers = _downstream(workers, [*tops, *shells])
+    for shell in set(shells) & set(readers) if halt else ():
+        with suppress(psutil.Error):
+            shell.resume()  # `train | while read line` must keep reading.
+    trainers = [p for p in workers if p not in readers]
+    return Cast(trainers, [p for p in readers if p in tops], [tops[p] for p in trainers])
+
+
+def is_working(process: Process) -> bool:
+    """False from the moment that it begins to die, which with a GPU can take seconds."""
+    return is_alive(process) and bool(_program(process))
+
+
+def zombie_status(process: Process) -> int | None:
+    """How a process ended whose frozen parent has not reaped it; negative for a signal."""
+    with suppress(OSError, ValueError, IndexError), open(f"/proc/{process.pid}/stat") as file:
+        fields = file.read().rpartition(")")[2].split()
+        return os.waitstatus_to_exitcode(int(fields[49])) if fields[0] == "Z" else None
+    return None
+
+
+def is_alive(process: Process) -> bool:
+    try:
+        # A process whose main thread has left shows as a zombie while its other threads work.
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.Error:
+        return False
+
+
+def kill_descendants(root: Process | None = None, spare: Collection[Process] = ()) -> None:
+    """Kill everything under `root`, or under this process, and wait until it has gone."""
+    while victims := [p for p in _descendants(root or Process(), spare) if _kill(p)]:
+        while any(is_alive(victim) for victim in victims):
+            time.sleep(0.005)
+
+
+def _descendants(root: Process, spare: Collection[Process]) -> list[Process]:
+    """Parents come before their children, so no shell lives to see its command die."""
+    spared = set(spare)
+    for process in spare:
+        with suppress(psutil.Error):
+            spared.update(process.children(recursive=True))
+    try:
+        return [p for p in root.children(recursive=True) if p not in spared and is_alive(p)]
+    except psutil.Error:
+        return []
+
+
+def _kill(process: Process) -> bool:
+    with suppress(psutil.AccessDenied):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+        return True
+    return False
+
+
+def freeze(process: Process) -> None:
+    process.suspend()
+    deadline = time.monotonic() + 1
+    while is_alive(process) and time.monotonic() < deadline:
+        if process.status() == psutil.STATUS_STOPPED:
+            return
+        time.sleep(0.001)
+
+
+def _program(process: Process) -> str:
+    """A process's name. For a Python console script or `python -m`, the script or module."""
+    try:
+        first, *rest = process.cmdline()
+    except (psutil.Error, ValueError):
+        return ""
+    name = os.path.basename(first).lstrip("-")
+    if name.lower().startswith("python"):
+        name = next((os.path.basename(word) for word in rest if not word.startswith("-")), name)
+    return name
+
+
+def _downstream(sources: Iterable[Process], others: Collection[Process]) -> list[Process]:
+    """Those of `others` that read, directly or not, from a pipe that one of `sources` writes."""
+    found: list[Process] = []
+    writers = list(sources)
+    while writers:
+        pipes = {pipe for writer in writers for pipe in _pipes(writer, 1, 2)}
+        writers = [p for p in others if p not in found and pipes & set(_pipes(p, 0))]
+        found += writers
+    return found
+
+
+def _pipes(process: Process, *descriptors: int) -> Iterator[str]:
+    for descriptor in descriptors:
+        with suppress(OSError):
+            if (target := os.readlink(f"/proc/{process.pid}/fd/{descriptor}")).startswith("pipe:"):
+                yield target

@@ -1,0 +1,1 @@
+"""An attempt's log, rows and heartbeat, and its trackers."""

@@ -1,0 +1,125 @@
+"""Keeps the attempt's log, rows and heartbeat in the store while it runs."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from respot.attempt.claim import Claim, SupersededError
+from respot.attempt.console import Console, Masker
+from respot.base import linux
+from respot.base.errors import RespotError
+from respot.base.units import count_text
+from respot.store import heartbeat
+from respot.store.streams import StreamWriter, role_log, rows_of
+from respot.trainer import channel
+
+
+class Recorder:
+    def __init__(self, claim: Claim, console: Console, scratch: Path) -> None:
+        log = role_log(f"node-{claim.node}") if claim.node else "log"
+        self.log = StreamWriter(claim.store, claim.key, claim.number, log, scratch)
+        self.rows = StreamWriter(claim.store, claim.key, claim.number, rows_of(claim.node), scratch)
+        self.ranks: int | None = None
+        self.step: int | None = None
+        trace = os.environ.pop(channel.TRACE_VARIABLE, None)
+        self._trace = os.open(trace, os.O_WRONLY | os.O_APPEND) if trace else None
+        self.roles: dict[str, dict[str, Any]] = {}
+        self.trackers: dict[str, str] = {}
+        self.has_heartbeats = False  # from the command
+        self.phase = "restoring"
+        self._role_logs: dict[str, tuple[StreamWriter, Masker]] = {}
+        self._last_printed: tuple[int, dict[str, float]] | None = None
+        self._scratch = scratch
+        self._claim = claim
+        self._console = console
+        self._stopped = threading.Event()
+        console.keep_in(self.log.append)
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def beat(self, role: str, state: dict[str, Any] | None = None) -> None:
+        """Note a sign of life. A role keeps its last state until it reports another."""
+        state = self.roles.get(role, {}).get("state", {}) if state is None else state
+        self.roles[role] = {"time": time.time(), "state": state}
+
+    def reach(self, step: int) -> None:
+        if step != self.step:
+            self.step = step
+            self.trace({"step": step})
+
+    def trace(self, event: dict[str, object]) -> None:
+        if self._trace is not None:
+            channel.append_line(self._trace, event)
+
+    def hear(self, step: int | None, roles: dict[str, dict[str, Any]]) -> None:
+        """Add another node's signs of life to the heartbeat."""
+        self.roles |= roles
+        if step is not None and (self.step is None or step > self.step):
+            self.reach(step)
+
+    def count_ranks(self, ranks: int) -> None:
+        attempt = self._claim.state.attempt
+        before = attempt.resumed.ranks if attempt and attempt.resumed else None
+        self.ranks = ranks
+        if before and before != ranks:
+            self._console.say_once(
+                f"warning: the checkpoint is of {count_text(before, 'rank')}, and now there are "
+                f"{ranks}. Batches and random numbers will differ from an undisturbed run's"
+            )
+
+    def keep_output(self, role: str, text: str) -> None:
+        if self._claim.node and not role.startswith("rank-"):  # Node 0 may have that role too.
+            role = f"{role}.node-{self._claim.node}"
+        if role not in self._role_logs:
+            claim = self._claim
+            writer = StreamWriter(
+                claim.store, claim.key, claim.number, role_log(role), self._scratch
+            )
+            self._role_logs[role] = (writer, self._console.masker())
+        writer, masker = self._role_logs[role]
+        writer.append(masker.feed(text.encode(errors="backslashreplace")))
+
+    def keep_printed(self, step: int | None, metrics: dict[str, float]) -> None:
+        """Add a row that was read from the output. Progress bars print the same one many times."""
+        step = self.step if step is None else step
+        if step is not None:
+            self.reach(step)
+            if metrics and (step, metrics) != self._last_printed:
+                self._last_printed = (step, metrics)
+                row = {"step": step, "time": time.time(), "metrics": metrics}
+                self.rows.append(channel.line_of(row))
+
+    def flush(self) -> None:
+        for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
+            stream.flush()
+
+    def close(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        claim, troubled, pause = self._claim, False, 0.0
+        while not self._stopped.wait(pause):
+            pause = heartbeat.INTERVAL
+            linux.release_buffers()  # What a transfer has left is the trainer's to use.
+            try:
+                claim.renew()
+                self.beat(f"node-{claim.node}" if claim.node else "respot", {"phase": self.phase})
+                if not claim.node:
+                    roles, trackers = dict(self.roles), dict(self.trackers)
+                    beat = heartbeat.Heartbeat(time.time(), self.step, roles, trackers)
+                    heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
+                self.flush()
+                if troubled:
+                    self._console.say("the store is back")
+                troubled = False
+            except SupersededError:
+                return
+            except (RespotError, OSError) as error:
+                if not troubled and not self._stopped.is_set():
+                    self._console.say(f"warning: {error}; the command goes on meanwhile")
+                troubled = True

@@ -1,0 +1,73 @@
+"""Keeps in the store what a script's own W&B runs leave: their ids, and their offline folders."""
+
+from __future__ import annotations
+
+import shutil
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from respot.attempt.claim import Claim
+from respot.base import folders
+from respot.base.errors import RespotError
+from respot.files.listing import Listing, scan
+from respot.store import transfer, wandb_runs
+
+_EVERY = 60.0
+
+
+class OwnRuns:
+    def __init__(self, claim: Claim, scratch: Path) -> None:
+        self._claim = claim
+        self._copy = scratch / "offline"
+        self._opened: dict[str, str] = {}
+        self._folders: dict[Path, tuple[Listing, int]] = {}  # the last copy, its number
+        self._wake = threading.Event()
+        self._lock = threading.Lock()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def opened(self, slot: str, run_id: str) -> None:
+        self._opened[slot] = run_id
+        self._wake.set()
+
+    def offline(self, folder: Path) -> None:
+        self._folders.setdefault(folder, ([], 0))
+
+    def flush(self) -> None:
+        """Best effort: no task fails for the sake of its tracking."""
+        store, base = self._claim.store, self._claim.state.wandb_id
+        with self._lock, suppress(RespotError, OSError):
+            for slot, run_id in list(self._opened.items()):
+                wandb_runs.write_opened(store, base, slot, wandb_runs.Opened(run_id))
+                del self._opened[slot]
+            for folder in list(self._folders):
+                self._store(folder)
+
+    def _run(self) -> None:
+        pause = _EVERY
+        while True:
+            self._wake.wait(pause)
+            self._wake.clear()
+            began = time.monotonic()
+            self.flush()
+            # The log is one growing file, which must not take the link from checkpoints.
+            pause = max(_EVERY, 50 * (time.monotonic() - began))
+
+    def _store(self, folder: Path) -> None:
+        last, number = self._folders[folder]
+        listing = scan(folder, skip=lambda path, _: path in ("logs", "tmp"))
+        if listing == last:
+            return
+        store, claim = self._claim.store, self._claim
+        prefix = f"{wandb_runs.offline_path(claim.key, claim.number)}/{folder.name}"
+        try:  # A copy holds still. The log only grows, so any first part of it is valid.
+            for entry in (entry for entry in listing if entry.kind == "file"):
+                (self._copy / entry.path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / entry.path, self._copy / entry.path)
+            transfer.upload(store, f"{prefix}/{number:06}", self._copy, scan(self._copy))
+        finally:
+            folders.remove(self._copy)
+        self._folders[folder] = (listing, number + 1)
+        if number:
+            store.delete([found.path for found in store.walk(f"{prefix}/{number - 1:06}")])

@@ -1,0 +1,117 @@
+"""The attempt's side of tracking. Nothing here may stop the command or delay a checkpoint."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from respot.attempt.claim import Claim
+from respot.attempt.console import Console
+from respot.attempt.notices import Notices
+from respot.attempt.recording.recorder import Recorder
+from respot.base.errors import explain
+from respot.journal.records import End, Outcome
+from respot.settings.exec import Options
+from respot.tracking.sender_process import SenderProcess
+from respot.trainer import ranks
+
+# Seconds that an attempt waits for its sender. After any end but the last, the next one sends too.
+_AT_THE_END = 30.0
+_OTHERWISE = 8.0
+_SLOWEST_ARTIFACT = 5e6  # bytes a second
+_RESTART_PAUSE = 10.0
+
+
+class Trackers:
+    def __init__(
+        self, options: Options, claim: Claim, scratch: Path, recorder: Recorder, console: Console
+    ) -> None:
+        self._options, self._claim = options, claim
+        self._recorder, self._console = recorder, console
+        self._folder = scratch / "sender"
+        self._environment: Mapping[str, str] = options.environment
+        settings = options.tracking
+        # Of several entrypoints that a launcher starts, only one may make runs.
+        policy = settings.wandb.ranks
+        is_lead = policy == "last" or ranks.is_lead(self._environment, policy)
+        is_lead = is_lead if options.nodes == 1 else not options.node
+        is_online = settings.wandb.mode_in(self._environment) == "online"
+        self._states = dict.fromkeys(settings.trackers(wandb=is_online) if is_lead else (), "idle")
+        self._sender: SenderProcess | None = None
+        self._started = -math.inf
+        self._told: list[str] = []
+        recorder.trackers = self._states
+
+    def tend(self, *, noticed: bool = False) -> None:
+        """Start the sender once there is something to send, and again if it has died."""
+        attempt = self._claim.state.attempt
+        has_past = self._claim.state.origin or (attempt and attempt.previous is not None)
+        is_wanted = self._options.metrics or self._recorder.has_heartbeats
+        if self._states and (is_wanted or has_past or self._recorder.step is not None):
+            if time.monotonic() - self._started > _RESTART_PAUSE:
+                self._start()
+            for word, is_due in (("open", is_wanted), ("notice", noticed)):
+                if is_due and word not in self._told and self._sender:
+                    self._told.append(word)
+                    self._sender.tell(word)
+
+    def finish(self, end: End, notices: Notices) -> None:
+        """Give the sender a little time for the rest. Call it after the end record."""
+        output = self._claim.state.output
+        artifact = (
+            output if self._options.tracking.wandb.artifact and "wandb" in self._states else None
+        )
+        self.tend()
+        if not self._sender and not artifact:
+            return
+        self._start()
+        if not (sender := self._sender):
+            return
+        sender.tell("finish")
+        seconds = _AT_THE_END if end.outcome is Outcome.DONE else _OTHERWISE
+        deadline = (
+            time.monotonic() + seconds + (artifact.size / _SLOWEST_ARTIFACT if artifact else 0)
+        )
+        while sender.is_running and time.monotonic() < deadline and not notices.hurried:
+            if notices.elapsed > notices.grace - 1:
+                break
+            sender.wait(0.1)
+        self.close()
+        if unsent := [name for name, state in self._states.items() if state != "sent"]:
+            later = "`respot sync`" if end.outcome is Outcome.DONE else "the next attempt"
+            self._console.say(f"warning: {' and '.join(unsent)} may lack rows; {later} sends them")
+
+    def close(self) -> None:
+        if self._sender:
+            self._sender.close()
+
+    def _start(self) -> None:
+        if self._sender and self._sender.is_running:
+            return
+        claim, self._started = self._claim, time.monotonic()
+        try:
+            self._folder.mkdir(exist_ok=True)
+            self._sender = SenderProcess(
+                claim.store.url,
+                claim.key,
+                self._options.tracking,
+                list(self._states),
+                self._environment,
+                self._folder,
+                self._hear,
+                once=False,
+            )
+        except OSError as error:
+            self._console.say_once(f"warning: cannot start the sender: {explain(error)}")
+            return
+        for word in self._told:
+            self._sender.tell(word)
+
+    def _hear(self, tracker: str, state: str, error: str) -> None:
+        if state == "failing" and self._states[tracker] != state:
+            self._console.say(
+                f"warning: cannot send to {tracker}: {error}. The store keeps the rows"
+            )
+        self._states[tracker] = state

@@ -1,0 +1,1 @@
+"""Errors, units, addresses and folders. Standard library only."""

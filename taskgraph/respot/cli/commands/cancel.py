@@ -1,0 +1,23 @@
+"""`respot cancel`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from respot.base.errors import UsageError
+from respot.cli.loading import load_graph, open_planner
+from respot.orchestrators.api import find
+
+
+def main(arguments: Namespace) -> int:
+    graph = load_graph(arguments)
+    tasks = graph.select(arguments.only) if arguments.only else None
+    planner = open_planner(graph)
+    if not (cluster := find(arguments.on, planner, arguments.context)):
+        raise UsageError(f"{graph.name} has not been submitted from this store. Give --on.")
+    cancelled = cluster.cancel(tasks)
+    for label, key in cancelled.items():
+        checkpoint = planner.journal(key).state().checkpoint
+        print(f"{label}: cancelled" + f"; {checkpoint} is in the store" * bool(checkpoint))
+    print("`respot submit` goes on from here." if cancelled else "No task was running.")
+    return 0

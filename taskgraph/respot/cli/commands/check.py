@@ -1,0 +1,30 @@
+"""`respot check`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from respot.base.units import count_text, size_text
+from respot.cli.loading import find_file, load_graph, open_planner
+from respot.files.listing import total_size
+from respot.pipeline.graph import Graph
+
+
+def main(arguments: Namespace) -> int:
+    graph = load_graph(arguments, warn=True)
+    tasks = count_text(len(graph.tasks), "task")
+    files = count_text(len(graph.project.files), "file")
+    size = size_text(total_size(graph.project.listing))
+    print(f"{find_file(arguments)} is valid: {tasks}, and a project copy of {files} ({size})")
+    return _check_on(graph, arguments) if arguments.on else 0
+
+
+def _check_on(graph: Graph, arguments: Namespace) -> int:
+    from respot.orchestrators.api import check_all, connect
+
+    planner, is_sound = open_planner(graph), True
+    for check in check_all(connect(arguments.on, planner, arguments.context), planner):
+        word = "ok" if not check.problem else "problem" if check.is_fatal else "note"
+        print(f"{word:8} {check.subject}" + f": {check.problem}" * bool(check.problem))
+        is_sound = is_sound and word != "problem"
+    return 0 if is_sound else 1

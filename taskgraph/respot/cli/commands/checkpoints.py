@@ -1,0 +1,95 @@
+"""`respot checkpoints ls`, `get` and `gc`."""
+
+from __future__ import annotations
+
+import json
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from respot.base import folders
+from respot.base.errors import RespotError, UsageError, name_some
+from respot.base.units import count_text, size_text
+from respot.cli.commands.get import download, require_empty
+from respot.cli.selection import Stored, stored_tasks
+from respot.cli.text import note, table
+from respot.store.cleanup import collect
+from respot.store.journal import Journal
+
+
+def main(arguments: Namespace) -> int:
+    action = {"ls": _ls, "get": _get, "gc": _gc}[arguments.action]
+    action(arguments, stored_tasks(arguments))
+    return 0
+
+
+def _ls(arguments: Namespace, tasks: Sequence[Stored]) -> None:
+    found = [(t.label, j, c) for t in tasks for j in [_journal(t)] for c in j.state().checkpoints]
+    if arguments.json:
+        rows = [
+            {
+                "label": label,
+                "key": journal.key,
+                **{name: value for name, value in asdict(checkpoint).items() if name != "files"},
+                "size": checkpoint.files.size,
+                "address": f"{journal.store.url}/{checkpoint.files.path}",
+            }
+            for label, journal, checkpoint in found
+        ]
+        print(json.dumps({"checkpoints": rows}, indent=2))
+        return
+    lines = [
+        [
+            label,
+            checkpoint.name,
+            "-" if checkpoint.step is None else str(checkpoint.step),
+            str(checkpoint.attempt),
+            time.strftime("%b %d %H:%M:%S", time.localtime(checkpoint.time)),
+            size_text(checkpoint.files.size),
+        ]
+        for label, _, checkpoint in found
+    ]
+    header = ["task", "checkpoint", "step", "attempt", "stored", "size"]
+    print(table([header, *lines]) if lines else "There are no checkpoints.")
+
+
+def _get(arguments: Namespace, tasks: Sequence[Stored]) -> None:
+    if len(tasks) > 1:
+        raise UsageError(f"name one task, not {name_some(task.label for task in tasks)}")
+    [task] = tasks
+    journal = _journal(task)
+    kept = journal.state().checkpoints
+    wanted = [c for c in kept if arguments.step in (None, c.step)]
+    if not wanted:
+        which = "" if arguments.step is None else f" at step {arguments.step}"
+        others = f". It has {name_some(map(str, kept))}." if kept else ""
+        raise RespotError(f"{task.label} has no checkpoint{which}{others}")
+    if arguments.back >= len(wanted):
+        raise RespotError(f"{task.label} has only {count_text(len(wanted), 'such checkpoint')}")
+    checkpoint = wanted[-1 - arguments.back]
+    folder = arguments.to or Path(folders.DOWNLOADS, f"{journal.key}-checkpoint")
+    require_empty(folder)
+    download(journal.store, checkpoint.files, folder)
+    size = size_text(checkpoint.files.size)
+    print(f"{task.label}: {checkpoint}, {size}, in {folder / checkpoint.name}")
+
+
+def _gc(arguments: Namespace, tasks: Sequence[Stored]) -> None:
+    drop, delete = ("would drop", "delete") if arguments.dry_run else ("dropped", "deleted")
+    for task in tasks:
+        garbage = collect(task.journal, arguments.keep, dry_run=arguments.dry_run)
+        size = size_text(sum(found.size for found in garbage.objects))
+        print(
+            f"{task.label}: {drop} {count_text(garbage.checkpoints, 'checkpoint')} and "
+            f"{delete} {count_text(len(garbage.objects), 'file')} ({size})"
+        )
+        if task.earlier:
+            note(f"{task.label}'s last key is left alone. For that, give --key {task.earlier.key}.")
+
+
+def _journal(task: Stored) -> Journal:
+    if task.earlier:
+        note(f"these are of {task.label}'s last key, {task.earlier.key}: {task.outdated}")
+    return task.earlier or task.journal

@@ -1,0 +1,108 @@
+"""`respot drill`."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+from respot.base.errors import RespotError, UsageError, name_some
+from respot.base.units import count_text, duration_text
+from respot.cli.loading import load_graph, open_planner
+from respot.cli.text import note, table
+from respot.drill.run import Drilled, Verdict, drill
+from respot.drill.subject import Subject, of_command, of_task
+from respot.drill.trial import seeded_blows
+from respot.orchestrators.local.run import LocalRun, Unwatched
+from respot.orchestrators.reconcile import Phase
+from respot.trainer.channel import DEFAULT_GRACE
+
+_MEANINGS = {
+    Verdict.PASSED: "The interruptions left no trace.",
+    Verdict.BROKEN: "Two undisturbed runs agree, so a checkpoint lacks something: look at the "
+    "optimizer, the scheduler, the random state and the place in the data.",
+    Verdict.UNREPEATABLE: "Two undisturbed runs differ as shown, so a resume cannot be judged. "
+    "Seed all that is random, and use deterministic kernels.",
+    Verdict.RESTARTED: "It matches only because it started over. Does it read its checkpoint?",
+    Verdict.UNTESTED: "Either it never resumed from a checkpoint, or it left nothing to compare. "
+    "Does it save in the checkpoint folder, and run for some seconds?",
+}
+
+
+def main(arguments: Namespace) -> int:
+    if not arguments.notices + arguments.kills:
+        raise UsageError("a drill needs at least one notice or kill")
+    blows, results = seeded_blows(arguments.seed, arguments.notices, arguments.kills), []
+    with tempfile.TemporaryDirectory(prefix="respot-drill-", ignore_cleanup_errors=True) as folder:
+        for subject in _subjects(arguments, Path(folder)):
+            results.append(drill(subject, blows, arguments.ignore, Path(folder), note))
+            if not arguments.json:
+                print(_text(results[-1]))
+    if arguments.json:
+        print(json.dumps({"tasks": [asdict(result) for result in results]}, indent=2))
+    return 0 if all(result.verdict is Verdict.PASSED for result in results) else 1
+
+
+def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
+    if arguments.command:
+        own = filter(None, (arguments.checkpoint_dir, arguments.output))
+        grace = arguments.grace or DEFAULT_GRACE
+        yield of_command(arguments.command, arguments.flags, list(own), grace, scratch)
+        return
+    arguments.store = str(scratch / "store")
+    graph = load_graph(arguments, warn=True)
+    if not arguments.only and len(graph.tasks) > 1:
+        raise UsageError("name the task to drill with --only, or a command after --")
+    tasks, planner = graph.select(arguments.only), open_planner(graph.untracked(), write=True)
+    needs = graph.with_needs(graph.tasks[need.label] for task in tasks for need in task.needs)
+    if needs:
+        note(f"first, {name_some(task.label for task in needs)}")
+        run = LocalRun(planner, planner.plan(needs), 2, Unwatched())
+        run.run()
+        if run.stopped_by:
+            raise KeyboardInterrupt
+        for job in (job for job in run.jobs.values() if job.phase is Phase.FAILED):
+            raise RespotError("\n  ".join([f"{job.task.label} fails. Its last lines:", *job.tail]))
+    planner.submission.upload(planner.store, tasks)
+    yield from (of_task(planner.submission, task, scratch) for task in tasks)
+
+
+def _text(result: Drilled) -> str:
+    def shown(value: object) -> str:
+        return "-" if value is None else str(value)
+
+    rows = [
+        [
+            i.kind,
+            *map(shown, (i.step, i.resumed_from, i.redone)),
+            "-" if i.seconds_to_save is None else duration_text(i.seconds_to_save),
+        ]
+        for i in result.interruptions
+    ]
+    files, steps = count_text(result.files, "file"), count_text(result.steps, "step")
+    outputs = f"differ in {name_some(result.differing)}" if result.differing else f"match ({files})"
+    if result.varying:
+        outputs += f"; left out, as they vary by themselves: {name_some(result.varying)}"
+    curves = f"match ({steps})" if result.steps else "none: no metrics pass through respot"
+    if p := result.parting:
+        values = (value or "missing" for value in (p.other, p.one))
+        curves = f"part at step {p.step}: {p.metric} is {', and was '.join(values)}"
+    limit = duration_text(result.grace)
+    grace = {
+        True: f"each save at a notice fits in {limit}, with the store on this disk",
+        False: f"the last save does not fit in {limit}",
+        None: "no notice brought a save",
+    }[result.fits_grace]
+    summary = [["outputs", outputs], ["curves", curves], ["grace", grace]]
+    header = ["interruption", "at step", "resumed from", "steps redone", "saved in"]
+    return "\n".join(
+        [
+            f"{result.label}: {result.verdict.value}",
+            *[table([header, *rows], "  ")] * bool(rows),
+            table(summary, "  "),
+            f"  {_MEANINGS[result.verdict]}",
+        ]
+    )

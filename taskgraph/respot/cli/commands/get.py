@@ -1,0 +1,58 @@
+"""`respot get`."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from respot.base import folders
+from respot.base.errors import RespotError, UsageError
+from respot.base.units import size_text
+from respot.cli.selection import Stored, stored_tasks
+from respot.cli.text import note
+from respot.journal.records import Bundle
+from respot.store import transfer
+from respot.store.api import Store
+from respot.store.progress import Meter
+
+
+def main(arguments: Namespace) -> int:
+    if not (arguments.only or arguments.key):
+        raise UsageError("name the task whose output to get. `respot graph` lists them.")
+    tasks = stored_tasks(arguments)
+    wanted = [(task, _output(task), _folder(task, arguments.to, len(tasks) > 1)) for task in tasks]
+    for _, _, folder in wanted:
+        require_empty(folder)
+    for task, output, folder in wanted:
+        download(task.journal.store, output, folder)
+        print(f"{task.label}: {size_text(output.size)} in {folder}")
+    return 0
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
+        raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
+
+
+def download(store: Store, bundle: Bundle, folder: Path) -> None:
+    folders.make_folder(folder)
+    transfer.deliver(store, bundle, folder, Meter("downloading", bundle.size, note))
+
+
+def _output(task: Stored) -> Bundle:
+    if task.outdated:
+        key = (task.earlier or task.journal).key
+        raise RespotError(
+            f"{task.label} must run again: {task.outdated}. "
+            f"For what it gave before, use --key {key}."
+        )
+    if not (output := task.journal.state().output):
+        raise RespotError(f"{task.label} has not finished. See `respot status`.")
+    return output
+
+
+def _folder(task: Stored, to: Path | None, one_of_many: bool) -> Path:
+    if to and not one_of_many:
+        return to
+    return (to or Path(folders.DOWNLOADS)) / task.journal.key

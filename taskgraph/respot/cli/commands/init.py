@@ -1,0 +1,40 @@
+"""`respot init`."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from pathlib import Path
+
+from respot.base.errors import UsageError
+from respot.cli.loading import find_file
+from respot.rendering.templates import render_template
+
+
+def main(arguments: Namespace) -> int:
+    file = find_file(arguments) or Path("respot.yaml")
+    starter = {file: "starter/respot.yaml.j2", file.parent / "starter.py": "starter/starter.py"}
+    starter = {} if arguments.ci and file.exists() else starter
+    written = [*starter, *[Path(".taskcluster.yml")] * bool(arguments.ci)]
+    for path in written:
+        if path.exists():
+            raise UsageError(f"{path} exists already, so nothing was written")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    name = file.absolute().parent.name or "pipeline"
+    for path, template in starter.items():
+        path.write_text(render_template(template, pipeline=name, ci=arguments.ci), "utf-8")
+    if arguments.ci:
+        from respot.orchestrators.taskcluster.ci import decision_file
+        from respot.pipeline.load import load_pipeline
+
+        written[-1].write_text(
+            decision_file(load_pipeline(file, {}), os.path.relpath(file)), "utf-8"
+        )
+    print(f"Wrote {' and '.join(map(str, written))}.")
+    named = f" {file}" if arguments.file else ""
+    if arguments.ci:
+        print("Put your own queues in both. " * bool(starter), end="")
+        print(f"`respot check{named} --on taskcluster` names the scopes that it takes.")
+    else:
+        print(f"Next: `respot run{named}`. Press Ctrl-C, and run it again.")
+    return 0

@@ -1,0 +1,29 @@
+"""`respot report`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+
+from respot.base import folders
+from respot.base.parallel import in_parallel
+from respot.cli.commands.status import stored_status
+from respot.cli.selection import Stored, stored_tasks
+from respot.report.page import Entry, render_page
+
+
+def main(arguments: Namespace) -> int:
+    tasks = stored_tasks(arguments)
+    title = tasks[0].source[0].submission.graph.name if tasks[0].source else tasks[0].label
+    page = render_page(title, in_parallel(_entry, tasks))
+    file = arguments.to or Path(folders.DOWNLOADS, "report.html")
+    folders.make_folder(file.absolute().parent)
+    file.write_text(page, "utf-8", "backslashreplace")
+    print(f"Wrote {file}.")
+    return 0
+
+
+def _entry(stored: Stored) -> Entry:
+    task = stored.source[1] if stored.source else None
+    needs = [need.label for need in task.needs] if task else []
+    return Entry(task.name if task else stored.label, needs, stored_status(stored), stored.journal)

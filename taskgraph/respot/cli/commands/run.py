@@ -1,0 +1,50 @@
+"""`respot run`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+
+from respot.base.addresses import is_artifacts
+from respot.base.errors import UsageError
+from respot.base.folders import DEFAULT_STORE
+from respot.cli.loading import load_graph, open_planner
+from respot.cli.planning import settle_and_show, summarise, wanted
+from respot.cli.progress import open_view
+from respot.orchestrators.local.run import LocalRun, is_locked
+from respot.orchestrators.reconcile import Phase
+from respot.planning.if_exists import Wishes
+from respot.planning.plan import Plan, Standing
+
+
+def main(arguments: Namespace) -> int:
+    graph = load_graph(arguments, warn=True)
+    if is_artifacts(graph.store):
+        raise UsageError(
+            f"only a task can write artifacts. To run here, give --store {DEFAULT_STORE}"
+        )
+    tasks, wishes = wanted(graph, arguments)
+    planner = open_planner(graph, write=True)
+    plans: Sequence[Plan] = planner.plan(tasks)
+    _require_secrets(plans, wishes)
+    plans = settle_and_show(planner, plans, wishes, functools.partial(is_locked, graph))
+    with open_view() as view:
+        run = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), view)
+        run.run()
+    summarise(run.phases)
+    if run.stopped_by and not all(phase.is_finished for phase in run.phases.values()):
+        print("Stopped. The same command goes on from here.")
+        return 128 + run.stopped_by
+    return 1 if Phase.FAILED in run.phases.values() else 0
+
+
+def _require_secrets(plans: Sequence[Plan], wishes: Wishes) -> None:
+    due = (p for p in plans if p.standing is not Standing.CACHED or wishes.policy(p) == "override")
+    for task in (plan.task for plan in due):
+        for name in task.settings.secrets:
+            if name not in os.environ:
+                raise task.place.error(
+                    f'task "{task.name}" needs the secret {name}, which is not in the environment'
+                )

@@ -1,0 +1,110 @@
+"""`respot status`."""
+
+from __future__ import annotations
+
+import json
+import time
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from respot.base.errors import RespotError
+from respot.base.parallel import in_parallel
+from respot.base.units import duration_text
+from respot.cli.selection import Stored, cluster_of, stored_tasks
+from respot.cli.text import note, table
+from respot.report.status import AttemptStatus, TaskStatus, task_status
+
+if TYPE_CHECKING:
+    from respot.orchestrators.api import Sighting
+
+_HEADER = ["attempt", "outcome", "from", "saved", "started", "took", "lost", "W&B run", "ran as"]
+
+
+def main(arguments: Namespace) -> int:
+    tasks = stored_tasks(arguments)
+    statuses = in_parallel(stored_status, tasks)
+    if any(status.state != "done" for status in statuses):
+        sightings = _sightings(tasks, arguments)
+        statuses = [
+            _with_sighting(s, sightings[s.key]) if s.key in sightings else s for s in statuses
+        ]
+    if arguments.json:
+        print(json.dumps({"tasks": [asdict(status) for status in statuses]}, indent=2))
+    else:
+        print("\n".join(map(_text, statuses)))
+    return 0
+
+
+def stored_status(task: Stored) -> TaskStatus:
+    status = replace(task_status(task.journal), label=task.label)
+    if not task.outdated:
+        return status
+    why = task.outdated
+    if task.earlier:
+        why += f"; its last key, {task.earlier.key}, is {task_status(task.earlier).state}"
+    if status.state in ("failed", "cancelled"):
+        return status
+    return replace(status, state="new", note=status.note or why)
+
+
+def _sightings(tasks: Sequence[Stored], arguments: Namespace) -> Mapping[str, Sighting]:
+    try:
+        cluster = cluster_of(tasks, arguments)
+        return cluster.sight([task.source[1] for task in tasks if task.source]) if cluster else {}
+    except RespotError as error:
+        if arguments.on:
+            raise
+        note(f"warning: this is what the store alone says. {error}")
+        return {}
+
+
+def _with_sighting(status: TaskStatus, sighting: Sighting) -> TaskStatus:
+    if status.state in ("done", "failed", "cancelled"):
+        return status
+    # A killed attempt's heartbeat stays fresh for a while.
+    is_running = status.state == "running" and not (sighting.note and sighting.state != "waiting")
+    return (
+        status
+        if is_running
+        else replace(status, state=sighting.state, note=sighting.note or status.note)
+    )
+
+
+def _text(status: TaskStatus) -> str:
+    lines = [f"{status.label}: {status.state}  (key {status.key})"]
+    if status.on_demand:
+        lines.append("  it has moved to on-demand machines")
+    if status.note:
+        lines.append(f"  {status.note}")
+    if beat := status.heartbeat:
+        step = "" if beat.step is None else f", at step {beat.step}"
+        lines.append(f"  heartbeat {_ago(beat.time)}{step}")
+        for role, last in beat.roles.items():
+            state = "".join(f" {name}={value}" for name, value in last["state"].items())
+            lines.append(f"  {role}, {_ago(last['time'])}:{state}")
+        lines += [f"  {tracker}: {state}" for tracker, state in beat.trackers.items()]
+    if status.attempts:
+        lines.append(table([[*_HEADER, ""], *map(_row, status.attempts)], indent="  "))
+    return "\n".join(lines)
+
+
+def _row(attempt: AttemptStatus) -> list[str]:
+    at_least = "≥ " * (attempt.outcome == "killed")  # Its last heartbeat is all that is known.
+    return [
+        str(attempt.number),
+        attempt.outcome,
+        "-" if attempt.resumed_from is None else str(attempt.resumed_from),
+        "-" if attempt.saved is None else str(attempt.saved),
+        time.strftime("%b %d %H:%M:%S", time.localtime(attempt.started)),
+        at_least + duration_text(attempt.seconds),
+        at_least + duration_text(attempt.lost_seconds),
+        attempt.wandb_id,
+        attempt.orchestrator_id,
+        "" if attempt.outcome in ("killed", "interrupted") else attempt.reason,
+    ]
+
+
+def _ago(moment: float) -> str:
+    return f"{duration_text(max(0, time.time() - moment))} ago"

@@ -1,0 +1,24 @@
+"""`respot sync`."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+
+from respot.base.errors import RespotError, name_some
+from respot.cli.selection import stored_tasks
+from respot.tracking.sync import sync
+
+
+def main(arguments: Namespace) -> int:
+    failed = []
+    for task in stored_tasks(arguments):
+        results = sync(task.earlier or task.journal, os.environ)
+        said = "; ".join(
+            f"{tracker}: {problem or 'up to date'}" for tracker, problem in results.items()
+        )
+        print(f"{task.label}: {said or 'nothing to send'}")
+        failed += [task.label] * any(results.values())
+    if failed:
+        raise RespotError(f"not all was sent for {name_some(failed)}. Nothing is lost; sync again.")
+    return 0

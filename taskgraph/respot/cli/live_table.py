@@ -1,0 +1,93 @@
+"""The live table of `run`."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from respot.base.units import duration_text
+from respot.orchestrators.local.run import Job
+from respot.orchestrators.reconcile import Phase
+
+_STYLES = {
+    Phase.RUNNING: "cyan",
+    Phase.ELSEWHERE: "cyan",
+    Phase.FAILED: "red",
+    Phase.STOPPED: "yellow",
+    Phase.SKIPPED: "yellow",
+    Phase.WAITING: "dim",
+    Phase.DONE: "green",
+    Phase.CACHED: "green",
+}
+_URGENCY = {phase: place for place, phase in enumerate(_STYLES)}
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x1f\x7f]")
+
+
+class LiveView:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False)
+        self._live = Live(console=self._console, auto_refresh=False, redirect_stderr=False)
+        self._jobs: Sequence[Job] = ()
+
+    def __enter__(self) -> LiveView:
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.refresh(self._jobs, stopping=False)
+        with suppress(OSError):
+            self._live.stop()
+
+    def changed(self, job: Job) -> None:
+        if job.phase is Phase.FAILED and job.tail:
+            self._print(f"{job.task.label} failed. Its last lines:", "red")
+            for line in job.tail:
+                self._print(f"  {line}")
+
+    def printed(self, job: Job, line: str) -> None:
+        if line.startswith("respot: warning") or line.endswith("(exit 75)"):
+            self._print(f"{job.task.label}: {line.removeprefix('respot: ')}", "yellow")
+
+    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None:
+        self._jobs = jobs
+        # Where they do not all fit, those that need attention come first.
+        urgent = sorted(jobs, key=lambda job: _URGENCY[job.phase])
+        shown = {job.task.label for job in urgent[: max(1, self._console.height - 4)]}
+        columns = [Column(no_wrap=True) for _ in range(4)]
+        table = Table.grid(*columns, Column(no_wrap=True, ratio=1), padding=(0, 2), expand=True)
+        for job in jobs:
+            if job.task.label in shown:
+                table.add_row(*_row(job))
+        hidden = Counter(job.phase.value for job in jobs if job.task.label not in shown)
+        counts = ", ".join(f"{count} {word}" for word, count in hidden.items())
+        lines = [Text(f"and {counts}")] if hidden else []
+        if stopping:
+            lines.append(Text("Saving, then stopping. Ctrl-C again stops at once.", "yellow"))
+        with suppress(OSError):  # The terminal may have been closed.
+            self._live.update(Group(Text(), table, *lines), refresh=True)
+
+    def _print(self, line: str, style: str = "") -> None:
+        with suppress(OSError):
+            self._console.print(Text(_CONTROL.sub("", line), style))
+
+
+def _row(job: Job) -> list[Text]:
+    seconds = job.began and (job.ended or time.monotonic()) - job.began
+    last = job.note
+    if job.entrypoints:
+        last = job.entrypoints[0].unfinished_line or (job.tail[-1] if job.tail else "")
+    return [
+        Text(job.phase.value, _STYLES[job.phase]),
+        Text(job.task.label),
+        Text("" if seconds is None else duration_text(seconds), justify="right"),
+        Text(f"{job.attempts} attempts" if job.attempts > 1 else ""),
+        Text(_CONTROL.sub("", last), "dim"),
+    ]

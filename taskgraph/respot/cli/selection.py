@@ -1,0 +1,74 @@
+"""The stored tasks that a command names: by label through a pipeline, or by `--key`."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from respot.base import folders
+from respot.base.errors import UsageError
+from respot.cli.loading import find_file, load_graph, open_planner
+from respot.store.journal import Journal
+from respot.store.last_submission import read_last_run
+from respot.store.opening import open_store
+
+if TYPE_CHECKING:
+    from respot.orchestrators.api import Cluster
+    from respot.pipeline.graph import Task
+    from respot.planning.plan import Planner
+
+
+@dataclass(frozen=True)
+class Stored:
+    label: str
+    journal: Journal
+    outdated: str = ""  # why what the store has is not of today's settings and inputs
+    earlier: Journal | None = None  # its label's last key, if the current one has not run
+    source: tuple[Planner, Task] | None = None  # unless it was named by its key
+
+
+def stored_tasks(arguments: Namespace) -> list[Stored]:
+    return [_by_key(arguments)] if arguments.key else _by_label(arguments)
+
+
+def cluster_of(tasks: Sequence[Stored], arguments: Namespace) -> Cluster | None:
+    """Where they were submitted, or where `--on` says."""
+    if not (source := tasks[0].source):
+        if arguments.on:
+            raise UsageError("--on needs the pipeline file, so it cannot go with --key")
+        return None
+    from respot.orchestrators.api import find
+
+    return find(arguments.on, source[0], arguments.context)
+
+
+def _by_label(arguments: Namespace) -> list[Stored]:
+    from respot.planning.plan import Standing
+
+    graph = load_graph(arguments)
+    tasks = graph.select(arguments.only)
+    planner = open_planner(graph)
+    found = []
+    for plan in planner.plan(tasks):
+        task, state = plan.task, plan.state
+        last = None if state.label else read_last_run(planner.store, graph.name, task.label)
+        earlier = planner.journal(last.key) if last and last.key != task.key else None
+        is_outdated = plan.standing is Standing.NEW and (
+            earlier or state.output or state.checkpoint
+        )
+        why = plan.why if is_outdated else ""
+        found.append(Stored(task.label, planner.journal(task.key), why, earlier, (planner, task)))
+    return found
+
+
+def _by_key(arguments: Namespace) -> Stored:
+    if arguments.only:
+        raise UsageError("give --key or a task's name, not both")
+    url = arguments.store
+    url = url or (load_graph(arguments).store if find_file(arguments) else folders.DEFAULT_STORE)
+    journal = Journal(open_store(url), arguments.key)
+    if not (label := journal.state().label):
+        raise UsageError(f'the store {journal.store.url} has no key "{arguments.key}"')
+    return Stored(label, journal)

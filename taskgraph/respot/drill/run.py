@@ -1,0 +1,130 @@
+"""The drill itself: the trials in order, and what they show."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+from respot.drill.compare import Parting, differing_files, first_parting, read_results
+from respot.drill.subject import Subject
+from respot.drill.trial import Blow, Stint, Trial, run_trial
+from respot.formats.checkpoints import holds_weights
+from respot.journal.records import Attempt, position
+from respot.store.journal import Journal
+from respot.store.opening import open_store
+
+_numbers = itertools.count()  # of trials, whose keys share a store
+
+
+class Verdict(str, Enum):
+    PASSED = "passed"
+    BROKEN = "broken resume"
+    UNREPEATABLE = "not repeatable"
+    RESTARTED = "does not resume"
+    UNTESTED = "untested"
+
+
+@dataclass(frozen=True)
+class Interruption:
+    kind: str
+    step: int | None
+    resumed_from: int | str | None
+    redone: int | None
+    seconds_to_save: float | None  # from a notice until a new checkpoint was stored
+
+
+@dataclass(frozen=True)
+class Drilled:
+    label: str
+    verdict: Verdict
+    files: int
+    differing: Sequence[str]
+    varying: Sequence[str]  # in undisturbed runs too, and so not counted
+    steps: int
+    parting: Parting | None
+    interruptions: Sequence[Interruption]
+    grace: float
+    fits_grace: bool | None  # None where no notice brought a save
+
+
+def drill(
+    subject: Subject,
+    blows: Sequence[Blow],
+    ignored: Sequence[str],
+    scratch: Path,
+    say: Callable[[str], None],
+) -> Drilled:
+    def run(name: str, doing: str, calm: Trial | None = None) -> tuple[Trial, Journal]:
+        say(f"{subject.label}: {doing}")
+        key = f"{name}-{next(_numbers)}"
+        trial = run_trial(subject, key, scratch, blows if calm else (), calm)
+        return trial, Journal(open_store(str(scratch / "store")), key)
+
+    calm, journal = run("calm", "an undisturbed run")
+    expected = read_results(journal, ignored)
+    rough, journal = run("rough", "a run with interruptions", calm)
+    found, attempts = read_results(journal, ignored), journal.attempts()
+    differing, parting = differing_files(expected, found), first_parting(expected, found)
+    verdict, varying = Verdict.PASSED, list[str]()
+    if differing or parting:
+        again = read_results(run("calm", "they differ, so another undisturbed run")[1], ignored)
+        varying, by_itself = differing_files(expected, again), first_parting(expected, again)
+        has_evidence = expected.curve or set(expected.files) - set(varying)
+        if by_itself or any(map(holds_weights, varying)) or not has_evidence:
+            verdict, differing, varying, parting = Verdict.UNREPEATABLE, varying, [], by_itself
+        elif (differing := [path for path in differing if path not in varying]) or parting:
+            verdict = Verdict.BROKEN
+    pairs = list(itertools.pairwise(zip(rough.stints, attempts, strict=False)))
+    if verdict is Verdict.PASSED:
+        if any(_has_restarted(*after) for _, after in pairs):
+            verdict = Verdict.RESTARTED
+        elif not any(attempt.resumed for attempt in attempts) or not (
+            expected.files or expected.curve
+        ):
+            verdict = Verdict.UNTESTED
+    interruptions = [_interruption(*before, *after) for before, after in pairs]
+    saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
+    is_cut_off = any(
+        s.blow and s.blow.is_notice and s.ended - s.struck > 0.85 * subject.grace
+        for s in rough.stints
+    )
+    return Drilled(
+        subject.label,
+        verdict,
+        len(expected.files),
+        differing,
+        varying,
+        len(expected.curve),
+        parting,
+        interruptions,
+        subject.grace,
+        fits_grace=False if is_cut_off else True if saves else None,
+    )
+
+
+def _has_restarted(stint: Stint, attempt: Attempt) -> bool:
+    step = attempt.resumed.step if attempt.resumed else None
+    return step is not None and stint.first_step is not None and stint.first_step < step
+
+
+def _interruption(stint: Stint, attempt: Attempt, later: Stint, successor: Attempt) -> Interruption:
+    resumed, is_notice = successor.resumed, bool(stint.blow and stint.blow.is_notice)
+    if resumed and resumed.step is not None and not _has_restarted(later, successor):
+        kept: int | None = resumed.step
+    else:
+        kept = None if later.first_step is None else later.first_step - 1
+    saved = (
+        attempt.saved
+        if is_notice and attempt.saved and attempt.saved.written > stint.struck
+        else None
+    )
+    return Interruption(
+        "notice" if is_notice else "kill",
+        stint.last_step,
+        position(resumed),
+        None if kept is None or stint.last_step is None else max(0, stint.last_step - kept),
+        saved.time - stint.struck if saved else None,
+    )

@@ -1,0 +1,1 @@
+"""Listings, checksums and globs."""

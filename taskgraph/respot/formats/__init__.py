@@ -1,0 +1,1 @@
+"""How to read a checkpoint folder, and printed metrics."""

@@ -1,0 +1,176 @@
+"""One namespace of a cluster, through the official client, as plain JSON."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client, config, dynamic
+from kubernetes.client.exceptions import ApiException
+
+from respot.base.errors import RespotError
+
+Json = dict[str, Any]
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_TIMEOUT = 30
+_WATCH_SECONDS = 60
+_PATIENCE = 15.0
+
+
+class ClusterError(RespotError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status  # 0 for no answer
+        self.may_pass = status in (0, 408, 429) or status >= 500
+
+
+class Api:
+    def __init__(
+        self, namespace: str | None, context: str | None, fallback: str | None = None
+    ) -> None:
+        """`fallback` is a context to use if the kubeconfig has it, and none is named."""
+        logging.getLogger("urllib3").setLevel(logging.ERROR)
+        settings = client.Configuration()
+        self.context, default = _load(settings, context, fallback)
+        self.namespace = namespace or default
+        self.host = settings.host
+        settings.retries = False
+        # Our few paths are known, and discovery would want rights and a cache file.
+        self._client = dynamic.DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None)
+
+    def get(self, kind: str, name: str) -> Json | None:
+        try:
+            return self.call("GET", self._path(kind, name))
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def listing(self, kind: str, **query: str) -> tuple[list[Json], str]:
+        """The objects, and the version to watch from."""
+        items, more = [], {"limit": "500"}
+        while True:
+            page = self.call("GET", self._path(kind), **query, **more)
+            items += page["items"]
+            if not (token := page["metadata"].get("continue")):
+                return items, page["metadata"]["resourceVersion"]
+            more["continue"] = token
+
+    def create(
+        self, kind: str, manifest: Mapping[str, Any], *, dry_run: bool = False
+    ) -> Json | None:
+        """The new object, or None if the name is taken."""
+        query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+        try:
+            return self.call("POST", self._path(kind), manifest, **query)
+        except ClusterError as error:
+            if error.status != 409 or "already exists" not in str(error):
+                raise
+        return None
+
+    def delete(self, kind: str, name: str, uid: str, *, force: bool = False) -> None:
+        """Delete that very object. A Job keeps its name until its Pods have ended."""
+        how = {"gracePeriodSeconds": 0} if force else {"propagationPolicy": "Foreground"}
+        try:
+            self.call("DELETE", self._path(kind, name), {"preconditions": {"uid": uid}, **how})
+        except ClusterError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def log(self, pod: str, container: str) -> bytes:
+        with self._errors():
+            query = {"container": container}
+            return bytes(self._request("GET", self._path("pods", f"{pod}/log"), None, query).data)
+
+    def watch(self, kind: str, selector: str, version: str) -> Iterator[Json]:
+        """Events for about a minute. An expired version raises."""
+        query = {"labelSelector": selector, "resourceVersion": version, "watch": "true"}
+        query |= {"timeoutSeconds": str(_WATCH_SECONDS), "allowWatchBookmarks": "true"}
+        with self._errors():
+            response = self._request("GET", self._path(kind), None, query, _WATCH_SECONDS + 10)
+            try:
+                rest = b""
+                for chunk in response.stream(None, decode_content=True):
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for event in map(json.loads, lines):
+                        if event["type"] == "ERROR":
+                            raise ClusterError(event["object"]["message"], event["object"]["code"])
+                        yield event
+            finally:
+                response.close()
+
+    def call(self, method: str, path: str, body: object = None, /, **query: str) -> Json:
+        deadline, pause = time.monotonic() + _PATIENCE, 0.25
+        while True:
+            try:
+                with self._errors():
+                    return dict(json.loads(self._request(method, path, body, query).data))
+            except ClusterError as error:
+                is_worth_it = error.may_pass and (error.status or pause < 1)
+                if not is_worth_it or time.monotonic() + pause > deadline:
+                    raise
+            time.sleep(pause)
+            pause *= 2
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Mapping[str, str],
+        timeout: int = _TIMEOUT,
+    ) -> Any:
+        options = {"query_params": list(query.items()), "_request_timeout": (10, timeout)}
+        return self._client.request(method, path, body, serialize=False, **options)
+
+    def _path(self, kind: str, name: str = "") -> str:
+        group = "apis/batch/v1" if kind == "jobs" else "api/v1"
+        return f"/{group}/namespaces/{self.namespace}/{kind}" + f"/{name}" * bool(name)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ApiException as error:
+            said = str(error.reason)
+            with suppress(ValueError, LookupError, TypeError):
+                said = json.loads(error.body)["message"]
+            if error.status == 401:
+                said = "it does not accept your credentials. Log in again"
+            raise ClusterError(f"the cluster {self.host}: {said}", error.status or 0) from None
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            cause = str(error).rpartition(": ")[2]
+            raise ClusterError(f"cannot reach the cluster {self.host}: {cause}", 0) from None
+
+
+def _load(settings: Any, context: str | None, fallback: str | None) -> tuple[str | None, str]:
+    """Credentials as kubectl finds them. Return the context, and its namespace."""
+    paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    has_file = any(map(os.path.exists, paths.split(os.pathsep)))
+    if not has_file and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise RespotError(f"found no cluster: {paths} does not exist. Set KUBECONFIG.")
+    try:
+        if not has_file:
+            config.load_incluster_config(settings)
+            return None, _OWN_NAMESPACE.read_text().strip()
+        merged = config.kube_config.KubeConfigMerger(paths).config.value
+        contexts = {item["name"]: item.value["context"] for item in merged["contexts"]}
+        context = context or (fallback if fallback in contexts else merged.get("current-context"))
+        if context not in contexts:
+            known = ", ".join(contexts)
+            raise RespotError(f'{paths} has no context "{context}". Give --context: {known}')
+        config.load_kube_config(paths, context, settings)
+    except RespotError:
+        raise
+    except Exception as error:  # The loader raises all sorts on a bad file.
+        where = paths if has_file else "the Pod's service account"
+        raise RespotError(f"cannot use {where}: {' '.join(str(error).split())}") from None
+    return context, contexts[context].get("namespace") or "default"

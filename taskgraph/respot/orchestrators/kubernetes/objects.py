@@ -1,0 +1,161 @@
+"""Jobs and Pods as small values, and what is wrong with them in words. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from respot.base.units import parse_time
+
+_FORCE_MARGIN = 5.0
+_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_CONFIG = ("CreateContainerConfigError", "CreateContainerError")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    uid: str
+    label: str  # its task's; empty for a driver
+    submission: str  # a driver's
+    created: float
+    is_spot: bool = False
+    is_terminating: bool = False
+    is_suspended: bool = False
+    is_complete: bool = False
+    failure: str = ""  # the reason of its Failed condition
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.is_complete or self.failure or self.is_terminating)
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    uid: str
+    job: str  # its UID
+    index: str
+    created: float
+    container: str = ""  # the one with the last word
+    has_started: bool = False
+    has_ended: bool = False
+    exit_code: int | None = None  # of the entrypoint
+    is_disrupted: bool = False
+    is_out_of_memory: bool = False
+    deadline: float | None = None  # by which it was to have gone
+    unschedulable_since: float | None = None
+    is_stuck: bool = False  # on something that more nodes would not cure
+    trouble: str = ""
+
+    def is_overdue(self, now: float) -> bool:
+        """Its kubelet would have ended it by now, so its node has vanished."""
+        return (
+            not self.has_ended and self.deadline is not None and now > self.deadline + _FORCE_MARGIN
+        )
+
+
+def job_of(raw: Mapping[str, Any]) -> Job:
+    meta, conditions = raw["metadata"], _conditions(raw)
+    return Job(
+        meta["name"],
+        meta["uid"],
+        label=meta.get("annotations", {}).get("respot/label", ""),
+        submission=meta.get("labels", {}).get("respot/submission", ""),
+        created=parse_time(meta["creationTimestamp"]),
+        is_spot=meta.get("labels", {}).get("respot/capacity") == "spot",
+        is_terminating="deletionTimestamp" in meta,
+        is_suspended=bool(raw["spec"].get("suspend")),
+        # A Pod on a vanished node keeps a Job from turning Complete.
+        is_complete="Complete" in conditions or "SuccessCriteriaMet" in conditions,
+        failure=conditions["Failed"].get("reason", "Failed") if "Failed" in conditions else "",
+    )
+
+
+def pod_of(raw: Mapping[str, Any]) -> Pod:
+    meta, status = raw["metadata"], raw.get("status", {})
+    own = raw["spec"]["containers"][0]["name"]
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    troubled = [(c, text) for c in containers if (text := _trouble(c))]
+    state: Mapping[str, Any] = next((c["state"] for c in containers if c["name"] == own), {})
+    ended = state.get("terminated", {})
+    unschedulable = _conditions(raw, "False").get("PodScheduled")
+    trouble = troubled[0][1] if troubled else status.get("message", "")
+    if unschedulable:
+        trouble = f"its Pod cannot be scheduled: {unschedulable.get('message', 'it is gated')}"
+    return Pod(
+        meta["name"],
+        meta["uid"],
+        job=meta["labels"].get("batch.kubernetes.io/controller-uid", ""),
+        index=meta.get("annotations", {}).get("batch.kubernetes.io/job-completion-index", ""),
+        created=parse_time(meta["creationTimestamp"]),
+        container=troubled[0][0]["name"] if troubled else own,
+        has_started="running" in state or bool(ended),
+        has_ended=status.get("phase") in ("Succeeded", "Failed"),
+        exit_code=ended.get("exitCode"),
+        is_disrupted="DisruptionTarget" in _conditions(raw),
+        is_out_of_memory=ended.get("reason") == "OOMKilled" and ended["exitCode"] == 137,
+        deadline=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
+        unschedulable_since=parse_time(unschedulable["lastTransitionTime"])
+        if unschedulable
+        else None,
+        is_stuck=any("waiting" in c["state"] for c, _ in troubled),
+        trouble=trouble,
+    )
+
+
+def newest(pods: Iterable[Pod]) -> list[Pod]:
+    """The last Pod of each index. Those that have failed stay beside their replacements."""
+    ordered = sorted(pods, key=lambda pod: (pod.created, not pod.has_ended))
+    return list({pod.index: pod for pod in ordered}.values())
+
+
+def refusals(events: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """By a Job's UID, why it could make no Pod. Only an event says so."""
+    ordered = sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+    return {e["involvedObject"]["uid"]: refusal(e.get("message", "")) for e in ordered}
+
+
+def refusal(message: str) -> str:
+    cause = re.sub(r"(?s).*?is forbidden: ", "", message)
+    if "violates PodSecurity" in cause:
+        return f'{cause.partition(": ")[0]}. Set "kubernetes.restricted" to true'
+    if re.search(r'serviceaccount "respot-\w+" not found', cause):
+        return f"{cause.rpartition(': ')[2]}. Apply respot's k8s/ folder to the namespace"
+    return cause
+
+
+def describe(job: Job, pods: Sequence[Pod], refused: str) -> str:
+    """Why a Job is not running, if it is not."""
+    pods = newest(pods)
+    if job.is_suspended:
+        return "its Job is suspended, as a queue does until it has room"
+    if refused and all(pod.has_ended for pod in pods):
+        return f"its Pod is refused: {refused}"
+    return next((pod.trouble for pod in pods if pod.trouble), "")
+
+
+def _trouble(container: Mapping[str, Any]) -> str:
+    waiting, ended = (container["state"].get(name, {}) for name in ("waiting", "terminated"))
+    image, message = container.get("image"), (waiting or ended).get("message", "").strip()
+    if waiting.get("reason") in _PULL:
+        return f"the image {image} cannot be pulled: {message or waiting['reason']}"
+    if waiting.get("reason") in _CONFIG:
+        return f"its container cannot start: {message}"
+    if not ended.get("exitCode"):
+        return ""
+    if ended.get("reason") == "OOMKilled":
+        return "it ran out of memory"
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        if re.search(r'"respot": executable file not found', message):
+            return f'the image {image} has no respot. Add it, or set "kubernetes.install"'
+        return f"its container cannot start: {message}"
+    last = message.rpartition("\n")[2].removeprefix("respot: ") or f"exit {ended['exitCode']}"
+    return f"respot could not be installed: {last}" if container["name"] == "install" else last
+
+
+def _conditions(raw: Mapping[str, Any], status: str = "True") -> dict[str, Any]:
+    found = raw.get("status", {}).get("conditions", [])
+    return {condition["type"]: condition for condition in found if condition["status"] == status}

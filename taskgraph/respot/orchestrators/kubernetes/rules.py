@@ -1,0 +1,69 @@
+"""When a Job has to go, and why. Pure: these are ordered rules over what the cluster shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from respot.base.units import duration_text
+from respot.journal.retries import Exit
+from respot.orchestrators.kubernetes.objects import Job, Pod, newest
+
+# Long enough to push an image or make a secret, and short enough for CI to end.
+STUCK_FOR = 3600.0
+_INTERRUPTED = (Exit.AGAIN, Exit.MOVE, 137, 143)
+
+
+class Kind(Enum):
+    COMPLETE = "complete"
+    INTERRUPTED = "interrupted"
+    OUT_OF_MEMORY = "out of memory"
+    STARVED = "starved"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    reason: str = ""
+
+
+def review(
+    job: Job, pods: Sequence[Pod], *, nodes: int, seen: int, spot_wait: float | None, now: float
+) -> Finding | None:
+    """`seen` is how many Pods the Job has had: an evicted one leaves no object behind."""
+    if job.is_complete:
+        return Finding(Kind.COMPLETE)
+    if job.is_suspended:
+        return None
+    current = newest(pods)
+    ended = [pod for pod in current if pod.has_ended]
+    if any(pod.is_out_of_memory for pod in ended):
+        return Finding(Kind.OUT_OF_MEMORY, "it ran out of memory")
+    if job.failure:
+        return _of_failure(job, ended)
+    if any(pod.is_overdue(now) for pod in current):
+        return Finding(Kind.INTERRUPTED, "its node has vanished")
+    # The Job would replace it too, but after a wait that grows, and without its peers.
+    if any(pod.is_disrupted or pod.exit_code in _INTERRUPTED for pod in ended):
+        return Finding(Kind.INTERRUPTED, "its Pod has ended")
+    if len(current) < nodes and seen > len(pods):
+        return Finding(Kind.INTERRUPTED, "its Pod has gone")
+    for pod in current:
+        if spot_wait and pod.unschedulable_since and now - pod.unschedulable_since > spot_wait:
+            return Finding(Kind.STARVED, f"no spot node took it in {duration_text(spot_wait)}")
+        if pod.is_stuck and now - pod.created > STUCK_FOR:
+            return Finding(Kind.FAILED, pod.trouble)
+    return None
+
+
+def _of_failure(job: Job, ended: Sequence[Pod]) -> Finding:
+    own = [pod for pod in ended if not pod.is_disrupted and pod.exit_code not in (0, *_INTERRUPTED)]
+    # A node that is full or shutting down rejects Pods, and the Job counts that as a failure.
+    culprits = [pod for pod in own if pod.has_started or pod.container == "install"]
+    if culprits:
+        return Finding(Kind.FAILED, culprits[0].trouble)
+    if job.failure in ("BackoffLimitExceeded", "PodFailurePolicy"):
+        return Finding(Kind.INTERRUPTED, "its Job has ended")
+    return Finding(Kind.FAILED, f"its Job failed: {job.failure}")

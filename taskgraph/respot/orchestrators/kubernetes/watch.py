@@ -1,0 +1,109 @@
+"""A pipeline's Jobs and Pods: listed once, or kept up to date by watches."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from respot.orchestrators.kubernetes.client import Api, ClusterError
+from respot.orchestrators.kubernetes.objects import Job, Pod, job_of, pod_of
+
+
+@dataclass(frozen=True)
+class Scene:
+    jobs: Mapping[str, Job]  # by name
+    pods: Mapping[str, list[Pod]]  # by their Job's UID
+
+    def pods_of(self, job: Job) -> list[Pod]:
+        return self.pods.get(job.uid, [])
+
+    @property
+    def drivers(self) -> list[Job]:
+        """Oldest first."""
+        return sorted((j for j in self.jobs.values() if j.submission), key=lambda j: j.created)
+
+
+def selector(scope: str) -> str:
+    return f"respot/scope={scope}"
+
+
+def look(api: Api, scope: str) -> Scene:
+    jobs, pods = (api.listing(kind, labelSelector=selector(scope))[0] for kind in ("jobs", "pods"))
+    return _scene(map(job_of, jobs), map(pod_of, pods))
+
+
+def release_overdue(api: Api, scene: Scene) -> None:
+    """A Pod on a vanished node never ends, and would hold its deleted Job's name for good."""
+    for job in scene.jobs.values():
+        for pod in scene.pods_of(job) if job.is_terminating else ():
+            if pod.is_overdue(time.time()):
+                api.delete("pods", pod.name, pod.uid, force=True)
+
+
+class Mirror:
+    def __init__(self, api: Api, scope: str, complain: Callable[[str], None]) -> None:
+        self.changed = threading.Event()
+        self._api, self._selector, self._complain = api, selector(scope), complain
+        self._objects: dict[str, dict[str, Any]] = {}  # by kind and UID; absent while out of date
+        self._seen: dict[str, set[str]] = defaultdict(set)
+        self._lock = threading.Lock()
+        for kind, view in (("jobs", job_of), ("pods", pod_of)):
+            threading.Thread(target=self._follow, args=(kind, view), daemon=True).start()
+
+    def scene(self) -> Scene | None:
+        """None while the cluster cannot be heard."""
+        with self._lock:
+            if len(self._objects) < 2:
+                return None
+            scene = _scene(self._objects["jobs"].values(), self._objects["pods"].values())
+            # A queue takes a Job's Pods away by suspending it, which is no loss.
+            wanted = {job.uid for job in scene.jobs.values() if not job.is_suspended}
+            for uid in [uid for uid in self._seen if uid not in wanted and uid not in scene.pods]:
+                del self._seen[uid]
+            return scene
+
+    def pods_seen(self, job: Job) -> int:
+        with self._lock:
+            return len(self._seen.get(job.uid, ()))
+
+    def _follow(self, kind: str, view: Callable[[Any], Job | Pod]) -> None:
+        while True:
+            try:
+                items, version = self._api.listing(kind, labelSelector=self._selector)
+                self._update(kind, {item["metadata"]["uid"]: view(item) for item in items}, True)
+                while True:
+                    for event in self._api.watch(kind, self._selector, version):
+                        meta = event["object"]["metadata"]
+                        version = meta["resourceVersion"]
+                        if event["type"] != "BOOKMARK":
+                            now = None if event["type"] == "DELETED" else view(event["object"])
+                            self._update(kind, {meta["uid"]: now}, False)
+            except ClusterError as error:
+                with self._lock:
+                    self._objects.pop(kind, None)
+                if error.status != 410:  # An expired watch only needs a new listing.
+                    self._complain(str(error))
+                time.sleep(0.1 if error.status == 410 else 1)
+
+    def _update(self, kind: str, changes: Mapping[str, Job | Pod | None], is_all: bool) -> None:
+        with self._lock:
+            known = self._objects[kind] = {} if is_all else self._objects[kind]
+            for uid, item in changes.items():
+                if item is None:
+                    known.pop(uid, None)
+                    continue
+                known[uid] = item
+                if isinstance(item, Pod):
+                    self._seen[item.job].add(uid)
+        self.changed.set()
+
+
+def _scene(jobs: Iterable[Job], pods: Iterable[Pod]) -> Scene:
+    by_job = defaultdict(list)
+    for pod in pods:
+        by_job[pod.job].append(pod)
+    return Scene({job.name: job for job in jobs}, dict(by_job))

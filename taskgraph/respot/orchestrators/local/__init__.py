@@ -1,0 +1,1 @@
+"""`respot run`: this machine in place of a cluster."""

@@ -1,0 +1,261 @@
+"""Running a graph on this machine, with the retries that a cluster would make."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Protocol
+
+from respot.base import folders
+from respot.base.addresses import is_bucket
+from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.journal.records import State
+from respot.journal.retries import RUN_AGAIN, Exit
+from respot.orchestrators.local.process import Entrypoint, loopback_variables
+from respot.orchestrators.reconcile import Phase, held_back
+from respot.pipeline.graph import Graph, Task
+from respot.planning.plan import Plan, Planner, Standing
+
+_TICK = 0.2
+# For what the journal cannot count: attempts that never reached it.
+_MOST_FALSE_STARTS = 10
+_STORE_TIMEOUT = 600
+
+
+@dataclass
+class Job:
+    """A task in this run."""
+
+    task: Task
+    phase: Phase
+    note: str = ""
+    began: float | None = None
+    ended: float | None = None
+    attempts: int = 0
+    tail: deque[str] = field(default_factory=lambda: deque(maxlen=20))
+    entrypoints: list[Entrypoint] = field(default_factory=list)  # one for each node
+    lock: int | None = None
+    next_attempt: int = 0
+    false_starts: int = 0
+
+
+class View(Protocol):
+    def changed(self, job: Job) -> None: ...
+
+    def printed(self, job: Job, line: str) -> None: ...
+
+    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None: ...
+
+
+class Unwatched:
+    def changed(self, job: Job) -> None: ...
+
+    def printed(self, job: Job, line: str) -> None: ...
+
+    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None: ...
+
+
+class LocalRun:
+    def __init__(self, planner: Planner, plans: Sequence[Plan], slots: int, view: View) -> None:
+        self.jobs = {
+            plan.task.label: Job(
+                plan.task, Phase.CACHED if plan.standing is Standing.CACHED else Phase.WAITING
+            )
+            for plan in plans
+        }
+        self.stopped_by: int | None = None  # a signal
+        self._planner = planner
+        self._slots = slots
+        self._view = view
+        self._selector = selectors.DefaultSelector()
+        self._store_lost: float | None = None
+        self.phases = {label: job.phase for label, job in self.jobs.items()}
+        self._open = {label: job for label, job in self.jobs.items() if not job.phase.is_over}
+        self._running: dict[str, Job] = {}
+        self._refreshed = 0.0
+
+    def run(self) -> None:
+        """Return when nothing more can run, or when all have saved after a signal."""
+        due = [job.task for job in self.jobs.values() if job.phase is Phase.WAITING]
+        self._planner.submission.upload(self._planner.store, due)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+        try:
+            while self._reconcile() or self._running:
+                self._follow()
+        finally:  # After an error of our own, too, the tasks get to save.
+            self._stop(signal.SIGTERM)
+            while self._running:
+                self._follow()
+
+    def _reconcile(self) -> bool:
+        """Start what can start. True if there may be more, whatever is running."""
+        is_any_ready = False
+        for job in list(self._open.values()):
+            if self.stopped_by or len(self._running) >= self._slots:
+                return False
+            if job.entrypoints:
+                continue
+            needs = [need.label for need in job.task.needs]
+            if (phase := held_back(needs, self.phases)) is Phase.SKIPPED:
+                lost = next(need for need in needs if self.phases[need].is_lost)
+                self._set(job, phase, f"it needs {lost}")
+            elif phase is None:
+                is_any_ready = True
+                if not (_wants_device(job) and any(map(_wants_device, self._running.values()))):
+                    self._visit(job)
+        return is_any_ready
+
+    def _visit(self, job: Job) -> None:
+        """Start an attempt, unless the key is taken, finished or failed."""
+        if job.lock is None:
+            job.lock = _try_lock(self._planner.submission.graph, job.task.key)
+        if job.lock is None:
+            self._set(job, Phase.ELSEWHERE, "another `respot run` is running it")
+            return
+        try:
+            plan = self._planner.plan_one(job.task)
+            if plan.standing is Standing.RUNNING:
+                self._set(job, Phase.ELSEWHERE, plan.why)
+            elif plan.standing is Standing.CACHED:
+                self._set(job, Phase.DONE if job.phase is Phase.ELSEWHERE else Phase.CACHED)
+            elif plan.state.failed:
+                self._set(job, Phase.FAILED, plan.state.reason)
+            else:
+                self._start(job, job.lock, plan.state)
+            self._store_lost = None
+        except (RespotError, OSError) as error:
+            self._store_lost = self._store_lost or time.monotonic()
+            patient = time.monotonic() - self._store_lost < _STORE_TIMEOUT
+            waits = patient and isinstance(error, StoreUnavailableError)
+            self._set(job, Phase.WAITING if waits else Phase.FAILED, explain(error))
+
+    def _start(self, job: Job, lock: int, state: State) -> None:
+        submission, task = self._planner.submission, job.task
+        submission.remember(self._planner.store, task)
+        # A task that continues another works in that one's folder: trainers remember their paths.
+        home = state.origin.first_key if state.origin else task.key
+        nodes, board = task.settings.nodes, submission.graph.tracking.tensorboard
+        meeting_place = loopback_variables() if nodes > 1 else {}
+        job.next_attempt = state.next_attempt
+        for node in range(nodes):
+            workdir = folders.default_workdir(submission.graph.project.root, home, node)
+            rank = node if nodes > 1 else None
+            arguments = submission.exec_arguments(
+                task,
+                str(workdir),
+                node_rank=rank,
+                tensorboard_dir=board and submission.graph.project.root / board.dir,
+            )
+            entrypoint = Entrypoint(arguments, workdir, lock, meeting_place)
+            job.entrypoints.append(entrypoint)
+            self._running[task.label] = job
+            self._selector.register(entrypoint.output, selectors.EVENT_READ, (job, node))
+        job.began = job.began or time.monotonic()
+        job.attempts += 1
+        job.tail.clear()
+        self._set(job, Phase.RUNNING)
+        if self.stopped_by:  # The signal came while it was starting.
+            _signal(job, signal.SIGTERM)
+
+    def _follow(self) -> None:
+        """Pass output on for one tick, or until an attempt ends."""
+        deadline, ended = time.monotonic() + _TICK, False
+        while not ended and (left := deadline - time.monotonic()) > 0:
+            for key, _ in self._selector.select(left):
+                job, node = key.data
+                if (lines := job.entrypoints[node].read()) is None:
+                    self._selector.unregister(key.fileobj)
+                    if job.entrypoints[node].wait():  # When one node goes, all start again.
+                        _signal(job, signal.SIGTERM)
+                    if all(entrypoint.output.closed for entrypoint in job.entrypoints):
+                        self._collect(job)
+                        ended = True
+                for line in lines or ():
+                    line = f"[node {node}] {line}" if node else line
+                    job.tail.append(line)
+                    self._view.printed(job, line)
+        if time.monotonic() - self._refreshed >= _TICK:
+            self._view.refresh(list(self.jobs.values()), bool(self.stopped_by))
+            self._refreshed = time.monotonic()
+
+    def _collect(self, job: Job) -> None:
+        """Act on an attempt's exit code."""
+        entrypoints, job.entrypoints = job.entrypoints, []
+        del self._running[job.task.label]
+        code = entrypoints[0].wait()
+        said = next((line for line in reversed(job.tail) if line.startswith("respot: ")), "")
+        said = said.removeprefix("respot: ") or f"`respot exec` exited with {code}"
+        claimed, superseded = self._fate(job, entrypoints[0].process.pid)
+        is_false_start = not claimed or code == Exit.STORE_UNAVAILABLE
+        job.false_starts = job.false_starts + 1 if is_false_start else 0
+        if code == Exit.DONE:
+            self._set(job, Phase.DONE)
+        elif (code >= 0 and code not in RUN_AGAIN and not superseded) or (
+            job.false_starts >= _MOST_FALSE_STARTS
+        ):
+            self._set(job, Phase.FAILED, said)
+        elif self.stopped_by:
+            self._set(job, Phase.STOPPED)
+        else:
+            self._set(job, Phase.WAITING, "its attempt was killed" if code < 0 else "")
+
+    def _fate(self, job: Job, pid: int) -> tuple[bool, bool]:
+        """Whether an attempt was claimed since the start, and whether another holds the key."""
+        try:
+            attempt = self._planner.journal(job.task.key).state().attempt
+        except RespotError:
+            return False, False
+        if attempt is None or attempt.number < job.next_attempt:
+            return False, False
+        return True, attempt.claimant.pid != pid
+
+    def _set(self, job: Job, phase: Phase, note: str = "") -> None:
+        if phase not in (Phase.RUNNING, Phase.WAITING) and job.lock is not None:
+            os.close(job.lock)
+            job.lock = None
+        if (job.phase, job.note) != (phase, note):
+            job.phase, job.note, self.phases[job.task.label] = phase, note, phase
+            self._open[job.task.label] = job
+            if phase.is_over:
+                del self._open[job.task.label]
+            job.ended = None if phase is Phase.RUNNING else time.monotonic()
+            self._view.changed(job)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        self.stopped_by = self.stopped_by or number
+        self._stop(number if number == signal.SIGINT else signal.SIGTERM)
+
+    def _stop(self, number: int) -> None:
+        for job in list(self._running.values()):
+            _signal(job, number)
+
+
+def _signal(job: Job, number: int) -> None:
+    for entrypoint in job.entrypoints:
+        entrypoint.process.send_signal(number)
+
+
+def is_locked(graph: Graph, key: str) -> bool:
+    """Whether another `run` holds a key, which it does between attempts too."""
+    lock = _try_lock(graph, key)
+    if lock is not None:
+        os.close(lock)
+    return lock is None
+
+
+def _try_lock(graph: Graph, key: str) -> int | None:
+    home = graph.project.root / folders.HOME if is_bucket(graph.store) else Path(graph.store)
+    return folders.try_lock(home / "locks" / key)
+
+
+def _wants_device(job: Job) -> bool:
+    return bool(job.task.settings.resources.gpu or job.task.settings.resources.tpu)

@@ -1,0 +1,200 @@
+"""Taskcluster's services through the official client, and each key's line of tasks."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, TimeoutError
+from dataclasses import dataclass
+from typing import Any
+
+import taskcluster
+from taskcluster import exceptions
+
+from respot.base.errors import RespotError, StoreUnavailableError, name_some
+from respot.base.units import parse_time
+from respot.orchestrators.taskcluster.ids import line_id
+
+Json = dict[str, Any]
+
+_TIMEOUT = 90.0
+_SCOPE = re.compile(r"[a-z][\w-]*:[^\s\"`]+")
+
+
+class QueueError(RespotError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status  # 0 for no answer
+        self.may_pass = status in (0, 408, 429) or status >= 500
+
+
+@dataclass(frozen=True)
+class Run:
+    state: str
+    reason: str = ""
+    scheduled: float = 0
+    started: float | None = None
+    resolved: float | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    id: str
+    state: str
+    deadline: float
+    expires: str
+    runs: Sequence[Run]
+
+    @property
+    def is_resolved(self) -> bool:
+        return self.state in ("completed", "failed", "exception")
+
+
+class Services:
+    def __init__(self, credentials: Mapping[str, str] | None = None) -> None:
+        """Inside a task, calls go through its proxy, which signs them."""
+        logging.getLogger("taskcluster").setLevel(logging.ERROR)
+        options: Json
+        if proxy := os.environ.get("TASKCLUSTER_PROXY_URL"):
+            options = {"rootUrl": proxy, "credentials": {}}
+        else:
+            options = taskcluster.optionsFromEnvironment()
+        if not options.get("rootUrl"):
+            raise RespotError(
+                "found no Taskcluster. Set TASKCLUSTER_ROOT_URL, TASKCLUSTER_CLIENT_ID and "
+                "TASKCLUSTER_ACCESS_TOKEN, as `taskcluster signin` does."
+            )
+        self.root_url = str(os.environ.get("TASKCLUSTER_ROOT_URL", options["rootUrl"])).rstrip("/")
+        options |= {"maxRetries": 2, **({"credentials": dict(credentials)} if credentials else {})}
+        kinds = (taskcluster.Queue, taskcluster.Index, taskcluster.Secrets, taskcluster.Auth)
+        try:
+            self._clients = {kind.serviceName: kind(options) for kind in kinds}
+        except exceptions.TaskclusterFailure as error:
+            raise RespotError(f"cannot use the Taskcluster credentials: {error}") from None
+
+    def call(self, name: str, *arguments: object, **options: object) -> Json:
+        """`name` is like "queue.status". The client has no timeout, so a thread makes the call."""
+        service, method = name.split(".")
+        future: Future[Json] = Future()
+
+        def request() -> None:
+            try:
+                future.set_result(getattr(self._clients[service], method)(*arguments, **options))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=request, daemon=True).start()
+        try:
+            return future.result(_TIMEOUT)
+        except (exceptions.TaskclusterRestFailure, exceptions.TaskclusterAuthFailure) as error:
+            raise QueueError(_explain(name, error), error.status_code) from None
+        except (exceptions.TaskclusterConnectionError, TimeoutError):
+            raise QueueError(f"cannot reach Taskcluster at {self.root_url}", 0) from None
+
+    def find(self, name: str, *arguments: object) -> Json | None:
+        """None for what does not exist, or has expired."""
+        try:
+            return self.call(name, *arguments)
+        except QueueError as error:
+            if error.status not in (404, 410):
+                raise
+        return None
+
+    def pages(self, name: str, field: str, *arguments: object) -> Iterator[Json]:
+        query: dict[str, str] = {}
+        while True:
+            page = self.call(name, *arguments, query=query)
+            yield from page[field]
+            if not page.get("continuationToken"):
+                return
+            query = {"continuationToken": page["continuationToken"]}
+
+    def status(self, task: str) -> Status | None:
+        reply = self.find("queue.status", task)
+        return status_of(reply) if reply else None
+
+
+def status_of(reply: Json) -> Status:
+    raw = reply["status"]
+    runs = [
+        Run(
+            run["state"],
+            run.get("reasonResolved", ""),
+            parse_time(run["scheduled"]),
+            *(parse_time(run[name]) if name in run else None for name in ("started", "resolved")),
+        )
+        for run in raw["runs"]
+    ]
+    return Status(raw["taskId"], raw["state"], parse_time(raw["deadline"]), raw["expires"], runs)
+
+
+def own_run() -> tuple[str, int] | None:
+    """The run that this process is part of, if it has the proxy."""
+    task, run = os.environ.get("TASK_ID"), os.environ.get("RUN_ID", "")
+    return (
+        (task, int(run))
+        if task and run.isdecimal() and "TASKCLUSTER_PROXY_URL" in os.environ
+        else None
+    )
+
+
+def load_secrets(secret: str, names: Sequence[str]) -> None:
+    """Put the named fields of a Taskcluster secret into this process's environment."""
+    try:
+        fields = Services().call("secrets.get", secret)["secret"]
+    except QueueError as error:
+        kind = StoreUnavailableError if error.may_pass else RespotError
+        raise kind(f"cannot read the secret {secret}: {error}") from None
+    for name in names:
+        if not isinstance(fields.get(name), str | int):
+            raise RespotError(f"the secret {secret} has no text under {name}")
+        os.environ[name] = str(fields[name])
+
+
+class Line:
+    """The tasks that have stood for a key, oldest first.
+
+    Their ids are known in advance, and the queue gives an id to one definition only. So of two
+    who want a successor one makes it, and anyone can find them all.
+    """
+
+    def __init__(self, services: Services, store: str, key: str) -> None:
+        self.tasks: list[Status] = []
+        self._services, self._store, self._key = services, store, key
+
+    @property
+    def last(self) -> Status | None:
+        return self.tasks[-1] if self.tasks else None
+
+    @property
+    def next_id(self) -> str:
+        return line_id(self._store, self._key, len(self.tasks))
+
+    def refresh(self) -> Line:
+        tasks = [task for task in self.tasks[:-1] if task.is_resolved]
+        tasks = tasks if tasks == self.tasks[: len(tasks)] else []
+        while found := self._services.status(line_id(self._store, self._key, len(tasks))):
+            tasks.append(found)
+        self.tasks = tasks
+        return self
+
+
+def _explain(name: str, error: Any) -> str:
+    text = str(error).partition("\n\n---\n")[0]
+    if error.status_code == 401:
+        return "Taskcluster does not accept your credentials. Sign in again."
+    if error.status_code == 403 and (block := re.search(r"```(.*?)```", text, re.DOTALL)):
+        # The missing scopes are nowhere but in the message. Of a choice, the last is the weakest.
+        return (
+            f"Taskcluster refuses {name}, for want of the scope {name_some(_weakest(block[1]), 20)}"
+        )
+    return f"Taskcluster refuses {name}: {' '.join(text.split())[:500]}"
+
+
+def _weakest(expression: str) -> list[str]:
+    found = _SCOPE.findall(expression)
+    priorities = [s for s in found if re.match(r"queue:create-task:(?!project:)", s)]
+    return [scope for scope in dict.fromkeys(found) if scope not in priorities[:-1]]

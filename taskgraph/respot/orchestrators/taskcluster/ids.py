@@ -1,0 +1,38 @@
+"""Task ids, scopes and dates as Taskcluster's queue wants them."""
+
+from __future__ import annotations
+
+import base64
+from datetime import datetime, timezone
+
+from respot.files.listing import digest
+
+# In a task of a key's line: its place there, from 0.
+GENERATION_VARIABLE = "RESPOT_GENERATION"
+
+
+def task_id(*parts: object) -> str:
+    """A repeatable version 4 UUID. A clear top bit keeps "-" off the front."""
+    raw = bytearray.fromhex(digest(parts))
+    raw[0], raw[6], raw[8] = raw[0] & 0x7F, raw[6] & 0x0F | 0x40, raw[8] & 0x3F | 0x80
+    return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def line_id(store: str, key: str, generation: int) -> str:
+    """Artifacts are found by these, so they are part of the store's format."""
+    return task_id(store, key, generation)
+
+
+def read_scope(prefix: str) -> str:
+    """A task is given it, and its artifacts are trusted only if it has it."""
+    return f"queue:get-artifact:{prefix}/*"
+
+
+def timestamp(moment: float) -> str:
+    text = datetime.fromtimestamp(moment, timezone.utc).isoformat(timespec="milliseconds")
+    return text.replace("+00:00", "Z")
+
+
+def last_moments(grace: float) -> float:
+    """Seconds before a deadline at which an attempt gets its notice. None starts later."""
+    return 1.5 * grace

@@ -1,0 +1,88 @@
+"""Resuming for one kind of Mozilla's taskgraph. In its `kind.yml`:
+
+    loader: respot.taskgraph:loader
+
+It is a loader because a kind's own transforms run before `retries` exists.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from respot.base.addresses import ARTIFACTS
+from respot.journal.retries import Exit
+from respot.orchestrators.taskcluster.scopes import store_scopes
+from respot.trainer.channel import DEFAULT_GRACE
+
+__all__ = ["loader"]
+
+_GRACE = int(DEFAULT_GRACE)
+
+
+def loader(
+    kind: str,
+    path: str,
+    config: dict[str, Any],
+    params: Any,
+    loaded_tasks: Any,
+    write_artifacts: bool = False,
+) -> Any:
+    """The default loader, with one more transform after all of its own."""
+    has_own = any(
+        name.startswith("taskgraph.transforms.task") for name in config.get("transforms", ())
+    )
+    module = importlib.import_module(f"taskgraph.loader.{'transform' if has_own else 'default'}")
+    more = (write_artifacts,) if "write_artifacts" in module.loader.__code__.co_varnames else ()
+    tasks = module.loader(kind, path, config, params, loaded_tasks, *more)
+    config["transforms"].append(f"{__name__}:_transform")
+    return tasks
+
+
+def _transform(config: Any, tasks: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for task in tasks:
+        flags = task["attributes"].get("respot", config.config.get("respot", []))
+        if not isinstance(flags, list) or not all(isinstance(flag, str) for flag in flags):
+            raise ValueError(f"{task['label']}: `respot` must be a list of flags for `respot exec`")
+        _wrap(task["label"], task["task"], flags)
+        yield task
+
+
+def _wrap(label: str, definition: dict[str, Any], flags: list[str]) -> None:
+    payload = definition["payload"]
+    is_docker = "image" in payload
+    command = payload.get("command") if is_docker else (payload.get("command") or [None])[-1]
+    if not isinstance(command, list):
+        raise ValueError(f"{label}: respot needs a command, as a list of arguments, on Linux")
+    given = dict(flag.partition("=")[::2] for flag in flags)
+    store = given.get("--store", "taskcluster")
+    ours = [f"--store={store}", f"--name={label}"]
+    if payload["maxRunTime"] > 4 * _GRACE:  # The clock also runs while run-task checks out.
+        ours.append(
+            f"--time-limit={payload['maxRunTime'] - max(_GRACE, payload['maxRunTime'] // 20)}"
+        )
+    if output := _output(payload, command):
+        ours.append(f"--output={output}")
+    # Inside run-task, which changes the user and passes on no signal.
+    start = command.index("--") + 1 if "run-task" in str(command[:1]) and "--" in command else 0
+    command[start:start] = ["respot", "exec", *ours, *flags, "--"]
+
+    scopes = store_scopes(ARTIFACTS if store == "taskcluster" else store)
+    scopes = [scope for scope in scopes if not scope.startswith(("index:", "queue:get-task:"))]
+    if secret := given.get("--taskcluster-secret"):
+        scopes.append(f"secrets:get:{secret}")
+    definition["scopes"] = list(dict.fromkeys([*definition.get("scopes", []), *scopes]))
+    definition["retries"] = 49
+    payload.setdefault("features", {})["taskclusterProxy"] = True
+    codes = payload.setdefault("onExitStatus", {})
+    codes["retry"] = sorted({*codes.get("retry", []), int(Exit.STORE_UNAVAILABLE), int(Exit.AGAIN)})
+
+
+def _output(payload: dict[str, Any], command: list[Any]) -> str | None:
+    """The first folder of artifacts. A rerun after the command has finished needs it back."""
+    artifacts = payload.get("artifacts", [])
+    listed = artifacts.values() if isinstance(artifacts, dict) else artifacts
+    path = next((item["path"] for item in listed if item.get("type") == "directory"), None)
+    is_elsewhere = any(str(word).startswith("--task-cwd") for word in command)
+    return path if path and (path.startswith("/") or not is_elsewhere) else None

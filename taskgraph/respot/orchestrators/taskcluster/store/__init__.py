@@ -1,0 +1,1 @@
+"""The tasks' own artifacts as a store."""

@@ -1,0 +1,205 @@
+"""A store made of Taskcluster's artifacts.
+
+An attempt writes to its own run. A submitter writes the code and data to a carrier run, which the
+index points to, and its journal records travel in the definition of the key's next task.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from respot.base.addresses import artifact_prefix, index_namespace
+from respot.base.errors import FencedError, RespotError, StoreUnavailableError
+from respot.base.parallel import in_parallel
+from respot.base.units import parse_time
+from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
+from respot.orchestrators.taskcluster.ids import timestamp
+from respot.orchestrators.taskcluster.store.history import History
+from respot.orchestrators.taskcluster.store.run_artifacts import Inline, Layer, RunLayer
+from respot.store.api import Object
+
+_SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines")
+_DAY = 86400
+# Nothing can be deleted, so `keep` frees nothing.
+_CHECKPOINT_LIFE = 30 * _DAY
+_LEAST_LIFE = 180 * _DAY  # of what a new submission builds on
+
+
+class Artifacts:
+    is_lasting = False
+
+    def __init__(self, url: str, holder: str | None) -> None:
+        """`holder` is the key that this process makes an attempt at, if it does."""
+        self.url, self._prefix, self._holder = url, artifact_prefix(url), holder
+        self._services, run = Services(), own_run()
+        self._own = RunLayer(self._services, self._prefix, *run) if holder and run else None
+        self._histories: dict[str, History] = {}
+        self._pointers: dict[str, RunLayer | None] = {}
+        self._unindexed: dict[str, RunLayer] = {}
+        self._loose = Inline({})
+        self._carrier: Callable[[], RunLayer] | None = None
+        self._expiry = functools.cache(self._expiry_of)
+        self._lock = threading.RLock()
+        if holder and self._own:
+            self._history(holder)
+
+    def read(self, path: str) -> bytes | None:
+        with self._errors():
+            chunks = self._open(path)
+            return None if chunks is None else b"".join(chunks)
+
+    def peek(self, path: str, size: int) -> bytes:
+        return next(self.download(Object(path, size)), b"")[:size]
+
+    def download(self, wanted: Object) -> Iterator[bytes]:
+        with self._errors():
+            if (chunks := self._open(wanted.path)) is None:
+                raise FileNotFoundError(wanted.path)
+            yield from chunks
+
+    def names(self, prefix: str) -> list[str]:
+        with self._errors():
+            if (history := self._history_of(prefix)) and history.is_record(f"{prefix}/"):
+                history.refresh()
+                return [path.rpartition("/")[2] for path in history.newest_records()]
+        folders = (found.path.rpartition("/") for found in self.walk(prefix))
+        return sorted(name for folder, _, name in folders if folder == prefix)
+
+    def walk(self, prefix: str) -> list[Object]:
+        sizes: dict[str, int] = {}
+        with self._errors():
+            for layer in reversed(self._layers(prefix)):
+                sizes |= {
+                    p: size for p, size in layer.sizes().items() if p.startswith(f"{prefix}/")
+                }
+        return [Object(path, size) for path, size in sizes.items()]
+
+    def write(self, path: str, data: bytes) -> None:
+        if not _root(path) or self.read(path) != data:  # Submitting twice needs no carrier.
+            self.upload(path, [data], len(data))
+
+    def create(self, path: str, data: bytes) -> bool:
+        with self._lock:
+            if self.read(path) is not None:
+                return False
+            self.write(path, data)
+        return True
+
+    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
+        history = self._history_of(path)
+        with self._errors():
+            if root := _root(path):
+                with self._lock:
+                    if not self._carrier:
+                        raise RespotError(f"only `submit` can store {path} in {self.url}")
+                    layer = self._carrier()
+                layer.put(path, chunks, size, self._expiry(layer.task, False))
+                self._pointers[root] = self._unindexed[root] = layer
+            elif self._own:
+                is_checkpoint = path.split("/")[4:5] == ["checkpoints"]
+                self._own.put(path, chunks, size, self._expiry(self._own.task, is_checkpoint))
+                if history:
+                    history.wrote(path)
+            elif history:
+                history.keep(path, b"".join(chunks))
+            else:
+                self._loose.objects[path] = b"".join(chunks).decode()
+
+    def delete(self, paths: Sequence[str]) -> None:
+        """Artifacts only expire."""
+
+    def carry_with(self, carrier: Callable[[], RunLayer]) -> None:
+        """Become a submitter. `carrier` gives a run to write to, when one is first needed."""
+        self._carrier = functools.cache(carrier)
+
+    def publish(self) -> None:
+        """Let others find what was written to the carrier, now that all of it is there."""
+
+        def point(root: str) -> None:
+            layer = self._unindexed[root]
+            entry = {"taskId": layer.task, "rank": 0, "data": {"run": layer.run}}
+            entry["expires"] = self._expiry(layer.task, False)
+            self._services.call("index.insertTask", self._index_path(root), entry)
+
+        in_parallel(point, list(self._unindexed))
+        self._unindexed.clear()
+
+    def unsent(self, key: str, generation: int) -> Mapping[str, str]:
+        """The records for a new task of a key. They are void once another has come between."""
+        history = self._histories.get(key)
+        return history.unsent.objects if history and history.unsent_after == generation else {}
+
+    def _open(self, path: str) -> Iterator[bytes] | None:
+        if not (history := self._history_of(path)):
+            found = (layer.open(path) for layer in self._layers(path))
+            return next((chunks for chunks in found if chunks is not None), None)
+        chunks = history.open(path)
+        if chunks is None and history.is_record(path):
+            self._fence()
+            history.refresh()
+            return None if self._own else history.open(path)
+        return chunks
+
+    def _fence(self) -> None:
+        """The queue lets a dead run write on. A cancelled one has no successor, and may save."""
+        if self._own and (task := self._services.status(self._own.task)):
+            run = task.runs[self._own.run]
+            if run.state != "running" and run.reason != "canceled":
+                raise FencedError(f"the queue has ended this run ({run.reason})")
+
+    def _layers(self, path: str) -> Sequence[Layer]:
+        if history := self._history_of(path):
+            return history.layers()
+        if root := _root(path):
+            return [layer] if (layer := self._pointer(root)) else []
+        # Notes on W&B runs belong to no key, and lie with the attempts that wrote them.
+        histories = list(self._histories.values())
+        return [self._loose, *(layer for history in histories for layer in history.layers())]
+
+    def _history_of(self, path: str) -> History | None:
+        top, key, *_ = [*path.split("/", 2), ""]
+        return self._history(key) if top == "tasks" and key else None
+
+    def _history(self, key: str) -> History:
+        own = self._own if key == self._holder else None
+        return self._histories.get(key) or self._histories.setdefault(
+            key, History(self._services, self.url, key, own)
+        )
+
+    def _pointer(self, root: str) -> RunLayer | None:
+        if root not in self._pointers:
+            entry = self._services.find("index.findTask", self._index_path(root))
+            if entry and self._carrier and parse_time(entry["expires"]) < time.time() + _LEAST_LIFE:
+                entry = None
+            run = (entry["taskId"], entry["data"]["run"]) if entry else None
+            self._pointers[root] = RunLayer(self._services, self._prefix, *run) if run else None
+        return self._pointers[root]
+
+    def _index_path(self, root: str) -> str:
+        return f"{index_namespace(self.url)}.{root.replace('/', '.')}"
+
+    def _expiry_of(self, task: str, is_checkpoint: bool) -> str:
+        """The same for each write: an artifact's may be extended, but never shortened."""
+        status = self._services.status(task)
+        assert status
+        soon = timestamp(status.deadline + _CHECKPOINT_LIFE)
+        return min(status.expires, soon) if is_checkpoint else status.expires
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except QueueError as error:
+            if error.may_pass:
+                raise StoreUnavailableError(str(error)) from None
+            raise
+
+
+def _root(path: str) -> str:
+    """For what a submitter writes, the part of its path that the index knows."""
+    top, name, *_ = [*path.split("/", 2), ""]
+    return f"{top}/{name.partition('.')[0]}" if top in _SUBMITTED and name else ""

@@ -1,0 +1,1 @@
+"""What is cached, resumed or new, and the graph that is submitted."""

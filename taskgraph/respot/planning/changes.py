@@ -1,0 +1,43 @@
+"""Why a task has a new key, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from respot.base.errors import name_some
+from respot.pipeline.graph import Task
+from respot.store.last_submission import LastRun
+
+
+def why_changed(task: Task, last: LastRun | None) -> str:
+    if last is None or last.key == task.key:
+        return "it has not run before"
+    return "; ".join(_changes(task, last)) or "its definition changed"
+
+
+def _changes(task: Task, last: LastRun) -> Iterator[str]:
+    now, then = task.recipe, last.recipe
+    env = _differing(then["env"], now.env)
+    command_changed, image_changed = then["command"] != now.command, then["image"] != now.image
+    variables = [
+        f"{name} changed from {last.variables[name]} to {value}"
+        for name, value in task.variables.items()
+        if last.variables.get(name, value) != value
+    ]
+    if variables and (command_changed or env or image_changed):
+        yield from variables
+    else:
+        if command_changed:
+            yield "its command changed"
+        if env:
+            yield f"env {name_some(env)} changed"
+        if image_changed:
+            yield f"its image changed from {then['image'] or 'none'} to {now.image or 'none'}"
+    if code := _differing(then["code"], now.code):
+        yield f"{name_some(code)} changed"
+    if needs := _differing(then["needs"], now.needs):
+        yield f"it needs {name_some(needs)}, which changed"
+
+
+def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return [name for name in {**before, **after} if before.get(name) != after.get(name)]

@@ -1,0 +1,103 @@
+"""What a submission does with earlier ones' state: `if_exists`, `--continue`, and fresh retries.
+
+It is applied once, as journal records. Attempts only follow those.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from respot.base.errors import RespotError, UsageError, name_some
+from respot.base.parallel import in_parallel
+from respot.journal import rules
+from respot.journal.records import State
+from respot.planning.plan import Plan, Planner, Standing
+from respot.store.heartbeat import is_live
+from respot.store.last_submission import read_last_run
+
+
+@dataclass(frozen=True)
+class Wishes:
+    if_exists: Mapping[str, str]  # by label, in place of the task's own
+    continued: Collection[str]  # labels
+
+    def policy(self, plan: Plan) -> str:
+        return self.if_exists.get(plan.task.label, plan.task.settings.if_exists)
+
+
+def settle(
+    planner: Planner, plans: Sequence[Plan], wishes: Wishes, is_taken: Callable[[str], bool]
+) -> dict[str, str]:
+    """Write the records, and say what was done to each task. Nothing is written after an error.
+
+    `is_taken(key)` is whether the orchestrator is about to run a key that the store shows idle.
+    """
+    busy = {p.task.label for p in plans if p.standing is Standing.RUNNING or is_taken(p.task.key)}
+    idle = [plan for plan in plans if plan.task.label not in busy]
+    # A submission that finds a live one attaches to it, and so undoes none of its work.
+    earlier = [] if busy else [p for p in idle if p.state.attempt or p.state.checkpoints]
+    if refused := [plan.task.label for plan in earlier if wishes.policy(plan) == "fail"]:
+        raise RespotError(f"{name_some(refused)} has run before, and if_exists is fail")
+    overridden = {plan.task.label for plan in earlier if wishes.policy(plan) == "override"}
+    sources = _sources(planner, [p for p in idle if p.task.label in wishes.continued], overridden)
+
+    done = {}
+
+    def apply(plan: Plan) -> None:
+        label, journal = plan.task.label, planner.journal(plan.task.key)
+        if label in sources:
+            _take_over(planner, plan, sources[label])
+        elif label in overridden:
+            journal.append("override", lambda state, _: rules.afresh(state))
+            done[label] = "if_exists is override"
+        elif plan.standing is not Standing.CACHED:
+            journal.append("submit", lambda state, _: rules.resubmit(state))
+
+    in_parallel(apply, idle)
+    return done
+
+
+def _sources(
+    planner: Planner, plans: Sequence[Plan], overridden: Collection[str]
+) -> dict[str, str]:
+    """For each task to continue, the key to take over from."""
+    sources, lacking = {}, []
+    for plan in plans:
+        task, state = plan.task, plan.state
+        if (state.checkpoints or state.output) and task.label not in overridden:
+            # It has a line of its own, which only new inputs would end.
+            if plan.standing is Standing.NEW and state.checkpoints:
+                sources[task.label] = task.key
+            continue
+        last = read_last_run(planner.store, planner.submission.graph.name, task.label)
+        key = last.key_before(task.key) if last else None
+        source = planner.journal(key).state() if key else None
+        if source and is_live(planner.store, source):
+            raise RespotError(
+                f"cannot continue {task.label}: its last key, {key}, is still running"
+            )
+        if source and source.checkpoint:
+            sources[task.label] = source.key
+        else:
+            lacking.append(task.label)
+    if lacking and len(lacking) == len(plans):  # A matrix may have gained a value.
+        raise UsageError(f"cannot continue {name_some(lacking)}: no earlier key has a checkpoint")
+    return sources
+
+
+def _take_over(planner: Planner, plan: Plan, key: str) -> None:
+    journal = planner.journal(plan.task.key)
+    if key == plan.task.key:
+        journal.append("continue", lambda state, number: rules.adopt(state, state, number))
+        return
+    lent: list[tuple[State, int]] = []
+
+    def lend(state: State, number: int) -> State:
+        lent[:] = [(state, number)]
+        return rules.lend(state, salt=os.urandom(16).hex())
+
+    planner.journal(key).append("lend", lend)
+    journal.append("continue", lambda state, _: rules.adopt(state, *lent[0]))
+    planner.submission.remember(planner.store, plan.task)

@@ -1,0 +1,114 @@
+"""What a submission will do with each task, and why."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from respot.base.errors import RespotError, StoreUnavailableError, name_some
+from respot.base.parallel import in_parallel
+from respot.journal.records import State
+from respot.pipeline.graph import Task
+from respot.planning.changes import why_changed
+from respot.planning.submission import Submission
+from respot.store import inputs
+from respot.store.api import Store
+from respot.store.heartbeat import is_live
+from respot.store.journal import Journal
+from respot.store.last_submission import read_last_run
+from respot.store.project_copy import code_listing
+
+
+class Standing(str, Enum):
+    CACHED = "cached"
+    RESUMED = "resumed"
+    RUNNING = "running"
+    NEW = "new"
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task
+    standing: Standing
+    why: str
+    state: State
+
+
+class Planner:
+    def __init__(self, submission: Submission, store: Store) -> None:
+        self.submission = submission
+        self.store = store
+        self.journal = functools.cache(lambda key: Journal(store, key))
+
+    def plan(self, tasks: Sequence[Task]) -> list[Plan]:
+        plans: dict[str, Plan] = {}
+
+        def plan(task: Task) -> None:
+            needs = (need.label for need in task.needs)
+            unfinished = [need for need in needs if plans[need].standing is not Standing.CACHED]
+            plans[task.label] = self.plan_one(task, unfinished)
+
+        # The instances of one task are side by side, and never need one another.
+        wanted = self.submission.graph.with_needs(tasks)
+        for _, instances in itertools.groupby(wanted, lambda task: task.name):
+            in_parallel(plan, instances)
+        return [plans[task.label] for task in tasks]
+
+    def plan_one(self, task: Task, unfinished_needs: Sequence[str] = ()) -> Plan:
+        state = self.journal(task.key).state()
+        return Plan(task, *self._judge(task, state, unfinished_needs), state)
+
+    def unwatched_changes(self, plans: Iterable[Plan]) -> dict[tuple[str, ...], list[str]]:
+        """Project files that changed since cached or resumed tasks began, with those tasks."""
+        changed_since = functools.cache(self._changed_since)
+        found: dict[tuple[str, ...], list[str]] = {}
+        for plan in plans:
+            if plan.standing in (Standing.CACHED, Standing.RESUMED) and plan.state.code:
+                paths = changed_since(plan.state.code) - set(plan.task.recipe.code)
+                if paths:
+                    found.setdefault(tuple(sorted(paths)), []).append(plan.task.label)
+        return found
+
+    def _judge(self, task: Task, state: State, unfinished: Sequence[str]) -> tuple[Standing, str]:
+        if state.attempt is None and state.origin:
+            return Standing.RESUMED, f"from {state.checkpoint} of {state.origin.key}"
+        if state.attempt is None:
+            last = read_last_run(self.store, self.submission.graph.name, task.label)
+            return Standing.NEW, why_changed(task, last)
+        if is_live(self.store, state):
+            where = state.attempt.claimant.orchestrator_id
+            return Standing.RUNNING, f"attempt {state.attempt.number} is live as {where}"
+        if unfinished:
+            return Standing.NEW, f"unless {name_some(unfinished)} gives the same output again"
+        try:
+            fingerprint = self._fingerprint(task)
+        except StoreUnavailableError:
+            raise
+        except RespotError as error:  # The attempt will meet this too, and fail with it.
+            return Standing.NEW, str(error)
+        if state.inputs != fingerprint:
+            names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
+            return Standing.NEW, f"its inputs ({name_some(names)}) are not the ones that it read"
+        if state.output:
+            return Standing.CACHED, ""
+        if state.checkpoint:
+            return Standing.RESUMED, f"from {state.checkpoint}"
+        return Standing.NEW, "its earlier attempts left no checkpoint"
+
+    def _fingerprint(self, task: Task) -> str:
+        return inputs.current_fingerprint(
+            self.store, self.submission.inputs(task), lambda key: self.journal(key).state()
+        )
+
+    def _changed_since(self, code: str) -> set[str]:
+        project = self.submission.graph.project
+        if code == project.digest or (then := code_listing(self.store, code)) is None:
+            return set()
+        before, now = (
+            {(e.path, e.checksum, e.target) for e in listing if e.kind != "folder"}
+            for listing in (then, project.listing)
+        )
+        return {path for path, _, _ in before ^ now} - project.sources

@@ -1,0 +1,147 @@
+"""A graph on its way to an orchestrator: what its tasks read, and how each is started."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from respot.base.addresses import is_bucket
+from respot.base.parallel import in_parallel
+from respot.files.listing import digest, total_size
+from respot.journal.retries import GIVE_UP_AFTER
+from respot.pipeline.graph import Graph, Task
+from respot.planning.local_data import list_data
+from respot.planning.submitted import Step
+from respot.settings.task import Settings, Wandb
+from respot.store import inputs, project_copy
+from respot.store.api import Store
+from respot.store.inputs import Input
+from respot.store.last_submission import LastRun, read_last_run, write_last_run
+from respot.store.opening import mark
+from respot.store.progress import Meter
+
+_POLICIES = ("mode", "send", "attempts", "ranks", "artifact")
+
+
+class Submission:
+    def __init__(self, graph: Graph, say: Callable[[str], None]) -> None:
+        self.graph = graph
+        self.say = say
+        self.scope = digest([graph.store, graph.name])[:16]
+        self._shared_flags = functools.lru_cache(256)(self._flags_of)
+        self._data = functools.cache(lambda address: list_data(Path(address), graph.project.root))
+
+    def inputs(self, task: Task) -> list[Input]:
+        tasks = self.graph.tasks
+        return [
+            *(Input(need.path, key=tasks[need.label].key, globs=need.globs) for need in task.needs),
+            *(
+                Input(data.name, url=data.address)
+                if is_bucket(data.address)
+                else Input(data.name, data=self._data(data.address).digest)
+                for data in task.data
+            ),
+        ]
+
+    def upload(self, store: Store, tasks: Iterable[Task]) -> None:
+        """Store all that these tasks will read, other than one another's outputs."""
+        project, tasks = self.graph.project, list(tasks)
+        if tasks:
+            project_copy.put_code(store, project.root, project.listing)
+        for address in {data.address for task in tasks for data in task.data}:
+            if not is_bucket(address):
+                data = self._data(address)
+                meter = Meter(f"storing {address}", total_size(data.listing), self.say)
+                inputs.put_data(store, data.root, data.listing, meter)
+        lists = {inputs.inputs_name(found): found for found in map(self.inputs, tasks) if found}
+        in_parallel(lambda wanted: inputs.put_inputs(store, wanted), lists.values())
+
+    def send(self, store: Store, tasks: Sequence[Task]) -> None:
+        """Make the store ready for tasks that will start elsewhere."""
+        mark(store)
+        self.upload(store, tasks)
+        in_parallel(lambda task: self.remember(store, task), tasks)
+
+    def step(self, task: Task, definition: Mapping[str, Any]) -> Step:
+        needs = [need.label for need in task.needs]
+        return Step(
+            task.label, task.key, needs, self.inputs(task), task.settings.retries, definition
+        )
+
+    def own_template(self, task: Task, name: str | None) -> Path | None:
+        if name and not (self.graph.project.root / name).is_file():
+            raise task.place.error(f'task "{task.name}" has the template {name}, which is no file')
+        return self.graph.project.root / name if name else None
+
+    def remember(self, store: Store, task: Task) -> None:
+        """Note the task's key under its label, so that the next change can be explained."""
+        last = read_last_run(store, self.graph.name, task.label)
+        before = last.key_before(task.key) if last else None
+        recipe, variables = task.recipe._asdict(), dict(task.variables)
+        write_last_run(
+            store, self.graph.name, LastRun(task.label, task.key, before, recipe, variables)
+        )
+
+    def exec_arguments(self, task: Task, workdir: str, key: str = "", **more: object) -> list[str]:
+        """The arguments of `respot` for one attempt. `more` adds to the settings, or overrides."""
+        invocation, wanted = task.invocation(workdir), self.inputs(task)
+        own = {
+            "store": self.graph.store,
+            "key": key or task.key,
+            "name": task.label,
+            "workdir": workdir,
+            "code": self.graph.project.digest,
+            "inputs": inputs.inputs_name(wanted) if wanted else None,
+            "env": [f"{name}={value}" for name, value in invocation.env.items()],
+            "checkpoint_dir": invocation.checkpoint_dir,
+            "resume_args": invocation.resume_args,
+        }
+        shared = self._shared_flags(task.settings, **more)
+        return ["exec", *_flags(own), *shared, "--", *invocation.command]
+
+    def _flags_of(self, settings: Settings, **more: object) -> list[str]:
+        """Those that the instances of a task have in common, as a rule."""
+        tracking, checkpoint = self.graph.tracking, settings.checkpoint
+        wandb, board, mlflow = tracking.wandb, tracking.tensorboard, tracking.mlflow
+        policies, usual = vars(wandb), vars(Wandb())
+        flags = {
+            "nodes": settings.nodes if settings.nodes > 1 else None,
+            "secret": settings.secrets,
+            "checkpoint_format": checkpoint.format,
+            "checkpoint_with": checkpoint.companions,
+            "no_hook": not checkpoint.hook or None,
+            "keep": checkpoint.keep,
+            "every": checkpoint.every,
+            "retries": settings.retries,
+            "give_up_after": GIVE_UP_AFTER,
+            "grace": settings.grace,
+            "timeout": settings.timeout,
+            "stall_timeout": settings.stall_timeout,
+            "startup_timeout": settings.startup_timeout,
+            "wandb_project": wandb.project,
+            "wandb_entity": wandb.entity,
+            "wandb_group": self.graph.name,
+            "wandb_tag": wandb.tags,
+            **{f"wandb_{n}": policies[n] for n in _POLICIES if policies[n] != usual[n]},
+            "metrics": settings.metrics,
+            "tensorboard_dir": board.dir if board and os.path.isabs(board.dir) else None,
+            "mlflow_uri": mlflow and mlflow.uri,
+            "mlflow_experiment": mlflow and mlflow.experiment,
+        }
+        return _flags(flags | more)
+
+
+def _flags(values: Mapping[str, object]) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}" + ("" if item is True else f"={_spell(item)}")
+        for name, value in values.items()
+        if value is not None
+        for item in (value if isinstance(value, list | tuple) else (value,))
+    ]
+
+
+def _spell(value: object) -> str:
+    return f"{value:f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""Every setting of a pipeline and flag of `exec`, declared once."""

@@ -1,1 +1,0 @@
-"""What the entrypoint puts into each Python process of its command. Standard library only."""

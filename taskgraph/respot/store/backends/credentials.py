@@ -1,0 +1,145 @@
+"""Each cloud's client, with the credentials and endpoint that its own tools would use."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, Any
+
+from obstore.exceptions import GenericError
+from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
+
+from respot.base.errors import RespotError, StoreUnavailableError
+
+if TYPE_CHECKING:
+    from obstore.store import RetryConfig, S3Credential
+
+# Enough to ride out one bad reply. Longer outages are waited out above, where a notice is heard.
+_RETRY: RetryConfig = {
+    "max_retries": 4,
+    "retry_timeout": timedelta(seconds=25),
+    "backoff": {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=1)},
+}
+
+
+def connect(url: str) -> Callable[[timedelta], ObjectStore]:
+    """Find the credentials once, and return a maker of clients with a given timeout."""
+    scheme, _, rest = url.partition("://")
+    bucket, _, prefix = rest.partition("/")
+    kind, find_settings = _CLOUDS[scheme]
+    settings = find_settings()
+
+    def client(timeout: timedelta) -> ObjectStore:
+        options = {"timeout": timeout, "allow_http": True}  # for an endpoint that says http://
+        return kind(
+            bucket, prefix=prefix or None, client_options=options, retry_config=_RETRY, **settings
+        )
+
+    def client_anywhere(timeout: timedelta) -> ObjectStore:
+        """obstore makes no client where it finds no certificates, as in many slim images."""
+        try:
+            return client(timeout)
+        except GenericError as error:
+            if "builder error" not in str(error):
+                raise
+        import certifi
+
+        given = os.environ.get("SSL_CERT_FILE")
+        os.environ["SSL_CERT_FILE"] = certifi.where()
+        try:
+            return client(timeout)
+        finally:
+            del os.environ["SSL_CERT_FILE"]
+            os.environ.update({"SSL_CERT_FILE": given} if given else {})
+
+    return client_anywhere
+
+
+def _aws() -> dict[str, Any]:
+    """obstore reads keys from the environment. The rest of AWS's chain takes botocore."""
+    env = os.environ
+    if env.get("AWS_SKIP_SIGNATURE", "").lower() == "true":
+        return {}
+    has_config = os.path.exists(env.get("AWS_CONFIG_FILE") or os.path.expanduser("~/.aws/config"))
+    if env.get("AWS_ACCESS_KEY_ID") and not has_config:
+        return {}
+
+    from botocore import exceptions, session
+
+    try:
+        aws = session.Session()
+        profile = aws.get_scoped_config()
+        credentials = aws.get_credentials()
+        if credentials is None:
+            raise RespotError(
+                "found no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                "AWS_PROFILE, or give the machine or the Pod a role."
+            )
+        credentials.get_frozen_credentials()  # SSO and roles are asked only now.
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        raise StoreUnavailableError(f"cannot get AWS credentials: {error}") from None
+    except (exceptions.BotoCoreError, exceptions.ClientError, OSError) as error:
+        raise RespotError(f"cannot get AWS credentials: {error}") from None
+
+    def provide() -> S3Credential:
+        frozen = credentials.get_frozen_credentials()
+        return {
+            "access_key_id": frozen.access_key or "",
+            "secret_access_key": frozen.secret_key or "",
+            "token": frozen.token,
+            # botocore renews them at least ten minutes early, whenever it is asked.
+            "expires_at": datetime.now(timezone.utc) + timedelta(minutes=8),
+        }
+
+    settings: dict[str, Any] = {"credential_provider": provide}
+    if "region" in profile and not (env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")):
+        settings["region"] = profile["region"]
+    services = aws.full_config.get("services", {}).get(profile.get("services"), {})
+    endpoint = services.get("s3", {}).get("endpoint_url") or profile.get("endpoint_url")
+    if endpoint and not any(env.get(name) for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT")):
+        settings["endpoint"] = endpoint  # AWS_ENDPOINT_URL_S3 still wins, inside obstore.
+    return settings
+
+
+def _google() -> dict[str, Any]:
+    """obstore knows service account keys, gcloud's login and the metadata server by itself."""
+    return {}
+
+
+def _azure() -> dict[str, Any]:
+    """obstore knows keys, tokens and identities, but not all the names that `az` has for them."""
+    env = os.environ
+    pairs = (
+        pair.partition("=") for pair in env.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
+    )
+    given = {name.strip(): value for name, _, value in pairs}
+    found = {
+        "account_name": given.get("AccountName") or env.get("AZURE_STORAGE_ACCOUNT"),
+        "account_key": given.get("AccountKey") or env.get("AZURE_STORAGE_KEY"),
+        "sas_key": given.get("SharedAccessSignature"),
+        "endpoint": given.get("BlobEndpoint"),
+    }
+    if not found["endpoint"] and (suffix := given.get("EndpointSuffix")):
+        found["endpoint"] = f"https://{found['account_name']}.blob.{suffix}"
+    if not (found["account_name"] or env.get("AZURE_STORAGE_ACCOUNT_NAME")):
+        raise RespotError(
+            "an az:// address needs its storage account. Set AZURE_STORAGE_ACCOUNT, or "
+            "AZURE_STORAGE_CONNECTION_STRING."
+        )
+    # obstore tries the login after every explicit credential, and before the machine's identity.
+    logged_in = shutil.which("az") and os.path.exists(
+        os.path.expanduser("~/.azure/azureProfile.json")
+    )
+    settings: dict[str, Any] = {name: value for name, value in found.items() if value}
+    if logged_in and "AZURE_USE_AZURE_CLI" not in env:
+        settings["use_azure_cli"] = True
+    return settings
+
+
+_CLOUDS: dict[str, tuple[Callable[..., ObjectStore], Callable[[], dict[str, Any]]]] = {
+    "s3": (S3Store, _aws),
+    "gs": (GCSStore, _google),
+    "az": (AzureStore, _azure),
+}

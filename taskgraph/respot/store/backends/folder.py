@@ -1,0 +1,139 @@
+"""Objects in a folder. Each write is whole or absent, and on disk before it returns."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.folders import make_folder
+from respot.files.listing import read_chunks, scan
+from respot.store.api import Object
+
+_TEMPORARY = ".respot-tmp-"
+_LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
+
+
+class Folder:
+    is_lasting = True
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.url = str(root)
+        self._existed = root.is_dir()
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return b"".join(self.download(Object(path, 0)))
+        except FileNotFoundError:
+            return None
+
+    def peek(self, path: str, size: int) -> bytes:
+        return next(self.download(Object(path, size)), b"")[:size]
+
+    def download(self, wanted: Object) -> Iterator[bytes]:
+        with self._errors(), suppress(FileNotFoundError):
+            yield from read_chunks(self.root / wanted.path)
+            return
+        self._check_root()
+        raise FileNotFoundError(wanted.path)
+
+    def names(self, prefix: str) -> list[str]:
+        with self._errors(), suppress(FileNotFoundError):
+            with os.scandir(self.root / prefix) as found:
+                names = sorted(entry.name for entry in found if not entry.is_dir())
+            return [name for name in names if not name.startswith(_TEMPORARY)]
+        self._check_root()
+        return []
+
+    def write(self, path: str, data: bytes) -> None:
+        self.upload(path, [data], len(data))
+
+    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
+        with self._staged(path, chunks) as temporary:
+            temporary.replace(self.root / path)
+
+    def create(self, path: str, data: bytes) -> bool:
+        with self._staged(path, [data]) as temporary:
+            try:
+                os.link(temporary, self.root / path)
+            except FileExistsError:
+                return False
+            except OSError as error:
+                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+                raise RespotError(
+                    f"the store {self.url} is on a file system without hard links, which the "
+                    "journal needs. For a mounted bucket, give the bucket's own address."
+                ) from None
+        return True
+
+    def walk(self, prefix: str) -> list[Object]:
+        self._check_root()
+        with self._errors():
+            found = scan(self.root, [prefix]) if self.root.is_dir() else []
+        return [Object(entry.path, entry.size) for entry in found if entry.kind == "file"]
+
+    def delete(self, paths: Sequence[str]) -> None:
+        with self._errors():
+            for path in paths:
+                (self.root / path).unlink(missing_ok=True)
+                for parent in list(Path(path).parents)[:-1]:
+                    try:
+                        (self.root / parent).rmdir()
+                    except OSError:
+                        break
+
+    @contextmanager
+    def _staged(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
+        """A temporary file beside `path` that holds the chunks, for the caller to give its name."""
+        self._check_root()
+        folder = (self.root / path).parent
+        temporary = folder / f"{_TEMPORARY}{os.urandom(8).hex()}"
+        with self._errors():
+            _make_folder(folder)
+            self._existed = True
+            try:
+                with open(temporary, "xb") as file:
+                    file.writelines(chunks)
+                    file.flush()
+                    os.fsync(file.fileno())
+                yield temporary
+                _sync_folder(folder)
+            finally:
+                temporary.unlink(missing_ok=True)
+
+    def _check_root(self) -> None:
+        # An unmounted volume must not pass for an empty store.
+        if self._existed and not self.root.is_dir():
+            raise StoreUnavailableError(f"the store {self.url} has disappeared")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                message = f"the disk of the store {self.url} is full: {error.strerror}"
+                raise StoreUnavailableError(message) from None
+            kind = RespotError if error.errno in _LASTING else StoreUnavailableError
+            raise kind(f"cannot use the store {self.url}: {explain(error)}") from None
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        make_folder(folder)
+        _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Some network and FUSE file systems cannot.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,63 @@
+"""A task's `data` in a bucket. It is listed and fetched from where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from respot.base.errors import RespotError, StoreUnavailableError
+from respot.files.listing import Entry, digest, is_inner_path
+from respot.store import transfer
+from respot.store.api import Object
+from respot.store.backends.bucket import Bucket
+
+
+@dataclass(frozen=True)
+class BucketData:
+    bucket: Bucket
+    objects: dict[str, Object]  # by local path, which begins with the address's last part
+
+    @property
+    def content(self) -> str:
+        """It changes when an object is added, removed or replaced."""
+        rows = ([path, o.size, o.version.strip('"')] for path, o in self.objects.items())
+        return digest(sorted(rows))
+
+    @property
+    def size(self) -> int:
+        return sum(found.size for found in self.objects.values())
+
+    def fetch(self, folder: Path, progress: transfer.Progress) -> None:
+        def chunks(entry: Entry) -> Iterator[bytes]:
+            try:
+                yield from transfer.reported(
+                    self.bucket.download(self.objects[entry.path]), progress
+                )
+            except FileNotFoundError:
+                message = f"the data {self.bucket.url} changed while it was being read"
+                raise StoreUnavailableError(message) from None
+
+        transfer.materialise([Entry(path, "file") for path in self.objects], folder, chunks)
+
+
+def list_bucket_data(url: str) -> BucketData:
+    """One object, or all under a prefix."""
+    scheme, _, rest = url.partition("://")
+    name, _, path = rest.partition("/")
+    bucket, last = Bucket(f"{scheme}://{name}", "the data's bucket"), rest.rpartition("/")[2]
+    found = bucket.walk(path)
+    # Consoles mark a folder with an empty object, which obstore lists without its final slash.
+    parents = {o.path[:at] for o in found for at, c in enumerate(o.path) if c == "/"} | {path}
+    objects = {
+        f"{last}/{o.path[len(path) :].lstrip('/')}": o
+        for o in found
+        if o.size or (o.path not in parents and bucket.find(o.path))
+    }
+    if not objects and path and (single := bucket.find(path)):
+        objects = {last: single}
+    if not objects:
+        raise RespotError(f"there is no data at {url}")
+    if bad := next((path for path in objects if not is_inner_path(path)), None):
+        raise RespotError(f'the data at {url} has "{bad}", which cannot be a file\'s name')
+    return BucketData(bucket, objects)

@@ -1,0 +1,67 @@
+"""What the nodes of one task tell one another. They share nothing but the store."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from respot.journal.records import Outcome
+from respot.journal.retries import Ending
+from respot.store.api import Store
+from respot.store.opening import attempt_path, task_path
+
+
+@dataclass(frozen=True)
+class Join:
+    """A node's wish to be in the next attempt."""
+
+    nonce: str
+    answers: str = ""  # node 0's nonce, which shows that this is no dead node's old wish
+    host: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """Where a node stands in an attempt."""
+
+    beat: int = 0
+    marked: bool = False  # node 0's: it has put its mark in the checkpoint folder
+    restored: str | None = None  # once it is ready, the path of its checkpoint, or ""
+    go: bool = False  # node 0's: all are ready
+    noticed: bool = False
+    ending: Ending | None = None
+    ended: float = 0
+    asked: str = ""  # node 0's: the upload that it wants the others' parts of
+    listed: str = ""  # the others': the last upload that they have looked at,
+    sent: str = ""  # have stored their part of,
+    refused: str = ""  # or have no sound part of
+    step: int | None = None
+    roles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    activity: float = 0  # changes with each sign of life from its command
+
+
+def write_join(store: Store, key: str, node: int, join: Join) -> None:
+    store.write(f"{task_path(key)}/joins/{node}.json", json.dumps(asdict(join)).encode())
+
+
+def read_join(store: Store, key: str, node: int) -> Join | None:
+    data = store.read(f"{task_path(key)}/joins/{node}.json")
+    return Join(**json.loads(data)) if data else None
+
+
+def write_report(store: Store, key: str, attempt: int, node: int, report: Report) -> None:
+    store.write(_report_path(key, attempt, node), json.dumps(asdict(report)).encode())
+
+
+def read_report(store: Store, key: str, attempt: int, node: int) -> Report | None:
+    if not (data := store.read(_report_path(key, attempt, node))):
+        return None
+    values = json.loads(data)
+    if ending := values["ending"]:
+        values["ending"] = Ending(Outcome(ending["outcome"]), ending["reason"], ending["code"])
+    return Report(**values)
+
+
+def _report_path(key: str, attempt: int, node: int) -> str:
+    return f"{attempt_path(key, attempt)}/nodes/{node}.json"

@@ -1,0 +1,70 @@
+"""Opening a store by its address, and where things lie in it."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+
+from respot.base.addresses import is_artifacts, is_bucket
+from respot.base.errors import RespotError
+from respot.store.api import Store
+from respot.store.backends.folder import Folder
+
+FORMAT = 1
+_MARKER = "respot.json"
+
+
+def open_store(url: str, *, write: bool = False, holder: str | None = None) -> Store:
+    """Open a store and check its format. With `write`, make it if it is not there.
+
+    `holder` is the key that this process makes an attempt at, if it does.
+    """
+    store: Store
+    if is_artifacts(url):
+        from respot.orchestrators.taskcluster.store.artifacts import Artifacts
+
+        store = Artifacts(url, holder)
+    elif is_bucket(url):
+        from respot.store.backends.bucket import Bucket
+
+        store = Bucket(url)
+    else:
+        store = Folder(Path(url).absolute())
+    marker = store.read(_MARKER)
+    if marker is None:
+        if write:
+            mark(store)
+        return store
+    try:
+        is_newer = json.loads(marker)["format"] > FORMAT
+    except (ValueError, LookupError, TypeError):
+        raise RespotError(f"{url}/{_MARKER} does not state a store format") from None
+    if is_newer:
+        raise RespotError(f"the store {url} was written by a newer respot. Upgrade to read it.")
+    return store
+
+
+def mark(store: Store) -> None:
+    """State the store's format, unless it does."""
+    store.create(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
+
+
+def probe(store: Store) -> None:
+    """Raise unless the store does all that an attempt needs of it."""
+    path = f"probes/{os.urandom(8).hex()}"
+    store.create(path, b"probe")
+    try:
+        if store.create(path, b"again"):
+            raise RespotError(f"the server of {store.url} ignores the create-if-absent condition")
+        store.names("probes")
+    finally:
+        store.delete([path])
+
+
+def task_path(key: str) -> str:
+    return f"tasks/{key}"
+
+
+def attempt_path(key: str, attempt: int) -> str:
+    return f"{task_path(key)}/attempts/{attempt:04}"

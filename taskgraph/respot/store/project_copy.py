@@ -1,0 +1,84 @@
+"""The project copy that each attempt starts in. It travels as one archive, named by its content."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from respot.base.errors import RespotError
+from respot.files.listing import (
+    Entry,
+    Listing,
+    content_digest,
+    encode_listing,
+    read_chunks,
+    read_unchanged,
+    total_size,
+)
+from respot.store import transfer
+from respot.store.api import Object, Store
+
+
+def put_code(store: Store, root: Path, listing: Listing) -> None:
+    """Store a listing with checksums under its `content_digest`, unless it is there."""
+    path = _path(content_digest(listing))
+    if store.read(f"{path}.jsonl") is not None:
+        return
+    import zipfile  # A bare `exec` does without.
+
+    with tempfile.NamedTemporaryFile() as file:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for entry in listing:
+                if entry.kind == "file":
+                    with archive.open(_member(entry), "w") as member:
+                        member.writelines(read_unchanged(root, entry))
+        file.flush()
+        store.upload(f"{path}.zip", read_chunks(Path(file.name)), file.tell())
+    store.write(f"{path}.jsonl", encode_listing(listing))
+
+
+def code_listing(store: Store, digest: str) -> list[Entry] | None:
+    path = f"{_path(digest)}.jsonl"
+    data = store.read(path)
+    return None if data is None else transfer.checked_listing(data, f"{store.url}/{path}")
+
+
+def require_code(store: Store, digest: str) -> list[Entry]:
+    listing = code_listing(store, digest)
+    if listing is None:
+        raise RespotError(
+            f"this task's code is not in the store {store.url}. "
+            "Render it with `respot render --upload`."
+        )
+    return listing
+
+
+def get_code(store: Store, digest: str, folder: Path) -> None:
+    import zipfile
+    import zlib
+
+    listing, path = require_code(store, digest), f"{_path(digest)}.zip"
+    try:
+        with tempfile.TemporaryFile(dir=folder.parent) as file:
+            file.writelines(store.download(Object(path, total_size(listing))))
+            with zipfile.ZipFile(file) as archive:
+
+                def fetch(entry: Entry) -> Iterator[bytes]:
+                    chunks = [archive.read(_member(entry))]
+                    return transfer.verified(chunks, entry, f"{entry.path} in {store.url}/{path}")
+
+                transfer.materialise(listing, folder, fetch)
+    except (FileNotFoundError, KeyError, zipfile.BadZipFile, zlib.error):
+        raise transfer.DamagedError(
+            f"{store.url}/{path} is missing or damaged. "
+            f"Delete {_path(digest)}.jsonl beside it, and submit again."
+        ) from None
+
+
+def _path(digest: str) -> str:
+    return f"code/{digest}"
+
+
+def _member(entry: Entry) -> str:
+    return entry.path.encode(errors="backslashreplace").decode()  # Zip names must be UTF-8.

@@ -1,0 +1,48 @@
+"""What is known of a task's W&B runs: which were opened and under what id, and offline folders."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+
+from respot.journal.records import Bundle
+from respot.store import transfer
+from respot.store.api import Store
+from respot.store.opening import attempt_path
+
+
+@dataclass(frozen=True)
+class Opened:
+    id: str
+    has_output: bool = False  # as an artifact
+
+
+def read_opened(store: Store, base: str) -> dict[str, Opened]:
+    """By slot. They lie outside any key, as `--continue` passes runs on."""
+    found = {name: store.read(f"runs/{base}/{name}") for name in store.names(f"runs/{base}")}
+    return {
+        n.removesuffix(".json"): Opened(**json.loads(data)) for n, data in found.items() if data
+    }
+
+
+def write_opened(store: Store, base: str, slot: str, opened: Opened) -> None:
+    store.write(f"runs/{base}/{slot}.json", json.dumps(asdict(opened)).encode())
+
+
+def offline_path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/wandb"
+
+
+def unsynced_folders(store: Store, key: str, attempt: int) -> list[Bundle]:
+    """The newest whole copy of each offline folder of an attempt that was not synced yet."""
+    paths = sorted(found.path for found in store.walk(offline_path(key, attempt)))
+    copies = [
+        p.rpartition("/")[0] for p in paths if p == transfer.listing_path(p.rpartition("/")[0])
+    ]
+    newest = {copy.rpartition("/")[0]: copy for copy in copies if "/files/" not in copy}
+    wanted = (copy for folder, copy in newest.items() if f"{folder}/synced" not in paths)
+    return [bundle for copy in wanted if (bundle := transfer.find_bundle(store, copy))]
+
+
+def mark_synced(store: Store, copy: Bundle) -> None:
+    store.write(f"{copy.path.rpartition('/')[0]}/synced", b"")

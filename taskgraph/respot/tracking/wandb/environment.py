@@ -1,0 +1,46 @@
+"""The environment that makes a script's plain `wandb.init()` land in its task's one run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+
+from respot.settings.tracking import Wandb
+from respot.store.wandb_runs import Opened
+from respot.trainer import channel, ranks
+from respot.trainer.wandb_api import RunName
+
+# The first two make `init` raise beside WANDB_RESUME. The last would hand the run to the service
+# process of whatever started respot.
+_CONFLICTING = ("WANDB_RESUME_FROM", "WANDB_FORK_FROM", "WANDB_SERVICE")
+# Left alone, the SDK's `finish` retries for about a week.
+_PATIENCE = {"WANDB_INIT_TIMEOUT": "30", "WANDB_FINISH_TIMEOUT": "120"}
+
+
+def without_conflicts(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name not in _CONFLICTING}
+
+
+def with_run(
+    environment: Mapping[str, str],
+    settings: Wandb,
+    name: RunName,
+    label: str,
+    opened: Mapping[str, Opened],
+) -> dict[str, str]:
+    ids = {slot: run.id for slot, run in opened.items()}
+    plan = {"base": name.base, "attempt": name.attempt, "ranks": settings.ranks, "opened": ids}
+    # Ranks that the command starts are told apart when they call `init`.
+    is_follower = settings.ranks == "first" and not ranks.is_lead(environment, "first")
+    ours = {
+        "WANDB_RUN_ID": ids.get(name.slot, name.first_id),
+        "WANDB_RESUME": "allow",
+        "WANDB_NAME": name.display(label),
+        "WANDB_RUN_GROUP": settings.group,
+        "WANDB_PROJECT": settings.project_in(environment),
+        "WANDB_ENTITY": settings.entity,
+        "WANDB_TAGS": ",".join(settings.tags),
+        "WANDB_MODE": "disabled" if is_follower else settings.mode_in(environment),
+        channel.WANDB_VARIABLE: json.dumps(plan),
+    }
+    return _PATIENCE | without_conflicts(environment) | {k: v for k, v in ours.items() if v}

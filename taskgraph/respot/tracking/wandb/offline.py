@@ -1,0 +1,43 @@
+"""Sending the offline folders of a script's own W&B runs, with W&B's own `sync`."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from respot.base.errors import RespotError
+from respot.store import transfer, wandb_runs
+from respot.store.heartbeat import is_live
+from respot.store.journal import Journal
+from respot.trainer import wandb_api
+
+_USAGE_ERROR = 2
+
+
+def sync_offline_folders(journal: Journal) -> None:
+    """Each folder goes once, in order. A live attempt's are still growing, and wait."""
+    store, lineage = journal.store, journal.lineage()
+    for key, attempt in lineage[: -1 if is_live(store, journal.state()) else None]:
+        for copy in wandb_runs.unsynced_folders(store, key, attempt.number):
+            wandb_api.run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
+            with tempfile.TemporaryDirectory(dir=".") as scratch:
+                folder = Path(scratch, copy.path.split("/")[-2])
+                transfer.deliver(store, copy, folder)
+                # Only the newer `sync` appends to a run, and older SDKs keep it under `beta`.
+                done = _wandb("beta", "sync", str(folder))
+                if done.returncode == _USAGE_ERROR:
+                    done = _wandb("sync", str(folder))
+                # It exits 0 after an error too. A kill can leave a log with nothing to send.
+                is_empty = all(log.stat().st_size < 100 for log in folder.glob("*.wandb"))
+                if not is_empty and not any(folder.glob("*.synced")):
+                    last = (done.stderr or done.stdout).strip().rpartition("\n")[2]
+                    raise RespotError(f"`wandb sync` did not send {folder.name}: {last}")
+            wandb_runs.mark_synced(store, copy)
+
+
+def _wandb(*arguments: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "wandb", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)

@@ -1,0 +1,1 @@
+"""What runs inside the user's process. It needs only the standard library and their framework."""

@@ -1,0 +1,1 @@
+"""The callbacks, and how they get into a script's Trainer."""
