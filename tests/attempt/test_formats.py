@@ -9,7 +9,8 @@ import pytest
 
 from respot.files.listing import scan
 from respot.formats.checkpoints import parse_format
-from respot.formats.folder_scan import Verdict, View, is_noise, recognise
+from respot.formats.folder_scan import Verdict, View, recognise
+from respot.formats.ignored_names import is_noise
 
 
 def zipped():

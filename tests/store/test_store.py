@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 from respot.base.errors import RespotError
-from respot.files.listing import ChangedError, scan
+from respot.files.listing import scan
+from respot.files.reading import ChangedError
 from respot.store import transfer
 from respot.store.journal import Journal
 from respot.store.opening import open_store

@@ -10,7 +10,7 @@ from dataclasses import replace
 from respot.base.errors import FencedError, RespotError
 from respot.journal.records import State
 from respot.store.journal import Journal
-from respot.store.opening import attempt_path
+from respot.store.paths import attempt_path
 
 
 class SupersededError(RespotError):

@@ -13,7 +13,8 @@ from respot.attempt.claim import Claim
 from respot.attempt.console import Console
 from respot.attempt.environment import secret_values
 from respot.attempt.lifecycle import Follower, Lead, command_for
-from respot.attempt.nodes.group import Gang, Meeting
+from respot.attempt.nodes.group import Gang
+from respot.attempt.nodes.rendezvous import Meeting
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.outputs import fetch_output
 from respot.attempt.recording.recorder import Recorder
@@ -42,7 +43,7 @@ def run_attempt(options: Options) -> int:
     console = Console(())
     try:
         if options.taskcluster_secret:
-            from respot.orchestrators.taskcluster.client import load_secrets
+            from respot.orchestrators.taskcluster.runtime import load_secrets
 
             load_secrets(options.taskcluster_secret, options.secrets)
         console = Console(secret_values(options))

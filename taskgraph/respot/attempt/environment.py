@@ -10,11 +10,12 @@ import respot
 from respot.attempt.claim import Claim
 from respot.attempt.workspace import Workspace
 from respot.base.errors import RespotError
+from respot.base.run_names import RunName
 from respot.settings.exec import Options
 from respot.store.wandb_runs import Opened
 from respot.tracking.wandb.environment import with_run
 from respot.trainer import channel
-from respot.trainer.wandb_api import RunName, api_key
+from respot.trainer.wandb_api import api_key
 
 _ENTRY_POINTS = """
 [lightning.pytorch.callbacks_factory]

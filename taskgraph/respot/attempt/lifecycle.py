@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from respot.attempt.checkpoints.early_upload import Scout
 from respot.attempt.checkpoints.own_loop import OwnSaves
 from respot.attempt.checkpoints.restore import restore
 from respot.attempt.checkpoints.uploader import Uploader
@@ -26,7 +27,6 @@ from respot.attempt.process.open_files import Writers
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.recording.script_runs import OwnRuns
 from respot.attempt.recording.sender import Trackers
-from respot.attempt.scout import Scout
 from respot.attempt.store_retry import Patience
 from respot.attempt.supervisor import Supervisor
 from respot.attempt.workspace import Workspace, take_workspace

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from respot.attempt.checkpoints.early_upload import Scout
 from respot.attempt.checkpoints.watched_folder import Watcher
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
@@ -21,7 +22,6 @@ from respot.attempt.process.command import Command
 from respot.attempt.process.open_files import Writers
 from respot.attempt.process.tree import find_cast, freeze, is_alive, kill_descendants, zombie_status
 from respot.attempt.recording.sender import Trackers
-from respot.attempt.scout import Scout
 from respot.base.units import duration_text
 from respot.formats.checkpoints import AUTO
 from respot.journal.records import Outcome

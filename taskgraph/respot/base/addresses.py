@@ -7,8 +7,6 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-# A password would end up in definitions and in the store.
-MLFLOW_URI = r"https?://[^@/\s]+(/\S*)?"
 ARTIFACTS = "taskcluster://private/respot"
 _ARTIFACTS = re.compile(r"taskcluster://(?!public(/|$))[\w-]+(/[\w-]+)*/?", re.ASCII)
 _BUCKET = re.compile(r"(s3|gs|az)://[\w.-]+(/(?!\.\.?(/|$))[^/\x00-\x1f]+)*/?")
@@ -20,15 +18,6 @@ def is_bucket(address: str) -> bool:
 
 def is_artifacts(address: str) -> bool:
     return address.startswith("taskcluster://")
-
-
-def artifact_prefix(address: str) -> str:
-    return address.partition("://")[2]
-
-
-def index_namespace(address: str) -> str:
-    """Where the index points to what submitters have stored."""
-    return artifact_prefix(address).replace("/", ".")
 
 
 def resolve_store(address: str, base: Path) -> str:

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from respot.base import folders
-from respot.base.addresses import MLFLOW_URI
+from respot.base.defaults import DEFAULT_EVERY, DEFAULT_KEEP
 from respot.cli import values
 from respot.formats.checkpoints import AUTO, RECOGNISED
 from respot.formats.metrics import parse_metrics
-from respot.trainer import channel
+from respot.settings.tracking import MLFLOW_URI
 
 _TIME: dict[str, Any] = {"type": values.duration, "metavar": "TIME"}
 _FOLDER: dict[str, Any] = {"type": Path, "metavar": "DIR"}
@@ -190,11 +190,11 @@ def declare_checkpoints(add: Callable[..., object]) -> None:
     add(
         "--keep",
         type=values.positive,
-        default=channel.DEFAULT_KEEP,
+        default=DEFAULT_KEEP,
         metavar="N",
         help="how many to keep (%(default)s)",
     )
-    add("--every", **_TIME, default=channel.DEFAULT_EVERY, help="between timed saves (10m)")
+    add("--every", **_TIME, default=DEFAULT_EVERY, help="between timed saves (10m)")
 
     add(
         "--no-hook",

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import stat
-import time
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import xxhash
-
-from respot import compact_json
-from respot.base.errors import RespotError, explain
-
-CHUNK = 4 << 20
-_STANDSTILL = 10.0
-_canonical = compact_json.encoder(sort_keys=True)
+from respot.files.checksums import digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +30,6 @@ class Entry:
 
 
 Listing = Sequence[Entry]
-
-
-class ChangedError(RespotError):
-    """A local file is no longer what was listed."""
 
 
 def scan(
@@ -96,14 +83,14 @@ def scan(
                 size=info.st_size,
                 executable=bool(info.st_mode & stat.S_IXUSR),
                 modified=info.st_mtime_ns,
-                stamp=_stamp(info),
+                stamp=stamp_of(info),
             )
 
     top = os.stat(root)
     return [entry for name in tops for entry in visit(name, frozenset({(top.st_dev, top.st_ino)}))]
 
 
-def _stamp(info: os.stat_result) -> tuple[int, ...]:
+def stamp_of(info: os.stat_result) -> tuple[int, ...]:
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
@@ -126,87 +113,6 @@ def is_under(path: str, tops: Container[str]) -> bool:
     while path and path not in tops:
         path = path.rpartition("/")[0]
     return bool(path)
-
-
-def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
-    """A scanned file's content as it was listed, or ChangedError. Once open, it may be deleted."""
-    checksum, path = Checksum(), root / entry.path
-    try:
-        with open(path, "rb", buffering=0) as file:
-            chunks = iter(lambda: file.read(CHUNK), b"")
-            yield from checksum.over(chunks) if entry.checksum else chunks
-            size, info = file.tell(), os.fstat(file.fileno())
-    except FileNotFoundError:
-        raise ChangedError(f"{path} was deleted before it could be read") from None
-    except OSError as error:
-        raise RespotError(f"cannot read {explain(error)}") from None
-    fields = None if info.st_nlink else -1  # Deleting it moved its change time.
-    if entry.checksum:
-        is_same = entry.checksum == checksum.value
-    else:
-        is_same = not entry.stamp or _stamp(info)[:fields] == entry.stamp[:fields]
-    if not is_same or size != entry.size:
-        raise ChangedError(f"{path} changed while it was being read")
-
-
-def read_growing(path: Path, closed: Callable[[], Entry | None]) -> Iterator[bytes]:
-    """A file's content as it is written, until `closed` gives it as it was then listed.
-
-    Raises ChangedError if that is not what was read, or if the file stands still while open.
-    """
-    early, grew = Checksum(), time.monotonic()
-    with open(path, "rb", buffering=0) as file:
-        while not (entry := closed()):
-            if os.fstat(file.fileno()).st_size - early.size >= CHUNK:
-                yield from early.over([file.read(CHUNK)])
-                grew = time.monotonic()
-            elif time.monotonic() - grew > _STANDSTILL:
-                raise ChangedError(f"{path} is open, and does not grow")
-            else:
-                time.sleep(0.01)
-        again = (os.pread(file.fileno(), CHUNK, at) for at in range(0, early.size, CHUNK))
-        if checksum_of(again) != early.value:  # Some writers go back to fill in a header.
-            raise ChangedError(f"{path} changed while it was being read")
-        while closed() and (chunk := file.read(CHUNK)):
-            yield chunk
-        if (file.tell(), _stamp(os.fstat(file.fileno()))) != (entry.size, entry.stamp):
-            raise ChangedError(f"{path} changed while it was being read")
-
-
-def read_chunks(path: Path) -> Iterator[bytes]:
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK):
-            yield chunk
-
-
-class Checksum:
-    """Counts and hashes the chunks that pass through it, with XXH3-128."""
-
-    def __init__(self) -> None:
-        self._hash = xxhash.xxh3_128()
-        self.size = 0
-
-    def over(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self._hash.update(chunk)
-            self.size += len(chunk)
-            yield chunk
-
-    @property
-    def value(self) -> str:
-        return self._hash.hexdigest()
-
-
-def checksum_of(chunks: Iterable[bytes]) -> str:
-    checksum = Checksum()
-    for _ in checksum.over(chunks):
-        pass
-    return checksum.value
-
-
-def digest(value: object) -> str:
-    """A name for a JSON value: the same on every machine and in every release."""
-    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:32]
 
 
 def content_digest(listing: Listing) -> str:

@@ -17,9 +17,8 @@ from respot.files.globs import matching
 from respot.files.listing import Entry, Listing, is_under, select
 from respot.formats.checkpoints import AUTO, LIGHTNING, RECOGNISED, Format, holds_weights
 from respot.formats.file_checks import is_whole, is_zip
+from respot.formats.ignored_names import is_temporary
 
-_TEMPORARY = re.compile(r"(^|[-_.])(tmp|temp)(?![a-z])|^tmp|\.(part|partial|incomplete)$|(~|\$\$)$")
-_LOG = re.compile(r".*\.(log|out|err|lock|csv|tsv|jsonl)|.*log.*\.txt|.*tfevents.*")
 _LOG_FOLDER = re.compile(r"(.*[-_])?logs?|runs|tb|tensorboard")
 _TEXT = re.compile(r"[^.]*|.*\.(json|txt)")
 _NEVER = re.compile(
@@ -44,22 +43,6 @@ class Candidate(NamedTuple):
     def order(self) -> tuple[int, list[int]]:
         newest = max((e.modified for e in self.members if e.kind == "file"), default=0)
         return newest, [int(number) for number in re.findall(r"\d+", self.name)]
-
-
-def is_noise(path: str, is_folder: bool) -> bool:
-    """What is never part of a checkpoint. Deeper down, a name like a log's may be."""
-    is_top_log = "/" not in path and not is_folder and is_log(path)
-    return is_top_log or path.startswith(".respot") or path in ("wandb", "mlruns")
-
-
-def is_log(path: str) -> bool:
-    return _LOG.fullmatch(os.path.basename(path)) is not None
-
-
-def is_temporary(path: str) -> bool:
-    """At the top, or a folder anywhere. A file deeper down may be one of a checkpoint's own."""
-    top, *middle = path.split("/")
-    return any(_TEMPORARY.search(part) for part in (top, *middle[:-1])) or path.endswith("$$")
 
 
 def family(name: str) -> str:

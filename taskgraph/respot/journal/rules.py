@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from respot.base.errors import RespotError
 from respot.journal.records import Attempt, Bundle, Checkpoint, Claimant, Origin, Outcome, State
+from respot.journal.retention import trim
 from respot.journal.retries import Ending, Policy, judge, tally
 
 
@@ -129,10 +130,6 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
         step = state.highest_step if checkpoint.step is None else checkpoint.step
         state = replace(state, failures=0, interruptions=0, highest_step=step)
     return trim(replace(state, attempt=attempt, checkpoints=(*state.checkpoints, checkpoint)), keep)
-
-
-def trim(state: State, keep: int) -> State:
-    return replace(state, checkpoints=state.checkpoints[-keep:])
 
 
 def is_progress(state: State, checkpoint: Checkpoint) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from respot.base.errors import PlacedError, UsageError
+from respot.settings.scalars import scalar
 
 MAX_BYTES = 16_000_000
 MAX_DEPTH = 64
@@ -232,3 +233,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes, name: str) -> UsageE
     elif b"{{" in line:
         message += '. Inside [ ] or { }, text that contains "{{" must be in quotes.'
     return Place(name, number).error(message)
+
+
+def typed(node: Node) -> Any:
+    """A node as a value, with nothing in it taken for a template."""
+    if isinstance(node, Text):
+        return scalar(str(node)) if node.plain else str(node)
+    if isinstance(node, Items):
+        return [typed(item) for item in node]
+    return {str(key): typed(value) for key, value in node.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from respot.files.listing import digest
+from respot.files.checksums import digest
 
 # Stands for the working folder, so that a key holds on any machine.
 WORKDIR = "/WORKDIR"

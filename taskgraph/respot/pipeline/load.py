@@ -20,9 +20,10 @@ from respot.pipeline.keys import WORKDIR, Recipe
 from respot.pipeline.matrix import expand
 from respot.pipeline.project import Project
 from respot.pipeline.templating import names_in, value_of
-from respot.pipeline.validate import check_keys, keys_of, validate
+from respot.pipeline.validate import check_keys, validate
 from respot.pipeline.variables import read_variables
 from respot.rendering.limits import OUT_OF_MEMORY, bounded
+from respot.settings.fields import keys_of
 from respot.settings.task import (
     ORCHESTRATORS,
     PIPELINE_KEYS,

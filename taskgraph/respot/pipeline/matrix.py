@@ -17,13 +17,14 @@ from urllib.parse import quote
 
 from respot.base.addresses import is_bucket, resolve_address
 from respot.base.errors import UsageError, suggest
-from respot.files.listing import digest
+from respot.files.checksums import digest
 from respot.pipeline.commands import CommandTemplate, Mount
 from respot.pipeline.document import Items, Map, Place, Text
 from respot.pipeline.graph import Data, Instance, Need
 from respot.pipeline.templating import Context, names_in, value_of
-from respot.pipeline.validate import keys_of, validate
+from respot.pipeline.validate import validate
 from respot.pipeline.variables import check_name
+from respot.settings.fields import keys_of
 from respot.settings.scalars import describe, is_null
 from respot.settings.task import VARIABLE_NAME, Settings, Wiring
 

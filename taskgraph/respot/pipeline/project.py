@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 from respot.base import folders
 from respot.base.errors import UsageError, explain
 from respot.base.units import size_text
-from respot.files.listing import Entry, checksum_of, content_digest, read_chunks, scan, total_size
+from respot.files.checksums import checksum_of
+from respot.files.listing import Entry, content_digest, scan, total_size
+from respot.files.reading import read_chunks
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

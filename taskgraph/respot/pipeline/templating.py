@@ -12,9 +12,9 @@ import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from respot.base.errors import PlacedError, suggest
-from respot.pipeline.document import Items, Map, Node, Text
+from respot.pipeline.document import Items, Map, Node, Text, typed
 from respot.rendering.limits import OUT_OF_MEMORY, OverBudget, one_template
-from respot.settings.scalars import spell, to_json, typed
+from respot.settings.scalars import spell, to_json
 from respot.shell.quoting import quoters
 
 Context = Mapping[str, object]

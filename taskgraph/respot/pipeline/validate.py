@@ -7,13 +7,12 @@ it, in order. pydantic would do the same, and take as long to start as 4,000 tas
 from __future__ import annotations
 
 import dataclasses
-import functools
-import types
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar
 
 from respot.base.errors import suggest
 from respot.pipeline.document import Items, Map, Node, Text
+from respot.settings.fields import keys_of, shape_of
 from respot.settings.scalars import is_null
 
 _Block = TypeVar("_Block")
@@ -23,21 +22,6 @@ _Path = tuple[str | int, ...]
 class _FaultError(Exception):
     def __init__(self, path: _Path, problem: str) -> None:
         self.path, self.problem = path, problem
-
-
-@functools.cache
-def keys_of(block: type[Any]) -> dict[str, dataclasses.Field[Any]]:
-    """A block's fields, by their names in a file."""
-    return {field.metadata.get("key", field.name): field for field in dataclasses.fields(block)}
-
-
-def shape_of(kind: Any) -> tuple[Any, Sequence[Any], list[Any]]:
-    """A field's type as a class or a generic's origin, that one's arguments, and its parsers."""
-    parsers = []
-    while (origin := get_origin(kind)) in (Annotated, Union, types.UnionType):
-        kind, *rest = get_args(kind)
-        parsers += rest if origin is Annotated else []
-    return origin or kind, get_args(kind), parsers
 
 
 def check_keys(keys: Collection[str], valid: Collection[str]) -> None:

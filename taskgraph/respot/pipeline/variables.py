@@ -16,9 +16,10 @@ from respot.pipeline.document import (
     as_texts,
     parse_document,
     read_document,
+    typed,
 )
 from respot.pipeline.templating import names_in, text_of, value_of
-from respot.settings.scalars import scalar, typed
+from respot.settings.scalars import scalar
 
 RESERVED = ("vars", "inputs", "output", "checkpoint_dir", "resume")
 

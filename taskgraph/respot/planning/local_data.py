@@ -10,7 +10,9 @@ from pathlib import Path
 
 from respot.base import folders
 from respot.base.errors import UsageError, explain
-from respot.files.listing import Entry, checksum_of, content_digest, digest, read_chunks, scan
+from respot.files.checksums import checksum_of, digest
+from respot.files.listing import Entry, content_digest, scan
+from respot.files.reading import read_chunks
 
 # A file written just now could change again and keep its times.
 _SETTLED_NS = 2_000_000_000

@@ -10,7 +10,8 @@ from typing import Any
 
 from respot.base.addresses import is_bucket
 from respot.base.parallel import in_parallel
-from respot.files.listing import digest, total_size
+from respot.files.checksums import digest
+from respot.files.listing import total_size
 from respot.journal.retries import GIVE_UP_AFTER
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data

@@ -6,11 +6,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from respot.base.run_names import RunName
 from respot.journal.records import Attempt, State, position
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.wandb_runs import Opened, read_opened
-from respot.trainer.wandb_api import RunName
 
 
 @dataclass(frozen=True)

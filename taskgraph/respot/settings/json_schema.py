@@ -7,7 +7,7 @@ from dataclasses import is_dataclass
 from typing import Any, Literal
 
 from respot.formats.checkpoints import AUTO, RECOGNISED
-from respot.pipeline.validate import keys_of, shape_of
+from respot.settings.fields import keys_of, shape_of
 from respot.settings.task import ORCHESTRATORS, Checkpoint, Header, Settings
 
 Json = dict[str, Any]

@@ -5,9 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
-
-from respot.pipeline.document import Items, Node, Text
 
 _WHOLE = re.compile(r"[-+]?[0-9]{1,100}(_[0-9]{1,100}){0,20}")
 _REAL = re.compile(r"[-+]?([0-9]+(_[0-9]+)*\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -56,15 +53,6 @@ class _Word(str):
         return not self == other
 
     __hash__ = str.__hash__
-
-
-def typed(node: Node) -> Any:
-    """A node as a value, with nothing in it taken for a template."""
-    if isinstance(node, Text):
-        return scalar(str(node)) if node.plain else str(node)
-    if isinstance(node, Items):
-        return [typed(item) for item in node]
-    return {str(key): typed(value) for key, value in node.items()}
 
 
 def scalar(text: str) -> object:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, TypeVar
 
-from respot.base.addresses import MLFLOW_URI
+from respot.base.defaults import DEFAULT_EVERY, DEFAULT_GRACE, DEFAULT_KEEP
 from respot.base.units import parse_duration
 from respot.formats.checkpoints import parse_format
 from respot.formats.metrics import parse_metrics
-from respot.pipeline.validate import keys_of
+from respot.settings.fields import keys_of
 from respot.settings.scalars import is_null, spell
-from respot.trainer import channel
+from respot.settings.tracking import MLFLOW_URI
 
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK_NAME = r"\w[\w.-]{0,99}"
@@ -178,9 +178,9 @@ class Checkpoint:
     format: Annotated[Line, _format] | None = None
     companions: Listed[Line] = field(default=(), metadata={"key": "with"})
     resume_args: Line | None = None
-    keep: Annotated[int, _whole(1)] = channel.DEFAULT_KEEP
+    keep: Annotated[int, _whole(1)] = DEFAULT_KEEP
     hook: Flag = True
-    every: Duration = channel.DEFAULT_EVERY
+    every: Duration = DEFAULT_EVERY
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -275,7 +275,7 @@ class Settings:
 
     @property
     def grace(self) -> float:
-        return channel.DEFAULT_GRACE if self.own_grace is None else self.own_grace
+        return DEFAULT_GRACE if self.own_grace is None else self.own_grace
 
 
 ORCHESTRATORS = ("kubernetes", "taskcluster")

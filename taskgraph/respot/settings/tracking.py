@@ -50,3 +50,7 @@ class Settings:
     def trackers(self, *, wandb: bool) -> list[str]:
         wanted = {"wandb": wandb, "tensorboard": self.tensorboard_dir, "mlflow": self.mlflow_uri}
         return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
+# A password would end up in definitions and in the store.
+MLFLOW_URI = r"https?://[^@/\s]+(/\S*)?"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError
-from respot.files.listing import Entry, digest, is_inner_path
+from respot.files.checksums import digest
+from respot.files.listing import Entry, is_inner_path
 from respot.store import transfer
 from respot.store.api import Object
 from respot.store.backends.bucket import Bucket

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from respot.base.errors import RespotError
 from respot.files.listing import Listing
-from respot.journal import rules
 from respot.journal.records import Bundle, State
+from respot.journal.retention import trim
 from respot.store import transfer
 from respot.store.api import Object, Store
 from respot.store.journal import Journal
-from respot.store.opening import attempt_path, task_path
+from respot.store.paths import attempt_path, task_path
 
 
 class Garbage(NamedTuple):
@@ -44,9 +44,9 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     ]
     before = state = journal.state()
     if keep:
-        state = rules.trim(state, keep)
+        state = trim(state, keep)
         if not dry_run:
-            state = journal.append("gc", lambda current, _: rules.trim(current, keep))
+            state = journal.append("gc", lambda current, _: trim(current, keep))
 
     def listing_of(bundle: Bundle) -> Listing:
         return transfer.read_listing(store, bundle)

@@ -15,7 +15,7 @@ import psutil
 
 from respot.journal.records import Claimant, State
 from respot.store.api import Store
-from respot.store.opening import attempt_path
+from respot.store.paths import attempt_path
 
 INTERVAL = 5.0
 FRESH = 60.0

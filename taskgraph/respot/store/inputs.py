@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from respot.base.errors import RespotError, name_some
+from respot.files.checksums import digest
 from respot.files.globs import matching
-from respot.files.listing import Listing, content_digest, digest, is_inner_path, select, total_size
+from respot.files.listing import Listing, content_digest, is_inner_path, select, total_size
 from respot.journal.records import State
 from respot.store import transfer
 from respot.store.api import Store

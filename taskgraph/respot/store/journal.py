@@ -10,7 +10,7 @@ from collections.abc import Callable
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.journal.records import Attempt, Record, State, decode, encode
 from respot.store.api import Store
-from respot.store.opening import task_path
+from respot.store.paths import task_path
 
 
 class Journal:

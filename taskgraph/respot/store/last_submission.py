@@ -6,7 +6,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from respot.files.listing import digest
+from respot.files.checksums import digest
 from respot.store.api import Store
 
 

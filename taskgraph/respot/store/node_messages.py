@@ -9,7 +9,7 @@ from typing import Any
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
 from respot.store.api import Store
-from respot.store.opening import attempt_path, task_path
+from respot.store.paths import attempt_path, task_path
 
 
 @dataclass(frozen=True)

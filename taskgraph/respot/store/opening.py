@@ -60,11 +60,3 @@ def probe(store: Store) -> None:
         store.names("probes")
     finally:
         store.delete([path])
-
-
-def task_path(key: str) -> str:
-    return f"tasks/{key}"
-
-
-def attempt_path(key: str, attempt: int) -> str:
-    return f"{task_path(key)}/attempts/{attempt:04}"

@@ -7,15 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from respot.base.errors import RespotError
-from respot.files.listing import (
-    Entry,
-    Listing,
-    content_digest,
-    encode_listing,
-    read_chunks,
-    read_unchanged,
-    total_size,
-)
+from respot.files.listing import Entry, Listing, content_digest, encode_listing, total_size
+from respot.files.reading import read_chunks, read_unchanged
 from respot.store import transfer
 from respot.store.api import Object, Store
 

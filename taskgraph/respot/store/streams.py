@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from respot.store.api import Store
-from respot.store.opening import attempt_path
+from respot.store.paths import attempt_path
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10

@@ -11,18 +11,16 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.errors import RespotError, explain
 from respot.base.parallel import in_parallel
+from respot.files.checksums import Checksum, checksum_of, digest
 from respot.files.listing import (
-    Checksum,
     Entry,
     Listing,
-    checksum_of,
     content_digest,
     decode_listing,
-    digest,
     encode_listing,
-    read_unchanged,
     total_size,
 )
+from respot.files.reading import read_unchanged
 from respot.journal.records import Bundle
 from respot.store.api import Object, Store
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from respot.journal.records import Bundle
 from respot.store import transfer
 from respot.store.api import Store
-from respot.store.opening import attempt_path
+from respot.store.paths import attempt_path
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from respot.base.run_names import RunName
 from respot.journal.records import End
 from respot.settings.tracking import Settings
 from respot.store.curve import Row
 from respot.store.journal import Journal
-from respot.trainer.wandb_api import RunName
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
 from respot.settings.tracking import Settings
 from respot.store.curve import Curves
 from respot.store.heartbeat import Heartbeat, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.opening import attempt_path
+from respot.store.paths import attempt_path
 from respot.tracking.api import Run, Target
-from respot.trainer.wandb_api import RunName
 
 
 class OvertakenError(Exception):

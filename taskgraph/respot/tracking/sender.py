@@ -12,13 +12,13 @@ import signal
 import sys
 import threading
 
+from respot.base.run_names import RunName
 from respot.settings.tracking import Settings
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.tracking.api import Run
 from respot.tracking.copier import Copier, OvertakenError
 from respot.tracking.wandb.offline import sync_offline_folders
-from respot.trainer.wandb_api import RunName
 
 _INTERVAL = 3.0
 _LONGEST_PAUSE = 60.0

@@ -13,7 +13,7 @@ from respot.settings.tracking import Settings
 from respot.store.api import Store
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.opening import task_path
+from respot.store.paths import task_path
 from respot.tracking.sender_process import SenderProcess
 from respot.trainer import wandb_api
 

@@ -25,9 +25,6 @@ EVENTS = "events.jsonl"
 NOTICE = "notice"
 
 INTERRUPTED = 75  # how a trainer exits after its last save
-DEFAULT_EVERY = 600.0
-DEFAULT_GRACE = 30.0
-DEFAULT_KEEP = 3
 
 RowWriter = Callable[[int, dict[str, object]], None]
 _ROW = '"row":'

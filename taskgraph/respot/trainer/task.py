@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from respot.base.defaults import DEFAULT_EVERY, DEFAULT_KEEP
 from respot.trainer import channel, ranks, vote
 
 _TEMPORARY = ("tmp", "old.tmp")
@@ -52,7 +53,7 @@ class Task:
             self._home: _Supervised | _Alone = _Supervised(Path(folder))
         else:
             self._home = _Alone()
-        self._every = float(os.environ.get(channel.EVERY_VARIABLE, channel.DEFAULT_EVERY))
+        self._every = float(os.environ.get(channel.EVERY_VARIABLE, DEFAULT_EVERY))
         self._saved_at = time.monotonic()
         self._listening = False
         self._counted = 0
@@ -242,7 +243,7 @@ class _Alone:
         return channel.row_writer(self._rows, role)
 
     def saved(self, step: int, seconds: float) -> None:
-        for old in self._checkpoints()[: -channel.DEFAULT_KEEP]:
+        for old in self._checkpoints()[:-DEFAULT_KEEP]:
             if old.name != channel.checkpoint_name(step):
                 shutil.rmtree(old, ignore_errors=True)  # Another rank may be at it too.
 

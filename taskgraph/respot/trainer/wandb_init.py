@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from respot.base.run_names import RunName
 from respot.trainer import channel, ranks, task, wandb_api
 
 
@@ -35,7 +36,7 @@ def wrap_init(wandb: ModuleType) -> None:
 def _start(
     init: Callable[..., Any], args: Any, kwargs: dict[str, Any], plan: dict[str, Any], role: str
 ) -> Any:
-    name = wandb_api.RunName(plan["base"], role, plan["attempt"], from_sender=False)
+    name = RunName(plan["base"], role, plan["attempt"], from_sender=False)
     is_ours = kwargs.get("id") in (None, os.environ.get("WANDB_RUN_ID"))
     known = plan["opened"].get(name.slot)
     if is_ours:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from respot.attempt.checkpoints.uploader import Save
+from respot.attempt.checkpoints.source import Save
 from respot.base import folders
 from respot.files.listing import Entry, Listing, is_under, scan
-from respot.formats.folder_scan import companions_by_glob, is_noise
+from respot.formats.folder_scan import companions_by_glob
+from respot.formats.ignored_names import is_noise
 from respot.journal.records import State
 from respot.settings.exec import Options
 from respot.trainer import channel

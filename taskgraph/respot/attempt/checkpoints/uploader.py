@@ -6,9 +6,9 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from respot.attempt.checkpoints.early_upload import Batch
+from respot.attempt.checkpoints.source import Save
 from respot.attempt.claim import Claim, SupersededError
 from respot.attempt.console import Console
 from respot.attempt.nodes.files import Collector, Request, held, roots
@@ -18,30 +18,12 @@ from respot.attempt.workspace import Workspace
 from respot.base import folders
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.units import duration_text, size_text
-from respot.files.listing import (
-    ChangedError,
-    Entry,
-    Listing,
-    read_unchanged,
-    scan,
-    select,
-    total_size,
-)
+from respot.files.listing import Entry, Listing, scan, select, total_size
+from respot.files.reading import ChangedError, read_unchanged
 from respot.journal import rules
 from respot.journal.records import Bundle, Checkpoint, State
 from respot.store import cleanup, transfer
 from respot.store.progress import Meter
-
-
-class Save(NamedTuple):
-    """A complete checkpoint in the checkpoint folder, with its companions."""
-
-    name: str
-    step: int | None
-    listing: Listing
-    seconds: float  # that the command took to write it
-    is_settled: bool = False  # The ranks have said that they are all done with it.
-    is_everywhere: bool = False  # Every node has its folder.
 
 
 @dataclass

@@ -9,22 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from respot.attempt.checkpoints.uploader import Save, Uploader
+from respot.attempt.checkpoints.source import Save
+from respot.attempt.checkpoints.uploader import Uploader
 from respot.attempt.console import Console
 from respot.attempt.process.open_files import Writers
 from respot.base.errors import name_some
 from respot.files.listing import Entry, Listing, is_under, scan, select
 from respot.formats.checkpoints import AUTO, Format, parse_format
-from respot.formats.folder_scan import (
-    Candidate,
-    Verdict,
-    View,
-    family,
-    is_log,
-    is_noise,
-    recognise,
-    torn_files,
-)
+from respot.formats.folder_scan import Candidate, Verdict, View, family, recognise, torn_files
+from respot.formats.ignored_names import is_log, is_noise
 from respot.journal.records import Checkpoint
 
 # Seconds that a checkpoint must have been closed and unchanged.

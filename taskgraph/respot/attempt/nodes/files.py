@@ -22,8 +22,10 @@ from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base.errors import RespotError, StoreUnavailableError, explain
-from respot.files.listing import ChangedError, Entry, Listing, scan, select
-from respot.formats.folder_scan import companions_by_glob, is_noise
+from respot.files.listing import Entry, Listing, scan, select
+from respot.files.reading import ChangedError
+from respot.formats.folder_scan import companions_by_glob
+from respot.formats.ignored_names import is_noise
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
 from respot.store import transfer

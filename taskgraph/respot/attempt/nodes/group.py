@@ -7,25 +7,22 @@ changing, by the reader's own clock.
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from respot.attempt.claim import Claim
 from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
-from respot.base.errors import RespotError, name_some
+from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
-from respot.files.listing import ChangedError
+from respot.files.reading import ChangedError
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
 from respot.store import heartbeat, node_messages
-from respot.store.journal import Journal
-from respot.store.node_messages import Join, Report
+from respot.store.node_messages import Report
 
 _POLL, _HURRIED_POLL = 0.5, 0.05
 _HURRIED_BEAT = 1.0
@@ -38,52 +35,6 @@ class CutShortError(ChangedError):
     def __init__(self, ending: Ending) -> None:
         super().__init__(ending.reason)
         self.ending = ending
-
-
-class Meeting:
-    """One node's side of forming a gang. Call its methods until they give an answer."""
-
-    def __init__(self, journal: Journal, size: int, node: int, say: Callable[[str], None]) -> None:
-        self.host = os.uname().nodename  # node 0's, once the gang has formed
-        self._journal, self._size, self._node, self._say = journal, size, node, say
-        self._nonce = os.urandom(6).hex()
-        self._written: Join | None = None
-        self._began = time.monotonic()
-
-    def gather(self) -> tuple[str, ...] | None:
-        """For node 0: each node's nonce, once all have answered."""
-        store, key = self._journal.store, self._journal.key
-        self._join(Join(self._nonce, host=self.host))
-        joins = {node: node_messages.read_join(store, key, node) for node in range(1, self._size)}
-        nonces = {n: j.nonce for n, j in joins.items() if j and j.answers == self._nonce}
-        if len(nonces) == len(joins):
-            return (self._nonce, *nonces.values())
-        self._waiting_for(name_some(str(node) for node in joins if node not in nonces))
-        return None
-
-    def is_chosen(self) -> bool:
-        """For the others: whether node 0 has claimed an attempt with this node in it."""
-        attempt = self._journal.state().attempt
-        if attempt and self._nonce in attempt.gang:
-            return True
-        if lead := node_messages.read_join(self._journal.store, self._journal.key, 0):
-            self.host = lead.host
-            self._join(Join(self._nonce, answers=lead.nonce))
-        self._waiting_for("0 to gather the others")
-        return False
-
-    def withdraw(self) -> None:
-        with suppress(RespotError):
-            self._join(Join(""))
-
-    def _join(self, join: Join) -> None:
-        if join != self._written:
-            node_messages.write_join(self._journal.store, self._journal.key, self._node, join)
-            self._written = join
-
-    def _waiting_for(self, whom: str) -> None:
-        if time.monotonic() - self._began > 5:
-            self._say(f"waiting for node {whom}")
 
 
 class Gang:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
+from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, duration_text
 from respot.cli.loading import load_graph, open_planner
@@ -18,7 +19,6 @@ from respot.drill.subject import Subject, of_command, of_task
 from respot.drill.trial import seeded_blows
 from respot.orchestrators.local.run import LocalRun, Unwatched
 from respot.orchestrators.reconcile import Phase
-from respot.trainer.channel import DEFAULT_GRACE
 
 _MEANINGS = {
     Verdict.PASSED: "The interruptions left no trace.",

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from respot.attempt.process import reaper
 from respot.base import linux
+from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import UsageError
-from respot.trainer.channel import DEFAULT_GRACE
 
 
 def main(arguments: Namespace) -> NoReturn:

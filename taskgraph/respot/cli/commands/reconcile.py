@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> int:
 
 def _reconcile(arguments: Namespace) -> Iterable[Phase]:
     if arguments.taskcluster_secret:
-        from respot.orchestrators.taskcluster.client import load_secrets
+        from respot.orchestrators.taskcluster.runtime import load_secrets
 
         load_secrets(arguments.taskcluster_secret, arguments.secret)
     store = open_store(arguments.store)

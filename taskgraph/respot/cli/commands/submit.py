@@ -47,7 +47,7 @@ def main(arguments: Namespace) -> int:
 def _load_secrets(task: Task) -> None:
     """A decision task reaches the bucket as the pipeline's first task does."""
     if task.settings.secrets and (secret := task.settings.taskcluster.secret):
-        from respot.orchestrators.taskcluster.client import load_secrets
+        from respot.orchestrators.taskcluster.runtime import load_secrets
 
         load_secrets(secret, task.settings.secrets)
 

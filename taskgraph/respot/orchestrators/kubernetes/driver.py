@@ -19,8 +19,8 @@ from respot.orchestrators.kubernetes.client import Api, ClusterError
 from respot.orchestrators.kubernetes.objects import Job, refusal
 from respot.orchestrators.kubernetes.rules import Finding, Kind, review
 from respot.orchestrators.kubernetes.watch import Mirror, Scene, release_overdue
-from respot.orchestrators.reconcile import Phase
-from respot.planning.submitted import Ledger, Step, Submitted, advance
+from respot.orchestrators.reconcile import Ledger, Phase, advance
+from respot.planning.submitted import Step, Submitted
 from respot.store.api import Store
 from respot.store.heartbeat import is_live
 

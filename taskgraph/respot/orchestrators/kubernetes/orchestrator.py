@@ -16,10 +16,10 @@ from respot.orchestrators.kubernetes import checks, manifests
 from respot.orchestrators.kubernetes.client import Api, ClusterError
 from respot.orchestrators.kubernetes.objects import Job, describe, job_of, newest, refusals
 from respot.orchestrators.kubernetes.watch import Scene, look, release_overdue, selector
-from respot.orchestrators.reconcile import Phase
+from respot.orchestrators.reconcile import Ledger, Phase, observed
 from respot.pipeline.graph import Task
 from respot.planning.plan import Plan, Planner, Standing
-from respot.planning.submitted import Ledger, Step, Submitted, observed, put_submitted
+from respot.planning.submitted import Step, Submitted, put_submitted
 from respot.store.heartbeat import is_live
 from respot.store.last_submission import Whereabouts, write_whereabouts
 

@@ -14,9 +14,8 @@ from typing import Any
 import taskcluster
 from taskcluster import exceptions
 
-from respot.base.errors import RespotError, StoreUnavailableError, name_some
+from respot.base.errors import RespotError, name_some
 from respot.base.units import parse_time
-from respot.orchestrators.taskcluster.ids import line_id
 
 Json = dict[str, Any]
 
@@ -139,47 +138,6 @@ def own_run() -> tuple[str, int] | None:
         if task and run.isdecimal() and "TASKCLUSTER_PROXY_URL" in os.environ
         else None
     )
-
-
-def load_secrets(secret: str, names: Sequence[str]) -> None:
-    """Put the named fields of a Taskcluster secret into this process's environment."""
-    try:
-        fields = Services().call("secrets.get", secret)["secret"]
-    except QueueError as error:
-        kind = StoreUnavailableError if error.may_pass else RespotError
-        raise kind(f"cannot read the secret {secret}: {error}") from None
-    for name in names:
-        if not isinstance(fields.get(name), str | int):
-            raise RespotError(f"the secret {secret} has no text under {name}")
-        os.environ[name] = str(fields[name])
-
-
-class Line:
-    """The tasks that have stood for a key, oldest first.
-
-    Their ids are known in advance, and the queue gives an id to one definition only. So of two
-    who want a successor one makes it, and anyone can find them all.
-    """
-
-    def __init__(self, services: Services, store: str, key: str) -> None:
-        self.tasks: list[Status] = []
-        self._services, self._store, self._key = services, store, key
-
-    @property
-    def last(self) -> Status | None:
-        return self.tasks[-1] if self.tasks else None
-
-    @property
-    def next_id(self) -> str:
-        return line_id(self._store, self._key, len(self.tasks))
-
-    def refresh(self) -> Line:
-        tasks = [task for task in self.tasks[:-1] if task.is_resolved]
-        tasks = tasks if tasks == self.tasks[: len(tasks)] else []
-        while found := self._services.status(line_id(self._store, self._key, len(tasks))):
-            tasks.append(found)
-        self.tasks = tasks
-        return self
 
 
 def _explain(name: str, error: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 from datetime import datetime, timezone
 
-from respot.files.listing import digest
+from respot.files.checksums import digest
 
 # In a task of a key's line: its place there, from 0.
 GENERATION_VARIABLE = "RESPOT_GENERATION"
@@ -36,3 +36,12 @@ def timestamp(moment: float) -> str:
 def last_moments(grace: float) -> float:
     """Seconds before a deadline at which an attempt gets its notice. None starts later."""
     return 1.5 * grace
+
+
+def artifact_prefix(address: str) -> str:
+    return address.partition("://")[2]
+
+
+def index_namespace(address: str) -> str:
+    """Where the index points to what submitters have stored."""
+    return artifact_prefix(address).replace("/", ".")

@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from respot.base.addresses import ARTIFACTS
+from respot.base.defaults import DEFAULT_GRACE
 from respot.journal.retries import Exit
 from respot.orchestrators.taskcluster.scopes import store_scopes
-from respot.trainer.channel import DEFAULT_GRACE
 
 __all__ = ["loader"]
 

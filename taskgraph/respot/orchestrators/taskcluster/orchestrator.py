@@ -15,7 +15,7 @@ from respot.base.parallel import in_parallel
 from respot.base.units import count_text
 from respot.journal import rules
 from respot.orchestrators.api import Check, Sighting
-from respot.orchestrators.reconcile import Phase
+from respot.orchestrators.reconcile import Phase, observed
 from respot.orchestrators.secrets import secrets_by_source
 from respot.orchestrators.taskcluster import definitions
 from respot.orchestrators.taskcluster.client import Services, Status, own_run
@@ -26,7 +26,7 @@ from respot.orchestrators.taskcluster.store.run_artifacts import RunLayer
 from respot.orchestrators.taskcluster.store.upload_task import carrying, scopes_to_carry
 from respot.pipeline.graph import Task
 from respot.planning.plan import Plan, Planner, Standing
-from respot.planning.submitted import Step, Submitted, get_submitted, observed, put_submitted
+from respot.planning.submitted import Step, Submitted, get_submitted, put_submitted
 from respot.store.heartbeat import INTERVAL, is_live
 from respot.store.last_submission import Whereabouts, write_whereabouts
 

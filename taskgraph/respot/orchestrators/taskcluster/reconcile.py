@@ -16,14 +16,15 @@ from dataclasses import dataclass
 from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
-from respot.files.listing import digest
-from respot.orchestrators.reconcile import Phase
+from respot.files.checksums import digest
+from respot.orchestrators.reconcile import Ledger, Phase
 from respot.orchestrators.taskcluster import definitions
-from respot.orchestrators.taskcluster.client import Line, QueueError, Services, Status, status_of
+from respot.orchestrators.taskcluster.chain import Line
+from respot.orchestrators.taskcluster.client import QueueError, Services, Status, status_of
 from respot.orchestrators.taskcluster.definitions import Definition
 from respot.orchestrators.taskcluster.rules import Fate, Verdict, judge
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
-from respot.planning.submitted import Ledger, Step, Submitted
+from respot.planning.submitted import Step, Submitted
 from respot.store.api import Store
 
 _MOST_BARREN = 10  # tasks in a row with no new checkpoint

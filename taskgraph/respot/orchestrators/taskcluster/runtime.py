@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from respot.attempt.notices import Notices
+from respot.base.errors import RespotError, StoreUnavailableError
 from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
 from respot.orchestrators.taskcluster.ids import last_moments
 from respot.store import heartbeat
@@ -40,3 +43,16 @@ def mind_the_queue(notices: Notices) -> bool:
     if is_in_time := due > time.time():
         threading.Thread(target=watch, daemon=True).start()
     return is_in_time
+
+
+def load_secrets(secret: str, names: Sequence[str]) -> None:
+    """Put the named fields of a Taskcluster secret into this process's environment."""
+    try:
+        fields = Services().call("secrets.get", secret)["secret"]
+    except QueueError as error:
+        kind = StoreUnavailableError if error.may_pass else RespotError
+        raise kind(f"cannot read the secret {secret}: {error}") from None
+    for name in names:
+        if not isinstance(fields.get(name), str | int):
+            raise RespotError(f"the secret {secret} has no text under {name}")
+        os.environ[name] = str(fields[name])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from respot.base.addresses import artifact_prefix, index_namespace, is_artifacts
-from respot.orchestrators.taskcluster.ids import read_scope
+from respot.base.addresses import is_artifacts
+from respot.orchestrators.taskcluster.ids import artifact_prefix, index_namespace, read_scope
 
 _PRIORITIES = ["lowest", "very-low", "low", "medium", "high", "very-high", "highest"]
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.folders import make_folder
-from respot.files.listing import read_chunks, scan
+from respot.files.listing import scan
+from respot.files.reading import read_chunks
 from respot.store.api import Object
 
 _TEMPORARY = ".respot-tmp-"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
+from respot.base.run_names import RunName
 from respot.settings.tracking import Wandb
 from respot.store.wandb_runs import Opened
 from respot.trainer import channel, ranks
-from respot.trainer.wandb_api import RunName
 
 # The first two make `init` raise beside WANDB_RESUME. The last would hand the run to the service
 # process of whatever started respot.

@@ -12,12 +12,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from respot.base.addresses import artifact_prefix, index_namespace
 from respot.base.errors import FencedError, RespotError, StoreUnavailableError
 from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
 from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
-from respot.orchestrators.taskcluster.ids import timestamp
+from respot.orchestrators.taskcluster.ids import artifact_prefix, index_namespace, timestamp
 from respot.orchestrators.taskcluster.store.history import History
 from respot.orchestrators.taskcluster.store.run_artifacts import Inline, Layer, RunLayer
 from respot.store.api import Object

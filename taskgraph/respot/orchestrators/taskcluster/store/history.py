@@ -7,12 +7,12 @@ import re
 import threading
 from collections.abc import Iterator
 
-from respot.base.addresses import artifact_prefix
 from respot.base.errors import RespotError
-from respot.orchestrators.taskcluster.client import Line, Services, Status
-from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, read_scope
+from respot.orchestrators.taskcluster.chain import Line
+from respot.orchestrators.taskcluster.client import Services, Status
+from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, artifact_prefix, read_scope
 from respot.orchestrators.taskcluster.store.run_artifacts import Inline, Layer, RunLayer
-from respot.store.opening import task_path
+from respot.store.paths import task_path
 
 _BARE = re.compile(r"taskcluster-([\w-]{8}[Q-T][\w-]{13})")
 

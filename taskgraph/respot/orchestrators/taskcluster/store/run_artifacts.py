@@ -14,7 +14,8 @@ from urllib.parse import quote, unquote
 import requests
 
 from respot.base.errors import RespotError, StoreUnavailableError
-from respot.files.listing import CHUNK, digest
+from respot.files.checksums import digest
+from respot.files.reading import CHUNK
 from respot.orchestrators.taskcluster.client import Services
 
 PIECE = 4 << 30  # An artifact is one PUT, and S3 takes 5 GB in one.

@@ -8,11 +8,15 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from respot.base.addresses import artifact_prefix, index_namespace
 from respot.base.errors import RespotError
 from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
 from respot.orchestrators.taskcluster.definitions import HOUR, KEPT, Definition
-from respot.orchestrators.taskcluster.ids import task_id, timestamp
+from respot.orchestrators.taskcluster.ids import (
+    artifact_prefix,
+    index_namespace,
+    task_id,
+    timestamp,
+)
 from respot.orchestrators.taskcluster.scopes import scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
 from respot.orchestrators.taskcluster.store.run_artifacts import RunLayer

@@ -1,0 +1,42 @@
+"""Checksums of content, and names for values."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import xxhash
+
+from respot import compact_json
+
+_canonical = compact_json.encoder(sort_keys=True)
+
+
+class Checksum:
+    """Counts and hashes the chunks that pass through it, with XXH3-128."""
+
+    def __init__(self) -> None:
+        self._hash = xxhash.xxh3_128()
+        self.size = 0
+
+    def over(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._hash.update(chunk)
+            self.size += len(chunk)
+            yield chunk
+
+    @property
+    def value(self) -> str:
+        return self._hash.hexdigest()
+
+
+def checksum_of(chunks: Iterable[bytes]) -> str:
+    checksum = Checksum()
+    for _ in checksum.over(chunks):
+        pass
+    return checksum.value
+
+
+def digest(value: object) -> str:
+    """A name for a JSON value: the same on every machine and in every release."""
+    return hashlib.sha256(_canonical(value).encode()).hexdigest()[:32]

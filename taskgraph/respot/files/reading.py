@@ -1,0 +1,70 @@
+"""Reading a listed file, which may change meanwhile."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from respot.base.errors import RespotError, explain
+from respot.files.checksums import Checksum, checksum_of
+from respot.files.listing import Entry, stamp_of
+
+CHUNK = 4 << 20
+_STANDSTILL = 10.0
+
+
+class ChangedError(RespotError):
+    """A local file is no longer what was listed."""
+
+
+def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
+    """A scanned file's content as it was listed, or ChangedError. Once open, it may be deleted."""
+    checksum, path = Checksum(), root / entry.path
+    try:
+        with open(path, "rb", buffering=0) as file:
+            chunks = iter(lambda: file.read(CHUNK), b"")
+            yield from checksum.over(chunks) if entry.checksum else chunks
+            size, info = file.tell(), os.fstat(file.fileno())
+    except FileNotFoundError:
+        raise ChangedError(f"{path} was deleted before it could be read") from None
+    except OSError as error:
+        raise RespotError(f"cannot read {explain(error)}") from None
+    fields = None if info.st_nlink else -1  # Deleting it moved its change time.
+    if entry.checksum:
+        is_same = entry.checksum == checksum.value
+    else:
+        is_same = not entry.stamp or stamp_of(info)[:fields] == entry.stamp[:fields]
+    if not is_same or size != entry.size:
+        raise ChangedError(f"{path} changed while it was being read")
+
+
+def read_growing(path: Path, closed: Callable[[], Entry | None]) -> Iterator[bytes]:
+    """A file's content as it is written, until `closed` gives it as it was then listed.
+
+    Raises ChangedError if that is not what was read, or if the file stands still while open.
+    """
+    early, grew = Checksum(), time.monotonic()
+    with open(path, "rb", buffering=0) as file:
+        while not (entry := closed()):
+            if os.fstat(file.fileno()).st_size - early.size >= CHUNK:
+                yield from early.over([file.read(CHUNK)])
+                grew = time.monotonic()
+            elif time.monotonic() - grew > _STANDSTILL:
+                raise ChangedError(f"{path} is open, and does not grow")
+            else:
+                time.sleep(0.01)
+        again = (os.pread(file.fileno(), CHUNK, at) for at in range(0, early.size, CHUNK))
+        if checksum_of(again) != early.value:  # Some writers go back to fill in a header.
+            raise ChangedError(f"{path} changed while it was being read")
+        while closed() and (chunk := file.read(CHUNK)):
+            yield chunk
+        if (file.tell(), stamp_of(os.fstat(file.fileno()))) != (entry.size, entry.stamp):
+            raise ChangedError(f"{path} changed while it was being read")
+
+
+def read_chunks(path: Path) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK):
+            yield chunk
