@@ -6,12 +6,12 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from respot.trainer.frameworks.lightning import Resuming
+from respot.trainer.frameworks.lightning import LightningCallback
 
 __all__ = ["Callback"]
 
 if TYPE_CHECKING:
-    Callback = Resuming
+    Callback = LightningCallback
 
 # Lightning comes as two packages, and a Trainer takes only its own package's callbacks.
 _PACKAGES = {"_ForLightning": "lightning.pytorch", "_ForPytorchLightning": "pytorch_lightning"}
@@ -25,7 +25,10 @@ def __getattr__(name: str) -> Any:
         packages = [_PACKAGES[name]]
     else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    bases = (Resuming, *(importlib.import_module(package).Callback for package in packages))
+    bases = (
+        LightningCallback,
+        *(importlib.import_module(package).Callback for package in packages),
+    )
     globals()[name] = made = type(name, bases, {"__module__": __name__})
     return made
 

@@ -9,7 +9,7 @@ import pytest
 
 from respot.files.listing import scan
 from respot.formats.checkpoints import parse_format
-from respot.formats.folder_scan import Verdict, View, recognise
+from respot.formats.folder_scan import Completeness, FolderScan, recognise
 from respot.formats.ignored_names import is_noise
 
 
@@ -49,7 +49,7 @@ def newest(root, written, format="auto", companions=()):
         (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
         os.utime(root / path, (1000 + second, 1000 + second))
     listing = scan(root, skip=is_noise)
-    view = View(
+    view = FolderScan(
         root,
         listing,
         recognise(root, listing) if format == "auto" else parse_format(format),
@@ -57,7 +57,7 @@ def newest(root, written, format="auto", companions=()):
     )
     for candidate in reversed(view.candidates):
         entries = view.with_companions(candidate)
-        if view.judge(candidate, entries)[0] is not Verdict.INCOMPLETE:
+        if view.judge(candidate, entries)[0] is not Completeness.INCOMPLETE:
             tops = sorted({entry.path.partition("/")[0] for entry in entries})
             return candidate.name, candidate.step, " ".join(tops)
     return None

@@ -4,9 +4,9 @@ import pytest
 
 from respot.journal import rules
 from respot.journal.records import (
-    Bundle,
     Checkpoint,
     Claimant,
+    FileSet,
     Outcome,
     Record,
     State,
@@ -15,7 +15,7 @@ from respot.journal.records import (
 )
 from respot.journal.retries import Ending, Policy
 
-OUTPUT = Bundle("output", "sum", "content", 1)
+OUTPUT = FileSet("output", "sum", "content", 1)
 
 
 def claim(state, inputs="same"):
@@ -27,7 +27,7 @@ def claim(state, inputs="same"):
 
 
 def save(state, step, content="a"):
-    bundle = Bundle(f"{state.attempt.number}/{step}", "sum", content, 1)
+    bundle = FileSet(f"{state.attempt.number}/{step}", "sum", content, 1)
     return rules.commit(state, Checkpoint("c", step, state.attempt.number, 0, bundle), keep=2)
 
 

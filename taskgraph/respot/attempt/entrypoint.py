@@ -12,16 +12,16 @@ from pathlib import Path
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
 from respot.attempt.environment import secret_values
-from respot.attempt.lifecycle import Follower, Lead, command_for
-from respot.attempt.nodes.group import Gang
-from respot.attempt.nodes.rendezvous import Meeting
+from respot.attempt.lifecycle import FirstNode, OtherNode, command_for
+from respot.attempt.nodes.group import NodeGroup
+from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.outputs import fetch_output
 from respot.attempt.recording.recorder import Recorder
-from respot.attempt.recording.script_runs import OwnRuns
-from respot.attempt.recording.sender import Trackers
+from respot.attempt.recording.script_runs import ScriptRuns
+from respot.attempt.recording.sender import SenderControl
 from respot.attempt.runtime import Identity, identify
-from respot.attempt.store_retry import Patience
+from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import with_own_workdir
 from respot.base.addresses import is_artifacts
 from respot.base.errors import RespotError, StoreUnavailableError, explain
@@ -29,7 +29,7 @@ from respot.journal import rules
 from respot.journal.records import State
 from respot.journal.retries import Exit
 from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE
-from respot.settings.exec import Options
+from respot.settings.exec import ExecSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.heartbeat import this_process
@@ -37,7 +37,7 @@ from respot.store.journal import Journal
 from respot.store.opening import open_store
 
 
-def run_attempt(options: Options) -> int:
+def run_attempt(options: ExecSettings) -> int:
     """Return the exit code for the orchestrator."""
     notices = Notices(options.grace, options.time_limit)
     console = Console(())
@@ -60,7 +60,7 @@ def run_attempt(options: Options) -> int:
         return Exit.SETUP_ERROR
 
 
-def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
+def _claim_and_run(options: ExecSettings, notices: Notices, console: Console) -> int:
     identity = identify(options.key, os.environ, is_gang=options.nodes > 1)
     if identity.note:
         console.say(identity.note)
@@ -77,13 +77,13 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
             return Exit.MOVE  # A rerun would fare no better.
     elif is_artifacts(options.store):
         raise RespotError("the store taskcluster works only in a task with the taskclusterProxy")
-    patiently = Patience(options.store_timeout, notices, console)
-    store = patiently(lambda: open_store(options.store, write=True, holder=identity.key))
-    sources = patiently(lambda: _find_sources(store, options))
+    retry_store = StoreRetry(options.store_timeout, notices, console)
+    store = retry_store(lambda: open_store(options.store, write=True, holder=identity.key))
+    sources = retry_store(lambda: _find_sources(store, options))
     journal = Journal(store, identity.key)
-    meeting = Meeting(journal, options.nodes, options.node, console.say_once)
+    meeting = Rendezvous(journal, options.nodes, options.node, console.say_once)
     while not (
-        state := patiently(lambda: _enter(journal, meeting, identity, options, sources, console))
+        state := retry_store(lambda: _enter(journal, meeting, identity, options, sources, console))
     ):
         if notices.received:
             meeting.withdraw()
@@ -92,21 +92,21 @@ def _claim_and_run(options: Options, notices: Notices, console: Console) -> int:
     if finished := state.output:
         console.say(f"{identity.key} has already finished, so the command does not run")
         if output := options.output:
-            patiently(lambda: fetch_output(store, finished, output))
+            retry_store(lambda: fetch_output(store, finished, output))
         return Exit.DONE
     with tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True) as folder:
         claim, scratch = Claim(journal, state, options.node), Path(folder)
         recorder = Recorder(claim, console, scratch)
-        trackers = Trackers(options, claim, scratch, recorder, console)
+        trackers = SenderControl(options, claim, scratch, recorder, console)
         with closing(recorder), closing(trackers):
             recorder.start()
-            gang = Gang(claim, recorder, notices, meeting.host)
-            parts = (recorder, trackers, OwnRuns(claim, scratch), notices, console, patiently)
-            role = Follower if options.node else Lead
+            gang = NodeGroup(claim, recorder, notices, meeting.host)
+            parts = (recorder, trackers, ScriptRuns(claim, scratch), notices, console, retry_store)
+            role = OtherNode if options.node else FirstNode
             return role(options, claim, gang, scratch, *parts).run(sources)
 
 
-def _find_sources(store: Store, options: Options) -> list[inputs.Source]:
+def _find_sources(store: Store, options: ExecSettings) -> list[inputs.Source]:
     """Check that the code and the inputs are there, before the journal is touched."""
     if options.code:
         project_copy.require_code(store, options.code)
@@ -116,9 +116,9 @@ def _find_sources(store: Store, options: Options) -> list[inputs.Source]:
 
 def _enter(
     journal: Journal,
-    meeting: Meeting,
+    meeting: Rendezvous,
     identity: Identity,
-    options: Options,
+    options: ExecSettings,
     sources: Sequence[inputs.Source],
     console: Console,
 ) -> State | None:

@@ -11,7 +11,7 @@ from respot.attempt.claim import Claim
 from respot.attempt.workspace import Workspace
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
-from respot.settings.exec import Options
+from respot.settings.exec import ExecSettings
 from respot.store.wandb_runs import Opened
 from respot.tracking.wandb.environment import with_run
 from respot.trainer import channel
@@ -25,18 +25,18 @@ respot = respot.trainer.frameworks.table:for_pytorch_lightning
 """
 
 
-def secret_values(options: Options) -> list[str]:
+def secret_values(options: ExecSettings) -> list[str]:
     return [*(os.environ.get(name, "") for name in options.secrets), api_key(os.environ) or ""]
 
 
-def require_secrets(options: Options) -> None:
+def require_secrets(options: ExecSettings) -> None:
     for name in options.secrets:
         if name not in os.environ:
             raise RespotError(f"the secret {name} is not set in this task's environment")
 
 
 def environment_for(
-    options: Options,
+    options: ExecSettings,
     claim: Claim,
     workspace: Workspace,
     scratch: Path,
@@ -71,7 +71,7 @@ def environment_for(
     return environment
 
 
-def node_variables(options: Options, host: str, given: Mapping[str, str]) -> dict[str, str]:
+def node_variables(options: ExecSettings, host: str, given: Mapping[str, str]) -> dict[str, str]:
     """How the nodes find one another. torchrun takes each of its flags from PET_NAME."""
     if options.nodes == 1:
         return {}

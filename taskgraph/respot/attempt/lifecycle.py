@@ -9,33 +9,33 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from respot.attempt.checkpoints.early_upload import Scout
-from respot.attempt.checkpoints.own_loop import OwnSaves
+from respot.attempt.checkpoints.early_upload import LargeFileFinder
+from respot.attempt.checkpoints.own_loop import OwnLoopSource
 from respot.attempt.checkpoints.restore import restore
 from respot.attempt.checkpoints.uploader import Uploader
-from respot.attempt.checkpoints.watched_folder import Watcher
+from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
 from respot.attempt.claim import Claim, SupersededError
 from respot.attempt.console import Console
 from respot.attempt.environment import environment_for, node_variables, require_secrets
-from respot.attempt.messages import Events
-from respot.attempt.nodes.files import Collector, Contributor
-from respot.attempt.nodes.group import CutShortError, Gang
+from respot.attempt.messages import TrainerMessages
+from respot.attempt.nodes.files import FileCollector, FileSender
+from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.outputs import upload_output
 from respot.attempt.process.command import Command
-from respot.attempt.process.open_files import Writers
+from respot.attempt.process.open_files import OpenFiles
 from respot.attempt.recording.recorder import Recorder
-from respot.attempt.recording.script_runs import OwnRuns
-from respot.attempt.recording.sender import Trackers
-from respot.attempt.store_retry import Patience
+from respot.attempt.recording.script_runs import ScriptRuns
+from respot.attempt.recording.sender import SenderControl
+from respot.attempt.store_retry import StoreRetry
 from respot.attempt.supervisor import Supervisor
 from respot.attempt.workspace import Workspace, take_workspace
 from respot.base import folders
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.journal import rules
-from respot.journal.records import Bundle, Checkpoint, End, Outcome, State
-from respot.journal.retries import Ending, Exit, hopeless
-from respot.settings.exec import Options
+from respot.journal.records import Checkpoint, End, FileSet, Outcome, State
+from respot.journal.retries import Ending, Exit, reason_to_stop
+from respot.settings.exec import ExecSettings
 from respot.shell.resume_args import with_resume
 from respot.store import inputs, project_copy
 from respot.store.progress import Meter
@@ -43,7 +43,7 @@ from respot.store.wandb_runs import Opened, read_opened
 from respot.tracking.sync import remember_settings
 
 
-def command_for(options: Options, resume_from: Path | None) -> Sequence[str]:
+def command_for(options: ExecSettings, resume_from: Path | None) -> Sequence[str]:
     if options.resume_args is None:
         return options.command
     path = str(resume_from) if resume_from else None
@@ -54,22 +54,22 @@ def command_for(options: Options, resume_from: Path | None) -> Sequence[str]:
 
 
 @dataclass(eq=False, repr=False)
-class _Node(ABC):
-    options: Options
+class Node(ABC):
+    options: ExecSettings
     claim: Claim
-    gang: Gang
+    gang: NodeGroup
     scratch: Path
     recorder: Recorder
-    trackers: Trackers
-    own_runs: OwnRuns
+    trackers: SenderControl
+    own_runs: ScriptRuns
     notices: Notices
     console: Console
-    patiently: Patience
+    retry_store: StoreRetry
     workspace: Workspace | None = None
 
     def run(self, sources: Sequence[inputs.Source]) -> int:
         try:
-            ending = hopeless(self.claim.state, self.options.policy) or self._work(sources)
+            ending = reason_to_stop(self.claim.state, self.options.policy) or self._work(sources)
         except NoticedError:
             ending = Ending(Outcome.INTERRUPTED, f"{self.notices.cause} during start-up")
         except CutShortError as error:
@@ -78,7 +78,7 @@ class _Node(ABC):
             raise
         except (RespotError, OSError) as error:
             ending = Ending(Outcome.SETUP_ERROR, explain(error))
-        self.patiently(self.recorder.flush)
+        self.retry_store(self.recorder.flush)
         end = self._end(self.gang.conclude(ending))
         self.own_runs.flush()
         self.trackers.finish(end, self.notices)
@@ -108,7 +108,7 @@ class _Node(ABC):
         self.workspace = workspace = take_workspace(
             self.options, self.claim.key, self.claim.number, self._waiting_for
         )
-        return self._train(workspace, self.patiently(lambda: self._set_up(workspace, sources)))
+        return self._train(workspace, self.retry_store(lambda: self._set_up(workspace, sources)))
 
     def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Checkpoint | None:
         """Fill the workspace, and return the checkpoint to resume from."""
@@ -128,17 +128,17 @@ class _Node(ABC):
         self,
         workspace: Workspace,
         resumed: Checkpoint | None,
-        watcher: Watcher,
-        saves: OwnSaves,
-        scout: Scout | None = None,
+        watcher: WatchedFolderSource,
+        saves: OwnLoopSource,
+        scout: LargeFileFinder | None = None,
     ) -> Supervisor:
         options, claim, console = self.options, self.claim, self.console
-        events = Events(
+        events = TrainerMessages(
             self.scratch, self.recorder, saves, watcher, self.own_runs, self.notices, console
         )
         self.gang.own_activity = lambda: max(console.last_output, events.last_event)
         console.read_metrics(options.metrics, self.recorder.keep_printed)
-        opened = self.patiently(self._set_up_tracking)
+        opened = self.retry_store(self._set_up_tracking)
         self.gang.start(resumed.files.path if resumed else "", self._check)
         self._check()
         resume_from = workspace.checkpoints / resumed.name if resumed else None
@@ -178,10 +178,10 @@ class _Node(ABC):
         self._check()
 
 
-class Lead(_Node):
+class FirstNode(Node):
     """The only node, or node 0. It alone writes the journal."""
 
-    _output: Bundle | None = None
+    _output: FileSet | None = None
 
     def _restore(self, workspace: Workspace) -> Checkpoint | None:
         if self.gang.reports:
@@ -194,26 +194,30 @@ class Lead(_Node):
     def _train(self, workspace: Workspace, resumed: Checkpoint | None) -> Ending:
         options, claim, console = self.options, self.claim, self.console
         folder = workspace.checkpoints
-        others = Collector(claim, self.gang, self.notices)
+        others = FileCollector(claim, self.gang, self.notices)
         uploader = Uploader(
             claim, workspace, options.keep, self.recorder, others, self.notices, console
         )
-        watcher = Watcher(folder, options.format, options.companions, resumed, uploader, console)
-        saves = OwnSaves(folder, options, claim.state, uploader.offer, lambda: uploader.sending)
+        watcher = WatchedFolderSource(
+            folder, options.format, options.companions, resumed, uploader, console
+        )
+        saves = OwnLoopSource(
+            folder, options, claim.state, uploader.offer, lambda: uploader.sending
+        )
         supervisor = self._start(
-            workspace, resumed, watcher, saves, Scout(folder, uploader.start_early)
+            workspace, resumed, watcher, saves, LargeFileFinder(folder, uploader.start_early)
         )
         with closing(supervisor.command):
             ending = supervisor.run()
         self.recorder.phase = "uploading"
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         ending = self.gang.conclude(ending)
-        self.patiently(uploader.finish)
+        self.retry_store(uploader.finish)
         console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
             older = (watcher if watcher.enabled else saves).older_checkpoints()
-            known = self.patiently(uploader.known)
-            self._output = self.patiently(
+            known = self.retry_store(uploader.known)
+            self._output = self.retry_store(
                 lambda: upload_output(claim, workspace, older, known, others, console)
             )
         return ending
@@ -224,12 +228,12 @@ class Lead(_Node):
         def close(state: State) -> State:
             return rules.end(state, ending, self.options.policy, output, time.time())
 
-        attempt = self.patiently(lambda: self.claim.append("end", close)).attempt
+        attempt = self.retry_store(lambda: self.claim.append("end", close)).attempt
         assert attempt and attempt.end
         return attempt.end
 
 
-class Follower(_Node):
+class OtherNode(Node):
     """Any other node. It stores its files when node 0 asks, and ends as the journal says."""
 
     def _restore(self, workspace: Workspace) -> Checkpoint | None:
@@ -244,14 +248,16 @@ class Follower(_Node):
     def _train(self, workspace: Workspace, resumed: Checkpoint | None) -> Ending:
         options, claim, console = self.options, self.claim, self.console
         folder = workspace.checkpoints
-        part = Contributor(claim, self.gang, workspace, options.companions, self.recorder, console)
-        watcher = Watcher(folder, options.format, options.companions, resumed, None, console)
-        saves = OwnSaves(
+        part = FileSender(claim, self.gang, workspace, options.companions, self.recorder, console)
+        watcher = WatchedFolderSource(
+            folder, options.format, options.companions, resumed, None, console
+        )
+        saves = OwnLoopSource(
             folder, options, claim.state, lambda save: part.saved(save.step), lambda: part.sending
         )
         saves.tidies = not self._marker(workspace).exists()
         supervisor = self._start(workspace, resumed, watcher, saves)
-        part.writing = Writers(supervisor.command.root).writing
+        part.writing = OpenFiles(supervisor.command.root).writing
         with closing(supervisor.command):
             ending = supervisor.run()
             part.killed_at = None if supervisor.left_calmly else time.time()
@@ -264,7 +270,7 @@ class Follower(_Node):
     def _end(self, ending: Ending) -> End:
         while True:
             is_lost = self.gang.lost or self.notices.expired
-            self.patiently(self.claim.renew)
+            self.retry_store(self.claim.renew)
             if (attempt := self.claim.state.attempt) and attempt.end:
                 return attempt.end
             if is_lost:

@@ -9,26 +9,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from respot.attempt.checkpoints.own_loop import OwnSaves
-from respot.attempt.checkpoints.watched_folder import Watcher
+from respot.attempt.checkpoints.own_loop import OwnLoopSource
+from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
 from respot.attempt.console import Console
 from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
-from respot.attempt.recording.script_runs import OwnRuns
+from respot.attempt.recording.script_runs import ScriptRuns
 from respot.base import linux
 from respot.trainer import channel
 
 _FREE_EVERY = 1 << 20
 
 
-class Events:
+class TrainerMessages:
     def __init__(
         self,
         scratch: Path,
         recorder: Recorder,
-        saves: OwnSaves,
-        watcher: Watcher,
-        own_runs: OwnRuns,
+        saves: OwnLoopSource,
+        watcher: WatchedFolderSource,
+        own_runs: ScriptRuns,
         notices: Notices,
         console: Console,
     ) -> None:

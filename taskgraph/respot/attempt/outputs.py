@@ -8,10 +8,10 @@ from pathlib import Path
 
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
-from respot.attempt.nodes.files import Collector, Request, held, scan_output
+from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
 from respot.files.listing import total_size
-from respot.journal.records import Bundle
+from respot.journal.records import FileSet
 from respot.store import transfer
 from respot.store.api import Store
 from respot.store.progress import Meter
@@ -21,13 +21,13 @@ def upload_output(
     claim: Claim,
     workspace: Workspace,
     older: Collection[str],
-    known: transfer.Known,
-    others: Collector,
+    known: transfer.UploadedFiles,
+    others: FileCollector,
     console: Console,
-) -> Bundle:
+) -> FileSet:
     """The output folder or, if that is empty, the checkpoint folder less `older` checkpoints."""
 
-    def send(path: str, root: Path, left_out: Collection[str]) -> Bundle | None:
+    def send(path: str, root: Path, left_out: Collection[str]) -> FileSet | None:
         listing, of_output = scan_output(root, left_out), root is workspace.output
         others.ask(path, Request(of_output, left_out=sorted(left_out), held=held(listing)))
         meter = Meter("uploading the output", total_size(listing), console.say, claim.check)
@@ -44,7 +44,7 @@ def upload_output(
     return bundle
 
 
-def fetch_output(store: Store, output: Bundle, folder: Path) -> None:
+def fetch_output(store: Store, output: FileSet, folder: Path) -> None:
     """Give a script that calls `exec` the finished output, as if the command had just run."""
     if not folder.exists() or not os.listdir(folder):
         transfer.deliver(store, output, folder)

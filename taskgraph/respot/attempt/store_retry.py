@@ -15,7 +15,7 @@ from respot.base.units import duration_text
 _Result = TypeVar("_Result")
 
 
-class Patience:
+class StoreRetry:
     def __init__(self, seconds: float, notices: Notices, console: Console) -> None:
         self._seconds = seconds
         self._notices = notices

@@ -11,22 +11,28 @@ from dataclasses import dataclass
 
 import psutil
 
-from respot.attempt.checkpoints.early_upload import Scout
-from respot.attempt.checkpoints.watched_folder import Watcher
+from respot.attempt.checkpoints.early_upload import LargeFileFinder
+from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
-from respot.attempt.messages import Events
-from respot.attempt.nodes.group import Gang
+from respot.attempt.messages import TrainerMessages
+from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.notices import Notices
 from respot.attempt.process.command import Command
-from respot.attempt.process.open_files import Writers
-from respot.attempt.process.tree import find_cast, freeze, is_alive, kill_descendants, zombie_status
-from respot.attempt.recording.sender import Trackers
+from respot.attempt.process.open_files import OpenFiles
+from respot.attempt.process.tree import (
+    find_roles,
+    freeze,
+    is_alive,
+    kill_descendants,
+    zombie_status,
+)
+from respot.attempt.recording.sender import SenderControl
 from respot.base.units import duration_text
 from respot.formats.checkpoints import AUTO
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending, Exit
-from respot.settings.exec import Options
+from respot.settings.exec import ExecSettings
 from respot.shell.quoting import SHELLS
 
 _TICK, _HURRIED_TICK = 0.05, 0.01
@@ -38,21 +44,21 @@ _CALM = (0, Exit.AGAIN, 128 + signal.SIGINT, *_TERMINATED)
 
 @dataclass(eq=False, repr=False)
 class Supervisor:
-    options: Options
+    options: ExecSettings
     command: Command
-    events: Events
-    watcher: Watcher
-    scout: Scout | None
-    trackers: Trackers
+    events: TrainerMessages
+    watcher: WatchedFolderSource
+    scout: LargeFileFinder | None
+    trackers: SenderControl
     claim: Claim
-    gang: Gang
+    gang: NodeGroup
     notices: Notices
     console: Console
     # Whether the command left of its own will, so that the files it closed are complete.
     left_calmly: bool = False
 
     def __post_init__(self) -> None:
-        self._writers = Writers(self.command.root)
+        self._writers = OpenFiles(self.command.root)
         self._killed_crashed = False
 
     def run(self) -> Ending:
@@ -136,7 +142,7 @@ class Supervisor:
         """Have the trainer save and leave, with nothing starting after it."""
         # The end record and the log need a moment of the grace too.
         deadline = time.monotonic() + seconds - min(2, self.notices.grace / 10)
-        cast = find_cast(self.command.root, halt=True)
+        cast = find_roles(self.command.root, halt=True)
         self.events.give_notice()
         self._drain()
         self.console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from respot.base import folders
 from respot.base.errors import RespotError
-from respot.settings.exec import Options
+from respot.settings.exec import ExecSettings
 
 _LOCK = ".respot-lock"
 _STAGING = "staging"
@@ -40,7 +40,7 @@ class Workspace(NamedTuple):
             folders.remove(self.root / part)
 
 
-def with_own_workdir(options: Options) -> Options:
+def with_own_workdir(options: ExecSettings) -> ExecSettings:
     """A worker that runs each task as a new user may have the folder left from an earlier one."""
     lock = options.workdir / _LOCK if options.workdir else None
     if not lock or not lock.exists() or os.access(lock, os.W_OK):
@@ -57,7 +57,7 @@ def with_own_workdir(options: Options) -> Options:
 
 
 def take_workspace(
-    options: Options, key: str, attempt: int, waiting: Callable[[Path], None]
+    options: ExecSettings, key: str, attempt: int, waiting: Callable[[Path], None]
 ) -> Workspace:
     """Lock the task's working folder. `waiting` is called while another holds it."""
     root = (options.workdir or folders.default_workdir(Path.cwd(), key, options.node)).absolute()

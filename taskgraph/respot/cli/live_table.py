@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from respot.base.units import duration_text
-from respot.orchestrators.local.run import Job
+from respot.orchestrators.local.run import LocalTask
 from respot.orchestrators.reconcile import Phase
 
 _STYLES = {
@@ -35,7 +35,7 @@ class LiveView:
     def __init__(self) -> None:
         self._console = Console(markup=False, emoji=False, highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stderr=False)
-        self._jobs: Sequence[Job] = ()
+        self._jobs: Sequence[LocalTask] = ()
 
     def __enter__(self) -> LiveView:
         self._live.start()
@@ -46,17 +46,17 @@ class LiveView:
         with suppress(OSError):
             self._live.stop()
 
-    def changed(self, job: Job) -> None:
+    def changed(self, job: LocalTask) -> None:
         if job.phase is Phase.FAILED and job.tail:
             self._print(f"{job.task.label} failed. Its last lines:", "red")
             for line in job.tail:
                 self._print(f"  {line}")
 
-    def printed(self, job: Job, line: str) -> None:
+    def printed(self, job: LocalTask, line: str) -> None:
         if line.startswith("respot: warning") or line.endswith("(exit 75)"):
             self._print(f"{job.task.label}: {line.removeprefix('respot: ')}", "yellow")
 
-    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None:
+    def refresh(self, jobs: Sequence[LocalTask], stopping: bool) -> None:
         self._jobs = jobs
         # Where they do not all fit, those that need attention come first.
         urgent = sorted(jobs, key=lambda job: _URGENCY[job.phase])
@@ -79,7 +79,7 @@ class LiveView:
             self._console.print(Text(_CONTROL.sub("", line), style))
 
 
-def _row(job: Job) -> list[Text]:
+def _row(job: LocalTask) -> list[Text]:
     seconds = job.began and (job.ended or time.monotonic()) - job.began
     last = job.note
     if job.entrypoints:

@@ -12,29 +12,27 @@ from respot.base.units import count_text
 from respot.cli.text import table
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Graph, Task
-from respot.planning.if_exists import Wishes, settle
-from respot.planning.plan import Plan, Planner, Standing
+from respot.planning.if_exists import Overrides, apply
+from respot.planning.plan import Plan, PlanKind, Planner
 
 
-def wanted(graph: Graph, arguments: Namespace) -> tuple[list[Task], Wishes]:
+def wanted(graph: Graph, arguments: Namespace) -> tuple[list[Task], Overrides]:
     chosen = graph.select(arguments.only)
     continued = graph.select(arguments.continued) if arguments.continued else []
-    wishes = Wishes(
+    overrides = Overrides(
         {task.label: arguments.if_exists for task in chosen if arguments.if_exists},
         {task.label for task in continued},
     )
-    return graph.with_needs([*chosen, *continued]), wishes
+    return graph.with_needs([*chosen, *continued]), overrides
 
 
 def settle_and_show(
-    planner: Planner, plans: Sequence[Plan], wishes: Wishes, is_taken: Callable[[str], bool]
+    planner: Planner, plans: Sequence[Plan], overrides: Overrides, is_taken: Callable[[str], bool]
 ) -> Sequence[Plan]:
-    reasons = settle(planner, plans, wishes, is_taken)
-    if reasons or wishes.continued:
+    reasons = apply(planner, plans, overrides, is_taken)
+    if reasons or overrides.continued:
         plans = planner.plan([plan.task for plan in plans])
-    print(
-        table([[p.standing.value, p.task.label, reasons.get(p.task.label, p.why)] for p in plans])
-    )
+    print(table([[p.kind.value, p.task.label, reasons.get(p.task.label, p.why)] for p in plans]))
     for paths, labels in planner.unwatched_changes(plans).items():
         print(
             f"note: {name_some(paths)} changed since {name_some(labels)} began. "
@@ -42,7 +40,7 @@ def settle_and_show(
         )
     for plan in plans:
         attempt, nodes = plan.state.attempt, plan.task.settings.nodes
-        if plan.standing is Standing.RESUMED and attempt and (len(attempt.gang) or 1) != nodes:
+        if plan.kind is PlanKind.RESUMED and attempt and (len(attempt.gang) or 1) != nodes:
             before = count_text(len(attempt.gang) or 1, "node")
             print(
                 f"warning: {plan.task.label} last ran on {before}, and resumes on {nodes}. "

@@ -15,13 +15,13 @@ from respot.store.last_submission import read_last_run
 from respot.store.opening import open_store
 
 if TYPE_CHECKING:
-    from respot.orchestrators.api import Cluster
+    from respot.orchestrators.api import Orchestrator
     from respot.pipeline.graph import Task
     from respot.planning.plan import Planner
 
 
 @dataclass(frozen=True)
-class Stored:
+class SelectedTask:
     label: str
     journal: Journal
     outdated: str = ""  # why what the store has is not of today's settings and inputs
@@ -29,11 +29,11 @@ class Stored:
     source: tuple[Planner, Task] | None = None  # unless it was named by its key
 
 
-def stored_tasks(arguments: Namespace) -> list[Stored]:
+def selected_tasks(arguments: Namespace) -> list[SelectedTask]:
     return [_by_key(arguments)] if arguments.key else _by_label(arguments)
 
 
-def cluster_of(tasks: Sequence[Stored], arguments: Namespace) -> Cluster | None:
+def cluster_of(tasks: Sequence[SelectedTask], arguments: Namespace) -> Orchestrator | None:
     """Where they were submitted, or where `--on` says."""
     if not (source := tasks[0].source):
         if arguments.on:
@@ -44,8 +44,8 @@ def cluster_of(tasks: Sequence[Stored], arguments: Namespace) -> Cluster | None:
     return find(arguments.on, source[0], arguments.context)
 
 
-def _by_label(arguments: Namespace) -> list[Stored]:
-    from respot.planning.plan import Standing
+def _by_label(arguments: Namespace) -> list[SelectedTask]:
+    from respot.planning.plan import PlanKind
 
     graph = load_graph(arguments)
     tasks = graph.select(arguments.only)
@@ -55,15 +55,15 @@ def _by_label(arguments: Namespace) -> list[Stored]:
         task, state = plan.task, plan.state
         last = None if state.label else read_last_run(planner.store, graph.name, task.label)
         earlier = planner.journal(last.key) if last and last.key != task.key else None
-        is_outdated = plan.standing is Standing.NEW and (
-            earlier or state.output or state.checkpoint
-        )
+        is_outdated = plan.kind is PlanKind.NEW and (earlier or state.output or state.checkpoint)
         why = plan.why if is_outdated else ""
-        found.append(Stored(task.label, planner.journal(task.key), why, earlier, (planner, task)))
+        found.append(
+            SelectedTask(task.label, planner.journal(task.key), why, earlier, (planner, task))
+        )
     return found
 
 
-def _by_key(arguments: Namespace) -> Stored:
+def _by_key(arguments: Namespace) -> SelectedTask:
     if arguments.only:
         raise UsageError("give --key or a task's name, not both")
     url = arguments.store
@@ -71,4 +71,4 @@ def _by_key(arguments: Namespace) -> Stored:
     journal = Journal(open_store(url), arguments.key)
     if not (label := journal.state().label):
         raise UsageError(f'the store {journal.store.url} has no key "{arguments.key}"')
-    return Stored(label, journal)
+    return SelectedTask(label, journal)

@@ -34,7 +34,7 @@ class Results:
 
 
 @dataclass(frozen=True)
-class Parting:
+class Difference:
     step: int
     metric: str
     one: str | None
@@ -67,12 +67,12 @@ def differing_files(one: Results, other: Results) -> list[str]:
     return sorted(p for p in {*one.files, *other.files} if one.files.get(p) != other.files.get(p))
 
 
-def first_parting(one: Results, other: Results) -> Parting | None:
+def first_difference(one: Results, other: Results) -> Difference | None:
     for step in sorted({*one.curve, *other.curve}):
         ours, theirs = one.curve.get(step, {}), other.curve.get(step, {})
         for name in {**ours, **theirs}:
             if ours.get(name) != theirs.get(name):
-                return Parting(step, name, ours.get(name), theirs.get(name))
+                return Difference(step, name, ours.get(name), theirs.get(name))
     return None
 
 

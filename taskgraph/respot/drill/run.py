@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from respot.drill.compare import Parting, differing_files, first_parting, read_results
+from respot.drill.compare import Difference, differing_files, first_difference, read_results
 from respot.drill.subject import Subject
-from respot.drill.trial import Blow, Stint, Trial, run_trial
+from respot.drill.trial import ObservedAttempt, PlannedInterruption, Trial, run_trial
 from respot.formats.checkpoints import holds_weights
 from respot.journal.records import Attempt, position
 from respot.store.journal import Journal
@@ -19,7 +19,7 @@ from respot.store.opening import open_store
 _numbers = itertools.count()  # of trials, whose keys share a store
 
 
-class Verdict(str, Enum):
+class DrillVerdict(str, Enum):
     PASSED = "passed"
     BROKEN = "broken resume"
     UNREPEATABLE = "not repeatable"
@@ -37,14 +37,14 @@ class Interruption:
 
 
 @dataclass(frozen=True)
-class Drilled:
+class DrillResult:
     label: str
-    verdict: Verdict
+    verdict: DrillVerdict
     files: int
     differing: Sequence[str]
     varying: Sequence[str]  # in undisturbed runs too, and so not counted
     steps: int
-    parting: Parting | None
+    parting: Difference | None
     interruptions: Sequence[Interruption]
     grace: float
     fits_grace: bool | None  # None where no notice brought a save
@@ -52,11 +52,11 @@ class Drilled:
 
 def drill(
     subject: Subject,
-    blows: Sequence[Blow],
+    blows: Sequence[PlannedInterruption],
     ignored: Sequence[str],
     scratch: Path,
     say: Callable[[str], None],
-) -> Drilled:
+) -> DrillResult:
     def run(name: str, doing: str, calm: Trial | None = None) -> tuple[Trial, Journal]:
         say(f"{subject.label}: {doing}")
         key = f"{name}-{next(_numbers)}"
@@ -67,31 +67,31 @@ def drill(
     expected = read_results(journal, ignored)
     rough, journal = run("rough", "a run with interruptions", calm)
     found, attempts = read_results(journal, ignored), journal.attempts()
-    differing, parting = differing_files(expected, found), first_parting(expected, found)
-    verdict, varying = Verdict.PASSED, list[str]()
+    differing, parting = differing_files(expected, found), first_difference(expected, found)
+    verdict, varying = DrillVerdict.PASSED, list[str]()
     if differing or parting:
         again = read_results(run("calm", "they differ, so another undisturbed run")[1], ignored)
-        varying, by_itself = differing_files(expected, again), first_parting(expected, again)
+        varying, by_itself = differing_files(expected, again), first_difference(expected, again)
         has_evidence = expected.curve or set(expected.files) - set(varying)
         if by_itself or any(map(holds_weights, varying)) or not has_evidence:
-            verdict, differing, varying, parting = Verdict.UNREPEATABLE, varying, [], by_itself
+            verdict, differing, varying, parting = DrillVerdict.UNREPEATABLE, varying, [], by_itself
         elif (differing := [path for path in differing if path not in varying]) or parting:
-            verdict = Verdict.BROKEN
+            verdict = DrillVerdict.BROKEN
     pairs = list(itertools.pairwise(zip(rough.stints, attempts, strict=False)))
-    if verdict is Verdict.PASSED:
+    if verdict is DrillVerdict.PASSED:
         if any(_has_restarted(*after) for _, after in pairs):
-            verdict = Verdict.RESTARTED
+            verdict = DrillVerdict.RESTARTED
         elif not any(attempt.resumed for attempt in attempts) or not (
             expected.files or expected.curve
         ):
-            verdict = Verdict.UNTESTED
+            verdict = DrillVerdict.UNTESTED
     interruptions = [_interruption(*before, *after) for before, after in pairs]
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
         s.blow and s.blow.is_notice and s.ended - s.struck > 0.85 * subject.grace
         for s in rough.stints
     )
-    return Drilled(
+    return DrillResult(
         subject.label,
         verdict,
         len(expected.files),
@@ -105,12 +105,14 @@ def drill(
     )
 
 
-def _has_restarted(stint: Stint, attempt: Attempt) -> bool:
+def _has_restarted(stint: ObservedAttempt, attempt: Attempt) -> bool:
     step = attempt.resumed.step if attempt.resumed else None
     return step is not None and stint.first_step is not None and stint.first_step < step
 
 
-def _interruption(stint: Stint, attempt: Attempt, later: Stint, successor: Attempt) -> Interruption:
+def _interruption(
+    stint: ObservedAttempt, attempt: Attempt, later: ObservedAttempt, successor: Attempt
+) -> Interruption:
     resumed, is_notice = successor.resumed, bool(stint.blow and stint.blow.is_notice)
     if resumed and resumed.step is not None and not _has_restarted(later, successor):
         kept: int | None = resumed.step

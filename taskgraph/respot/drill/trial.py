@@ -16,19 +16,19 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.errors import RespotError
 from respot.drill.subject import Subject
-from respot.orchestrators.local.process import Entrypoint, loopback_variables
+from respot.orchestrators.local.process import ExecProcess, loopback_variables
 from respot.trainer import channel
 
 
 @dataclass(frozen=True)
-class Blow:
+class PlannedInterruption:
     is_notice: bool
     share: float  # of the undisturbed run, at which it falls
     node: float  # likewise, of the nodes
 
 
 @dataclass
-class Stint:
+class ObservedAttempt:
     """An attempt, as it was seen from outside."""
 
     began: float = field(default_factory=time.time)
@@ -36,33 +36,40 @@ class Stint:
     first_step: int | None = None
     last_step: int | None = None
     first_save: float | None = None
-    blow: Blow | None = None
+    blow: PlannedInterruption | None = None
     struck: float = 0
 
 
 @dataclass(frozen=True)
 class Trial:
     key: str
-    stints: Sequence[Stint]
+    stints: Sequence[ObservedAttempt]
 
 
-def seeded_blows(seed: int, notices: int, kills: int) -> list[Blow]:
+def plan_interruptions(seed: int, notices: int, kills: int) -> list[PlannedInterruption]:
     """Spread over the run, with a notice first, so that a kill finds a checkpoint."""
     chance, count = random.Random(seed), notices + kills
     kinds = [True] * (notices - 1) + [False] * kills
     chance.shuffle(kinds)
     kinds = [True] * bool(notices) + kinds
     shares = (0.1 + 0.75 * (place + chance.random()) / count for place in range(count))
-    return [Blow(kind, share, chance.random()) for kind, share in zip(kinds, shares, strict=True)]
+    return [
+        PlannedInterruption(kind, share, chance.random())
+        for kind, share in zip(kinds, shares, strict=True)
+    ]
 
 
 def run_trial(
-    subject: Subject, key: str, scratch: Path, blows: Sequence[Blow] = (), calm: Trial | None = None
+    subject: Subject,
+    key: str,
+    scratch: Path,
+    blows: Sequence[PlannedInterruption] = (),
+    calm: Trial | None = None,
 ) -> Trial:
-    stints: list[Stint] = []
+    stints: list[ObservedAttempt] = []
     due = deque(blows)
 
-    def is_time(stint: Stint) -> bool:
+    def is_time(stint: ObservedAttempt) -> bool:
         assert calm
         [whole] = calm.stints
         if whole.last_step is not None and whole.first_step != whole.last_step:
@@ -76,7 +83,7 @@ def run_trial(
         return since is not None and time.time() - since >= left * due[0].share / (len(blows) + 1)
 
     while True:
-        stints.append(stint := Stint())
+        stints.append(stint := ObservedAttempt())
         code, tail = _attempt(
             subject, key, scratch, stint, lambda s: due.popleft() if due and is_time(s) else None
         )
@@ -93,8 +100,8 @@ def _attempt(
     subject: Subject,
     key: str,
     scratch: Path,
-    stint: Stint,
-    next_blow: Callable[[Stint], Blow | None],
+    stint: ObservedAttempt,
+    next_blow: Callable[[ObservedAttempt], PlannedInterruption | None],
 ) -> tuple[int, Sequence[str]]:
     trace, tail = scratch / "trace.jsonl", deque[str](maxlen=20)
     while (lock := folders.try_lock(scratch / "lock")) is None:
@@ -103,7 +110,7 @@ def _attempt(
     prepared = subject.prepare(key)
     shared = loopback_variables() if prepared[1:] else {}
     nodes = [
-        Entrypoint(
+        ExecProcess(
             arguments, folder, lock, shared | ({} if node else {channel.TRACE_VARIABLE: str(trace)})
         )
         for node, (arguments, folder) in enumerate(prepared)
@@ -132,7 +139,7 @@ def _attempt(
     return codes[0], tail
 
 
-def _follow(lines: Sequence[str], stint: Stint) -> None:
+def _follow(lines: Sequence[str], stint: ObservedAttempt) -> None:
     for event in map(json.loads, lines):
         if "step" in event:
             stint.first_step = event["step"] if stint.first_step is None else stint.first_step
@@ -141,6 +148,6 @@ def _follow(lines: Sequence[str], stint: Stint) -> None:
             stint.first_save = stint.first_save or time.time()
 
 
-def _signal(nodes: Sequence[Entrypoint], number: int) -> None:
+def _signal(nodes: Sequence[ExecProcess], number: int) -> None:
     for node in nodes:
         node.process.send_signal(number)

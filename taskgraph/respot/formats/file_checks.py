@@ -17,7 +17,7 @@ def is_zip(path: Path) -> bool:
         return False
 
 
-def is_whole(path: Path) -> bool | None:
+def is_complete_file(path: Path) -> bool | None:
     """None for a kind of file that does not say."""
     try:
         if is_zip(path):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from respot.files.globs import matching
 from respot.files.listing import Entry, Listing, is_under, select
 from respot.formats.checkpoints import AUTO, LIGHTNING, RECOGNISED, Format, holds_weights
-from respot.formats.file_checks import is_whole, is_zip
+from respot.formats.file_checks import is_complete_file, is_zip
 from respot.formats.ignored_names import is_temporary
 
 _LOG_FOLDER = re.compile(r"(.*[-_])?logs?|runs|tb|tensorboard")
@@ -28,7 +28,7 @@ _NEVER = re.compile(
 _STEP = re.compile(r"(?:step|iter|iteration|update)s?[-_=]?(\d+)|^(\d+)$", re.IGNORECASE)
 
 
-class Verdict(Enum):
+class Completeness(Enum):
     INCOMPLETE = "incomplete"
     UNPROVEN = "unproven"  # Nothing says that it is not complete.
     PROVEN = "proven"
@@ -45,7 +45,7 @@ class Candidate(NamedTuple):
         return newest, [int(number) for number in re.findall(r"\d+", self.name)]
 
 
-def family(name: str) -> str:
+def name_pattern(name: str) -> str:
     """What a trainer's successive checkpoints have in common."""
     return re.sub(r"\d+(\.\d+)?", "N", name)
 
@@ -72,7 +72,7 @@ def recognise(root: Path, listing: Listing) -> Format:
     return AUTO
 
 
-class View:
+class FolderScan:
     """One scan of a checkpoint folder."""
 
     def __init__(
@@ -120,36 +120,42 @@ class View:
             paths.add(os.path.join(os.path.dirname(name), best))
         return select(self.listing, paths)
 
-    def judge(self, candidate: Candidate, entries: Listing) -> tuple[Verdict, str]:
+    def judge(self, candidate: Candidate, entries: Listing) -> tuple[Completeness, str]:
         """What the files say of a candidate and its companions, and what is missing."""
         name, format = candidate.name, self.format
         last = next(iter(self._matching(name, format.last)), None)
         if format.last and not last:
-            return Verdict.INCOMPLETE, f"it has no {self._fill(format.last, name)}"
+            return Completeness.INCOMPLETE, f"it has no {self._fill(format.last, name)}"
         if last and any(
             e.modified > last.modified
             for e in self._matching(name, *format.after)
             if e.kind == "file"
         ):
-            return Verdict.INCOMPLETE, f"{last.path} is older than other files of it"
+            return Completeness.INCOMPLETE, f"{last.path} is older than other files of it"
         if sentinel := self._matching(name, format.unless):
-            return Verdict.INCOMPLETE, f"it has {sentinel[0].path}"
+            return Completeness.INCOMPLETE, f"it has {sentinel[0].path}"
         if format.pointer and not self._is_pointed_at(candidate):
-            return Verdict.INCOMPLETE, f"{self._fill(format.pointer, name)} does not name it"
+            return Completeness.INCOMPLETE, f"{self._fill(format.pointer, name)} does not name it"
         only = candidate.members[0] if len(candidate.members) == 1 else None
         if (only or len(format.members) > 1) and not all(e.size for e in candidate.members):
-            return Verdict.INCOMPLETE, "a file of it is empty"
+            return Completeness.INCOMPLETE, "a file of it is empty"
         for entry in entries:
             if entry in self._torn:
-                return Verdict.INCOMPLETE, f"{entry.path} is being overwritten"
+                return Completeness.INCOMPLETE, f"{entry.path} is being overwritten"
             # Other JSON may be a log, with an object a line.
             counts = entry in (last, only) or not entry.path.endswith(".json")
-            if entry.kind == "file" and counts and is_whole(self.root / entry.path) is False:
-                return Verdict.INCOMPLETE, f"{entry.path} is cut short"
+            if (
+                entry.kind == "file"
+                and counts
+                and is_complete_file(self.root / entry.path) is False
+            ):
+                return Completeness.INCOMPLETE, f"{entry.path} is cut short"
         is_proven = (
-            last or format.pointer or (only and is_whole(self.root / name) and not self.named)
+            last
+            or format.pointer
+            or (only and is_complete_file(self.root / name) and not self.named)
         )
-        return Verdict.PROVEN if is_proven else Verdict.UNPROVEN, ""
+        return Completeness.PROVEN if is_proven else Completeness.UNPROVEN, ""
 
     def has_stragglers(self, candidate: Candidate) -> bool:
         return bool(self._matching(candidate.name, self.format.stragglers))

@@ -22,7 +22,7 @@ class Outcome(str, Enum):
 
 
 @dataclass(frozen=True)
-class Bundle:
+class FileSet:
     """A set of files in the store, pinned by the checksum of their listing."""
 
     path: str
@@ -37,7 +37,7 @@ class Checkpoint:
     step: int | None
     attempt: int
     time: float
-    files: Bundle
+    files: FileSet
     written: float = 0  # when the trainer finished it
     ranks: int | None = None
 
@@ -115,7 +115,7 @@ class State:
     failures: int = 0  # since the last progress
     interruptions: int = 0  # in a row, without progress
     failed: bool = False  # for good, until the next submission
-    output: Bundle | None = None
+    output: FileSet | None = None
     cancelled: bool = False  # until the next submission, like the two below
     on_demand: bool = False
     note: str = ""  # from reconcile: why it failed, or cannot start
@@ -131,7 +131,7 @@ class State:
         return self.note or (self.attempt.end.reason if self.attempt and self.attempt.end else "")
 
     @property
-    def bundles(self) -> list[Bundle]:
+    def bundles(self) -> list[FileSet]:
         """All the files that must stay in the store."""
         kept = [checkpoint.files for checkpoint in (*self.checkpoints, *self.lent)]
         return [*kept, self.output] if self.output else kept
@@ -166,8 +166,8 @@ _NESTED: dict[str, type[Any]] = {
     "Origin | None": Origin,
     "End | None": End,
     "Checkpoint | None": Checkpoint,
-    "Bundle": Bundle,
-    "Bundle | None": Bundle,
+    "Bundle": FileSet,
+    "Bundle | None": FileSet,
 }
 
 

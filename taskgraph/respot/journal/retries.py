@@ -71,7 +71,7 @@ def interruptions(state: State) -> int:
     return (tally(state, Outcome.INTERRUPTED) if was_killed else state).interruptions
 
 
-def hopeless(state: State, policy: Policy) -> Ending | None:
+def reason_to_stop(state: State, policy: Policy) -> Ending | None:
     """Why another try on the same machines is not worth it, if it is not."""
     reason = f"interrupted {state.interruptions} times in a row with no new checkpoint"
     if policy.give_up_after and state.interruptions >= policy.give_up_after:
@@ -84,7 +84,7 @@ def hopeless(state: State, policy: Policy) -> Ending | None:
 def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
     """Choose the exit code. `state` has this ending tallied already."""
     if ending.outcome is Outcome.INTERRUPTED:
-        ending = hopeless(state, policy) or ending
+        ending = reason_to_stop(state, policy) or ending
     outcome, reason = ending.outcome, ending.reason
     if outcome not in _FAILURES:
         return Verdict(outcome, _PLAIN[outcome], reason)

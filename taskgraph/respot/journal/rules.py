@@ -6,12 +6,12 @@ import hashlib
 from dataclasses import replace
 
 from respot.base.errors import RespotError
-from respot.journal.records import Attempt, Bundle, Checkpoint, Claimant, Origin, Outcome, State
+from respot.journal.records import Attempt, Checkpoint, Claimant, FileSet, Origin, Outcome, State
 from respot.journal.retention import trim
 from respot.journal.retries import Ending, Policy, judge, tally
 
 
-def afresh(state: State) -> State:
+def reset(state: State) -> State:
     """Start the key from nothing. Attempt numbers go on, so no earlier file is written over."""
     return State(state.key, state.label, next_attempt=state.next_attempt, lent=state.lent)
 
@@ -33,7 +33,7 @@ def adopt(state: State, source: State, record: int) -> State:
     assert source.checkpoint
     first_key = source.origin.first_key if source.origin else source.key
     return replace(
-        afresh(state),
+        reset(state),
         label=source.label,
         wandb_id=source.wandb_id,
         origin=Origin(source.key, record, first_key),
@@ -52,7 +52,7 @@ def cancel(state: State) -> State:
     return replace(state, cancelled=True)
 
 
-def bury(state: State, job: str) -> State:
+def mark_killed(state: State, job: str) -> State:
     """Note that an attempt of a job has ended with no record, so nobody waits for its heartbeat."""
     attempt = state.attempt
     if attempt and not attempt.end and attempt.claimant.job == job:
@@ -65,11 +65,11 @@ def move(state: State) -> State:
     return replace(state, on_demand=True)
 
 
-def remark(state: State, note: str) -> State:
+def set_note(state: State, note: str) -> State:
     return replace(state, note=note)
 
 
-def fault(state: State, job: str, ending: Ending, policy: Policy, now: float) -> State:
+def count_failure(state: State, job: str, ending: Ending, policy: Policy, now: float) -> State:
     """Count a failure that only the orchestrator saw. Its attempt may never have been claimed."""
     attempt = state.attempt
     own = attempt if attempt and attempt.claimant.job == job else None
@@ -98,7 +98,7 @@ def claim(
     if state.attempt and state.attempt.claimant == claimant:
         return state
     if state.inputs not in ("", inputs):
-        state = afresh(state)
+        state = reset(state)
     if state.output:
         return state
     if state.attempt is None:
@@ -152,7 +152,7 @@ def fall_back(state: State, sound: Checkpoint) -> State:
     )
 
 
-def end(state: State, ending: Ending, policy: Policy, output: Bundle | None, now: float) -> State:
+def end(state: State, ending: Ending, policy: Policy, output: FileSet | None, now: float) -> State:
     """Close the current attempt."""
     attempt = state.attempt
     assert attempt

@@ -11,12 +11,12 @@ from respot.base.errors import RespotError, name_some
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Task
 from respot.planning.plan import Plan, Planner
-from respot.store.last_submission import Whereabouts, read_whereabouts
+from respot.store.last_submission import LastTarget, read_last_target
 from respot.store.opening import probe
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RemoteStatus:
     """What the orchestrator knows of a task that the store may not."""
 
     state: str
@@ -30,7 +30,7 @@ class Check:
     is_fatal: bool = True
 
 
-class Cluster(Protocol):
+class Orchestrator(Protocol):
     def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
         """Find what would stop these tasks, without starting any."""
 
@@ -49,7 +49,7 @@ class Cluster(Protocol):
     def follow(self) -> Iterator[Mapping[str, tuple[Phase, str]]]:
         """Each submitted label's phase and a note, again and again until nothing more will run."""
 
-    def sight(self, tasks: Sequence[Task]) -> Mapping[str, Sighting]:
+    def sight(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
         """By key, for the tasks that the orchestrator has something to say of."""
 
     def log(self, task: Task | None) -> bytes:
@@ -60,31 +60,31 @@ class Cluster(Protocol):
 
 
 def connect(
-    name: str, planner: Planner, context: str | None, last: Whereabouts | None = None
-) -> Cluster:
+    name: str, planner: Planner, context: str | None, last: LastTarget | None = None
+) -> Orchestrator:
     if name == "taskcluster":
-        from respot.orchestrators.taskcluster.orchestrator import TaskclusterCluster
+        from respot.orchestrators.taskcluster.orchestrator import TaskclusterOrchestrator
 
-        return TaskclusterCluster(planner, last)
-    from respot.orchestrators.kubernetes.orchestrator import KubernetesCluster
+        return TaskclusterOrchestrator(planner, last)
+    from respot.orchestrators.kubernetes.orchestrator import KubernetesOrchestrator
 
-    return KubernetesCluster(planner, context, last)
+    return KubernetesOrchestrator(planner, context, last)
 
 
-def find(name: str | None, planner: Planner, context: str | None) -> Cluster | None:
+def find(name: str | None, planner: Planner, context: str | None) -> Orchestrator | None:
     """The named orchestrator, or else the one that the pipeline was last submitted to."""
-    last = read_whereabouts(planner.store, planner.submission.graph.name)
+    last = read_last_target(planner.store, planner.submission.graph.name)
     if last and name in (None, last.orchestrator):
         return connect(last.orchestrator, planner, context, None if context else last)
     return connect(name, planner, context) if name else None
 
 
-def check_all(cluster: Cluster, planner: Planner) -> Iterator[Check]:
+def check_all(cluster: Orchestrator, planner: Planner) -> Iterator[Check]:
     graph = planner.submission.graph
     tasks = list(graph.tasks.values())
     yield from cluster.check(tasks)
     try:
-        if planner.store.is_lasting:
+        if not planner.store.objects_expire:
             probe(planner.store)
             yield Check(f"the store {graph.store}, from this machine")
     except RespotError as error:

@@ -9,7 +9,7 @@ from enum import Enum
 
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.journal.records import State
-from respot.planning.submitted import Step
+from respot.planning.submitted import SubmittedTask
 from respot.store import inputs
 from respot.store.api import Store
 from respot.store.journal import Journal
@@ -48,20 +48,20 @@ def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None
 _POLL = 2.0
 
 
-class Ledger:
+class Journals:
     """Where the store says that each step stands."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.journal = functools.cache(lambda key: Journal(store, key))
 
-    def ended(self, step: Step, state: State) -> Phase | None:
+    def ended(self, step: SubmittedTask, state: State) -> Phase | None:
         """How a step whose needs have finished has ended, if it has."""
         if state.output and self._has_read_its_inputs(step, state):
             return Phase.DONE
         return Phase.STOPPED if state.cancelled else Phase.FAILED if state.failed else None
 
-    def _has_read_its_inputs(self, step: Step, state: State) -> bool:
+    def _has_read_its_inputs(self, step: SubmittedTask, state: State) -> bool:
         try:
             now = inputs.current_fingerprint(
                 self.store, step.inputs, lambda key: self.journal(key).state()
@@ -74,7 +74,9 @@ class Ledger:
 
 
 def advance(
-    steps: Sequence[Step], phases: MutableMapping[str, Phase], visit: Callable[[Step], Phase]
+    steps: Sequence[SubmittedTask],
+    phases: MutableMapping[str, Phase],
+    visit: Callable[[SubmittedTask], Phase],
 ) -> bool:
     """Visit each unfinished step whose needs have finished. True while any may yet finish."""
     for step in steps:
@@ -84,16 +86,16 @@ def advance(
 
 
 def observed(
-    steps: Sequence[Step],
+    steps: Sequence[SubmittedTask],
     phases: dict[str, Phase],
-    visit: Callable[[Step], tuple[Phase, str]],
+    visit: Callable[[SubmittedTask], tuple[Phase, str]],
     say: Callable[[str], None],
     look: Callable[[], None] = lambda: None,
 ) -> Iterator[Mapping[str, tuple[Phase, str]]]:
     """Each label's phase and note, in rounds that begin with `look`. Outages are waited out."""
     notes: dict[str, str] = {}
 
-    def noting(step: Step) -> Phase:
+    def noting(step: SubmittedTask) -> Phase:
         phase, notes[step.label] = visit(step)
         return phase
 

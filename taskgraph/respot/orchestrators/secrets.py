@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from respot.pipeline.graph import Task
-from respot.settings.task import Settings
+from respot.settings.task import TaskSettings
 
 
 def shared_secrets(tasks: Sequence[Task]) -> list[str]:
@@ -14,7 +14,7 @@ def shared_secrets(tasks: Sequence[Task]) -> list[str]:
 
 
 def secrets_by_source(
-    tasks: Sequence[Task], source_of: Callable[[Settings], str | None]
+    tasks: Sequence[Task], source_of: Callable[[TaskSettings], str | None]
 ) -> dict[str, set[str]]:
     """The names that each of the orchestrator's secrets must hold."""
     wanted: dict[str, set[str]] = {}

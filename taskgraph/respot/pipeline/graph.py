@@ -14,7 +14,7 @@ from respot.base.errors import UsageError, suggest
 from respot.pipeline.document import Place
 from respot.pipeline.keys import Recipe
 from respot.pipeline.project import Project
-from respot.settings.task import Settings, Tracking, Wandb
+from respot.settings.task import TaskSettings, Tracking, Wandb
 
 
 class Need(NamedTuple):
@@ -49,7 +49,7 @@ class Instance:
     matrix: Mapping[str, str]
     needs: Sequence[Need]
     data: Sequence[Data]
-    settings: Settings
+    settings: TaskSettings
     variables: Mapping[str, str]  # those that its definition uses
     invocation: Callable[[str], Invocation]  # for a working folder
 

@@ -30,7 +30,7 @@ from respot.settings.task import (
     TASK_KEYS,
     TASK_NAME,
     Header,
-    Settings,
+    TaskSettings,
 )
 
 MAX_INCLUDES, MAX_INCLUDE_DEPTH = 1000, 32
@@ -143,7 +143,7 @@ def _checksums(
     warnings: dict[str, None] = {}
 
     @functools.cache
-    def checksums(name: str, settings: Settings, named: Found) -> dict[str, str]:
+    def checksums(name: str, settings: TaskSettings, named: Found) -> dict[str, str]:
         for glob in settings.watch:
             if not watched(glob):
                 raise places[name].error(

@@ -26,7 +26,7 @@ from respot.pipeline.validate import validate
 from respot.pipeline.variables import check_name
 from respot.settings.fields import keys_of
 from respot.settings.scalars import describe, is_null
-from respot.settings.task import VARIABLE_NAME, Settings, Wiring
+from respot.settings.task import VARIABLE_NAME, TaskSettings, Wiring
 
 MAX_TASKS, MAX_NEEDS = 100_000, 2_000_000
 _Block = TypeVar("_Block")
@@ -171,7 +171,7 @@ def _instances(
     root: Path,
 ) -> Iterator[Instance]:
     definition, name, place = family.definition, str(family.name), family.name.place
-    settings = family.check(Settings, _settings_of(definition), shared)
+    settings = family.check(TaskSettings, _settings_of(definition), shared)
     used = (names_in(definition) & set(shared["vars"])) - set(family.axes)
     variables = {variable: describe(shared[variable]) for variable in sorted(used)}
     render = CommandTemplate(definition, shared).render
@@ -195,7 +195,7 @@ def _instances(
 
 def _settings_of(definition: Map) -> Map:
     """The settings, less those that hold paths: they are rendered with the command."""
-    source = definition.only(*keys_of(Settings))
+    source = definition.only(*keys_of(TaskSettings))
     if isinstance(checkpoint := source.get("checkpoint"), Map):
         source["checkpoint"] = checkpoint.only(*(set(checkpoint) - {"dir", "resume_args"}))
     return source

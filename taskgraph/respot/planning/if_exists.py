@@ -13,13 +13,13 @@ from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.journal import rules
 from respot.journal.records import State
-from respot.planning.plan import Plan, Planner, Standing
+from respot.planning.plan import Plan, PlanKind, Planner
 from respot.store.heartbeat import is_live
 from respot.store.last_submission import read_last_run
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     if_exists: Mapping[str, str]  # by label, in place of the task's own
     continued: Collection[str]  # labels
 
@@ -27,35 +27,37 @@ class Wishes:
         return self.if_exists.get(plan.task.label, plan.task.settings.if_exists)
 
 
-def settle(
-    planner: Planner, plans: Sequence[Plan], wishes: Wishes, is_taken: Callable[[str], bool]
+def apply(
+    planner: Planner, plans: Sequence[Plan], overrides: Overrides, is_taken: Callable[[str], bool]
 ) -> dict[str, str]:
     """Write the records, and say what was done to each task. Nothing is written after an error.
 
     `is_taken(key)` is whether the orchestrator is about to run a key that the store shows idle.
     """
-    busy = {p.task.label for p in plans if p.standing is Standing.RUNNING or is_taken(p.task.key)}
+    busy = {p.task.label for p in plans if p.kind is PlanKind.RUNNING or is_taken(p.task.key)}
     idle = [plan for plan in plans if plan.task.label not in busy]
     # A submission that finds a live one attaches to it, and so undoes none of its work.
     earlier = [] if busy else [p for p in idle if p.state.attempt or p.state.checkpoints]
-    if refused := [plan.task.label for plan in earlier if wishes.policy(plan) == "fail"]:
+    if refused := [plan.task.label for plan in earlier if overrides.policy(plan) == "fail"]:
         raise RespotError(f"{name_some(refused)} has run before, and if_exists is fail")
-    overridden = {plan.task.label for plan in earlier if wishes.policy(plan) == "override"}
-    sources = _sources(planner, [p for p in idle if p.task.label in wishes.continued], overridden)
+    overridden = {plan.task.label for plan in earlier if overrides.policy(plan) == "override"}
+    sources = _sources(
+        planner, [p for p in idle if p.task.label in overrides.continued], overridden
+    )
 
     done = {}
 
-    def apply(plan: Plan) -> None:
+    def record(plan: Plan) -> None:
         label, journal = plan.task.label, planner.journal(plan.task.key)
         if label in sources:
             _take_over(planner, plan, sources[label])
         elif label in overridden:
-            journal.append("override", lambda state, _: rules.afresh(state))
+            journal.append("override", lambda state, _: rules.reset(state))
             done[label] = "if_exists is override"
-        elif plan.standing is not Standing.CACHED:
+        elif plan.kind is not PlanKind.CACHED:
             journal.append("submit", lambda state, _: rules.resubmit(state))
 
-    in_parallel(apply, idle)
+    in_parallel(record, idle)
     return done
 
 
@@ -68,7 +70,7 @@ def _sources(
         task, state = plan.task, plan.state
         if (state.checkpoints or state.output) and task.label not in overridden:
             # It has a line of its own, which only new inputs would end.
-            if plan.standing is Standing.NEW and state.checkpoints:
+            if plan.kind is PlanKind.NEW and state.checkpoints:
                 sources[task.label] = task.key
             continue
         last = read_last_run(planner.store, planner.submission.graph.name, task.label)

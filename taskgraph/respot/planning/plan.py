@@ -22,7 +22,7 @@ from respot.store.last_submission import read_last_run
 from respot.store.project_copy import code_listing
 
 
-class Standing(str, Enum):
+class PlanKind(str, Enum):
     CACHED = "cached"
     RESUMED = "resumed"
     RUNNING = "running"
@@ -32,7 +32,7 @@ class Standing(str, Enum):
 @dataclass(frozen=True)
 class Plan:
     task: Task
-    standing: Standing
+    kind: PlanKind
     why: str
     state: State
 
@@ -48,7 +48,7 @@ class Planner:
 
         def plan(task: Task) -> None:
             needs = (need.label for need in task.needs)
-            unfinished = [need for need in needs if plans[need].standing is not Standing.CACHED]
+            unfinished = [need for need in needs if plans[need].kind is not PlanKind.CACHED]
             plans[task.label] = self.plan_one(task, unfinished)
 
         # The instances of one task are side by side, and never need one another.
@@ -66,37 +66,37 @@ class Planner:
         changed_since = functools.cache(self._changed_since)
         found: dict[tuple[str, ...], list[str]] = {}
         for plan in plans:
-            if plan.standing in (Standing.CACHED, Standing.RESUMED) and plan.state.code:
+            if plan.kind in (PlanKind.CACHED, PlanKind.RESUMED) and plan.state.code:
                 paths = changed_since(plan.state.code) - set(plan.task.recipe.code)
                 if paths:
                     found.setdefault(tuple(sorted(paths)), []).append(plan.task.label)
         return found
 
-    def _judge(self, task: Task, state: State, unfinished: Sequence[str]) -> tuple[Standing, str]:
+    def _judge(self, task: Task, state: State, unfinished: Sequence[str]) -> tuple[PlanKind, str]:
         if state.attempt is None and state.origin:
-            return Standing.RESUMED, f"from {state.checkpoint} of {state.origin.key}"
+            return PlanKind.RESUMED, f"from {state.checkpoint} of {state.origin.key}"
         if state.attempt is None:
             last = read_last_run(self.store, self.submission.graph.name, task.label)
-            return Standing.NEW, why_changed(task, last)
+            return PlanKind.NEW, why_changed(task, last)
         if is_live(self.store, state):
             where = state.attempt.claimant.orchestrator_id
-            return Standing.RUNNING, f"attempt {state.attempt.number} is live as {where}"
+            return PlanKind.RUNNING, f"attempt {state.attempt.number} is live as {where}"
         if unfinished:
-            return Standing.NEW, f"unless {name_some(unfinished)} gives the same output again"
+            return PlanKind.NEW, f"unless {name_some(unfinished)} gives the same output again"
         try:
             fingerprint = self._fingerprint(task)
         except StoreUnavailableError:
             raise
         except RespotError as error:  # The attempt will meet this too, and fail with it.
-            return Standing.NEW, str(error)
+            return PlanKind.NEW, str(error)
         if state.inputs != fingerprint:
             names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
-            return Standing.NEW, f"its inputs ({name_some(names)}) are not the ones that it read"
+            return PlanKind.NEW, f"its inputs ({name_some(names)}) are not the ones that it read"
         if state.output:
-            return Standing.CACHED, ""
+            return PlanKind.CACHED, ""
         if state.checkpoint:
-            return Standing.RESUMED, f"from {state.checkpoint}"
-        return Standing.NEW, "its earlier attempts left no checkpoint"
+            return PlanKind.RESUMED, f"from {state.checkpoint}"
+        return PlanKind.NEW, "its earlier attempts left no checkpoint"
 
     def _fingerprint(self, task: Task) -> str:
         return inputs.current_fingerprint(

@@ -15,8 +15,8 @@ from respot.files.listing import total_size
 from respot.journal.retries import GIVE_UP_AFTER
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data
-from respot.planning.submitted import Step
-from respot.settings.task import Settings, Wandb
+from respot.planning.submitted import SubmittedTask
+from respot.settings.task import TaskSettings, Wandb
 from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.inputs import Input
@@ -66,9 +66,9 @@ class Submission:
         self.upload(store, tasks)
         in_parallel(lambda task: self.remember(store, task), tasks)
 
-    def step(self, task: Task, definition: Mapping[str, Any]) -> Step:
+    def step(self, task: Task, definition: Mapping[str, Any]) -> SubmittedTask:
         needs = [need.label for need in task.needs]
-        return Step(
+        return SubmittedTask(
             task.label, task.key, needs, self.inputs(task), task.settings.retries, definition
         )
 
@@ -103,7 +103,7 @@ class Submission:
         shared = self._shared_flags(task.settings, **more)
         return ["exec", *_flags(own), *shared, "--", *invocation.command]
 
-    def _flags_of(self, settings: Settings, **more: object) -> list[str]:
+    def _flags_of(self, settings: TaskSettings, **more: object) -> list[str]:
         """Those that the instances of a task have in common, as a rule."""
         tracking, checkpoint = self.graph.tracking, settings.checkpoint
         wandb, board, mlflow = tracking.wandb, tracking.tensorboard, tracking.mlflow

@@ -15,7 +15,7 @@ from respot.store.inputs import Input
 
 
 @dataclass(frozen=True)
-class Step:
+class SubmittedTask:
     """A task, with all that its orchestrator needs to start it."""
 
     label: str
@@ -29,7 +29,7 @@ class Step:
 @dataclass(frozen=True)
 class Submitted:
     orchestrator: str
-    steps: Sequence[Step]  # needs come first
+    steps: Sequence[SubmittedTask]  # needs come first
     shared: Mapping[str, Any]  # the orchestrator's own settings
 
     @functools.cached_property
@@ -56,7 +56,9 @@ def get_submitted(store: Store, name: str) -> Submitted:
         values = None
     if digest(values) != name:
         raise RespotError(f"{store.url}/{_path(name)} is missing or damaged. Submit again.")
-    steps = [Step(**s | {"inputs": [Input(**i) for i in s["inputs"]]}) for s in values["steps"]]
+    steps = [
+        SubmittedTask(**s | {"inputs": [Input(**i) for i in s["inputs"]]}) for s in values["steps"]
+    ]
     return Submitted(values["orchestrator"], steps, values["shared"])
 
 

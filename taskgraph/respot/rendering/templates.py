@@ -55,7 +55,7 @@ def render_template(name: str, own: Path | None = None, /, **context: object) ->
         raise PlacedError(f"{where}: {problem}") from None
 
 
-class Stencil:
+class CachedTemplate:
     """One of our templates, rendered once for many tasks that differ only in some quoted texts."""
 
     def __init__(self, render: Callable[[Callable[[str], str]], str]) -> None:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from respot.formats.checkpoints import Format
 from respot.formats.metrics import Parser
 from respot.journal.retries import Policy
-from respot.settings.tracking import Settings
+from respot.settings.tracking import TrackingSettings
 
 
-class Options(NamedTuple):
+class ExecSettings(NamedTuple):
     keeper: tuple[subprocess.Popen[bytes], socket.socket]  # started early, as that takes a while
     command: Sequence[str]
     store: str
@@ -45,7 +45,7 @@ class Options(NamedTuple):
     cloud: str | None
     cloud_endpoint: str | None
     metrics: Sequence[Parser]
-    tracking: Settings
+    tracking: TrackingSettings
     nodes: int
     node: int
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from respot.formats.checkpoints import AUTO, RECOGNISED
 from respot.settings.fields import keys_of, shape_of
-from respot.settings.task import ORCHESTRATORS, Checkpoint, Header, Settings
+from respot.settings.task import ORCHESTRATORS, Checkpoint, Header, TaskSettings
 
 Json = dict[str, Any]
 
@@ -50,7 +50,7 @@ _HELP = {
 
 
 def pipeline_schema() -> Json:
-    task = _fields(Settings) | {
+    task = _fields(TaskSettings) | {
         "run": _listed(_SCALAR),
         "env": _of_type(Mapping[str, str]),
         "data": _of_type(Mapping[str, str]),

@@ -253,7 +253,7 @@ class Wiring:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Settings:
+class TaskSettings:
     """The rest of a task, less its matrix, command and environment."""
 
     secrets: Listed[Variable] = ()
@@ -284,4 +284,4 @@ PIPELINE_KEYS = (
     *("include", "vars", "vars_from", "defaults", "tasks"),
     *ORCHESTRATORS,
 )
-TASK_KEYS = ("run", "env", "matrix", *keys_of(Wiring), *keys_of(Settings))
+TASK_KEYS = ("run", "env", "matrix", *keys_of(Wiring), *keys_of(TaskSettings))

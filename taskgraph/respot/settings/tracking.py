@@ -37,14 +37,14 @@ class Wandb:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrackingSettings:
     wandb: Wandb = field(default_factory=Wandb)
     tensorboard_dir: str | None = None
     mlflow_uri: str | None = None
     mlflow_experiment: str | None = None
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Settings:
+    def from_json(cls, data: Mapping[str, Any]) -> TrackingSettings:
         return cls(**{**data, "wandb": Wandb(**data["wandb"])})
 
     def trackers(self, *, wandb: bool) -> list[str]:

@@ -20,7 +20,7 @@ class Store(Protocol):
     """
 
     url: str
-    is_lasting: bool  # Otherwise checkpoints expire, and nothing may refer to an older one's files.
+    objects_expire: bool  # Then nothing may refer to an older checkpoint's files.
 
     def read(self, path: str) -> bytes | None: ...
 
@@ -35,7 +35,7 @@ class Store(Protocol):
     def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
         """Write an object of any size. If `chunks` raises, nothing is written.
 
-        Where the store is lasting, `size` may be an upper bound.
+        Unless objects expire, `size` may be an upper bound.
         """
 
     def download(self, wanted: Object) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from respot.base.errors import RespotError
 from respot.files.listing import Listing
-from respot.journal.records import Bundle, State
+from respot.journal.records import FileSet, State
 from respot.journal.retention import trim
 from respot.store import transfer
 from respot.store.api import Object, Store
@@ -21,7 +21,7 @@ class Garbage(NamedTuple):
 
 
 def delete_dropped(
-    store: Store, before: State, after: State, listing_of: Callable[[Bundle], Listing]
+    store: Store, before: State, after: State, listing_of: Callable[[FileSet], Listing]
 ) -> None:
     """Delete the files that only the checkpoints dropped between two states had."""
     if dropped := set(before.bundles) - set(after.bundles):
@@ -33,7 +33,7 @@ def delete_dropped(
 def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     """Drop all but `keep` checkpoints, and delete every uploaded file that nothing refers to."""
     store = journal.store
-    if not store.is_lasting:
+    if store.objects_expire:
         raise RespotError(f"nothing can be deleted from {store.url}. Its checkpoints expire.")
     # Listed before the state is read, so each file is of that state's attempt or an earlier one.
     prefix = f"{task_path(journal.key)}/attempts"
@@ -48,7 +48,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         if not dry_run:
             state = journal.append("gc", lambda current, _: trim(current, keep))
 
-    def listing_of(bundle: Bundle) -> Listing:
+    def listing_of(bundle: FileSet) -> Listing:
         return transfer.read_listing(store, bundle)
 
     kept = _objects(state.bundles, listing_of)
@@ -73,7 +73,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     return Garbage(len(dropped), garbage)
 
 
-def _objects(bundles: Iterable[Bundle], listing_of: Callable[[Bundle], Listing]) -> set[str]:
+def _objects(bundles: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]) -> set[str]:
     paths = set()
     for bundle in bundles:
         paths.add(transfer.listing_path(bundle.path))

@@ -67,7 +67,7 @@ def get_inputs(store: Store, name: str) -> list[Input]:
 def put_data(store: Store, root: Path, listing: Listing, progress: transfer.Progress) -> None:
     """Store a listing with checksums under its `content_digest`, unless it is there."""
     path = f"data/{content_digest(listing)}"
-    if transfer.find_bundle(store, path) is None:
+    if transfer.find_file_set(store, path) is None:
         transfer.upload(store, path, root, listing, progress)
 
 
@@ -78,7 +78,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         data = list_bucket_data(item.url)
         return Source(item.path, data.content, data.size, data.fetch)
     if item.data:
-        bundle = transfer.find_bundle(store, f"data/{item.data}")
+        bundle = transfer.find_file_set(store, f"data/{item.data}")
         if bundle is None:
             raise RespotError(f'the data "{item.path}" is not in the store {store.url}')
     elif (bundle := state_of(item.key).output) is None:

@@ -23,20 +23,20 @@ class LastRun:
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class LastTarget:
     orchestrator: str
     context: str | None = None
     namespace: str | None = None
     submission: str | None = None
 
 
-def write_whereabouts(store: Store, pipeline: str, where: Whereabouts) -> None:
+def write_last_target(store: Store, pipeline: str, where: LastTarget) -> None:
     store.write(f"pipelines/{digest(pipeline)}.json", json.dumps(asdict(where)).encode())
 
 
-def read_whereabouts(store: Store, pipeline: str) -> Whereabouts | None:
+def read_last_target(store: Store, pipeline: str) -> LastTarget | None:
     try:
-        return Whereabouts(**json.loads(store.read(f"pipelines/{digest(pipeline)}.json") or b""))
+        return LastTarget(**json.loads(store.read(f"pipelines/{digest(pipeline)}.json") or b""))
     except (ValueError, TypeError):
         return None
 

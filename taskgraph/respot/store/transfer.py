@@ -21,7 +21,7 @@ from respot.files.listing import (
     total_size,
 )
 from respot.files.reading import read_unchanged
-from respot.journal.records import Bundle
+from respot.journal.records import FileSet
 from respot.store.api import Object, Store
 
 # Called with the size of each chunk that moves. It stops the transfer by raising.
@@ -38,7 +38,7 @@ class DamagedError(RespotError):
     """What the store holds is not what was recorded."""
 
 
-class Known:
+class UploadedFiles:
     """Files that the store has already, so that they need not be sent again."""
 
     def __init__(self, listing: Listing = ()) -> None:
@@ -75,21 +75,26 @@ def upload(
     root: Path,
     listing: Listing,
     progress: Progress = unwatched,
-    known: Known | None = None,
-) -> Bundle:
+    known: UploadedFiles | None = None,
+) -> FileSet:
     """Store files under `path`, and their listing last."""
     return put_listing(store, path, send_files(store, path, root, listing, progress, known))
 
 
 def send_files(
-    store: Store, path: str, root: Path, listing: Listing, progress: Progress, known: Known | None
+    store: Store,
+    path: str,
+    root: Path,
+    listing: Listing,
+    progress: Progress,
+    known: UploadedFiles | None,
 ) -> list[Entry]:
     """Store files exactly as they were listed, and say where each is.
 
     Raises `files.ChangedError` if one is no longer that. `known` learns of each file sent, so a
     second try goes on where the first one failed.
     """
-    sent_before = known or Known()
+    sent_before = known or UploadedFiles()
 
     def send(entry: Entry) -> Entry:
         if entry.kind != "file":
@@ -116,7 +121,7 @@ def send_file(store: Store, target: str, root: Path, entry: Entry, progress: Pro
     return replace(entry, checksum=checksum.value, object=target)
 
 
-def put_listing(store: Store, path: str, sent: Listing) -> Bundle:
+def put_listing(store: Store, path: str, sent: Listing) -> FileSet:
     data = encode_listing(sent)
     store.upload(listing_path(path), [data], len(data))
     return _bundle(path, data, sent)
@@ -126,13 +131,13 @@ def listing_path(path: str) -> str:
     return f"{path}/{_LISTING}"
 
 
-def find_bundle(store: Store, path: str) -> Bundle | None:
+def find_file_set(store: Store, path: str) -> FileSet | None:
     """The bundle under `path`, if its upload was completed."""
     data = store.read(listing_path(path))
     return None if data is None else _bundle(path, data, checked_listing(data, path))
 
 
-def read_listing(store: Store, bundle: Bundle) -> list[Entry]:
+def read_listing(store: Store, bundle: FileSet) -> list[Entry]:
     path = listing_path(bundle.path)
     data = store.read(path)
     if data is None:
@@ -163,7 +168,7 @@ def download(store: Store, listing: Listing, folder: Path, progress: Progress = 
     materialise(listing, folder, fetch)
 
 
-def deliver(store: Store, bundle: Bundle, folder: Path, progress: Progress = unwatched) -> None:
+def deliver(store: Store, bundle: FileSet, folder: Path, progress: Progress = unwatched) -> None:
     """Fetch a whole bundle into a new or empty folder, leaving nothing there on an error."""
     staging = folder / f".respot-{os.urandom(4).hex()}"
     try:
@@ -227,6 +232,6 @@ def object_path(bundle: str, path: str) -> str:
     return f"{bundle}/files/{path}"
 
 
-def _bundle(path: str, data: bytes, listing: Listing) -> Bundle:
+def _bundle(path: str, data: bytes, listing: Listing) -> FileSet:
     checksum = checksum_of([data])
-    return Bundle(path, checksum, content_digest(listing), total_size(listing))
+    return FileSet(path, checksum, content_digest(listing), total_size(listing))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass
 
-from respot.journal.records import Bundle
+from respot.journal.records import FileSet
 from respot.store import transfer
 from respot.store.api import Store
 from respot.store.paths import attempt_path
@@ -33,7 +33,7 @@ def offline_path(key: str, attempt: int) -> str:
     return f"{attempt_path(key, attempt)}/wandb"
 
 
-def unsynced_folders(store: Store, key: str, attempt: int) -> list[Bundle]:
+def unsynced_folders(store: Store, key: str, attempt: int) -> list[FileSet]:
     """The newest whole copy of each offline folder of an attempt that was not synced yet."""
     paths = sorted(found.path for found in store.walk(offline_path(key, attempt)))
     copies = [
@@ -41,8 +41,8 @@ def unsynced_folders(store: Store, key: str, attempt: int) -> list[Bundle]:
     ]
     newest = {copy.rpartition("/")[0]: copy for copy in copies if "/files/" not in copy}
     wanted = (copy for folder, copy in newest.items() if f"{folder}/synced" not in paths)
-    return [bundle for copy in wanted if (bundle := transfer.find_bundle(store, copy))]
+    return [bundle for copy in wanted if (bundle := transfer.find_file_set(store, copy))]
 
 
-def mark_synced(store: Store, copy: Bundle) -> None:
+def mark_synced(store: Store, copy: FileSet) -> None:
     store.write(f"{copy.path.rpartition('/')[0]}/synced", b"")

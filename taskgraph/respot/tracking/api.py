@@ -11,7 +11,7 @@ from typing import Any
 
 from respot.base.run_names import RunName
 from respot.journal.records import End
-from respot.settings.tracking import Settings
+from respot.settings.tracking import TrackingSettings
 from respot.store.curve import Row
 from respot.store.journal import Journal
 
@@ -21,7 +21,7 @@ class Target:
     """One run to fill."""
 
     journal: Journal
-    settings: Settings
+    settings: TrackingSettings
     name: RunName
     label: str
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
-from respot.settings.tracking import Settings
+from respot.settings.tracking import TrackingSettings
 from respot.store.curve import Curves
 from respot.store.heartbeat import Heartbeat, read_heartbeat
 from respot.store.journal import Journal
@@ -25,7 +25,7 @@ class Copier:
     """After an error, make a new one with the same `runs`: it reads the store from the start."""
 
     def __init__(
-        self, tracker: str, journal: Journal, settings: Settings, runs: dict[RunName, Run]
+        self, tracker: str, journal: Journal, settings: TrackingSettings, runs: dict[RunName, Run]
     ) -> None:
         self._tracker, self._journal, self._settings = tracker, journal, settings
         self._lineage = journal.lineage()

@@ -13,7 +13,7 @@ import sys
 import threading
 
 from respot.base.run_names import RunName
-from respot.settings.tracking import Settings
+from respot.settings.tracking import TrackingSettings
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.tracking.api import Run
@@ -25,7 +25,9 @@ _LONGEST_PAUSE = 60.0
 
 
 class _Sender:
-    def __init__(self, store: str, key: str, settings: Settings, offline_folders: bool) -> None:
+    def __init__(
+        self, store: str, key: str, settings: TrackingSettings, offline_folders: bool
+    ) -> None:
         self.told: set[str] = set()
         self.finishing = threading.Event()
         self._store, self._key, self._settings = store, key, settings
@@ -73,7 +75,7 @@ class _Sender:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals every process of a job.
     job = json.loads(sys.stdin.readline())
-    settings = Settings.from_json(job["settings"])
+    settings = TrackingSettings.from_json(job["settings"])
     sender = _Sender(job["store"], job["key"], settings, job["once"])
     if job["once"]:
         sender.finishing.set()

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from respot.settings.tracking import Settings
+from respot.settings.tracking import TrackingSettings
 from respot.tracking.wandb.environment import without_conflicts
 
 # Called with a tracker's name, its state (sending, sent or failing) and an error.
@@ -32,7 +32,7 @@ class SenderProcess:
         self,
         store: str,
         key: str,
-        settings: Settings,
+        settings: TrackingSettings,
         trackers: Sequence[str],
         environment: Mapping[str, str],
         folder: Path,

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from respot.settings.tracking import Settings
+from respot.settings.tracking import TrackingSettings
 from respot.store.api import Store
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
@@ -19,7 +19,7 @@ from respot.trainer import wandb_api
 
 
 def remember_settings(
-    store: Store, key: str, settings: Settings, environment: Mapping[str, str]
+    store: Store, key: str, settings: TrackingSettings, environment: Mapping[str, str]
 ) -> None:
     """Keep where an attempt's rows belong, with what its environment added."""
     wandb = replace(
@@ -36,7 +36,7 @@ def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
     store, state = journal.store, journal.state()
     if not state.attempt or not (data := store.read(_path(journal.key))):
         return {}
-    settings = Settings.from_json(json.loads(data))
+    settings = TrackingSettings.from_json(json.loads(data))
     results = dict.fromkeys(settings.trackers(wandb=settings.wandb.mode != "disabled"), "")
     if "wandb" in results and not wandb_api.has_credentials(environment):
         results["wandb"] = "there is no API key. Set WANDB_API_KEY, or run `wandb login`"

@@ -50,9 +50,9 @@ class Task:
 
     def __init__(self) -> None:
         if folder := os.environ.get(channel.FOLDER_VARIABLE):
-            self._home: _Supervised | _Alone = _Supervised(Path(folder))
+            self._home: _Supervised | _Standalone = _Supervised(Path(folder))
         else:
-            self._home = _Alone()
+            self._home = _Standalone()
         self._every = float(os.environ.get(channel.EVERY_VARIABLE, DEFAULT_EVERY))
         self._saved_at = time.monotonic()
         self._listening = False
@@ -219,7 +219,7 @@ class _Supervised:
         self.send({"event": "checkpoint", "step": step, "seconds": seconds})
 
 
-class _Alone:
+class _Standalone:
     """A script that was started without respot. It keeps everything in one local folder."""
 
     def __init__(self) -> None:

@@ -42,7 +42,7 @@ class _File:
         return self.closed is not None and self.closed.stamp == entry.stamp
 
 
-class Batch(transfer.Known):
+class EarlyUpload(transfer.UploadedFiles):
     """The early files of one save, under the path that its upload will have."""
 
     def __init__(self, store: Store, path: str, root: Path, base: Listing) -> None:
@@ -180,7 +180,7 @@ _POLL, _HURRIED_POLL = 0.5, 0.03
 _OWN_PARTIAL = re.compile(r"^\.(step-\d+)\.[0-9a-f]+\.tmp/")
 
 
-class Scout:
+class LargeFileFinder:
     def __init__(self, root: Path, offer: Callable[[Entry, bool], None]) -> None:
         """Call it before the command starts. `offer` is told whether the file is still growing."""
         self._root, self._offer = root, offer

@@ -13,15 +13,15 @@ from respot.files.listing import Entry, Listing, is_under, scan
 from respot.formats.folder_scan import companions_by_glob
 from respot.formats.ignored_names import is_noise
 from respot.journal.records import State
-from respot.settings.exec import Options
+from respot.settings.exec import ExecSettings
 from respot.trainer import channel
 
 
-class OwnSaves:
+class OwnLoopSource:
     def __init__(
         self,
         root: Path,
-        options: Options,
+        options: ExecSettings,
         state: State,
         offer: Callable[[Save], None],
         sending: Callable[[], str],

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from respot.attempt.checkpoints.early_upload import Batch
+from respot.attempt.checkpoints.early_upload import EarlyUpload
 from respot.attempt.checkpoints.source import Save
 from respot.attempt.claim import Claim, SupersededError
 from respot.attempt.console import Console
-from respot.attempt.nodes.files import Collector, Request, held, roots
+from respot.attempt.nodes.files import FileCollector, Request, held, roots
 from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
@@ -21,7 +21,7 @@ from respot.base.units import duration_text, size_text
 from respot.files.listing import Entry, Listing, scan, select, total_size
 from respot.files.reading import ChangedError, read_unchanged
 from respot.journal import rules
-from respot.journal.records import Bundle, Checkpoint, State
+from respot.journal.records import Checkpoint, FileSet, State
 from respot.store import cleanup, transfer
 from respot.store.progress import Meter
 
@@ -33,8 +33,8 @@ class _Upload:
     save: Save
     path: str
     base: Checkpoint | None  # whose files it may share
-    known: transfer.Known
-    batch: Batch | None
+    known: transfer.UploadedFiles
+    batch: EarlyUpload | None
     checkpoint: Checkpoint | None = None
 
 
@@ -45,7 +45,7 @@ class Uploader:
         workspace: Workspace,
         keep: int,
         recorder: Recorder,
-        others: Collector,
+        others: FileCollector,
         notices: Notices,
         console: Console,
     ) -> None:
@@ -60,9 +60,9 @@ class Uploader:
         self._pending: Save | None = None
         self._upload: _Upload | None = None
         self._uploads = 0
-        self._batch: Batch | None = None
+        self._batch: EarlyUpload | None = None
         self._batch_base: Checkpoint | None = None
-        self._listings: dict[Bundle, Listing] = {}
+        self._listings: dict[FileSet, Listing] = {}
         self._copies_first = False
         self._warned_of_grace = False
         self._stopped = False
@@ -83,14 +83,14 @@ class Uploader:
         """Send a file of a save that is not complete yet, unless an upload is going on."""
         claim = self._claim
         with self._changed:
-            if self._pending or self._stopped or not claim.store.is_lasting:
+            if self._pending or self._stopped or claim.store.objects_expire:
                 return
             if self._batch is None:
                 base = self._batch_base = claim.state.checkpoint
                 listing = self._listings.get(base.files) if base else ()
                 if listing is None:  # This is the supervisor's thread, which must not wait.
                     return
-                self._batch = Batch(
+                self._batch = EarlyUpload(
                     claim.store, self._next_path(), self._workspace.checkpoints, listing
                 )
             self._batch.offer(entry, is_growing)
@@ -108,12 +108,12 @@ class Uploader:
             with suppress(RespotError):
                 self._batch.discard(())
 
-    def known(self) -> transfer.Known:
+    def known(self) -> transfer.UploadedFiles:
         """The files of the newest checkpoint. It was verified or sent by this very attempt."""
         with suppress(transfer.DamagedError):
-            if (newest := self._claim.state.checkpoint) and self._claim.store.is_lasting:
-                return transfer.Known(self._listing_of(newest.files))
-        return transfer.Known()
+            if (newest := self._claim.state.checkpoint) and not self._claim.store.objects_expire:
+                return transfer.UploadedFiles(self._listing_of(newest.files))
+        return transfer.UploadedFiles()
 
     def _run(self) -> None:
         pause = 0.0
@@ -212,7 +212,7 @@ class Uploader:
                 store = self._claim.store
                 store.delete([found.path for found in store.walk(upload.path)])
 
-    def _transfer(self, upload: _Upload) -> Bundle:
+    def _transfer(self, upload: _Upload) -> FileSet:
         root, listing = self._workspace.checkpoints, upload.save.listing
         size = total_size(listing)
         meter = Meter(f"uploading {upload.save.name}", size, self._console.say, self._claim.check)
@@ -265,7 +265,7 @@ class Uploader:
             return None
         return [replace(entry, stamp=()) if entry in wanted else entry for entry in listing]
 
-    def _listing_of(self, bundle: Bundle) -> Listing:
+    def _listing_of(self, bundle: FileSet) -> Listing:
         if bundle not in self._listings:
             self._listings[bundle] = transfer.read_listing(self._claim.store, bundle)
         return self._listings[bundle]

@@ -12,11 +12,18 @@ from pathlib import Path
 from respot.attempt.checkpoints.source import Save
 from respot.attempt.checkpoints.uploader import Uploader
 from respot.attempt.console import Console
-from respot.attempt.process.open_files import Writers
+from respot.attempt.process.open_files import OpenFiles
 from respot.base.errors import name_some
 from respot.files.listing import Entry, Listing, is_under, scan, select
 from respot.formats.checkpoints import AUTO, Format, parse_format
-from respot.formats.folder_scan import Candidate, Verdict, View, family, recognise, torn_files
+from respot.formats.folder_scan import (
+    Candidate,
+    Completeness,
+    FolderScan,
+    name_pattern,
+    recognise,
+    torn_files,
+)
 from respot.formats.ignored_names import is_log, is_noise
 from respot.journal.records import Checkpoint
 
@@ -49,7 +56,7 @@ class _Seen:
     began: float
 
 
-class Watcher:
+class WatchedFolderSource:
     def __init__(
         self,
         root: Path,
@@ -77,14 +84,14 @@ class Watcher:
         self._next_poll = 0.0
         self._listing: Listing = ()
         self._torn: set[Entry] = set()
-        self._view = View(root, self._listing, format, companions)
+        self._view = FolderScan(root, self._listing, format, companions)
         self._scan()
         self._old = set(self._view.listing)
         for candidate in self._view.candidates:
             if resumed and candidate.name == resumed.name:
                 self._remember(candidate, self._view.with_companions(candidate))
 
-    def poll(self, writers: Writers) -> None:
+    def poll(self, writers: OpenFiles) -> None:
         """Look at the folder, if it is time to."""
         began = time.monotonic()
         if self.enabled and not self.is_hooked and began >= self._next_poll:
@@ -108,7 +115,7 @@ class Watcher:
             later = {e.path for e in entries if e.modified > newest and e.path.endswith(".ckpt")}
             self._take(candidate, [e for e in entries if not is_under(e.path, later)], seconds)
 
-    def is_between_saves(self, writers: Writers) -> bool:
+    def is_between_saves(self, writers: OpenFiles) -> bool:
         """With the trainer frozen: take its newest checkpoint now, unless it is still saving."""
         if not self.enabled or self.is_hooked:
             return True
@@ -124,7 +131,7 @@ class Watcher:
         """Whether another save would overwrite a checkpoint that is not in the store yet."""
         name = self._taken.name if self._taken else ""
         is_busy = self._uploader is not None and not self._uploader.is_idle
-        return self.enabled and family(name) == name and is_busy
+        return self.enabled and name_pattern(name) == name and is_busy
 
     def finish(self, *, trusted: bool, finished: bool) -> None:
         """After the command: take what is proven or, if it left of its own will, looks complete."""
@@ -133,8 +140,8 @@ class Watcher:
             for candidate, entries in self._news():
                 verdict, _ = self._view.judge(candidate, entries)
                 is_usual = self._quiet_needed(candidate, entries, verdict) < _SUSPECT
-                if verdict is Verdict.PROVEN or (
-                    verdict is Verdict.UNPROVEN and trusted and (finished or is_usual)
+                if verdict is Completeness.PROVEN or (
+                    verdict is Completeness.UNPROVEN and trusted and (finished or is_usual)
                 ):
                     self._take(candidate, entries)
                     return
@@ -146,10 +153,10 @@ class Watcher:
         newest: dict[str, Candidate] = {}
         found = view.candidates
         for candidate in found:
-            if view.format is not AUTO or family(candidate.name) in self._families:
-                newest[family(candidate.name)] = candidate
+            if view.format is not AUTO or name_pattern(candidate.name) in self._families:
+                newest[name_pattern(candidate.name)] = candidate
         kept = {entry.path for c in newest.values() for entry in view.with_companions(c)}
-        return {c.name for c in found if family(c.name) in newest and c.name != "."} - kept
+        return {c.name for c in found if name_pattern(c.name) in newest and c.name != "."} - kept
 
     def _scan(self) -> None:
         try:
@@ -162,7 +169,7 @@ class Watcher:
         self._listing = listing
         if self._format is AUTO:
             self._format = recognise(self._root, listing)
-        self._view = View(self._root, listing, self._format, self._companions, self._torn)
+        self._view = FolderScan(self._root, listing, self._format, self._companions, self._torn)
 
     def _news(self) -> list[tuple[Candidate, list[Entry]]]:
         """The newest few that the store lacks, each with its companions, newest first."""
@@ -192,7 +199,7 @@ class Watcher:
             )
         return True
 
-    def _look(self, writers: Writers, *, at_once: bool) -> None:
+    def _look(self, writers: OpenFiles, *, at_once: bool) -> None:
         now, news = time.monotonic(), self._news()
         writing = writers.writing(self._root) if news else set()
         previous, self._seen = self._seen, {}
@@ -209,12 +216,12 @@ class Watcher:
             if (quiet < _PROVEN and not at_once) or any(e.path in writing for e in entries):
                 continue
             verdict, lack = self._view.judge(candidate, entries)
-            if verdict is Verdict.INCOMPLETE:
+            if verdict is Completeness.INCOMPLETE:
                 if quiet > _SUSPECT:
                     self._console.say_once(f"warning: {candidate.name} is not stored: {lack}")
                 continue
             needed = self._quiet_needed(candidate, entries, verdict)
-            if verdict is Verdict.UNPROVEN and writers.died_since(seen.since - 2 * _POLL):
+            if verdict is Completeness.UNPROVEN and writers.died_since(seen.since - 2 * _POLL):
                 needed = _SUSPECT  # Death closes files too.
             if quiet >= needed or (at_once and needed <= _FOLDER):
                 self._take(candidate, entries, seconds=seen.since - seen.began)
@@ -222,9 +229,9 @@ class Watcher:
             if quiet >= _FOLDER and self._shape and not self._doubted:
                 self._doubted = (self._shape_of(candidate), entries)
 
-    def _quiet_needed(self, candidate: Candidate, entries: Listing, verdict: Verdict) -> float:
+    def _quiet_needed(self, candidate: Candidate, entries: Listing, verdict: Completeness) -> float:
         shape, usual = self._shape_of(candidate), self._shape
-        if verdict is Verdict.PROVEN:
+        if verdict is Completeness.PROVEN:
             may_grow = self._view.has_stragglers(candidate) and not (
                 usual and shape.count >= usual.count
             )
@@ -244,7 +251,7 @@ class Watcher:
         earlier_shape, earlier = self._doubted
         usual_last = self._shape.last
         then, now = (
-            {e.stamp for e in listing if family(os.path.basename(e.path)) in usual_last}
+            {e.stamp for e in listing if name_pattern(os.path.basename(e.path)) in usual_last}
             for listing in (earlier, entries)
         )
         if then != now or earlier_shape != shape:
@@ -256,7 +263,7 @@ class Watcher:
         named = select(self._view.listing, self._view.named) if self._view.named else []
         own = [entry for entry in {*candidate.members, *named} if entry.kind == "file"]
         newest = max(entry.modified for entry in own)
-        last = (family(os.path.basename(e.path)) for e in own if e.modified == newest)
+        last = (name_pattern(os.path.basename(e.path)) for e in own if e.modified == newest)
         return _Shape(len(own), frozenset(last))
 
     def _take(self, candidate: Candidate, entries: Listing, seconds: float = 0) -> None:
@@ -270,7 +277,7 @@ class Watcher:
     def _remember(self, candidate: Candidate, entries: Listing) -> None:
         self._taken, self._taken_entries = candidate, entries
         self._shape, self._doubted = self._shape_of(candidate), None
-        self._families.add(family(candidate.name))
+        self._families.add(name_pattern(candidate.name))
         self._seen.pop(candidate.name, None)
         # Whatever else is there now and no newer is no longer news.
         self._old.intersection_update(self._view.listing)
@@ -284,7 +291,7 @@ class Watcher:
             say("warning: checkpoints have no optimizer state, so a resume will differ")
         if bystanders := view.bystanders(entries):
             say(f"not kept with checkpoints: {name_some(bystanders)}. Name any needed in `with`")
-        kinds = {family(c.name): c.name for c in view.candidates}
+        kinds = {name_pattern(c.name): c.name for c in view.candidates}
         if view.format is AUTO and len(kinds) > 1:
             say(
                 f"warning: each of {name_some(sorted(kinds))} is taken for a checkpoint by itself, "

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
-from respot.attempt.nodes.group import CutShortError, Gang
+from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
@@ -61,10 +61,10 @@ def scan_output(folder: Path, left_out: Collection[str]) -> list[Entry]:
     return scan(folder, skip=skip) if folder.is_dir() else []
 
 
-class Collector:
+class FileCollector:
     """Node 0's side."""
 
-    def __init__(self, claim: Claim, gang: Gang, notices: Notices) -> None:
+    def __init__(self, claim: Claim, gang: NodeGroup, notices: Notices) -> None:
         self.is_alone = not gang.reports
         self._claim, self._gang, self._notices = claim, gang, notices
 
@@ -84,7 +84,7 @@ class Collector:
         self._gang.await_all(lambda report: path in (report.sent, report.refused), self._check)
         store, joined = self._claim.store, {entry.path: entry for entry in own}
         for node, report in self._gang.reports.items():
-            part = report.refused != path and transfer.find_bundle(store, f"{path}/nodes/{node}")
+            part = report.refused != path and transfer.find_file_set(store, f"{path}/nodes/{node}")
             if not part:
                 raise ChangedError(f"node {node} has no sound copy of its files")
             for entry in transfer.read_listing(store, part):
@@ -105,13 +105,13 @@ class Collector:
             raise CutShortError(Ending(Outcome.INTERRUPTED, "the grace ran out"))
 
 
-class Contributor:
+class FileSender:
     """Another node's side. It answers in a thread of its own until the process ends."""
 
     def __init__(
         self,
         claim: Claim,
-        gang: Gang,
+        gang: NodeGroup,
         workspace: Workspace,
         companions: Sequence[str],
         recorder: Recorder,
@@ -165,10 +165,10 @@ class Contributor:
         # What node 0 has too was restored on both, or lies on a disk that they share.
         own = [entry for entry in listing if entry.modified > request.held.get(entry.path, -1)]
         claim.renew()  # Node 0 commits only on top of this state, whose files may be shared.
-        known = transfer.Known()
+        known = transfer.UploadedFiles()
         with suppress(transfer.DamagedError):
             if base := claim.state.checkpoint:
-                known = transfer.Known(transfer.read_listing(store, base.files))
+                known = transfer.UploadedFiles(transfer.read_listing(store, base.files))
         transfer.upload(store, f"{path}/nodes/{claim.node}", root, own, known=known)
         self._console.catch_up()
         self._recorder.rows.flush()

@@ -37,7 +37,7 @@ class CutShortError(ChangedError):
         self.ending = ending
 
 
-class Gang:
+class NodeGroup:
     """With one node it does nothing, and never touches the store."""
 
     def __init__(self, claim: Claim, recorder: Recorder, notices: Notices, host: str) -> None:

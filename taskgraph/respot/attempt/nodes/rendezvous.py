@@ -13,7 +13,7 @@ from respot.store.journal import Journal
 from respot.store.node_messages import Join
 
 
-class Meeting:
+class Rendezvous:
     """One node's side of forming a gang. Call its methods until they give an answer."""
 
     def __init__(self, journal: Journal, size: int, node: int, say: Callable[[str], None]) -> None:

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from respot.attempt.process.tree import find_cast, is_working
+from respot.attempt.process.tree import find_roles, is_working
 
 _REFRESH = 2.0
 
 
-class Writers:
+class OpenFiles:
     def __init__(self, root: psutil.Process) -> None:
         self._root = root
         self._trainers: list[psutil.Process] = []
@@ -29,7 +29,7 @@ class Writers:
         if has_died:
             self._last_death = now
         if has_died or not self._trainers or now - self._refreshed > _REFRESH:
-            found = find_cast(self._root, halt=False).trainers
+            found = find_roles(self._root, halt=False).trainers
             self._trainers, self._refreshed = list(filter(is_working, found)), now
 
     def died_since(self, moment: float) -> bool:

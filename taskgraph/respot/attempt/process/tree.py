@@ -32,7 +32,7 @@ _FILTERS = {
 
 
 @dataclass
-class Cast:
+class ProcessRoles:
     """The parts that a tree's processes play."""
 
     trainers: list[Process] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Cast:
     heads: list[Process] = field(default_factory=list)  # each a trainer, or its topmost launcher
 
 
-def find_cast(root: Process, *, halt: bool) -> Cast:
+def find_roles(root: Process, *, halt: bool) -> ProcessRoles:
     """Find the trainers under `root`: the topmost processes beneath known shells and launchers.
 
     With `halt` the shells are frozen on the way, so that none starts another command.
@@ -73,7 +73,7 @@ def find_cast(root: Process, *, halt: bool) -> Cast:
         with suppress(psutil.Error):
             shell.resume()  # `train | while read line` must keep reading.
     trainers = [p for p in workers if p not in readers]
-    return Cast(trainers, [p for p in readers if p in tops], [tops[p] for p in trainers])
+    return ProcessRoles(trainers, [p for p in readers if p in tops], [tops[p] for p in trainers])
 
 
 def is_working(process: Process) -> bool:

@@ -17,7 +17,7 @@ from respot.store import transfer, wandb_runs
 _EVERY = 60.0
 
 
-class OwnRuns:
+class ScriptRuns:
     def __init__(self, claim: Claim, scratch: Path) -> None:
         self._claim = claim
         self._copy = scratch / "offline"

@@ -13,7 +13,7 @@ from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
 from respot.base.errors import explain
 from respot.journal.records import End, Outcome
-from respot.settings.exec import Options
+from respot.settings.exec import ExecSettings
 from respot.tracking.sender_process import SenderProcess
 from respot.trainer import ranks
 
@@ -24,9 +24,14 @@ _SLOWEST_ARTIFACT = 5e6  # bytes a second
 _RESTART_PAUSE = 10.0
 
 
-class Trackers:
+class SenderControl:
     def __init__(
-        self, options: Options, claim: Claim, scratch: Path, recorder: Recorder, console: Console
+        self,
+        options: ExecSettings,
+        claim: Claim,
+        scratch: Path,
+        recorder: Recorder,
+        console: Console,
     ) -> None:
         self._options, self._claim = options, claim
         self._recorder, self._console = recorder, console

@@ -13,7 +13,7 @@ from respot.base import folders
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, size_text
 from respot.cli.commands.get import download, require_empty
-from respot.cli.selection import Stored, stored_tasks
+from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note, table
 from respot.store.cleanup import collect
 from respot.store.journal import Journal
@@ -21,11 +21,11 @@ from respot.store.journal import Journal
 
 def main(arguments: Namespace) -> int:
     action = {"ls": _ls, "get": _get, "gc": _gc}[arguments.action]
-    action(arguments, stored_tasks(arguments))
+    action(arguments, selected_tasks(arguments))
     return 0
 
 
-def _ls(arguments: Namespace, tasks: Sequence[Stored]) -> None:
+def _ls(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
     found = [(t.label, j, c) for t in tasks for j in [_journal(t)] for c in j.state().checkpoints]
     if arguments.json:
         rows = [
@@ -55,7 +55,7 @@ def _ls(arguments: Namespace, tasks: Sequence[Stored]) -> None:
     print(table([header, *lines]) if lines else "There are no checkpoints.")
 
 
-def _get(arguments: Namespace, tasks: Sequence[Stored]) -> None:
+def _get(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
     if len(tasks) > 1:
         raise UsageError(f"name one task, not {name_some(task.label for task in tasks)}")
     [task] = tasks
@@ -76,7 +76,7 @@ def _get(arguments: Namespace, tasks: Sequence[Stored]) -> None:
     print(f"{task.label}: {checkpoint}, {size}, in {folder / checkpoint.name}")
 
 
-def _gc(arguments: Namespace, tasks: Sequence[Stored]) -> None:
+def _gc(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
     drop, delete = ("would drop", "delete") if arguments.dry_run else ("dropped", "deleted")
     for task in tasks:
         garbage = collect(task.journal, arguments.keep, dry_run=arguments.dry_run)
@@ -89,7 +89,7 @@ def _gc(arguments: Namespace, tasks: Sequence[Stored]) -> None:
             note(f"{task.label}'s last key is left alone. For that, give --key {task.earlier.key}.")
 
 
-def _journal(task: Stored) -> Journal:
+def _journal(task: SelectedTask) -> Journal:
     if task.earlier:
         note(f"these are of {task.label}'s last key, {task.earlier.key}: {task.outdated}")
     return task.earlier or task.journal

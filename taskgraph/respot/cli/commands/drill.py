@@ -14,28 +14,28 @@ from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, duration_text
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.text import note, table
-from respot.drill.run import Drilled, Verdict, drill
+from respot.drill.run import DrillResult, DrillVerdict, drill
 from respot.drill.subject import Subject, of_command, of_task
-from respot.drill.trial import seeded_blows
+from respot.drill.trial import plan_interruptions
 from respot.orchestrators.local.run import LocalRun, Unwatched
 from respot.orchestrators.reconcile import Phase
 
 _MEANINGS = {
-    Verdict.PASSED: "The interruptions left no trace.",
-    Verdict.BROKEN: "Two undisturbed runs agree, so a checkpoint lacks something: look at the "
+    DrillVerdict.PASSED: "The interruptions left no trace.",
+    DrillVerdict.BROKEN: "Two undisturbed runs agree, so a checkpoint lacks something: look at the "
     "optimizer, the scheduler, the random state and the place in the data.",
-    Verdict.UNREPEATABLE: "Two undisturbed runs differ as shown, so a resume cannot be judged. "
-    "Seed all that is random, and use deterministic kernels.",
-    Verdict.RESTARTED: "It matches only because it started over. Does it read its checkpoint?",
-    Verdict.UNTESTED: "Either it never resumed from a checkpoint, or it left nothing to compare. "
-    "Does it save in the checkpoint folder, and run for some seconds?",
+    DrillVerdict.UNREPEATABLE: "Two undisturbed runs differ as shown, so a resume cannot be "
+    "judged. Seed all that is random, and use deterministic kernels.",
+    DrillVerdict.RESTARTED: "It matches only because it started over. Does it read its checkpoint?",
+    DrillVerdict.UNTESTED: "Either it never resumed from a checkpoint, or it left nothing to "
+    "compare. Does it save in the checkpoint folder, and run for some seconds?",
 }
 
 
 def main(arguments: Namespace) -> int:
     if not arguments.notices + arguments.kills:
         raise UsageError("a drill needs at least one notice or kill")
-    blows, results = seeded_blows(arguments.seed, arguments.notices, arguments.kills), []
+    blows, results = plan_interruptions(arguments.seed, arguments.notices, arguments.kills), []
     with tempfile.TemporaryDirectory(prefix="respot-drill-", ignore_cleanup_errors=True) as folder:
         for subject in _subjects(arguments, Path(folder)):
             results.append(drill(subject, blows, arguments.ignore, Path(folder), note))
@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> int:
                 print(_text(results[-1]))
     if arguments.json:
         print(json.dumps({"tasks": [asdict(result) for result in results]}, indent=2))
-    return 0 if all(result.verdict is Verdict.PASSED for result in results) else 1
+    return 0 if all(result.verdict is DrillVerdict.PASSED for result in results) else 1
 
 
 def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
@@ -70,7 +70,7 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
     yield from (of_task(planner.submission, task, scratch) for task in tasks)
 
 
-def _text(result: Drilled) -> str:
+def _text(result: DrillResult) -> str:
     def shown(value: object) -> str:
         return "-" if value is None else str(value)
 

@@ -23,8 +23,8 @@ def main(arguments: Namespace) -> NoReturn:
     started = reaper.start()  # It gets ready while the rest is imported.
     from respot.attempt.entrypoint import run_attempt
     from respot.journal.retries import Policy
-    from respot.settings.exec import Options
-    from respot.settings.tracking import Settings, Wandb
+    from respot.settings.exec import ExecSettings
+    from respot.settings.tracking import TrackingSettings, Wandb
 
     # This process may live for weeks, and must not grow.
     gc.freeze()
@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> NoReturn:
     linux.reuse_buffers()
     default_grace = 120 if arguments.cloud_notices == "aws" else DEFAULT_GRACE
     code = run_attempt(
-        Options(
+        ExecSettings(
             keeper=started,
             command=arguments.command,
             store=arguments.store,
@@ -64,7 +64,7 @@ def main(arguments: Namespace) -> NoReturn:
             nodes=arguments.nodes,
             node=arguments.node_rank or 0,
             metrics=arguments.metrics,
-            tracking=Settings(
+            tracking=TrackingSettings(
                 Wandb(
                     project=arguments.wandb_project,
                     entity=arguments.wandb_entity,

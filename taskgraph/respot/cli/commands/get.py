@@ -9,9 +9,9 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.errors import RespotError, UsageError
 from respot.base.units import size_text
-from respot.cli.selection import Stored, stored_tasks
+from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note
-from respot.journal.records import Bundle
+from respot.journal.records import FileSet
 from respot.store import transfer
 from respot.store.api import Store
 from respot.store.progress import Meter
@@ -20,7 +20,7 @@ from respot.store.progress import Meter
 def main(arguments: Namespace) -> int:
     if not (arguments.only or arguments.key):
         raise UsageError("name the task whose output to get. `respot graph` lists them.")
-    tasks = stored_tasks(arguments)
+    tasks = selected_tasks(arguments)
     wanted = [(task, _output(task), _folder(task, arguments.to, len(tasks) > 1)) for task in tasks]
     for _, _, folder in wanted:
         require_empty(folder)
@@ -35,12 +35,12 @@ def require_empty(folder: Path) -> None:
         raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
 
 
-def download(store: Store, bundle: Bundle, folder: Path) -> None:
+def download(store: Store, bundle: FileSet, folder: Path) -> None:
     folders.make_folder(folder)
     transfer.deliver(store, bundle, folder, Meter("downloading", bundle.size, note))
 
 
-def _output(task: Stored) -> Bundle:
+def _output(task: SelectedTask) -> FileSet:
     if task.outdated:
         key = (task.earlier or task.journal).key
         raise RespotError(
@@ -52,7 +52,7 @@ def _output(task: Stored) -> Bundle:
     return output
 
 
-def _folder(task: Stored, to: Path | None, one_of_many: bool) -> Path:
+def _folder(task: SelectedTask, to: Path | None, one_of_many: bool) -> Path:
     if to and not one_of_many:
         return to
     return (to or Path(folders.DOWNLOADS)) / task.journal.key

@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from respot.base.errors import RespotError, UsageError, name_some
-from respot.cli.selection import Stored, cluster_of, stored_tasks
+from respot.cli.selection import SelectedTask, cluster_of, selected_tasks
 from respot.cli.text import note
 from respot.report.logs import Logs
 from respot.store.curve import Curves
@@ -17,7 +17,7 @@ from respot.store.journal import Journal
 
 
 def main(arguments: Namespace) -> int:
-    tasks = stored_tasks(arguments)
+    tasks = selected_tasks(arguments)
     if arguments.curve and len(tasks) > 1:
         raise UsageError(f"--curve takes one task, not {name_some(task.label for task in tasks)}")
     if arguments.curve and (arguments.follow or arguments.attempt is not None):
@@ -46,7 +46,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _await_start(tasks: Sequence[Stored]) -> None:
+def _await_start(tasks: Sequence[SelectedTask]) -> None:
     def has_news() -> bool:
         states = ((task.earlier or task.journal).state() for task in tasks)
         return any(state.attempt or state.failed or state.cancelled for state in states)
@@ -57,7 +57,7 @@ def _await_start(tasks: Sequence[Stored]) -> None:
             time.sleep(1)
 
 
-def _print_drivers(tasks: Sequence[Stored], arguments: Namespace) -> int:
+def _print_drivers(tasks: Sequence[SelectedTask], arguments: Namespace) -> int:
     cluster = cluster_of(tasks, arguments)
     if not (output := cluster and cluster.log(None)):
         raise RespotError("no driver or follow-up of this pipeline has run")
@@ -65,7 +65,7 @@ def _print_drivers(tasks: Sequence[Stored], arguments: Namespace) -> int:
     return 0
 
 
-def _print_false_starts(tasks: Sequence[Stored], arguments: Namespace) -> bool:
+def _print_false_starts(tasks: Sequence[SelectedTask], arguments: Namespace) -> bool:
     """What an entrypoint said before it could claim an attempt is with the orchestrator alone."""
     cluster, has_printed = cluster_of(tasks, arguments), False
     for task in tasks:
@@ -78,7 +78,7 @@ def _print_false_starts(tasks: Sequence[Stored], arguments: Namespace) -> bool:
     return has_printed
 
 
-def _that_ran(tasks: Sequence[Stored], attempt: int | None) -> list[Journal]:
+def _that_ran(tasks: Sequence[SelectedTask], attempt: int | None) -> list[Journal]:
     journals = []
     for task in tasks:
         journal = task.earlier or task.journal

@@ -43,8 +43,8 @@ def _reconcile(arguments: Namespace) -> Iterable[Phase]:
         return Driver(store, graph, note).run().values()
     if not arguments.after:
         raise UsageError("on Taskcluster, --after must name the key whose task has ended")
-    from respot.orchestrators.taskcluster.client import Services
+    from respot.orchestrators.taskcluster.client import Client
     from respot.orchestrators.taskcluster.reconcile import Successors
 
-    standings = Successors(Services(), store, graph, note).follow(arguments.after)
+    standings = Successors(Client(), store, graph, note).follow(arguments.after)
     return [standing.phase for standing in standings.values()]

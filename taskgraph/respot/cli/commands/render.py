@@ -24,9 +24,9 @@ def main(arguments: Namespace) -> int:
         if arguments.upload:
             submission.send(open_store(graph.store), tasks)
     elif arguments.upload:
-        from respot.orchestrators.taskcluster.orchestrator import TaskclusterCluster
+        from respot.orchestrators.taskcluster.orchestrator import TaskclusterOrchestrator
 
-        text = TaskclusterCluster(open_planner(graph), None).render(tasks)
+        text = TaskclusterOrchestrator(open_planner(graph), None).render(tasks)
     else:
         _, text = definitions.render(submission, tasks)
     sys.stdout.buffer.write(text.encode())

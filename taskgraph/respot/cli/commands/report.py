@@ -8,12 +8,12 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.parallel import in_parallel
 from respot.cli.commands.status import stored_status
-from respot.cli.selection import Stored, stored_tasks
+from respot.cli.selection import SelectedTask, selected_tasks
 from respot.report.page import Entry, render_page
 
 
 def main(arguments: Namespace) -> int:
-    tasks = stored_tasks(arguments)
+    tasks = selected_tasks(arguments)
     title = tasks[0].source[0].submission.graph.name if tasks[0].source else tasks[0].label
     page = render_page(title, in_parallel(_entry, tasks))
     file = arguments.to or Path(folders.DOWNLOADS, "report.html")
@@ -23,7 +23,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _entry(stored: Stored) -> Entry:
+def _entry(stored: SelectedTask) -> Entry:
     task = stored.source[1] if stored.source else None
     needs = [need.label for need in task.needs] if task else []
     return Entry(task.name if task else stored.label, needs, stored_status(stored), stored.journal)

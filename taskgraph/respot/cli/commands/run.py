@@ -15,8 +15,8 @@ from respot.cli.planning import settle_and_show, summarise, wanted
 from respot.cli.progress import open_view
 from respot.orchestrators.local.run import LocalRun, is_locked
 from respot.orchestrators.reconcile import Phase
-from respot.planning.if_exists import Wishes
-from respot.planning.plan import Plan, Standing
+from respot.planning.if_exists import Overrides
+from respot.planning.plan import Plan, PlanKind
 
 
 def main(arguments: Namespace) -> int:
@@ -25,11 +25,11 @@ def main(arguments: Namespace) -> int:
         raise UsageError(
             f"only a task can write artifacts. To run here, give --store {DEFAULT_STORE}"
         )
-    tasks, wishes = wanted(graph, arguments)
+    tasks, overrides = wanted(graph, arguments)
     planner = open_planner(graph, write=True)
     plans: Sequence[Plan] = planner.plan(tasks)
-    _require_secrets(plans, wishes)
-    plans = settle_and_show(planner, plans, wishes, functools.partial(is_locked, graph))
+    _require_secrets(plans, overrides)
+    plans = settle_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
     with open_view() as view:
         run = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), view)
         run.run()
@@ -40,8 +40,8 @@ def main(arguments: Namespace) -> int:
     return 1 if Phase.FAILED in run.phases.values() else 0
 
 
-def _require_secrets(plans: Sequence[Plan], wishes: Wishes) -> None:
-    due = (p for p in plans if p.standing is not Standing.CACHED or wishes.policy(p) == "override")
+def _require_secrets(plans: Sequence[Plan], overrides: Overrides) -> None:
+    due = (p for p in plans if p.kind is not PlanKind.CACHED or overrides.policy(p) == "override")
     for task in (plan.task for plan in due):
         for name in task.settings.secrets:
             if name not in os.environ:

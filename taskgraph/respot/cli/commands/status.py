@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING
 from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.base.units import duration_text
-from respot.cli.selection import Stored, cluster_of, stored_tasks
+from respot.cli.selection import SelectedTask, cluster_of, selected_tasks
 from respot.cli.text import note, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
 
 if TYPE_CHECKING:
-    from respot.orchestrators.api import Sighting
+    from respot.orchestrators.api import RemoteStatus
 
 _HEADER = ["attempt", "outcome", "from", "saved", "started", "took", "lost", "W&B run", "ran as"]
 
 
 def main(arguments: Namespace) -> int:
-    tasks = stored_tasks(arguments)
+    tasks = selected_tasks(arguments)
     statuses = in_parallel(stored_status, tasks)
     if any(status.state != "done" for status in statuses):
         sightings = _sightings(tasks, arguments)
@@ -37,7 +37,7 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def stored_status(task: Stored) -> TaskStatus:
+def stored_status(task: SelectedTask) -> TaskStatus:
     status = replace(task_status(task.journal), label=task.label)
     if not task.outdated:
         return status
@@ -49,7 +49,7 @@ def stored_status(task: Stored) -> TaskStatus:
     return replace(status, state="new", note=status.note or why)
 
 
-def _sightings(tasks: Sequence[Stored], arguments: Namespace) -> Mapping[str, Sighting]:
+def _sightings(tasks: Sequence[SelectedTask], arguments: Namespace) -> Mapping[str, RemoteStatus]:
     try:
         cluster = cluster_of(tasks, arguments)
         return cluster.sight([task.source[1] for task in tasks if task.source]) if cluster else {}
@@ -60,7 +60,7 @@ def _sightings(tasks: Sequence[Stored], arguments: Namespace) -> Mapping[str, Si
         return {}
 
 
-def _with_sighting(status: TaskStatus, sighting: Sighting) -> TaskStatus:
+def _with_sighting(status: TaskStatus, sighting: RemoteStatus) -> TaskStatus:
     if status.state in ("done", "failed", "cancelled"):
         return status
     # A killed attempt's heartbeat stays fresh for a while.

@@ -9,28 +9,28 @@ from respot.base.addresses import is_artifacts
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.planning import settle_and_show, summarise, wanted
 from respot.cli.text import note
-from respot.orchestrators.api import Cluster, connect
+from respot.orchestrators.api import Orchestrator, connect
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Task
-from respot.planning.plan import Standing
+from respot.planning.plan import PlanKind
 
 
 def main(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
-    tasks, wishes = wanted(graph, arguments)
+    tasks, overrides = wanted(graph, arguments)
     if "TASKCLUSTER_PROXY_URL" in os.environ and not is_artifacts(graph.store):
         _load_secrets(tasks[0])
     planner = open_planner(graph)
     cluster = connect(arguments.to, planner, arguments.context)
     with cluster.submitting(tasks) as is_taken:
         before = planner.plan(tasks)
-        plans = settle_and_show(planner, before, wishes, is_taken)
+        plans = settle_and_show(planner, before, overrides, is_taken)
         cluster.stage(plans)
-    if all(plan.standing is Standing.CACHED for plan in plans):
+    if all(plan.kind is PlanKind.CACHED for plan in plans):
         print("Nothing to do.")
         return 0
     is_changed = any(
-        old.state.failed or old.state.cancelled or old.standing is not new.standing
+        old.state.failed or old.state.cancelled or old.kind is not new.kind
         for old, new in zip(before, plans, strict=True)
     )
     print(cluster.start(is_changed))
@@ -38,7 +38,7 @@ def main(arguments: Namespace) -> int:
         print("It goes on without this machine. See `respot status`, `logs` and `cancel`.")
         return 0
     try:
-        return _wait(cluster, {p.task.label for p in plans if p.standing is Standing.CACHED})
+        return _wait(cluster, {p.task.label for p in plans if p.kind is PlanKind.CACHED})
     except KeyboardInterrupt:
         note("the pipeline goes on. `respot cancel` stops it.")
         raise
@@ -52,7 +52,7 @@ def _load_secrets(task: Task) -> None:
         load_secrets(secret, task.settings.secrets)
 
 
-def _wait(cluster: Cluster, cached: set[str]) -> int:
+def _wait(cluster: Orchestrator, cached: set[str]) -> int:
     shown = dict.fromkeys(cached, (Phase.CACHED, ""))
     for now in cluster.follow():
         for label, (phase, text) in now.items():

@@ -6,13 +6,13 @@ import os
 from argparse import Namespace
 
 from respot.base.errors import RespotError, name_some
-from respot.cli.selection import stored_tasks
+from respot.cli.selection import selected_tasks
 from respot.tracking.sync import sync
 
 
 def main(arguments: Namespace) -> int:
     failed = []
-    for task in stored_tasks(arguments):
+    for task in selected_tasks(arguments):
         results = sync(task.earlier or task.journal, os.environ)
         said = "; ".join(
             f"{tracker}: {problem or 'up to date'}" for tracker, problem in results.items()

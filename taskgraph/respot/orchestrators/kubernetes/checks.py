@@ -13,7 +13,7 @@ from respot.orchestrators.kubernetes.objects import refusal
 from respot.orchestrators.kubernetes.providers import PROVIDERS
 from respot.orchestrators.secrets import secrets_by_source
 from respot.pipeline.graph import Task
-from respot.planning.submitted import Step, Submitted
+from respot.planning.submitted import Submitted, SubmittedTask
 
 DRIVER_RIGHTS = {
     "jobs": ("create", "get", "list", "watch", "delete"),
@@ -55,7 +55,7 @@ def check(
         yield Check("spot nodes", advice, is_fatal=False)
 
 
-def one_of_each(tasks: Sequence[Task], submitted: Submitted) -> list[tuple[Task, Step]]:
+def one_of_each(tasks: Sequence[Task], submitted: Submitted) -> list[tuple[Task, SubmittedTask]]:
     """One instance of each task."""
     return list({t.name: (t, s) for t, s in zip(tasks, submitted.steps, strict=True)}.values())
 

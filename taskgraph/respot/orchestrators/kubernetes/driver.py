@@ -18,9 +18,9 @@ from respot.journal.retries import MOVE_AFTER, Ending, Policy, interruptions
 from respot.orchestrators.kubernetes.client import Api, ClusterError
 from respot.orchestrators.kubernetes.objects import Job, refusal
 from respot.orchestrators.kubernetes.rules import Finding, Kind, review
-from respot.orchestrators.kubernetes.watch import Mirror, Scene, release_overdue
-from respot.orchestrators.reconcile import Ledger, Phase, advance
-from respot.planning.submitted import Step, Submitted
+from respot.orchestrators.kubernetes.watch import Snapshot, WatchCache, release_overdue
+from respot.orchestrators.reconcile import Journals, Phase, advance
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 from respot.store.heartbeat import is_live
 
@@ -32,11 +32,11 @@ _CREATING = 2.0  # seconds of a round, so that a thousand new Jobs delay no repl
 
 class Driver:
     def __init__(self, store: Store, submitted: Submitted, say: Callable[[str], None]) -> None:
-        self._steps, self._ledger, self._say = submitted.steps, Ledger(store), say
+        self._steps, self._ledger, self._say = submitted.steps, Journals(store), say
         self._scope = submitted.shared["scope"]
         self._api = Api(submitted.shared["namespace"], None)
         self._said: dict[str, str] = {}
-        self._mirror = Mirror(self._api, self._scope, lambda text: self._tell("cluster", text))
+        self._mirror = WatchCache(self._api, self._scope, lambda text: self._tell("cluster", text))
         self._phases: dict[str, Phase] = {}
         self._due: dict[str, float] = {}  # by label, when to read its journal again
         self._removed: set[str] = set()  # Jobs, by UID
@@ -60,7 +60,7 @@ class Driver:
             time.sleep(0.05)
             self._mirror.changed.wait(_ROUND)
 
-    def _visit(self, step: Step, scene: Scene) -> Phase:
+    def _visit(self, step: SubmittedTask, scene: Snapshot) -> Phase:
         try:
             if job := scene.jobs.get(step.key):
                 self._tend(step, job, scene)
@@ -74,7 +74,7 @@ class Driver:
             self._tell(step.label, phase.value)
         return phase
 
-    def _start(self, step: Step) -> Phase:
+    def _start(self, step: SubmittedTask) -> Phase:
         """Make a Job, unless the task has ended or is running elsewhere."""
         now, phase = time.monotonic(), self._phases.get(step.label)
         is_new = step.label not in self._due
@@ -98,10 +98,10 @@ class Driver:
         if note is not None:
             self._tell(step.label, note or f"its Job is made{' for on-demand nodes' * moves}")
         if note is not None and note != state.note and (note or not state.attempt):
-            journal.append("note", lambda s, _: s if s.failed else rules.remark(s, note))
+            journal.append("note", lambda s, _: s if s.failed else rules.set_note(s, note))
         return Phase.WAITING
 
-    def _create(self, step: Step, manifest: dict[str, Any]) -> str | None:
+    def _create(self, step: SubmittedTask, manifest: dict[str, Any]) -> str | None:
         """Why the Job cannot be made now; "" if it was made; None if another driver made it."""
         try:
             if self._api.create("jobs", manifest):
@@ -118,7 +118,7 @@ class Driver:
             return f"the name {step.key} is taken by a Job with another store. Delete that Job"
         return None
 
-    def _tend(self, step: Step, job: Job, scene: Scene) -> None:
+    def _tend(self, step: SubmittedTask, job: Job, scene: Snapshot) -> None:
         """Remove a Job that has ended or must. The next round makes another if one is due."""
         if job.is_terminating or job.uid in self._removed:
             self._due[step.label] = 0
@@ -150,7 +150,7 @@ class Driver:
         if finding.reason:
             self._tell(step.label, finding.reason)
 
-    def _record(self, step: Step, uid: str, finding: Finding, created: float) -> None:
+    def _record(self, step: SubmittedTask, uid: str, finding: Finding, created: float) -> None:
         def change(state: State, _: int) -> State:
             attempt = state.attempt
             is_superseded = (
@@ -165,12 +165,12 @@ class Driver:
             elif finding.kind is Kind.FAILED and not is_superseded:
                 ending = Ending(Outcome.SETUP_ERROR, finding.reason)
             else:
-                return rules.bury(state, uid) if finding.kind is not Kind.COMPLETE else state
-            return rules.fault(state, uid, ending, Policy(step.retries), time.time())
+                return rules.mark_killed(state, uid) if finding.kind is not Kind.COMPLETE else state
+            return rules.count_failure(state, uid, ending, Policy(step.retries), time.time())
 
         self._ledger.journal(step.key).append(finding.kind.value, change)
 
-    def _serve(self, step: Step, job: Job) -> None:
+    def _serve(self, step: SubmittedTask, job: Job) -> None:
         """Give the nodes of a Job their names. The Service goes when its Job does."""
         if job.uid in self._served or not (service := step.definition.get("service")):
             return

@@ -20,8 +20,8 @@ from respot.pipeline.graph import Task
 from respot.pipeline.keys import slug
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted
-from respot.rendering.templates import Stencil, render_template
-from respot.settings.task import Resources, Settings
+from respot.rendering.templates import CachedTemplate, render_template
+from respot.settings.task import Resources, TaskSettings
 
 Manifest = dict[str, Any]
 
@@ -108,18 +108,18 @@ def _job(submission: Submission, task: Task, spot: bool) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _stencil(
-    submission: Submission, settings: Settings, needs: tuple[str, ...], spot: bool
-) -> Stencil:
+    submission: Submission, settings: TaskSettings, needs: tuple[str, ...], spot: bool
+) -> CachedTemplate:
     def render(hole: Callable[[str], str]) -> str:
         task = SimpleNamespace(key=hole("key"), label=hole("label"))
         return _render_job(submission, settings, needs, spot, None, task, [hole("arguments")])
 
-    return Stencil(render)
+    return CachedTemplate(render)
 
 
 def _render_job(
     submission: Submission,
-    settings: Settings,
+    settings: TaskSettings,
     needs: Sequence[str],
     spot: bool,
     own: Path | None,
@@ -141,7 +141,7 @@ def _render_job(
     )
 
 
-def _grace(settings: Settings) -> float:
+def _grace(settings: TaskSettings) -> float:
     provider = settings.kubernetes.provider
     return PROVIDERS[provider].grace if provider and settings.own_grace is None else settings.grace
 
@@ -151,7 +151,7 @@ def _service(submission: Submission, task: Task) -> str:
     return render_template("kubernetes/service.yaml.j2", task=task, **shared)
 
 
-def _shared(submission: Submission, settings: Settings) -> dict[str, Any]:
+def _shared(submission: Submission, settings: TaskSettings) -> dict[str, Any]:
     block = settings.kubernetes
     return {
         "settings": settings,

@@ -11,26 +11,26 @@ from contextlib import contextmanager
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.journal import rules
-from respot.orchestrators.api import Check, Sighting
+from respot.orchestrators.api import Check, RemoteStatus
 from respot.orchestrators.kubernetes import checks, manifests
 from respot.orchestrators.kubernetes.client import Api, ClusterError
 from respot.orchestrators.kubernetes.objects import Job, describe, job_of, newest, refusals
-from respot.orchestrators.kubernetes.watch import Scene, look, release_overdue, selector
-from respot.orchestrators.reconcile import Ledger, Phase, observed
+from respot.orchestrators.kubernetes.watch import Snapshot, look, release_overdue, selector
+from respot.orchestrators.reconcile import Journals, Phase, observed
 from respot.pipeline.graph import Task
-from respot.planning.plan import Plan, Planner, Standing
-from respot.planning.submitted import Step, Submitted, put_submitted
+from respot.planning.plan import Plan, PlanKind, Planner
+from respot.planning.submitted import Submitted, SubmittedTask, put_submitted
 from respot.store.heartbeat import is_live
-from respot.store.last_submission import Whereabouts, write_whereabouts
+from respot.store.last_submission import LastTarget, write_last_target
 
 _DRIVER_START = 30.0
 
 
-class KubernetesCluster:
+class KubernetesOrchestrator:
     _submitted: Submitted
     _driver: manifests.Manifest
 
-    def __init__(self, planner: Planner, context: str | None, last: Whereabouts | None) -> None:
+    def __init__(self, planner: Planner, context: str | None, last: LastTarget | None) -> None:
         self._planner, self._submission = planner, planner.submission
         self._scope, self._context, self._last = planner.submission.scope, context, last
         self._tasks = list(planner.submission.graph.tasks.values())
@@ -43,7 +43,7 @@ class KubernetesCluster:
                 "a pipeline has one driver, so its tasks need one namespace and context"
             )
         [(context, namespace)] = places
-        last = self._last or Whereabouts("kubernetes")
+        last = self._last or LastTarget("kubernetes")
         return Api(namespace or last.namespace, self._context or context, last.context)
 
     def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
@@ -71,10 +71,10 @@ class KubernetesCluster:
 
     def stage(self, plans: Sequence[Plan]) -> None:
         api, store = self._api, self._planner.store
-        self._submission.send(store, [p.task for p in plans if p.standing is not Standing.CACHED])
+        self._submission.send(store, [p.task for p in plans if p.kind is not PlanKind.CACHED])
         put_submitted(store, self._submitted)
-        here = Whereabouts("kubernetes", api.context, api.namespace)
-        write_whereabouts(store, self._submission.graph.name, here)
+        here = LastTarget("kubernetes", api.context, api.namespace)
+        write_last_target(store, self._submission.graph.name, here)
 
     def start(self, is_changed: bool) -> str:
         api, scene = self._api, self._look()
@@ -91,7 +91,7 @@ class KubernetesCluster:
         return f"The driver {made['metadata']['name']} in {api.namespace} {note}."
 
     def follow(self) -> Iterator[Mapping[str, tuple[Phase, str]]]:
-        ledger, scene, refused = Ledger(self._planner.store), Scene({}, {}), dict[str, str]()
+        ledger, scene, refused = Journals(self._planner.store), Snapshot({}, {}), dict[str, str]()
         is_driven = is_complete = False
 
         def look() -> None:
@@ -103,7 +103,7 @@ class KubernetesCluster:
             if drivers and (fault := self._driver_fault(drivers[-1], scene)):
                 raise RespotError(f"the driver cannot run: {fault}")
 
-        def visit(step: Step) -> tuple[Phase, str]:
+        def visit(step: SubmittedTask) -> tuple[Phase, str]:
             state, job = ledger.journal(step.key).state(), scene.jobs.get(step.key)
             phase = ledger.ended(step, state)
             if phase and not (job and is_driven):  # Its sender may still be at work.
@@ -117,7 +117,7 @@ class KubernetesCluster:
 
         return observed(self._submitted.steps, {}, visit, self._submission.say, look)
 
-    def sight(self, tasks: Sequence[Task]) -> Mapping[str, Sighting]:
+    def sight(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
         scene = self._look()
         refused, found = self._refusals(scene), {}
         driver = next((d for d in reversed(scene.drivers) if d.is_active), None)
@@ -125,9 +125,11 @@ class KubernetesCluster:
         for task in tasks:
             if job := scene.jobs.get(task.key):
                 state = "failed" if job.failure else "stopping" if job.is_terminating else "pending"
-                found[task.key] = Sighting(state, self._trouble(job, scene, refused))
+                found[task.key] = RemoteStatus(state, self._trouble(job, scene, refused))
             elif driver:
-                found[task.key] = Sighting("waiting", f"the driver: {stopped}" if stopped else "")
+                found[task.key] = RemoteStatus(
+                    "waiting", f"the driver: {stopped}" if stopped else ""
+                )
         return found
 
     def log(self, task: Task | None) -> bytes:
@@ -156,7 +158,8 @@ class KubernetesCluster:
 
         marked = {meant[key]: key for key in itertools.compress(meant, in_parallel(mark, meant))}
         for job in self._remove(is_meant):
-            self._planner.journal(job.name).append("gone", lambda s, _: rules.bury(s, job.uid))  # noqa: B023
+            journal = self._planner.journal(job.name)
+            journal.append("gone", lambda s, _: rules.mark_killed(s, job.uid))  # noqa: B023
         for service in self._api.listing("services", labelSelector=selector(self._scope))[0]:
             if tasks is None or (service["metadata"]["name"] in meant):
                 self._api.delete(
@@ -169,10 +172,10 @@ class KubernetesCluster:
         self._submitted = manifests.submitted(self._submission, tasks, lambda: self._api.namespace)
         self._driver = manifests.driver(self._submission, tasks, self._submitted.digest)
 
-    def _look(self) -> Scene:
+    def _look(self) -> Snapshot:
         return look(self._api, self._scope)
 
-    def _own_drivers(self, scene: Scene) -> list[Job]:
+    def _own_drivers(self, scene: Snapshot) -> list[Job]:
         return [d for d in scene.drivers if d.is_active and d.submission == self._submitted.digest]
 
     def _remove(self, is_meant: Callable[[Job], bool]) -> set[Job]:
@@ -209,7 +212,7 @@ class KubernetesCluster:
                 return f"waits for a node: {pods[0].trouble.partition(': ')[2]}"
         return "is starting; `respot status` shows how it goes"
 
-    def _driver_fault(self, driver: Job, scene: Scene) -> str:
+    def _driver_fault(self, driver: Job, scene: Snapshot) -> str:
         if not (pods := scene.pods_of(driver)):
             refused = self._refusals(scene, driver).get(driver.uid, "")
             return "" if "quota" in refused else refused
@@ -217,7 +220,7 @@ class KubernetesCluster:
         is_lasting = pod.exit_code in (1, 2, 69, 128) or pod.container == "install"
         return pod.trouble if pod.is_stuck or (is_lasting and not pod.is_disrupted) else ""
 
-    def _refusals(self, scene: Scene, *also: Job) -> dict[str, str]:
+    def _refusals(self, scene: Snapshot, *also: Job) -> dict[str, str]:
         jobs = (job for job in (*scene.jobs.values(), *also) if job.is_active)
         if not any(all(pod.has_ended for pod in scene.pods_of(job)) for job in jobs):
             return {}
@@ -229,5 +232,5 @@ class KubernetesCluster:
                 raise
         return {}
 
-    def _trouble(self, job: Job, scene: Scene, refused: Mapping[str, str]) -> str:
+    def _trouble(self, job: Job, scene: Snapshot, refused: Mapping[str, str]) -> str:
         return describe(job, scene.pods_of(job), refused.get(job.uid, ""))

@@ -14,7 +14,7 @@ from respot.orchestrators.kubernetes.objects import Job, Pod, job_of, pod_of
 
 
 @dataclass(frozen=True)
-class Scene:
+class Snapshot:
     jobs: Mapping[str, Job]  # by name
     pods: Mapping[str, list[Pod]]  # by their Job's UID
 
@@ -31,12 +31,12 @@ def selector(scope: str) -> str:
     return f"respot/scope={scope}"
 
 
-def look(api: Api, scope: str) -> Scene:
+def look(api: Api, scope: str) -> Snapshot:
     jobs, pods = (api.listing(kind, labelSelector=selector(scope))[0] for kind in ("jobs", "pods"))
     return _scene(map(job_of, jobs), map(pod_of, pods))
 
 
-def release_overdue(api: Api, scene: Scene) -> None:
+def release_overdue(api: Api, scene: Snapshot) -> None:
     """A Pod on a vanished node never ends, and would hold its deleted Job's name for good."""
     for job in scene.jobs.values():
         for pod in scene.pods_of(job) if job.is_terminating else ():
@@ -44,7 +44,7 @@ def release_overdue(api: Api, scene: Scene) -> None:
                 api.delete("pods", pod.name, pod.uid, force=True)
 
 
-class Mirror:
+class WatchCache:
     def __init__(self, api: Api, scope: str, complain: Callable[[str], None]) -> None:
         self.changed = threading.Event()
         self._api, self._selector, self._complain = api, selector(scope), complain
@@ -54,7 +54,7 @@ class Mirror:
         for kind, view in (("jobs", job_of), ("pods", pod_of)):
             threading.Thread(target=self._follow, args=(kind, view), daemon=True).start()
 
-    def scene(self) -> Scene | None:
+    def scene(self) -> Snapshot | None:
         """None while the cluster cannot be heard."""
         with self._lock:
             if len(self._objects) < 2:
@@ -102,8 +102,8 @@ class Mirror:
         self.changed.set()
 
 
-def _scene(jobs: Iterable[Job], pods: Iterable[Pod]) -> Scene:
+def _scene(jobs: Iterable[Job], pods: Iterable[Pod]) -> Snapshot:
     by_job = defaultdict(list)
     for pod in pods:
         by_job[pod.job].append(pod)
-    return Scene({job.name: job for job in jobs}, dict(by_job))
+    return Snapshot({job.name: job for job in jobs}, dict(by_job))

@@ -15,7 +15,7 @@ from respot.base import folders, linux
 _LONGEST_LINE = 1 << 16
 
 
-class Entrypoint:
+class ExecProcess:
     def __init__(
         self, arguments: Sequence[str], workdir: Path, lock: int, variables: Mapping[str, str]
     ) -> None:

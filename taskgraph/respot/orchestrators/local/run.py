@@ -18,10 +18,10 @@ from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.journal.records import State
 from respot.journal.retries import RUN_AGAIN, Exit
-from respot.orchestrators.local.process import Entrypoint, loopback_variables
+from respot.orchestrators.local.process import ExecProcess, loopback_variables
 from respot.orchestrators.reconcile import Phase, held_back
 from respot.pipeline.graph import Graph, Task
-from respot.planning.plan import Plan, Planner, Standing
+from respot.planning.plan import Plan, PlanKind, Planner
 
 _TICK = 0.2
 # For what the journal cannot count: attempts that never reached it.
@@ -30,7 +30,7 @@ _STORE_TIMEOUT = 600
 
 
 @dataclass
-class Job:
+class LocalTask:
     """A task in this run."""
 
     task: Task
@@ -40,33 +40,33 @@ class Job:
     ended: float | None = None
     attempts: int = 0
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=20))
-    entrypoints: list[Entrypoint] = field(default_factory=list)  # one for each node
+    entrypoints: list[ExecProcess] = field(default_factory=list)  # one for each node
     lock: int | None = None
     next_attempt: int = 0
     false_starts: int = 0
 
 
-class View(Protocol):
-    def changed(self, job: Job) -> None: ...
+class Progress(Protocol):
+    def changed(self, job: LocalTask) -> None: ...
 
-    def printed(self, job: Job, line: str) -> None: ...
+    def printed(self, job: LocalTask, line: str) -> None: ...
 
-    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None: ...
+    def refresh(self, jobs: Sequence[LocalTask], stopping: bool) -> None: ...
 
 
 class Unwatched:
-    def changed(self, job: Job) -> None: ...
+    def changed(self, job: LocalTask) -> None: ...
 
-    def printed(self, job: Job, line: str) -> None: ...
+    def printed(self, job: LocalTask, line: str) -> None: ...
 
-    def refresh(self, jobs: Sequence[Job], stopping: bool) -> None: ...
+    def refresh(self, jobs: Sequence[LocalTask], stopping: bool) -> None: ...
 
 
 class LocalRun:
-    def __init__(self, planner: Planner, plans: Sequence[Plan], slots: int, view: View) -> None:
+    def __init__(self, planner: Planner, plans: Sequence[Plan], slots: int, view: Progress) -> None:
         self.jobs = {
-            plan.task.label: Job(
-                plan.task, Phase.CACHED if plan.standing is Standing.CACHED else Phase.WAITING
+            plan.task.label: LocalTask(
+                plan.task, Phase.CACHED if plan.kind is PlanKind.CACHED else Phase.WAITING
             )
             for plan in plans
         }
@@ -78,7 +78,7 @@ class LocalRun:
         self._store_lost: float | None = None
         self.phases = {label: job.phase for label, job in self.jobs.items()}
         self._open = {label: job for label, job in self.jobs.items() if not job.phase.is_over}
-        self._running: dict[str, Job] = {}
+        self._running: dict[str, LocalTask] = {}
         self._refreshed = 0.0
 
     def run(self) -> None:
@@ -114,7 +114,7 @@ class LocalRun:
                     self._visit(job)
         return is_any_ready
 
-    def _visit(self, job: Job) -> None:
+    def _visit(self, job: LocalTask) -> None:
         """Start an attempt, unless the key is taken, finished or failed."""
         if job.lock is None:
             job.lock = _try_lock(self._planner.submission.graph, job.task.key)
@@ -123,9 +123,9 @@ class LocalRun:
             return
         try:
             plan = self._planner.plan_one(job.task)
-            if plan.standing is Standing.RUNNING:
+            if plan.kind is PlanKind.RUNNING:
                 self._set(job, Phase.ELSEWHERE, plan.why)
-            elif plan.standing is Standing.CACHED:
+            elif plan.kind is PlanKind.CACHED:
                 self._set(job, Phase.DONE if job.phase is Phase.ELSEWHERE else Phase.CACHED)
             elif plan.state.failed:
                 self._set(job, Phase.FAILED, plan.state.reason)
@@ -138,7 +138,7 @@ class LocalRun:
             waits = patient and isinstance(error, StoreUnavailableError)
             self._set(job, Phase.WAITING if waits else Phase.FAILED, explain(error))
 
-    def _start(self, job: Job, lock: int, state: State) -> None:
+    def _start(self, job: LocalTask, lock: int, state: State) -> None:
         submission, task = self._planner.submission, job.task
         submission.remember(self._planner.store, task)
         # A task that continues another works in that one's folder: trainers remember their paths.
@@ -155,7 +155,7 @@ class LocalRun:
                 node_rank=rank,
                 tensorboard_dir=board and submission.graph.project.root / board.dir,
             )
-            entrypoint = Entrypoint(arguments, workdir, lock, meeting_place)
+            entrypoint = ExecProcess(arguments, workdir, lock, meeting_place)
             job.entrypoints.append(entrypoint)
             self._running[task.label] = job
             self._selector.register(entrypoint.output, selectors.EVENT_READ, (job, node))
@@ -187,7 +187,7 @@ class LocalRun:
             self._view.refresh(list(self.jobs.values()), bool(self.stopped_by))
             self._refreshed = time.monotonic()
 
-    def _collect(self, job: Job) -> None:
+    def _collect(self, job: LocalTask) -> None:
         """Act on an attempt's exit code."""
         entrypoints, job.entrypoints = job.entrypoints, []
         del self._running[job.task.label]
@@ -208,7 +208,7 @@ class LocalRun:
         else:
             self._set(job, Phase.WAITING, "its attempt was killed" if code < 0 else "")
 
-    def _fate(self, job: Job, pid: int) -> tuple[bool, bool]:
+    def _fate(self, job: LocalTask, pid: int) -> tuple[bool, bool]:
         """Whether an attempt was claimed since the start, and whether another holds the key."""
         try:
             attempt = self._planner.journal(job.task.key).state().attempt
@@ -218,7 +218,7 @@ class LocalRun:
             return False, False
         return True, attempt.claimant.pid != pid
 
-    def _set(self, job: Job, phase: Phase, note: str = "") -> None:
+    def _set(self, job: LocalTask, phase: Phase, note: str = "") -> None:
         if phase not in (Phase.RUNNING, Phase.WAITING) and job.lock is not None:
             os.close(job.lock)
             job.lock = None
@@ -239,7 +239,7 @@ class LocalRun:
             _signal(job, number)
 
 
-def _signal(job: Job, number: int) -> None:
+def _signal(job: LocalTask, number: int) -> None:
     for entrypoint in job.entrypoints:
         entrypoint.process.send_signal(number)
 
@@ -257,5 +257,5 @@ def _try_lock(graph: Graph, key: str) -> int | None:
     return folders.try_lock(home / "locks" / key)
 
 
-def _wants_device(job: Job) -> bool:
+def _wants_device(job: LocalTask) -> bool:
     return bool(job.task.settings.resources.gpu or job.task.settings.resources.tpu)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from respot.orchestrators.taskcluster.client import Services, Status
+from respot.orchestrators.taskcluster.client import Client, Status
 from respot.orchestrators.taskcluster.ids import line_id
 
 
-class Line:
+class TaskChain:
     """The tasks that have stood for a key, oldest first.
 
     Their ids are known in advance, and the queue gives an id to one definition only. So of two
     who want a successor one makes it, and anyone can find them all.
     """
 
-    def __init__(self, services: Services, store: str, key: str) -> None:
+    def __init__(self, services: Client, store: str, key: str) -> None:
         self.tasks: list[Status] = []
         self._services, self._store, self._key = services, store, key
 
@@ -25,7 +25,7 @@ class Line:
     def next_id(self) -> str:
         return line_id(self._store, self._key, len(self.tasks))
 
-    def refresh(self) -> Line:
+    def refresh(self) -> TaskChain:
         tasks = [task for task in self.tasks[:-1] if task.is_resolved]
         tasks = tasks if tasks == self.tasks[: len(tasks)] else []
         while found := self._services.status(line_id(self._store, self._key, len(tasks))):

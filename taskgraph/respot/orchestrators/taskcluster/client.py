@@ -52,7 +52,7 @@ class Status:
         return self.state in ("completed", "failed", "exception")
 
 
-class Services:
+class Client:
     def __init__(self, credentials: Mapping[str, str] | None = None) -> None:
         """Inside a task, calls go through its proxy, which signs them."""
         logging.getLogger("taskcluster").setLevel(logging.ERROR)

@@ -18,7 +18,7 @@ from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, line_id, t
 from respot.orchestrators.taskcluster.scopes import held_form, scopes_to_create, store_scopes
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
-from respot.planning.submitted import Step, Submitted
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.rendering.templates import render_template
 
 Definition = dict[str, Any]
@@ -86,7 +86,7 @@ def submitted(
     )
 
 
-def variants(steps: Sequence[Step]) -> list[Definition]:
+def variants(steps: Sequence[SubmittedTask]) -> list[Definition]:
     """Each step's definition, and that for on-demand machines where it has one."""
     return [
         s.definition[name] for s in steps for name in ("task", "on_demand") if name in s.definition

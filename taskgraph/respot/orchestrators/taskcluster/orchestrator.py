@@ -14,37 +14,37 @@ from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.base.units import count_text
 from respot.journal import rules
-from respot.orchestrators.api import Check, Sighting
+from respot.orchestrators.api import Check, RemoteStatus
 from respot.orchestrators.reconcile import Phase, observed
 from respot.orchestrators.secrets import secrets_by_source
 from respot.orchestrators.taskcluster import definitions
-from respot.orchestrators.taskcluster.client import Services, Status, own_run
+from respot.orchestrators.taskcluster.client import Client, Status, own_run
 from respot.orchestrators.taskcluster.reconcile import Successors
 from respot.orchestrators.taskcluster.scopes import missing, scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
-from respot.orchestrators.taskcluster.store.run_artifacts import RunLayer
+from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.orchestrators.taskcluster.store.upload_task import carrying, scopes_to_carry
 from respot.pipeline.graph import Task
-from respot.planning.plan import Plan, Planner, Standing
-from respot.planning.submitted import Step, Submitted, get_submitted, put_submitted
+from respot.planning.plan import Plan, PlanKind, Planner
+from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, put_submitted
 from respot.store.heartbeat import INTERVAL, is_live
-from respot.store.last_submission import Whereabouts, write_whereabouts
+from respot.store.last_submission import LastTarget, write_last_target
 
 _FOLLOW_UP_WAIT = 600.0
 
 
-class TaskclusterCluster:
+class TaskclusterOrchestrator:
     _graph: Submitted
     _tasks: Sequence[Task]
 
-    def __init__(self, planner: Planner, last: Whereabouts | None) -> None:
+    def __init__(self, planner: Planner, last: LastTarget | None) -> None:
         self._planner, self._submission, self._store = planner, planner.submission, planner.store
         self._last = last
         self._cached: set[str] = set()
 
     @functools.cached_property
-    def _services(self) -> Services:
-        return Services()
+    def _services(self) -> Client:
+        return Client()
 
     @functools.cached_property
     def _successors(self) -> Successors:
@@ -79,9 +79,9 @@ class TaskclusterCluster:
             yield lambda key: _is_active(self._successors.line(key).last)
 
     def stage(self, plans: Sequence[Plan]) -> None:
-        self._cached = {p.task.label for p in plans if p.standing is Standing.CACHED}
+        self._cached = {p.task.label for p in plans if p.kind is PlanKind.CACHED}
         for plan in plans:
-            if plan.standing is Standing.RUNNING and not _is_active(
+            if plan.kind is PlanKind.RUNNING and not _is_active(
                 self._successors.line(plan.task.key).last
             ):
                 raise RespotError(
@@ -114,7 +114,7 @@ class TaskclusterCluster:
         ended: dict[str, float] = {}  # tasks that are due a successor, and since when
         patience = _FOLLOW_UP_WAIT if self._graph.shared["follow_up"] else 0
 
-        def visit(step: Step) -> tuple[Phase, str]:
+        def visit(step: SubmittedTask) -> tuple[Phase, str]:
             standing, now = self._successors.observe(step), time.monotonic()
             task = standing.task if standing.phase is Phase.WAITING else None
             if task and task.is_resolved and now - ended.setdefault(task.id, now) >= patience:
@@ -124,7 +124,7 @@ class TaskclusterCluster:
         phases = dict.fromkeys(self._cached, Phase.CACHED)
         return observed(self._graph.steps, phases, visit, self._submission.say)
 
-    def sight(self, tasks: Sequence[Task]) -> Mapping[str, Sighting]:
+    def sight(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
         self._recall()
         keys = {task.key for task in tasks}
         steps = [step for step in self._graph.steps if step.key in keys]
@@ -136,7 +136,7 @@ class TaskclusterCluster:
                     task.state, "waiting"
                 )
                 note = "" if task.state == "running" else standing.note or _whereabouts(task)
-                found[step.key] = Sighting(word, note)
+                found[step.key] = RemoteStatus(word, note)
         return found
 
     def log(self, task: Task | None) -> bytes:
@@ -156,7 +156,7 @@ class TaskclusterCluster:
         ]
         if not ran:
             return b""
-        log = RunLayer(self._services, "public/logs", *max(ran)[1:]).open("live_backing.log")
+        log = RunArtifacts(self._services, "public/logs", *max(ran)[1:]).open("live_backing.log")
         return b"".join(log or ())
 
     def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
@@ -167,7 +167,7 @@ class TaskclusterCluster:
                 meant.add(step.label)
         steps = [step for step in reversed(self._graph.steps) if step.label in meant]
 
-        def cancel(step: Step) -> Status | None:
+        def cancel(step: SubmittedTask) -> Status | None:
             task = self._successors.line(step.key).refresh().last
             if task and task.is_resolved:  # Its follow-up may be about to make a successor.
                 self._successors.cancel(task)
@@ -183,7 +183,7 @@ class TaskclusterCluster:
                 self._await_save(step, task)
         return {step.label: step.key for step, _ in reversed(stopped)}
 
-    def _await_save(self, step: Step, task: Status) -> None:
+    def _await_save(self, step: SubmittedTask, task: Status) -> None:
         """The entrypoint sees the cancel within seconds, long before its worker does."""
         deadline = time.monotonic() + 2 * INTERVAL + step.definition["grace"]
         while time.monotonic() < deadline:
@@ -231,8 +231,8 @@ class TaskclusterCluster:
     def _upload(self, tasks: Sequence[Task]) -> None:
         self._submission.send(self._store, tasks)
         put_submitted(self._store, self._graph)
-        here = Whereabouts("taskcluster", submission=self._graph.digest)
-        write_whereabouts(self._store, self._submission.graph.name, here)
+        here = LastTarget("taskcluster", submission=self._graph.digest)
+        write_last_target(self._store, self._submission.graph.name, here)
 
     def _note_the_dead(self, key: str) -> None:
         """A killed attempt's heartbeat stays fresh for a while."""
@@ -240,7 +240,7 @@ class TaskclusterCluster:
         if task and task.state != "completed":
             journal = self._planner.journal(key)
             if is_live(self._store, journal.state()):
-                journal.append("gone", lambda state, _: rules.bury(state, task.id))
+                journal.append("gone", lambda state, _: rules.mark_killed(state, task.id))
 
     def _publish(self, run: tuple[str, int]) -> None:
         """A decision task shows the graph as it stands, with the tasks that it found there."""
@@ -253,7 +253,7 @@ class TaskclusterCluster:
                 graph[task.id] = {"label": step.label, "key": step.key, "task": definition}
         data, status = json.dumps(graph, indent=1).encode(), self._services.status(run[0])
         assert status
-        RunLayer(self._services, "public", *run).put(
+        RunArtifacts(self._services, "public", *run).put(
             "task-graph.json", [data], len(data), status.expires
         )
 

@@ -17,14 +17,14 @@ from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
 from respot.files.checksums import digest
-from respot.orchestrators.reconcile import Ledger, Phase
+from respot.orchestrators.reconcile import Journals, Phase
 from respot.orchestrators.taskcluster import definitions
-from respot.orchestrators.taskcluster.chain import Line
-from respot.orchestrators.taskcluster.client import QueueError, Services, Status, status_of
+from respot.orchestrators.taskcluster.chain import TaskChain
+from respot.orchestrators.taskcluster.client import Client, QueueError, Status, status_of
 from respot.orchestrators.taskcluster.definitions import Definition
-from respot.orchestrators.taskcluster.rules import Fate, Verdict, judge
+from respot.orchestrators.taskcluster.rules import Fate, Finding, judge
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
-from respot.planning.submitted import Step, Submitted
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 
 _MOST_BARREN = 10  # tasks in a row with no new checkpoint
@@ -34,7 +34,7 @@ _RESENDABLE = 14 * 60
 
 
 @dataclass(frozen=True)
-class Standing:
+class TaskState:
     phase: Phase
     task: Status | None = None  # what a dependant is to wait for
     note: str = ""
@@ -42,12 +42,12 @@ class Standing:
 
 class Successors:
     def __init__(
-        self, services: Services, store: Store, graph: Submitted, say: Callable[[str], None]
+        self, services: Client, store: Store, graph: Submitted, say: Callable[[str], None]
     ) -> None:
         self.made: dict[str, Definition] = {}
-        self.line = functools.cache(lambda key: Line(services, store.url, key))
+        self.line = functools.cache(lambda key: TaskChain(services, store.url, key))
         self._services, self._store, self._graph, self._say = services, store, graph, say
-        self._ledger = Ledger(store)
+        self._ledger = Journals(store)
         self._definition = functools.cache(lambda task: services.call("queue.task", task))
         self._void: set[str] = set()
         self._followed: set[str] = set()
@@ -61,33 +61,33 @@ class Successors:
             return task
         return None
 
-    def submit(self, cached: Collection[str]) -> dict[str, Standing]:
+    def submit(self, cached: Collection[str]) -> dict[str, TaskState]:
         """Start all but the cached steps, whatever became of their earlier tasks."""
         due = [step for step in self._graph.steps if step.label not in cached]
-        return self._settle(due, dict.fromkeys(cached, Standing(Phase.CACHED)))
+        return self._settle(due, dict.fromkeys(cached, TaskState(Phase.CACHED)))
 
-    def follow(self, key: str) -> dict[str, Standing]:
+    def follow(self, key: str) -> dict[str, TaskState]:
         """Go on after a key's task has ended: with that key, and all that depend on it."""
         if (last := self.line(key).refresh().last) and last.state == "completed":
             return {}
-        affected: dict[str, Step] = {}
+        affected: dict[str, SubmittedTask] = {}
         for step in self._graph.steps:
             if step.key == key or any(need in affected for need in step.needs):
                 affected[step.label] = step
         return self._settle(list(affected.values()), {})
 
-    def observe(self, step: Step) -> Standing:
+    def observe(self, step: SubmittedTask) -> TaskState:
         """Where a step stands by its own last task. It changes nothing."""
         task = self.line(step.key).refresh().last
         if task and task.state == "completed":
-            return Standing(Phase.DONE)
+            return TaskState(Phase.DONE)
         if task and not task.is_resolved:
-            return Standing(Phase.RUNNING if task.state == "running" else Phase.WAITING, task)
+            return TaskState(Phase.RUNNING if task.state == "running" else Phase.WAITING, task)
         if not task or not (verdict := self._judge(step, task)):
             is_done = self._ledger.journal(step.key).state().output
-            return Standing(Phase.DONE if is_done else Phase.WAITING)
+            return TaskState(Phase.DONE if is_done else Phase.WAITING)
         phases = {Fate.FAILED: Phase.FAILED, Fate.CANCELLED: Phase.STOPPED}
-        return Standing(phases.get(verdict.fate, Phase.WAITING), task, verdict.reason)
+        return TaskState(phases.get(verdict.fate, Phase.WAITING), task, verdict.reason)
 
     def cancel(self, task: Status) -> None:
         """Its follow-up goes first, or it would start."""
@@ -98,7 +98,9 @@ class Successors:
                 if error.status != 409:  # Its deadline has passed.
                     raise
 
-    def _settle(self, steps: Sequence[Step], fixed: Mapping[str, Standing]) -> dict[str, Standing]:
+    def _settle(
+        self, steps: Sequence[SubmittedTask], fixed: Mapping[str, TaskState]
+    ) -> dict[str, TaskState]:
         own = {step.label for step in steps}
         needed = {need for step in steps for need in step.needs} - own - set(fixed)
         outside = [step for step in self._graph.steps if step.label in needed]
@@ -113,22 +115,22 @@ class Successors:
                 return standings
         raise RespotError("the tasks keep changing. Submit again.")
 
-    def _tend(self, step: Step, standings: Mapping[str, Standing]) -> Standing:
+    def _tend(self, step: SubmittedTask, standings: Mapping[str, TaskState]) -> TaskState:
         line = self.line(step.key).refresh()
         task, needs = line.last, [standings[need] for need in step.needs if need in standings]
         if lost := [need for need in needs if need.phase.is_lost]:
             dead = {need.task.id for need in lost if need.task}
             if task and task.state == "unscheduled" and dead & set(self._needs_of(task)):
                 self._abandon(task)
-            return Standing(Phase.SKIPPED, task)
+            return TaskState(Phase.SKIPPED, task)
         if any(need.phase is Phase.WAITING and not need.task for need in needs):
-            return Standing(Phase.WAITING)  # A submitter died half way. The next one goes on.
+            return TaskState(Phase.WAITING)  # A submitter died half way. The next one goes on.
         wanted = [need.task.id for need in needs if need.task and not need.phase.is_finished]
         verdict = None
         if task and not task.is_resolved:
             if task.state != "unscheduled" or self._can_start(step, task, wanted):
                 self._follow_up(step, task)
-                return Standing(Phase.WAITING, task)
+                return TaskState(Phase.WAITING, task)
         elif task and task.id not in self._void:
             if (standing := self.observe(step)).phase.is_over or line.last != task:
                 self._has_changed = self._has_changed or line.last != task
@@ -137,7 +139,7 @@ class Successors:
             verdict = self._record(step, task)
         return self._succeed(step, line, wanted, verdict)
 
-    def _can_start(self, step: Step, task: Status, wanted: Sequence[str]) -> bool:
+    def _can_start(self, step: SubmittedTask, task: Status, wanted: Sequence[str]) -> bool:
         """Whether an unscheduled task waits for just what it should."""
         if self._unsent(step, len(self.line(step.key).tasks)):
             return False
@@ -157,8 +159,8 @@ class Successors:
         return time.time() - max(ended, default=0) < _RESENDABLE
 
     def _succeed(
-        self, step: Step, line: Line, needs: Sequence[str], verdict: Verdict | None
-    ) -> Standing:
+        self, step: SubmittedTask, line: TaskChain, needs: Sequence[str], verdict: Finding | None
+    ) -> TaskState:
         old, name, generation, now = line.last, line.next_id, len(line.tasks), time.time()
         before = self._extra(old) if old and (verdict or not old.is_resolved) else {}
         moves = (
@@ -180,7 +182,7 @@ class Successors:
         definition["extra"] = definition.get("extra", {}) | {"respot": extra}
         self._has_changed = True
         if not (task := self._create(name, definition)):
-            return Standing(Phase.WAITING, line.refresh().last)
+            return TaskState(Phase.WAITING, line.refresh().last)
         self.made[name] = definition
         if verdict:
             self._say(
@@ -189,9 +191,9 @@ class Successors:
         self._follow_up(step, task)
         if old and not old.is_resolved:
             self._abandon(old)
-        return Standing(Phase.WAITING, task)
+        return TaskState(Phase.WAITING, task)
 
-    def _judge(self, step: Step, task: Status) -> Verdict | None:
+    def _judge(self, step: SubmittedTask, task: Status) -> Finding | None:
         """None if the key has finished, though this task has not."""
         state = self._ledger.journal(step.key).state()
         if state.output and self._ledger.ended(step, state) is Phase.DONE:
@@ -202,10 +204,10 @@ class Successors:
         )
         if verdict.fate is Fate.AGAIN and self._progress(task, verdict)["barren"] >= _MOST_BARREN:
             reason = f"{_MOST_BARREN} tasks in a row made no checkpoint; last, {verdict.reason}"
-            return Verdict(Fate.FAILED, reason, verdict.state)
+            return Finding(Fate.FAILED, reason, verdict.state)
         return verdict
 
-    def _record(self, step: Step, task: Status) -> Verdict | None:
+    def _record(self, step: SubmittedTask, task: Status) -> Finding | None:
         """Keep what only the queue has shown, unless the journal has moved on."""
         journal = self._ledger.journal(step.key)
         before = journal.state()
@@ -217,14 +219,14 @@ class Successors:
             )
         return verdict
 
-    def _progress(self, task: Status, verdict: Verdict) -> Definition:
+    def _progress(self, task: Status, verdict: Finding) -> Definition:
         checkpoint, before = verdict.state.checkpoint, self._extra(task)
         mark = digest(checkpoint.files.content if checkpoint else "")[:16]
         has_run = any(run.started for run in task.runs) or not self._needs_of(task)
         barren = before.get("barren", 0) + has_run if mark == before.get("mark") else 0
         return {"mark": mark, "barren": barren}
 
-    def _follow_up(self, step: Step, task: Status) -> None:
+    def _follow_up(self, step: SubmittedTask, task: Status) -> None:
         if self._graph.shared["follow_up"] and task.id not in self._followed:
             name = definitions.follow_up_id(self._graph, task.id)
             definition = definitions.follow_up(
@@ -256,13 +258,13 @@ class Successors:
     def _extra(self, task: Status) -> Definition:
         return dict(self._definition(task.id).get("extra", {}).get("respot", {}))
 
-    def _unsent(self, step: Step, generation: int) -> Mapping[str, str]:
+    def _unsent(self, step: SubmittedTask, generation: int) -> Mapping[str, str]:
         return (
             self._store.unsent(step.key, generation) if isinstance(self._store, Artifacts) else {}
         )
 
 
-def _levels(steps: Iterable[Step]) -> list[list[Step]]:
+def _levels(steps: Iterable[SubmittedTask]) -> list[list[SubmittedTask]]:
     """Steps that can be made at once, as none of them needs another."""
     depths: dict[str, int] = {}
     steps = list(steps)

@@ -22,7 +22,7 @@ class Fate(Enum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Finding:
     fate: Fate
     reason: str
     state: State  # with what the queue has shown
@@ -31,30 +31,30 @@ class Verdict:
 
 def judge(
     task: Status, state: State, *, retries: int, grace: float, max_run_time: float
-) -> Verdict:
+) -> Finding:
     """For a task that has ended without completing."""
     run, attempt = task.runs[-1], state.attempt
     own = attempt if attempt and attempt.claimant.job == task.id else None
     if run.reason == "canceled":
-        return Verdict(Fate.CANCELLED, "it was cancelled", state)
+        return Finding(Fate.CANCELLED, "it was cancelled", state)
     if own and own.end and own.end.exit_code not in (0, *RUN_AGAIN):
-        return Verdict(Fate.FAILED, own.end.reason, state)
-    state = rules.bury(state, task.id)
+        return Finding(Fate.FAILED, own.end.reason, state)
+    state = rules.mark_killed(state, task.id)
     moves = state.on_demand or interruptions(state) >= MOVE_AFTER
     ended = run.resolved or 0
     if run.reason == "malformed-payload":
-        return Verdict(Fate.FAILED, "the worker refuses its payload. See `respot logs`", state)
+        return Finding(Fate.FAILED, "the worker refuses its payload. See `respot logs`", state)
     if run.reason == "deadline-exceeded":
         is_starved = not run.started and ended - run.scheduled > _LONG_WAIT
-        return Verdict(Fate.AGAIN, "its deadline has passed", state, moves or is_starved)
+        return Finding(Fate.AGAIN, "its deadline has passed", state, moves or is_starved)
     if run.state == "exception":
-        return Verdict(Fate.AGAIN, f"its reruns are used up ({run.reason})", state, moves)
+        return Finding(Fate.AGAIN, f"its reruns are used up ({run.reason})", state, moves)
     if own and own.end and own.end.outcome is Outcome.MOVED:
-        return Verdict(Fate.AGAIN, own.end.reason, state, True)
+        return Finding(Fate.AGAIN, own.end.reason, state, True)
     if ended > task.deadline - last_moments(grace) - _CLOCKS:
-        return Verdict(Fate.AGAIN, "its deadline is near", state, moves)
+        return Finding(Fate.AGAIN, "its deadline is near", state, moves)
     if ended - (run.started or ended) >= max_run_time:
-        return Verdict(Fate.AGAIN, "it was killed at maxRunTime", state, moves)
+        return Finding(Fate.AGAIN, "it was killed at maxRunTime", state, moves)
     if own and own.claimant.orchestrator_id == f"{task.id}/{len(task.runs) - 1}":
         ending = Ending(Outcome.FAILED, "it was killed on its worker, as for lack of memory", 137)
     else:
@@ -63,9 +63,9 @@ def judge(
         )
     is_superseded = attempt and not own and attempt.started > (run.started or ended)
     if is_superseded:
-        return Verdict(Fate.AGAIN, "another attempt took its key", state, moves)
-    state = rules.fault(state, task.id, ending, Policy(retries), ended)
+        return Finding(Fate.AGAIN, "another attempt took its key", state, moves)
+    state = rules.count_failure(state, task.id, ending, Policy(retries), ended)
     is_final = state.failed or ending.outcome is Outcome.SETUP_ERROR
-    return Verdict(
+    return Finding(
         Fate.FAILED if is_final else Fate.AGAIN, state.note or ending.reason, state, moves
     )

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from respot.attempt.notices import Notices
 from respot.base.errors import RespotError, StoreUnavailableError
-from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
+from respot.orchestrators.taskcluster.client import Client, QueueError, own_run
 from respot.orchestrators.taskcluster.ids import last_moments
 from respot.store import heartbeat
 
@@ -22,7 +22,7 @@ def mind_the_queue(notices: Notices) -> bool:
     """
     if not (run := own_run()):
         return True
-    services, (task, number) = Services(), run
+    services, (task, number) = Client(), run
     try:
         status = services.status(task)
     except QueueError:  # Then the deadline is a hard kill, like any other.
@@ -48,7 +48,7 @@ def mind_the_queue(notices: Notices) -> bool:
 def load_secrets(secret: str, names: Sequence[str]) -> None:
     """Put the named fields of a Taskcluster secret into this process's environment."""
     try:
-        fields = Services().call("secrets.get", secret)["secret"]
+        fields = Client().call("secrets.get", secret)["secret"]
     except QueueError as error:
         kind = StoreUnavailableError if error.may_pass else RespotError
         raise kind(f"cannot read the secret {secret}: {error}") from None

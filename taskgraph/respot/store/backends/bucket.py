@@ -33,7 +33,7 @@ _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 
 class Bucket:
-    is_lasting = True
+    objects_expire = False
 
     def __init__(self, url: str, role: str = "the store") -> None:
         linux.reuse_buffers()

@@ -19,7 +19,7 @@ _LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST,
 
 
 class Folder:
-    is_lasting = True
+    objects_expire = False
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -16,11 +16,11 @@ def warn(text: str) -> None:
         channel.send(folder, {"event": "warning", "text": text})
 
 
-def open_link(format: str, folder: Path | None, has_own_logger: bool) -> Link | None:
+def open_client(format: str, folder: Path | None, has_own_logger: bool) -> CallbackClient | None:
     """None outside respot, and for a trainer that saves where respot would not look."""
     if channel.FOLDER_VARIABLE not in os.environ:
         return None
-    link = Link(format, has_own_logger)
+    link = CallbackClient(format, has_own_logger)
     if folder and link.name_of(folder) is None:
         warn(f"the trainer saves in {folder}, outside the checkpoint folder {link.folder}")
         return None
@@ -28,7 +28,7 @@ def open_link(format: str, folder: Path | None, has_own_logger: bool) -> Link | 
     return link
 
 
-class Link:
+class CallbackClient:
     """Every rank has one, and makes the same calls."""
 
     def __init__(self, format: str, has_own_logger: bool) -> None:

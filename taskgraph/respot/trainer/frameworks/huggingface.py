@@ -13,7 +13,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from respot.trainer.frameworks.client import Link, open_link, warn
+from respot.trainer.frameworks.client import CallbackClient, open_client, warn
 
 __all__ = ["Callback"]
 
@@ -26,7 +26,7 @@ class Callback(TrainerCallback):  # type: ignore[misc]
     __module__ = "respot.huggingface"  # as pickles name it
 
     def __init__(self) -> None:
-        self._link: Link | None = None
+        self._link: CallbackClient | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._trainer = trainer = _calling_trainer()
@@ -40,7 +40,7 @@ class Callback(TrainerCallback):  # type: ignore[misc]
         self._first_step = self._saved_step = state.global_step
         self._extras: list[Path] = []
         self._began = time.monotonic()
-        self._link = open_link(
+        self._link = open_client(
             "huggingface", Path(args.output_dir), "wandb" in (args.report_to or ())
         )
         if self._link and args.save_only_model:

@@ -14,16 +14,16 @@ from typing import Any
 
 from respot.base import folders
 from respot.trainer.frameworks import lightning_state as exact
-from respot.trainer.frameworks.client import Link, open_link, warn
+from respot.trainer.frameworks.client import CallbackClient, open_client, warn
 from respot.trainer.frameworks.lightning_state import State
 
 _OWN = "respot"
 
 
-class Resuming:
+class LightningCallback:
     """Outside respot it does nothing."""
 
-    _link: Link | None = None
+    _link: CallbackClient | None = None
     _loaded: State | None = None
     _saving: State | None = None
     _fetch: State | None = None  # while a save is due
@@ -46,7 +46,7 @@ class Resuming:
         if self._loaded:  # This can take long, and a notice meanwhile may simply end it.
             exact.replay(trainer, self._loaded)
             self._epoch = exact.own_part(trainer, self._loaded)["epoch"]
-        self._link = link = open_link("lightning", None, has_own_logger)
+        self._link = link = open_client("lightning", None, has_own_logger)
         for path in (getattr(c, "dirpath", None) for c in trainer.checkpoint_callbacks):
             if link and path and link.name_of(Path(path)) is None:
                 warn(f"checkpoints in {path} are not kept: it is outside {link.folder}")
@@ -103,7 +103,7 @@ class Resuming:
 
     def _is_chosen(self, trainer: Any) -> bool:
         """The script's own and the hook's may both be there."""
-        is_first = next(c for c in trainer.callbacks if isinstance(c, Resuming)) is self
+        is_first = next(c for c in trainer.callbacks if isinstance(c, LightningCallback)) is self
         if not is_first or "RESPOT_KEY" not in os.environ:
             return False
         if not (does_fit := exact.fits(trainer)):

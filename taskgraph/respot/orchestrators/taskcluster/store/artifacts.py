@@ -15,10 +15,10 @@ from contextlib import contextmanager
 from respot.base.errors import FencedError, RespotError, StoreUnavailableError
 from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
-from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
+from respot.orchestrators.taskcluster.client import Client, QueueError, own_run
 from respot.orchestrators.taskcluster.ids import artifact_prefix, index_namespace, timestamp
 from respot.orchestrators.taskcluster.store.history import History
-from respot.orchestrators.taskcluster.store.run_artifacts import Inline, Layer, RunLayer
+from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
 from respot.store.api import Object
 
 _SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines")
@@ -29,18 +29,18 @@ _LEAST_LIFE = 180 * _DAY  # of what a new submission builds on
 
 
 class Artifacts:
-    is_lasting = False
+    objects_expire = True
 
     def __init__(self, url: str, holder: str | None) -> None:
         """`holder` is the key that this process makes an attempt at, if it does."""
         self.url, self._prefix, self._holder = url, artifact_prefix(url), holder
-        self._services, run = Services(), own_run()
-        self._own = RunLayer(self._services, self._prefix, *run) if holder and run else None
+        self._services, run = Client(), own_run()
+        self._own = RunArtifacts(self._services, self._prefix, *run) if holder and run else None
         self._histories: dict[str, History] = {}
-        self._pointers: dict[str, RunLayer | None] = {}
-        self._unindexed: dict[str, RunLayer] = {}
-        self._loose = Inline({})
-        self._carrier: Callable[[], RunLayer] | None = None
+        self._pointers: dict[str, RunArtifacts | None] = {}
+        self._unindexed: dict[str, RunArtifacts] = {}
+        self._loose = InlineObjects({})
+        self._carrier: Callable[[], RunArtifacts] | None = None
         self._expiry = functools.cache(self._expiry_of)
         self._lock = threading.RLock()
         if holder and self._own:
@@ -111,7 +111,7 @@ class Artifacts:
     def delete(self, paths: Sequence[str]) -> None:
         """Artifacts only expire."""
 
-    def carry_with(self, carrier: Callable[[], RunLayer]) -> None:
+    def carry_with(self, carrier: Callable[[], RunArtifacts]) -> None:
         """Become a submitter. `carrier` gives a run to write to, when one is first needed."""
         self._carrier = functools.cache(carrier)
 
@@ -169,13 +169,13 @@ class Artifacts:
             key, History(self._services, self.url, key, own)
         )
 
-    def _pointer(self, root: str) -> RunLayer | None:
+    def _pointer(self, root: str) -> RunArtifacts | None:
         if root not in self._pointers:
             entry = self._services.find("index.findTask", self._index_path(root))
             if entry and self._carrier and parse_time(entry["expires"]) < time.time() + _LEAST_LIFE:
                 entry = None
             run = (entry["taskId"], entry["data"]["run"]) if entry else None
-            self._pointers[root] = RunLayer(self._services, self._prefix, *run) if run else None
+            self._pointers[root] = RunArtifacts(self._services, self._prefix, *run) if run else None
         return self._pointers[root]
 
     def _index_path(self, root: str) -> str:

@@ -8,23 +8,23 @@ import threading
 from collections.abc import Iterator
 
 from respot.base.errors import RespotError
-from respot.orchestrators.taskcluster.chain import Line
-from respot.orchestrators.taskcluster.client import Services, Status
+from respot.orchestrators.taskcluster.chain import TaskChain
+from respot.orchestrators.taskcluster.client import Client, Status
 from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, artifact_prefix, read_scope
-from respot.orchestrators.taskcluster.store.run_artifacts import Inline, Layer, RunLayer
+from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
 from respot.store.paths import task_path
 
 _BARE = re.compile(r"taskcluster-([\w-]{8}[Q-T][\w-]{13})")
 
 
 class History:
-    def __init__(self, services: Services, url: str, key: str, own: RunLayer | None) -> None:
+    def __init__(self, services: Client, url: str, key: str, own: RunArtifacts | None) -> None:
         """`own` is this process's run, if it is an attempt at this key."""
-        self.unsent = Inline({})  # from a submitter, for the next task's definition to carry
+        self.unsent = InlineObjects({})  # from a submitter, for the next task's definition to carry
         self.unsent_after = 0  # the length of the line when the first was written
         self._services, self._own, self._key = services, own, key
         self._prefix, self._journal = artifact_prefix(url), f"{task_path(key)}/journal/"
-        self._line = Line(services, url, key)
+        self._line = TaskChain(services, url, key)
         self._known: dict[tuple[str, int], Layer] = {}
         self._layers: list[Layer] | None = None
         self._floors: dict[Layer, str] = {}
@@ -36,7 +36,7 @@ class History:
             if self._layers is None:
                 self._layers = list(self._gather())[::-1]
                 if len(self._line.tasks) > self.unsent_after:  # They are sent, or void.
-                    self.unsent = Inline({})
+                    self.unsent = InlineObjects({})
             return [self.unsent, *self._layers]
 
     def refresh(self) -> None:
@@ -96,9 +96,9 @@ class History:
                     yield self._own
                     return
                 if run.started:
-                    fresh = RunLayer(self._services, self._prefix, task.id, number)
+                    fresh = RunArtifacts(self._services, self._prefix, task.id, number)
                     layer = self._known.setdefault((task.id, number), fresh)
-                    assert isinstance(layer, RunLayer)
+                    assert isinstance(layer, RunArtifacts)
                     may_write = run.state == "running" or run.reason == "canceled"
                     layer.has_ended = bool(self._own) or not may_write
                     yield layer
@@ -114,9 +114,9 @@ class History:
             return self._line.refresh().tasks
         return [task] if (task := self._services.status(bare)) else []
 
-    def _carried(self, task: Status) -> Inline:
+    def _carried(self, task: Status) -> InlineObjects:
         if task not in self._line.tasks:
-            return Inline({})
+            return InlineObjects({})
         definition = self._services.call("queue.task", task.id)
         # Anyone can work out a line's ids. Only one who has this scope can put it in a task.
         if (scope := read_scope(self._prefix)) not in definition["scopes"]:
@@ -124,7 +124,7 @@ class History:
                 f"the task {task.id} has the id that {self._key} would have, but not the scope "
                 f"{scope}. Its artifacts are not trusted. Use another store."
             )
-        return Inline(definition["extra"].get("respot", {}).get("objects", {}))
+        return InlineObjects(definition["extra"].get("respot", {}).get("objects", {}))
 
 
 def _has_content(layer: Layer, path: str) -> bool:

@@ -16,7 +16,7 @@ import requests
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.files.checksums import digest
 from respot.files.reading import CHUNK
-from respot.orchestrators.taskcluster.client import Services
+from respot.orchestrators.taskcluster.client import Client
 
 PIECE = 4 << 30  # An artifact is one PUT, and S3 takes 5 GB in one.
 _PLAIN = "application/octet-stream"
@@ -35,7 +35,7 @@ class Layer(Protocol):
     def open(self, path: str) -> Iterator[bytes] | None: ...
 
 
-class Inline:
+class InlineObjects:
     def __init__(self, objects: dict[str, str]) -> None:
         self.objects = objects
 
@@ -46,8 +46,8 @@ class Inline:
         return iter([self.objects[path].encode()]) if path in self.objects else None
 
 
-class RunLayer:
-    def __init__(self, services: Services, prefix: str, task: str, run: int) -> None:
+class RunArtifacts:
+    def __init__(self, services: Client, prefix: str, task: str, run: int) -> None:
         self.task, self.run = task, run
         self.reader = self.writer = services
         self.has_ended = False  # What it writes after that is best not seen.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from respot.base.errors import RespotError
-from respot.orchestrators.taskcluster.client import QueueError, Services, own_run
+from respot.orchestrators.taskcluster.client import Client, QueueError, own_run
 from respot.orchestrators.taskcluster.definitions import HOUR, KEPT, Definition
 from respot.orchestrators.taskcluster.ids import (
     artifact_prefix,
@@ -19,7 +19,7 @@ from respot.orchestrators.taskcluster.ids import (
 )
 from respot.orchestrators.taskcluster.scopes import scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
-from respot.orchestrators.taskcluster.store.run_artifacts import RunLayer
+from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.settings.task import Taskcluster
 
 _WORKER = {"workerGroup": "respot", "workerId": "upload"}
@@ -27,12 +27,12 @@ _RECLAIM = 300
 
 
 @contextmanager
-def carrying(store: Artifacts, services: Services, block: Taskcluster) -> Iterator[None]:
+def carrying(store: Artifacts, services: Client, block: Taskcluster) -> Iterator[None]:
     """Let the store take a submitter's writes. They can be found once the block has ended."""
     prefix = artifact_prefix(store.url)
     with ExitStack() as stack:
         if run := own_run():  # A decision task has one already.
-            store.carry_with(lambda: RunLayer(services, prefix, *run))
+            store.carry_with(lambda: RunArtifacts(services, prefix, *run))
         else:
             store.carry_with(lambda: stack.enter_context(_claimed(services, prefix, block)))
         yield
@@ -48,7 +48,7 @@ def scopes_to_carry(store: str, block: Taskcluster) -> set[str]:
 
 
 @contextmanager
-def _claimed(services: Services, prefix: str, block: Taskcluster) -> Iterator[RunLayer]:
+def _claimed(services: Client, prefix: str, block: Taskcluster) -> Iterator[RunArtifacts]:
     services.call("queue.createTask", task_id(os.urandom(16).hex()), _definition(block))
     # It may be another submitter's, which serves as well.
     claims = (
@@ -56,8 +56,8 @@ def _claimed(services: Services, prefix: str, block: Taskcluster) -> Iterator[Ru
     )
     if not (claim := next((task for reply in claims for task in reply["tasks"]), None)):
         raise RespotError(f"cannot claim a task of {_queue(block)}. It must have no workers.")
-    layer = RunLayer(
-        Services(claim["credentials"]), prefix, claim["status"]["taskId"], claim["runId"]
+    layer = RunArtifacts(
+        Client(claim["credentials"]), prefix, claim["status"]["taskId"], claim["runId"]
     )
     layer.reader, done = services, threading.Event()
 
@@ -65,7 +65,7 @@ def _claimed(services: Services, prefix: str, block: Taskcluster) -> Iterator[Ru
         while not done.wait(_RECLAIM):
             with suppress(QueueError):
                 renewed = layer.writer.call("queue.reclaimTask", layer.task, layer.run)
-                layer.writer = Services(renewed["credentials"])
+                layer.writer = Client(renewed["credentials"])
 
     threading.Thread(target=reclaim, daemon=True).start()
     try:
