@@ -1,6 +1,7 @@
 """The manual's examples work."""
 
 import argparse
+import importlib
 import json
 import re
 import subprocess
@@ -10,7 +11,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from respot.cli.flags import _CHECKPOINT_ACTIONS, _COMMANDS
+from respot.cli.commands.checkpoints import ACTIONS
+from respot.cli.main import COMMANDS
 from respot.settings.json_schema import pipeline_schema
 from tests.sandbox import ROOT
 
@@ -58,8 +60,9 @@ def test_every_key_and_command_is_in_it_and_every_flag_has_help():
     keys = re.findall(r'"(\w+)": \{"(?:description|type|anyOf)', json.dumps(pipeline_schema()))
     assert len(keys) > 60
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`|\w+:", manual))))
-    assert {*keys, *_COMMANDS} - named == {"additionalProperties", "items"}
-    for _, declare in (*_COMMANDS.values(), *_CHECKPOINT_ACTIONS.values()):
+    assert {*keys, *COMMANDS} - named == {"additionalProperties", "items"}
+    modules = (importlib.import_module(f"respot.cli.commands.{name}") for name in COMMANDS)
+    for declare in (*(m.add_arguments for m in modules), *(row[1] for row in ACTIONS.values())):
         declare(parser := argparse.ArgumentParser())
         assert all(action.help or action.choices for action in parser._actions)
 

@@ -20,15 +20,13 @@ from respot.attempt.outputs import fetch_output
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.sender import SenderControl
-from respot.attempt.runtime import Identity, identify
+from respot.attempt.runtime import Identity, find_runtime, open_runtime
 from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import with_own_workdir
-from respot.base.addresses import is_artifacts
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.journal import rules
 from respot.journal.records import State
 from respot.journal.retries import Exit
-from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE
 from respot.settings.exec import ExecSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
@@ -43,9 +41,7 @@ def run_attempt(options: ExecSettings) -> int:
     console = Console(())
     try:
         if options.taskcluster_secret:
-            from respot.orchestrators.taskcluster.runtime import load_secrets
-
-            load_secrets(options.taskcluster_secret, options.secrets)
+            open_runtime("taskcluster").load_secrets(options.taskcluster_secret, options.secrets)
         console = Console(secret_values(options))
         options = with_own_workdir(options)
         return _claim_and_run(options, notices, console)
@@ -61,26 +57,25 @@ def run_attempt(options: ExecSettings) -> int:
 
 
 def _claim_and_run(options: ExecSettings, notices: Notices, console: Console) -> int:
-    identity = identify(options.key, os.environ, is_gang=options.nodes > 1)
-    if identity.note:
-        console.say(identity.note)
+    runtime, identity = find_runtime(os.environ, options.nodes)
+    if not (key := options.key or identity.key):
+        raise RespotError(
+            "there is no key to tell this task's attempts from another's. Give --key NAME."
+        )
+    if not options.key:
+        console.say(f"no --key, so the key is {key}; a new {identity.noun} would start afresh")
     command_for(options, None)  # A fault in the resume arguments shows now, not at a resume.
     if options.cloud:
         from respot.attempt.cloud_notices import watch_cloud
 
         watch_cloud(options.cloud, options.cloud_endpoint, notices.give, console.say)
-    if "TASKCLUSTER_PROXY_URL" in os.environ:
-        from respot.orchestrators.taskcluster.runtime import mind_the_queue
-
-        if not mind_the_queue(notices) and GENERATION_VARIABLE in os.environ:
-            console.say("the deadline is too near, so the key goes on in a new task")
-            return Exit.MOVE  # A rerun would fare no better.
-    elif is_artifacts(options.store):
-        raise RespotError("the store taskcluster works only in a task with the taskclusterProxy")
+    if (too_late := runtime.watch(notices.give, notices.grace)) is not None:
+        console.say("the deadline is too near, so the key goes on in a new task")
+        return too_late
     retry_store = StoreRetry(options.store_timeout, notices, console)
-    store = retry_store(lambda: open_store(options.store, write=True, holder=identity.key))
+    store = retry_store(lambda: open_store(options.store, write=True, holder=key))
     sources = retry_store(lambda: _find_sources(store, options))
-    journal = Journal(store, identity.key)
+    journal = Journal(store, key)
     meeting = Rendezvous(journal, options.nodes, options.node, console.say_once)
     while not (
         state := retry_store(lambda: _enter(journal, meeting, identity, options, sources, console))
@@ -90,7 +85,7 @@ def _claim_and_run(options: ExecSettings, notices: Notices, console: Console) ->
             raise NoticedError
         time.sleep(0.2)
     if finished := state.output:
-        console.say(f"{identity.key} has already finished, so the command does not run")
+        console.say(f"{key} has already finished, so the command does not run")
         if output := options.output:
             retry_store(lambda: fetch_output(store, finished, output))
         return Exit.DONE
@@ -138,7 +133,7 @@ def _enter(
             state,
             this_process(identity.orchestrator_id, identity.job),
             after=number,
-            label=options.label or state.label or identity.key,
+            label=options.label or state.label or journal.key,
             inputs=read,
             code=options.code or "",
             salt=os.urandom(16).hex(),

@@ -1,42 +1,56 @@
-"""What the orchestrator calls this task and this attempt."""
+"""An orchestrator, as seen from inside one of its tasks."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from respot.base.errors import RespotError
+from respot.base.registry import RUNTIMES
+from respot.journal.retries import Exit
 
 
 class Identity(NamedTuple):
-    key: str
+    """What the orchestrator calls this task and this attempt."""
+
     orchestrator_id: str
-    job: str
-    note: str = ""
+    job: str = ""
+    stable_name: str = ""  # the same through the orchestrator's retries
+    noun: str = ""  # for what `stable_name` names
+
+    @property
+    def key(self) -> str:
+        return re.sub(r"[^\w.-]", "-", self.stable_name, flags=re.ASCII)
 
 
-def identify(key: str | None, environment: Mapping[str, str], *, is_gang: bool) -> Identity:
-    """Without a key, use the identifier that the orchestrator keeps across its retries."""
-    get, host = environment.get, os.uname().nodename
-    stable = what = None
-    if (job := get("TASK_ID")) and (run := get("RUN_ID")):
-        stable, what, this = f"taskcluster-{job}", "Taskcluster task", f"{job}/{run}"
-    elif job := get("RESPOT_JOB_UID"):
-        index = None if is_gang else get("JOB_COMPLETION_INDEX")
-        stable, what, this = f"job-{job}" + (f"-{index}" if index else ""), "Job", host
-    elif job := get("SLURM_JOB_ID"):
-        stable, what = f"slurm-{job}", "Slurm job"
-        this = f"{job}/{get('SLURM_RESTART_COUNT', '0')}"
-    else:
-        this = f"{host}:{os.getpid()}"
-    if key:
-        return Identity(key, this, job or "")
-    if stable is None:
-        raise RespotError(
-            "there is no key to tell this task's attempts from another's. Give --key NAME."
-        )
-    key = re.sub(r"[^\w.-]", "-", stable, flags=re.ASCII)
-    note = f"no --key, so the key is {key}; a new {what} would start afresh"
-    return Identity(key, this, job or "", note)
+class Runtime(Protocol):
+    """One imports its orchestrator's client only once it is running there."""
+
+    def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity | None:
+        """None if this process is not running here."""
+
+    def load_secrets(self, source: str, names: Sequence[str]) -> None:
+        """Put secrets into the environment, where the orchestrator does not do that itself."""
+        return
+
+    def watch(self, give_notice: Callable[[str], None], grace: float) -> Exit | None:
+        """Start any polling for deadlines and cancels. An exit code if it is too late to begin."""
+        return None
+
+
+class _Bare(Runtime):
+    def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity:
+        return Identity(f"{os.uname().nodename}:{os.getpid()}")
+
+
+def open_runtime(name: str) -> Runtime:
+    runtime: Runtime = RUNTIMES.load(name)()
+    return runtime
+
+
+def find_runtime(environment: Mapping[str, str], nodes: int) -> tuple[Runtime, Identity]:
+    for runtime in map(open_runtime, RUNTIMES.names):
+        if identity := runtime.identity(environment, nodes=nodes):
+            return runtime, identity
+    return _Bare(), _Bare().identity(environment, nodes=nodes)

@@ -9,9 +9,32 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from respot.base.errors import PlacedError, RespotError, UsageError, explain
-from respot.cli.flags import parse
+from respot.base import debug
+from respot.base.errors import PlacedError, RespotError, UsageError, explain, suggest
+from respot.base.version import VERSION
+from respot.cli import flags
+
+COMMANDS = {
+    "init": "write a starter pipeline",
+    "check": "validate a pipeline file",
+    "schema": "print the pipeline file's JSON Schema, for editors",
+    "graph": "show the tasks and their keys",
+    "run": "run the graph on this machine",
+    "render": "print the definitions for an orchestrator",
+    "submit": "send the graph to an orchestrator",
+    "cancel": "stop submitted tasks, keeping their checkpoints",
+    "status": "show each task's attempts",
+    "logs": "print a task's stored output, or its curve",
+    "report": "write a page with the timeline and the curves",
+    "drill": "check that a task resumes exactly, before a cluster does",
+    "get": "download a finished task's output",
+    "sync": "send the trackers all that they lack",
+    "checkpoints": "list, download and clean up checkpoints",
+    "exec": "run one attempt of a command: restore, supervise, upload",
+    "reconcile": "keep a submitted graph going; the driver and follow-ups run it",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,9 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
     gc.set_threshold(20_000)  # Imports and graphs make many objects, and little garbage.
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-        module = importlib.import_module(f"respot.cli.commands.{arguments.subcommand}")
-        return int(module.main(arguments))
+        return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # `respot logs | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
@@ -32,3 +53,32 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+def _run(words: list[str]) -> int:
+    if not words or words[0] not in COMMANDS:
+        _answer_without_command(words)
+    command = importlib.import_module(f"respot.cli.commands.{words[0]}")
+    command.add_arguments(parser := flags.command_parser(words[0], COMMANDS[words[0]]))
+    arguments = getattr(command, "parse", flags.parse)(parser, words[1:])
+    debug.show_if_asked(flag=arguments.debug)
+    return int(command.run(arguments))
+
+
+def _answer_without_command(words: list[str]) -> NoReturn:
+    if words and not words[0].startswith("-"):
+        raise UsageError(f'"{words[0]}" is not a command.{suggest(words[0], COMMANDS)}')
+    parser = flags.Parser(
+        prog="respot",
+        description="Train on spot machines as if they were never interrupted.",
+        epilog="`respot COMMAND --help` lists a command's flags, with defaults in parentheses. "
+        "A TIME is like 90, 90s or 1h30m. Bad usage or a bad file exits 2, and a failed task 1.",
+    )
+    parser.add_argument("--version", action="version", version=f"respot {VERSION}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    if words:
+        parser.parse_args(words)
+    parser.print_help()
+    parser.exit(2)

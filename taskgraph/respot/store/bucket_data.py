@@ -46,7 +46,7 @@ def list_bucket_data(url: str) -> BucketData:
     """One object, or all under a prefix."""
     scheme, _, rest = url.partition("://")
     name, _, path = rest.partition("/")
-    bucket, last = Bucket(f"{scheme}://{name}", "the data's bucket"), rest.rpartition("/")[2]
+    bucket, last = Bucket(f"{scheme}://{name}", role="the data's bucket"), rest.rpartition("/")[2]
     found = bucket.walk(path)
     # Consoles mark a folder with an empty object, which obstore lists without its final slash.
     parents = {o.path[:at] for o in found for at, c in enumerate(o.path) if c == "/"} | {path}

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 
-from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.errors import RespotError
+from respot.base.registry import STORES
 from respot.store.api import Store
-from respot.store.backends.folder import Folder
 
 FORMAT = 1
 _MARKER = "respot.json"
@@ -20,17 +18,7 @@ def open_store(url: str, *, write: bool = False, holder: str | None = None) -> S
 
     `holder` is the key that this process makes an attempt at, if it does.
     """
-    store: Store
-    if is_artifacts(url):
-        from respot.orchestrators.taskcluster.store.artifacts import Artifacts
-
-        store = Artifacts(url, holder)
-    elif is_bucket(url):
-        from respot.store.backends.bucket import Bucket
-
-        store = Bucket(url)
-    else:
-        store = Folder(Path(url).absolute())
+    store: Store = STORES.load(url.partition("://")[0] if "://" in url else "file")(url, holder)
     marker = store.read(_MARKER)
     if marker is None:
         if write:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from respot.base.errors import UsageError
+from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.orchestrators.api import find
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_pipeline(parser, by_name=True)
+    flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
+
+
+def run(arguments: Namespace) -> int:
     graph = load_graph(arguments)
     tasks = graph.select(arguments.only) if arguments.only else None
     planner = open_planner(graph)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from respot.base.units import count_text, size_text
+from respot.cli import flags
 from respot.cli.loading import find_file, load_graph, open_planner
 from respot.files.listing import total_size
 from respot.pipeline.graph import Graph
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_pipeline(parser, only=False)
+    flags.add_orchestrator(parser, "--on", "also check this orchestrator, the store and the keys")
+
+
+def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     tasks = count_text(len(graph.tasks), "task")
     files = count_text(len(graph.project.files), "file")

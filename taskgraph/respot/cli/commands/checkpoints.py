@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +12,7 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, size_text
+from respot.cli import flags, values
 from respot.cli.commands.get import download, require_empty
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note, table
@@ -19,9 +20,42 @@ from respot.store.cleanup import collect
 from respot.store.journal import Journal
 
 
-def main(arguments: Namespace) -> int:
-    action = {"ls": _ls, "get": _get, "gc": _gc}[arguments.action]
-    action(arguments, selected_tasks(arguments))
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    for name, (summary, _, _) in ACTIONS.items():
+        actions.add_parser(name, help=summary)
+
+
+def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
+    if not rest or rest[0] not in ACTIONS:
+        return parser.parse_args(rest)
+    summary, declare, _ = ACTIONS[rest[0]]
+    declare(parser := flags.command_parser(f"checkpoints {rest[0]}", summary))
+    return Namespace(action=rest[0], **vars(flags.parse(parser, rest[1:])))
+
+
+def _add_get(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+    add = parser.add_argument
+    add("--step", type=values.count, metavar="N", help="the one at this step (the newest)")
+    add("--back", type=values.count, default=0, metavar="N", help="the one N before the newest")
+    add("--to", type=Path, metavar="DIR", help=f"a new or empty folder (in {folders.DOWNLOADS})")
+
+
+def _add_gc(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+    add = parser.add_argument
+    add(
+        "--keep",
+        type=values.positive,
+        metavar="N",
+        help="first drop all but the newest N checkpoints",
+    )
+    add("--dry-run", action="store_true", help="only say what would go")
+
+
+def run(arguments: Namespace) -> int:
+    ACTIONS[arguments.action][2](arguments, selected_tasks(arguments))
     return 0
 
 
@@ -93,3 +127,10 @@ def _journal(task: SelectedTask) -> Journal:
     if task.earlier:
         note(f"these are of {task.label}'s last key, {task.earlier.key}: {task.outdated}")
     return task.earlier or task.journal
+
+
+ACTIONS = {
+    "ls": ("list the checkpoints that the store keeps", flags.add_listing, _ls),
+    "get": ("download a checkpoint with its companions, verified", _add_get, _get),
+    "gc": ("delete uploaded files that no checkpoint or output refers to", _add_gc, _gc),
+}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -12,6 +12,8 @@ from pathlib import Path
 from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, duration_text
+from respot.cli import flags, values
+from respot.cli.exec_flags import declare_drilled
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.text import note, table
 from respot.drill.run import DrillResult, DrillVerdict, drill
@@ -32,7 +34,48 @@ _MEANINGS = {
 }
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = (
+        "respot drill [FILE] [--only LABEL] [options]\n       respot drill [options] -- COMMAND..."
+    )
+    flags.add_pipeline(parser, store=False)
+    _drill_itself(parser)
+    declare_drilled(parser)
+
+
+def _drill_itself(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--notices", type=values.count, default=3, metavar="N", help="how many notices (3)")
+    add("--kills", type=values.count, default=2, metavar="N", help="how many hard kills (2)")
+    add("--seed", type=values.count, default=0, metavar="N", help="decides where they fall (0)")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="a file, or a metric's name, not to compare",
+    )
+    add("--json", action="store_true", help="print JSON")
+
+
+def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
+    """A bare command's flags go on to `exec` as they were typed."""
+    end = rest.index("--") if "--" in rest else len(rest)
+    arguments = parser.parse_intermixed_args(rest[:end])
+    arguments.command, own = rest[end + 1 :], flags.Parser()
+    _drill_itself(own)
+    _, arguments.flags = own.parse_known_args(rest[:end])
+    if arguments.command and (arguments.file or arguments.only or arguments.set):
+        parser.error("give a pipeline's task or a command, not both")
+    given = (word.partition("=")[0] for word in arguments.flags if word.startswith("--"))
+    if not arguments.command and (
+        flag := next((f for f in given if f not in ("--only", "--set")), None)
+    ):
+        parser.error(f"{flag} is for a command after --. A task's settings are in its file")
+    return arguments
+
+
+def run(arguments: Namespace) -> int:
     if not arguments.notices + arguments.kills:
         raise UsageError("a drill needs at least one notice or kill")
     blows, results = plan_interruptions(arguments.seed, arguments.notices, arguments.kills), []
@@ -60,11 +103,11 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
     needs = graph.with_needs(graph.tasks[need.label] for task in tasks for need in task.needs)
     if needs:
         note(f"first, {name_some(task.label for task in needs)}")
-        run = LocalRun(planner, planner.plan(needs), 2, Unwatched())
-        run.run()
-        if run.stopped_by:
+        local = LocalRun(planner, planner.plan(needs), 2, Unwatched())
+        local.run()
+        if local.stopped_by:
             raise KeyboardInterrupt
-        for job in (job for job in run.jobs.values() if job.phase is Phase.FAILED):
+        for job in (job for job in local.jobs.values() if job.phase is Phase.FAILED):
             raise RespotError("\n  ".join([f"{job.task.label} fails. Its last lines:", *job.tail]))
     planner.submission.upload(planner.store, tasks)
     yield from (of_task(planner.submission, task, scratch) for task in tasks)

@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import gc
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
 from respot.attempt.process import reaper
 from respot.base import linux
 from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import UsageError
+from respot.cli.exec_flags import declare_exec
 
 
-def main(arguments: Namespace) -> NoReturn:
+def add_arguments(parser: ArgumentParser) -> None:
+    declare_exec(parser)
+
+
+def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
+    arguments = parser.parse_args(rest)
+    arguments.command = arguments.command[arguments.command[:1] == ["--"] :]
+    if not arguments.command:
+        parser.error("name the command to run after --")
+    return arguments
+
+
+def run(arguments: Namespace) -> NoReturn:
     if arguments.nodes > 1 and arguments.node_rank is None:
         raise UsageError("--nodes needs --node-rank, which counts from 0")
     if (arguments.node_rank or 0) >= arguments.nodes:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from respot.base import folders
 from respot.base.errors import RespotError, UsageError
 from respot.base.units import size_text
+from respot.cli import flags
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note
 from respot.journal.records import FileSet
@@ -17,7 +18,14 @@ from respot.store.api import Store
 from respot.store.progress import Meter
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+    parser.add_argument(
+        "--to", type=Path, metavar="DIR", help=f"a new or empty folder ({folders.DOWNLOADS}/KEY)"
+    )
+
+
+def run(arguments: Namespace) -> int:
     if not (arguments.only or arguments.key):
         raise UsageError("name the task whose output to get. `respot graph` lists them.")
     tasks = selected_tasks(arguments)

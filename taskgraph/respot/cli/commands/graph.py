@@ -5,18 +5,29 @@ from __future__ import annotations
 import json
 import os
 import re
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NoReturn
 
 from respot.base.errors import name_some
+from respot.cli import flags
 from respot.cli.loading import load_graph
 from respot.cli.text import table
 from respot.pipeline.graph import Task
 
 
-def main(arguments: Namespace) -> NoReturn:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_pipeline(parser)
+    parser.add_argument(
+        "--format",
+        choices=("tree", "json", "mermaid"),
+        default="tree",
+        help="how to show it (tree)",
+    )
+
+
+def run(arguments: Namespace) -> NoReturn:
     graph = load_graph(arguments)
     show = {"tree": _tree, "json": _json, "mermaid": _mermaid}[arguments.format]
     print(show(graph.select(arguments.only)), flush=True)

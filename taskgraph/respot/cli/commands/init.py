@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from respot.base.errors import UsageError
+from respot.base.registry import CI_FILES
 from respot.cli.loading import find_file
 from respot.rendering.templates import render_template
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", type=Path, metavar="FILE", help="the file to write (respot.yaml)"
+    )
+    parser.add_argument("--ci", choices=CI_FILES.names, help="also write a .taskcluster.yml")
+
+
+def run(arguments: Namespace) -> int:
     file = find_file(arguments) or Path("respot.yaml")
     starter = {file: "starter/respot.yaml.j2", file.parent / "starter.py": "starter/starter.py"}
     starter = {} if arguments.ci and file.exists() else starter

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import sys
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from respot.base.errors import RespotError, UsageError, name_some
+from respot.cli import flags, values
 from respot.cli.selection import SelectedTask, cluster_of, selected_tasks
 from respot.cli.text import note
 from respot.report.logs import Logs
@@ -16,7 +17,18 @@ from respot.store.curve import Curves
 from respot.store.journal import Journal
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+    flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
+    add = parser.add_argument
+    add("--driver", action="store_true", help="print the log of the driver, or of a follow-up")
+    add("--attempt", type=values.count, metavar="N", help="just this attempt")
+    add("--follow", "-f", action="store_true", help="wait for it to start, and print while it runs")
+    add("--role", type=values.key, metavar="NAME", help="just this role or rank, such as rank-1")
+    add("--curve", action="store_true", help="print the metrics as JSON lines, one a step")
+
+
+def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
     if arguments.curve and len(tasks) > 1:
         raise UsageError(f"--curve takes one task, not {name_some(task.label for task in tasks)}")

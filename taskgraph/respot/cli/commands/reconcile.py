@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import signal
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterable
 
+from respot.attempt.runtime import open_runtime
 from respot.base.errors import RespotError, UsageError
+from respot.cli import values
 from respot.cli.text import note
 from respot.journal.retries import Exit
 from respot.orchestrators.reconcile import Phase
@@ -16,7 +18,21 @@ from respot.planning.submitted import get_submitted
 from respot.store.opening import open_store
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--store", type=values.address, required=True, metavar="URL", help="the store")
+    add("--submission", type=values.digest, required=True, metavar="DIGEST", help="the graph in it")
+    add(
+        "--after",
+        type=values.key,
+        metavar="KEY",
+        help="for a follow-up, the key whose task has ended",
+    )
+    add("--taskcluster-secret", metavar="NAME", help="take each --secret from this secret's fields")
+    add("--secret", action="append", default=[], metavar="NAME", help="a variable for the store")
+
+
+def run(arguments: Namespace) -> int:
     # A container's first process ignores a signal that has no handler. There is nothing to save.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
@@ -32,9 +48,7 @@ def main(arguments: Namespace) -> int:
 
 def _reconcile(arguments: Namespace) -> Iterable[Phase]:
     if arguments.taskcluster_secret:
-        from respot.orchestrators.taskcluster.runtime import load_secrets
-
-        load_secrets(arguments.taskcluster_secret, arguments.secret)
+        open_runtime("taskcluster").load_secrets(arguments.taskcluster_secret, arguments.secret)
     store = open_store(arguments.store)
     graph = get_submitted(store, arguments.submission)
     if graph.orchestrator == "kubernetes":

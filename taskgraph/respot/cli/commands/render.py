@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from respot.base.addresses import is_bucket
+from respot.base.registry import ORCHESTRATORS
+from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.text import note
 from respot.orchestrators.kubernetes import manifests
@@ -15,7 +17,14 @@ from respot.planning.submission import Submission
 from respot.store.opening import open_store
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_pipeline(parser)
+    add = parser.add_argument
+    add("--to", required=True, choices=ORCHESTRATORS.names, help="the orchestrator")
+    add("--upload", action="store_true", help="also store the code and data that the tasks read")
+
+
+def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     gc.disable()  # It would walk the growing definitions again and again, and find nothing.
     submission, tasks = Submission(graph, note), graph.select(arguments.only)

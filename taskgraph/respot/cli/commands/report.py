@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from respot.base import folders
 from respot.base.parallel import in_parallel
+from respot.cli import flags
 from respot.cli.commands.status import stored_status
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.report.page import Entry, render_page
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+    parser.add_argument(
+        "--to", type=Path, metavar="FILE", help=f"the page ({folders.DOWNLOADS}/report.html)"
+    )
+
+
+def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
     title = tasks[0].source[0].submission.graph.name if tasks[0].source else tasks[0].label
     page = render_page(title, in_parallel(_entry, tasks))

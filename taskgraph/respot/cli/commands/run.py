@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from respot.base.addresses import is_artifacts
 from respot.base.errors import UsageError
 from respot.base.folders import DEFAULT_STORE
+from respot.cli import flags, values
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.planning import settle_and_show, summarise, wanted
 from respot.cli.progress import open_view
@@ -19,7 +20,18 @@ from respot.planning.if_exists import Overrides
 from respot.planning.plan import Plan, PlanKind
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_earlier_state(parser)
+    parser.add_argument(
+        "--jobs",
+        "-j",
+        type=values.positive,
+        metavar="N",
+        help="tasks at once (one a core, at least 2)",
+    )
+
+
+def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     if is_artifacts(graph.store):
         raise UsageError(
@@ -31,13 +43,13 @@ def main(arguments: Namespace) -> int:
     _require_secrets(plans, overrides)
     plans = settle_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
     with open_view() as view:
-        run = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), view)
-        run.run()
-    summarise(run.phases)
-    if run.stopped_by and not all(phase.is_finished for phase in run.phases.values()):
+        local = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), view)
+        local.run()
+    summarise(local.phases)
+    if local.stopped_by and not all(phase.is_finished for phase in local.phases.values()):
         print("Stopped. The same command goes on from here.")
-        return 128 + run.stopped_by
-    return 1 if Phase.FAILED in run.phases.values() else 0
+        return 128 + local.stopped_by
+    return 1 if Phase.FAILED in local.phases.values() else 0
 
 
 def _require_secrets(plans: Sequence[Plan], overrides: Overrides) -> None:

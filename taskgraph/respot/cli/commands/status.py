@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.base.units import duration_text
+from respot.cli import flags
 from respot.cli.selection import SelectedTask, cluster_of, selected_tasks
 from respot.cli.text import note, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
@@ -22,7 +23,12 @@ if TYPE_CHECKING:
 _HEADER = ["attempt", "outcome", "from", "saved", "started", "took", "lost", "W&B run", "ran as"]
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_listing(parser)
+    flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
+
+
+def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
     statuses = in_parallel(stored_status, tasks)
     if any(status.state != "done" for status in statuses):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
+from respot.attempt.runtime import open_runtime
 from respot.base.addresses import is_artifacts
+from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.planning import settle_and_show, summarise, wanted
 from respot.cli.text import note
@@ -15,7 +17,13 @@ from respot.pipeline.graph import Task
 from respot.planning.plan import PlanKind
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_earlier_state(parser)
+    flags.add_orchestrator(parser, "--to", "the orchestrator", required=True)
+    parser.add_argument("--wait", action="store_true", help="stay, and exit with the result")
+
+
+def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     tasks, overrides = wanted(graph, arguments)
     if "TASKCLUSTER_PROXY_URL" in os.environ and not is_artifacts(graph.store):
@@ -47,9 +55,7 @@ def main(arguments: Namespace) -> int:
 def _load_secrets(task: Task) -> None:
     """A decision task reaches the bucket as the pipeline's first task does."""
     if task.settings.secrets and (secret := task.settings.taskcluster.secret):
-        from respot.orchestrators.taskcluster.runtime import load_secrets
-
-        load_secrets(secret, task.settings.secrets)
+        open_runtime("taskcluster").load_secrets(secret, task.settings.secrets)
 
 
 def _wait(cluster: Orchestrator, cached: set[str]) -> int:

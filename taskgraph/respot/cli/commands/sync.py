@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from respot.base.errors import RespotError, name_some
+from respot.cli import flags
 from respot.cli.selection import selected_tasks
 from respot.tracking.sync import sync
 
 
-def main(arguments: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+
+
+def run(arguments: Namespace) -> int:
     failed = []
     for task in selected_tasks(arguments):
         results = sync(task.earlier or task.journal, os.environ)

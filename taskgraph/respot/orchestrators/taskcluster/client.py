@@ -130,16 +130,6 @@ def status_of(reply: Json) -> Status:
     return Status(raw["taskId"], raw["state"], parse_time(raw["deadline"]), raw["expires"], runs)
 
 
-def own_run() -> tuple[str, int] | None:
-    """The run that this process is part of, if it has the proxy."""
-    task, run = os.environ.get("TASK_ID"), os.environ.get("RUN_ID", "")
-    return (
-        (task, int(run))
-        if task and run.isdecimal() and "TASKCLUSTER_PROXY_URL" in os.environ
-        else None
-    )
-
-
 def _explain(name: str, error: Any) -> str:
     text = str(error).partition("\n\n---\n")[0]
     if error.status_code == 401:

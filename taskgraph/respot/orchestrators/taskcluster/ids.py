@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import os
 from datetime import datetime, timezone
 
 from respot.files.checksums import digest
@@ -45,3 +46,13 @@ def artifact_prefix(address: str) -> str:
 def index_namespace(address: str) -> str:
     """Where the index points to what submitters have stored."""
     return artifact_prefix(address).replace("/", ".")
+
+
+def own_run() -> tuple[str, int] | None:
+    """The run that this process is part of, if it has the proxy."""
+    task, run = os.environ.get("TASK_ID"), os.environ.get("RUN_ID", "")
+    return (
+        (task, int(run))
+        if task and run.isdecimal() and "TASKCLUSTER_PROXY_URL" in os.environ
+        else None
+    )

@@ -18,7 +18,8 @@ from respot.orchestrators.api import Check, RemoteStatus
 from respot.orchestrators.reconcile import Phase, observed
 from respot.orchestrators.secrets import secrets_by_source
 from respot.orchestrators.taskcluster import definitions
-from respot.orchestrators.taskcluster.client import Client, Status, own_run
+from respot.orchestrators.taskcluster.client import Client, Status
+from respot.orchestrators.taskcluster.ids import own_run
 from respot.orchestrators.taskcluster.reconcile import Successors
 from respot.orchestrators.taskcluster.scopes import missing, scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts

@@ -1,58 +1,62 @@
-"""The notices that a Taskcluster worker does not give."""
+"""Taskcluster, from inside a task: its secrets, and the notices that a worker does not give."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 
-from respot.attempt.notices import Notices
+from respot.attempt.runtime import Identity, Runtime
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError
-from respot.orchestrators.taskcluster.client import Client, QueueError, own_run
-from respot.orchestrators.taskcluster.ids import last_moments
+from respot.journal.retries import Exit
+from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, last_moments, own_run
 from respot.store import heartbeat
 
 
-def mind_the_queue(notices: Notices) -> bool:
-    """Give a notice before the deadline, and at a cancel. False if it is too late to begin.
+class TaskclusterRuntime(Runtime):
+    def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity | None:
+        if not ((task := environment.get("TASK_ID")) and (run := environment.get("RUN_ID"))):
+            return None
+        return Identity(f"{task}/{run}", task, f"taskcluster-{task}", "Taskcluster task")
 
-    The worker would kill the task for either, with no warning and some minutes late.
-    """
-    if not (run := own_run()):
-        return True
-    services, (task, number) = Client(), run
-    try:
-        status = services.status(task)
-    except QueueError:  # Then the deadline is a hard kill, like any other.
-        return True
-    if not status:
-        return True
-    due = status.deadline - last_moments(notices.grace)
+    def load_secrets(self, source: str, names: Sequence[str]) -> None:
+        from respot.orchestrators.taskcluster.client import Client, QueueError
 
-    def watch() -> None:
-        while (left := due - time.time()) > 0:
-            time.sleep(min(left, heartbeat.INTERVAL))
-            with suppress(QueueError):
-                if (now := services.status(task)) and now.runs[number].reason == "canceled":
-                    notices.give("the task is cancelled")
-                    return
-        notices.give("the deadline is near")
+        try:
+            fields = Client().call("secrets.get", source)["secret"]
+        except QueueError as error:
+            kind = StoreUnavailableError if error.may_pass else RespotError
+            raise kind(f"cannot read the secret {source}: {error}") from None
+        for name in names:
+            if not isinstance(fields.get(name), str | int):
+                raise RespotError(f"the secret {source} has no text under {name}")
+            os.environ[name] = str(fields[name])
 
-    if is_in_time := due > time.time():
-        threading.Thread(target=watch, daemon=True).start()
-    return is_in_time
+    def watch(self, give_notice: Callable[[str], None], grace: float) -> Exit | None:
+        """The worker would kill the task at its deadline or a cancel, with no warning."""
+        if not (run := own_run()):
+            return None
+        from respot.orchestrators.taskcluster.client import Client, QueueError
 
+        client, (task, number), status = Client(), run, None
+        with best_effort("asking for the deadline, which is then a hard kill", QueueError):
+            status = client.status(task)
+        if not status:
+            return None
+        if (due := status.deadline - last_moments(grace)) <= time.time():
+            # A rerun would fare no better, but a new task would.
+            return Exit.MOVE if GENERATION_VARIABLE in os.environ else None
 
-def load_secrets(secret: str, names: Sequence[str]) -> None:
-    """Put the named fields of a Taskcluster secret into this process's environment."""
-    try:
-        fields = Client().call("secrets.get", secret)["secret"]
-    except QueueError as error:
-        kind = StoreUnavailableError if error.may_pass else RespotError
-        raise kind(f"cannot read the secret {secret}: {error}") from None
-    for name in names:
-        if not isinstance(fields.get(name), str | int):
-            raise RespotError(f"the secret {secret} has no text under {name}")
-        os.environ[name] = str(fields[name])
+        def poll() -> None:
+            while (left := due - time.time()) > 0:
+                time.sleep(min(left, heartbeat.INTERVAL))
+                with best_effort("asking whether the task is cancelled", QueueError):
+                    if (now := client.status(task)) and now.runs[number].reason == "canceled":
+                        give_notice("the task is cancelled")
+                        return
+            give_notice("the deadline is near")
+
+        threading.Thread(target=poll, daemon=True).start()
+        return None

@@ -35,7 +35,7 @@ _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 class Bucket:
     objects_expire = False
 
-    def __init__(self, url: str, role: str = "the store") -> None:
+    def __init__(self, url: str, holder: str | None = None, *, role: str = "the store") -> None:
         linux.reuse_buffers()
         self.url = url.rstrip("/")
         self._what = f"{role} {self.url}"

@@ -21,8 +21,8 @@ _LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST,
 class Folder:
     objects_expire = False
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, url: str, holder: str | None = None) -> None:
+        self.root = root = Path(url).absolute()
         self.url = str(root)
         self._existed = root.is_dir()
 

@@ -7,6 +7,7 @@ index points to, and its journal records travel in the definition of the key's n
 from __future__ import annotations
 
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,8 +16,13 @@ from contextlib import contextmanager
 from respot.base.errors import FencedError, RespotError, StoreUnavailableError
 from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
-from respot.orchestrators.taskcluster.client import Client, QueueError, own_run
-from respot.orchestrators.taskcluster.ids import artifact_prefix, index_namespace, timestamp
+from respot.orchestrators.taskcluster.client import Client, QueueError
+from respot.orchestrators.taskcluster.ids import (
+    artifact_prefix,
+    index_namespace,
+    own_run,
+    timestamp,
+)
 from respot.orchestrators.taskcluster.store.history import History
 from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
 from respot.store.api import Object
@@ -33,6 +39,10 @@ class Artifacts:
 
     def __init__(self, url: str, holder: str | None) -> None:
         """`holder` is the key that this process makes an attempt at, if it does."""
+        if holder and "TASKCLUSTER_PROXY_URL" not in os.environ:
+            raise RespotError(
+                "the store taskcluster works only in a task with the taskclusterProxy"
+            )
         self.url, self._prefix, self._holder = url, artifact_prefix(url), holder
         self._services, run = Client(), own_run()
         self._own = RunArtifacts(self._services, self._prefix, *run) if holder and run else None

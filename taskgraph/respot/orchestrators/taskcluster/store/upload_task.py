@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from respot.base.errors import RespotError
-from respot.orchestrators.taskcluster.client import Client, QueueError, own_run
+from respot.orchestrators.taskcluster.client import Client, QueueError
 from respot.orchestrators.taskcluster.definitions import HOUR, KEPT, Definition
 from respot.orchestrators.taskcluster.ids import (
     artifact_prefix,
     index_namespace,
+    own_run,
     task_id,
     timestamp,
 )

@@ -1,0 +1,70 @@
+"""Reading and writing every stored JSON record.
+
+A laptop, a driver and an image often run different releases. So a field that this one does not know
+is no error, and a new field must have a default.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import logging
+from typing import Any, TypeVar
+
+import msgspec
+
+from respot.base.records import Extensible
+from respot.store.api import Store
+
+_Record = TypeVar("_Record")
+_log = logging.getLogger(__name__)
+
+
+def decode(kind: type[_Record], data: bytes) -> _Record:
+    """Raises ValueError, which names the field that is wrong."""
+    # msgspec's own parser refuses NaN and lone surrogates, which metrics and file names can have.
+    return convert(kind, json.loads(data))
+
+
+def convert(kind: type[_Record], values: Any) -> _Record:
+    try:
+        record = msgspec.convert(values, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    _keep_unknown(record, values)
+    return record
+
+
+def encode(record: object, indent: int | None = None) -> bytes:
+    return json.dumps(record, default=fields_of, indent=indent).encode()
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    own = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    unknown = own.pop("unknown") if isinstance(record, Extensible) else {}
+    return {**own, **unknown}
+
+
+def read(store: Store, path: str, kind: type[_Record]) -> _Record | None:
+    """None for one that is missing or damaged. This is for records that can be done without."""
+    data = store.read(path)
+    try:
+        return None if data is None else decode(kind, data)
+    except ValueError as error:
+        _log.debug("%s/%s is damaged: %s", store.url, path, error)
+        return None
+
+
+def write(store: Store, path: str, record: object) -> None:
+    store.write(path, encode(record))
+
+
+def _keep_unknown(record: Any, values: Any) -> None:
+    if isinstance(record, tuple | list):
+        for item, value in zip(record, values, strict=True):
+            _keep_unknown(item, value)
+    elif isinstance(record, Extensible):
+        known = {field.name for field in dataclasses.fields(record)} - {"unknown"}
+        object.__setattr__(record, "unknown", {k: v for k, v in values.items() if k not in known})
+        for name in known.intersection(values):
+            _keep_unknown(getattr(record, name), values[name])
