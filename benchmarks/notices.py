@@ -62,14 +62,14 @@ def main():
 
         ours, theirs = [], []
         contenders = {
-            "calm": lambda _: finish(box, plain, [], []),
+            "undisturbed": lambda _: finish(box, plain, [], []),
             "plain": lambda _: finish(box, plain, NOTICES, theirs),
             "respot": lambda number: finish(box, wrapped(number), NOTICES, ours),
         }
         found = medians(contenders, ROUNDS)
     what = f"A trainer under 3 notices, {max(ours)} steps redone"
     report(what, found["respot"], f"plain restarts, {max(theirs)} steps redone", found["plain"])
-    report("The same", found["respot"], "an undisturbed run", found["calm"])
+    report("The same", found["respot"], "an undisturbed run", found["undisturbed"])
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def respot(project: Path, *arguments: str) -> str:
     ).stdout
 
 
-def run(project: Path, blows: dict[str, tuple[str, signal.Signals]]) -> None:
+def run(project: Path, signals: dict[str, tuple[str, signal.Signals]]) -> None:
     """Run the pipeline, and signal the victim's entrypoint when it prints a given line."""
     shutil.copytree(EXAMPLE, project, ignore=shutil.ignore_patterns(".respot", "respot-output"))
     lines = []
@@ -39,8 +39,8 @@ def run(project: Path, blows: dict[str, tuple[str, signal.Signals]]) -> None:
         for line in job.stdout or ():
             lines.append(line)
             label, _, said = line.rstrip().partition(" | ")
-            if label == VICTIM and (cue := next(filter(said.startswith, blows), None)):
-                name, number = blows.pop(cue)
+            if label == VICTIM and (cue := next(filter(said.startswith, signals), None)):
+                name, number = signals.pop(cue)
                 print(f"  >>> {name} for {VICTIM}")
                 for child in psutil.Process(job.pid).children():
                     if f"--name={VICTIM}" in child.cmdline():
@@ -66,16 +66,16 @@ def results(project: Path) -> dict[str, str]:
 
 def main(scratch: Path) -> bool:
     print("1. The pipeline, undisturbed")
-    run(scratch / "calm", {})
+    run(scratch / "undisturbed", {})
     print("\n2. The same pipeline, interrupted")
-    run(scratch / "rough", dict(BLOWS))
+    run(scratch / "interrupted", dict(BLOWS))
     print(f"\n3. respot status '{VICTIM}'")
-    print(respot(scratch / "rough", "status", VICTIM))
+    print(respot(scratch / "interrupted", "status", VICTIM))
 
-    status = json.loads(respot(scratch / "rough", "status", VICTIM, "--json"))
+    status = json.loads(respot(scratch / "interrupted", "status", VICTIM, "--json"))
     attempts = status["tasks"][0]["attempts"]
     run_ids = {attempt["wandb_id"] for attempt in attempts}
-    calm, rough = results(scratch / "calm"), results(scratch / "rough")
+    calm, rough = results(scratch / "undisturbed"), results(scratch / "interrupted")
     print("4. Did the interruptions leave a trace?")
     print(f"  W&B run  {len(attempts)} attempts, {len(run_ids)} run id: {', '.join(run_ids)}")
     for name, value in calm.items():

@@ -14,7 +14,7 @@ from respot.orchestrators.taskcluster.ids import task_id
 from respot.pipeline.keys import Recipe
 from respot.pipeline.matrix import folder_name
 from respot.rendering.templates import quote
-from tests.test_shell import interpolate
+from tests.shell.test_quoting import interpolate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 SPECIAL = st.sampled_from("'\"\\$`(){}[]<>|&;*?!#~= \t\n\r%\x7f\x85\u2028\ufeff")

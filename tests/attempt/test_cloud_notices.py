@@ -9,18 +9,18 @@ from tests.standins.proxy import Server
 
 
 class Cloud:
-    """`calm` is set once it has twice said that all is well; the first answer was then acted on."""
+    """`all_is_well` is set once it has twice said that all is well; the first answer was then acted on."""
 
     def __init__(self):
         self.doomed = False
-        self.calm = threading.Event()
+        self.all_is_well = threading.Event()
         self.answers = 0
 
     def __call__(self, request):
         status, text, is_answer = self.reply(request, request.path.partition("?")[0])
         self.answers += is_answer
         if self.answers == 2:
-            self.calm.set()
+            self.all_is_well.set()
         return status, {}, text.encode()
 
 
@@ -72,7 +72,7 @@ def test_a_clouds_warning_is_a_notice(box, name, kind, grace):
         flags = ["--cloud-notices", name, "--cloud-endpoint", server.url]
         attempt = box.start_exec(*flags, "python", "trainer.py", "--hold-at", 3)
         attempt.expect("holding")
-        assert cloud.calm.wait(30)
+        assert cloud.all_is_well.wait(30)
         assert attempt.process.poll() is None
         cloud.doomed = True
         assert attempt.wait() == 75

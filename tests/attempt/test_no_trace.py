@@ -22,7 +22,7 @@ def weights(box, key):
     return (box.top / key / "weights.txt").read_text()
 
 
-def blows(seed, kinds):
+def signals(seed, kinds):
     rng = random.Random(seed)
     steps = sorted(rng.sample(range(1, STEPS - 50), len(kinds)))
     order = rng.sample(kinds, len(kinds))
@@ -30,38 +30,40 @@ def blows(seed, kinds):
 
 
 @pytest.fixture
-def calm(box):
+def undisturbed(box):
     box.add("trainer.py")
-    assert train(box, "calm") == [0]
+    assert train(box, "undisturbed") == [0]
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_notices_and_kills_give_the_same_weights_and_curve(box, calm, seed):
-    codes = train(box, "rough", "--blows", blows(seed, ["TERM", "INT", "KILL", "KILL", "KILL"]))
+def test_notices_and_kills_give_the_same_weights_and_curve(box, undisturbed, seed):
+    codes = train(
+        box, "interrupted", "--signals", signals(seed, ["TERM", "INT", "KILL", "KILL", "KILL"])
+    )
 
     assert {75, -signal.SIGKILL} <= set(codes)
-    assert weights(box, "rough") == weights(box, "calm")
-    curve = box.curve("--key", "rough")
-    assert curve == box.curve("--key", "calm")
+    assert weights(box, "interrupted") == weights(box, "undisturbed")
+    curve = box.curve("--key", "interrupted")
+    assert curve == box.curve("--key", "undisturbed")
     assert [row["step"] for row in curve] == list(range(1, STEPS + 1))
-    assert len({attempt["wandb_id"] for attempt in box.attempts("rough")}) == 1
+    assert len({attempt["wandb_id"] for attempt in box.attempts("interrupted")}) == 1
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_notice_costs_no_repeated_step(box, calm, seed):
-    schedule = "1:TERM," + blows(seed, ["TERM", "TERM", "INT"])
-    codes = train(box, "rough", "--save-every", 1000, "--blows", schedule)
+def test_a_notice_costs_no_repeated_step(box, undisturbed, seed):
+    schedule = "1:TERM," + signals(seed, ["TERM", "TERM", "INT"])
+    codes = train(box, "interrupted", "--save-every", 1000, "--signals", schedule)
 
     assert codes.count(75) >= 2
-    computed = [line.split()[1] for line in box.lines("steps") if line.startswith("rough")]
+    computed = [line.split()[1] for line in box.lines("steps") if line.startswith("interrupted")]
     assert computed == [str(step) for step in range(1, STEPS + 1)]
-    assert weights(box, "rough") == weights(box, "calm")
+    assert weights(box, "interrupted") == weights(box, "undisturbed")
 
 
-def test_the_comparison_catches_a_trainer_that_forgets_its_random_state(box, calm):
-    train(box, "rough", "--blows", "5:TERM", "--forget-random-state")
+def test_the_comparison_catches_a_trainer_that_forgets_its_random_state(box, undisturbed):
+    train(box, "interrupted", "--signals", "5:TERM", "--forget-random-state")
 
-    assert weights(box, "rough") != weights(box, "calm")
+    assert weights(box, "interrupted") != weights(box, "undisturbed")
 
 
 def test_a_resume_voids_the_rows_past_its_checkpoint(box):

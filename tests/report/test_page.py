@@ -51,7 +51,7 @@ def test_it_shows_the_graph_the_attempts_and_the_curve_with_its_interruptions(bo
     name: p
     tasks:
       prepare: {run: "true"}
-      train: {run: "python trainer.py --steps 200 --blows 50:TERM,155:KILL", needs: prepare}
+      train: {run: "python trainer.py --steps 200 --signals 50:TERM,155:KILL", needs: prepare}
     """)
     assert measured(box)["spans"] == []
     box.respot("run")

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 
-import blows
+import signals
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments
 
@@ -14,24 +14,24 @@ parser.add_argument("--by", default="steps")
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--stated", action="store_true")
 args = parser.parse_args()
-blows.at("start")
+signals.at("start")
 
 
 class Points(TrainerCallback):
     def on_substep_end(self, args, state, control, **_):
-        blows.at(f"accumulating-{state.global_step + 1}")
+        signals.at(f"accumulating-{state.global_step + 1}")
 
     def on_optimizer_step(self, args, state, control, **_):
-        blows.note("steps", state.global_step + 1)
-        blows.at(f"step-{state.global_step + 1}")
+        signals.note("steps", state.global_step + 1)
+        signals.at(f"step-{state.global_step + 1}")
 
     def on_prediction_step(self, args, state, control, **_):
-        blows.at(f"evaluating-{state.global_step}")
+        signals.at(f"evaluating-{state.global_step}")
 
 
 class Interruptible(Trainer):
     def _save_optimizer_and_scheduler(self, folder):
-        blows.at(f"saving-{self.state.global_step}")
+        signals.at(f"saving-{self.state.global_step}")
         super()._save_optimizer_and_scheduler(folder)
 
 
@@ -77,8 +77,8 @@ trainer = Interruptible(
     callbacks=callbacks,
 )
 trainer.train(resume_from_checkpoint=args.resume_from_checkpoint)
-blows.at("export")
-blows.note("exports", trainer.state.global_step)
+signals.at("export")
+signals.note("exports", trainer.state.global_step)
 output = os.environ.get("RESPOT_OUTPUT_DIR", "out")
 if trainer.is_world_process_zero():
     last = torch.load(f"{trainer.args.output_dir}/checkpoint-40/optimizer.pt")["state"][0][

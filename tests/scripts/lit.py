@@ -6,7 +6,7 @@ import json
 import os
 from pathlib import Path
 
-import blows
+import signals
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -19,7 +19,7 @@ parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--stated", action="store_true")
 args = parser.parse_args()
 pl = importlib.import_module(args.package)
-blows.at("start")
+signals.at("start")
 
 
 class Noisy(TensorDataset):
@@ -35,18 +35,18 @@ class Model(pl.LightningModule):
 
     def training_step(self, batch, index):
         if index % 2:
-            blows.note("steps", self.global_step + 1)
-        blows.at(f"{'step' if index % 2 else 'accumulating'}-{self.global_step + 1}")
+            signals.note("steps", self.global_step + 1)
+        signals.at(f"{'step' if index % 2 else 'accumulating'}-{self.global_step + 1}")
         loss = nn.functional.mse_loss(self.net(batch[0]), batch[1])
         self.log("loss", loss)
         return loss
 
     def validation_step(self, batch):
-        blows.at(f"evaluating-{self.global_step}")
+        signals.at(f"evaluating-{self.global_step}")
         self.log("held_out", nn.functional.mse_loss(self.net(batch[0]), batch[1]), sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint):
-        blows.at(f"saving-{self.global_step}")
+        signals.at(f"saving-{self.global_step}")
 
     def configure_optimizers(self):
         optimizer = torch.optim.Adam(self.parameters(), 0.03)
@@ -77,8 +77,8 @@ train = DataLoader(Noisy(x[:80], y[:80]), 4 // args.devices, True, num_workers=a
 trainer.fit(
     model := Model(), train, DataLoader(TensorDataset(x[80:], y[80:]), 8), ckpt_path=args.ckpt_path
 )
-blows.at("export")
-blows.note("exports", "done")
+signals.at("export")
+signals.note("exports", "done")
 if trainer.is_global_zero:
     kept = {Path(path).name: torch.load(path)["global_step"] for path in top.best_k_models}
     result = {"top": sorted(kept.items()), "weights": [p.tolist() for p in model.parameters()]}

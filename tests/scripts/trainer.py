@@ -1,6 +1,6 @@
 """SGD with momentum on noisy data: lose any of its state, and the weights differ.
 
-Each step that it computes is written to $PROBE/steps. `--blows 7:TERM,20:KILL` signals the
+Each step that it computes is written to $PROBE/steps. `--signals 7:TERM,20:KILL` signals the
 entrypoint once at each of those steps, one an attempt, and carries on until that takes effect.
 """
 
@@ -19,7 +19,7 @@ import respot
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=60)
 parser.add_argument("--save-every", type=int, default=10)
-parser.add_argument("--blows", default="")
+parser.add_argument("--signals", default="")
 parser.add_argument("--forget-random-state", action="store_true")
 parser.add_argument("--hold-at", type=int, help="idle at this step until a notice, once")
 args = parser.parse_args()
@@ -35,9 +35,9 @@ def first_time(name):
 
 
 def strike(step):
-    for blow in filter(None, args.blows.split(",")):
-        at, name = blow.split(":")
-        if step >= int(at) and first_time(f"blow-{blow}"):
+    for planned in filter(None, args.signals.split(",")):
+        at, name = planned.split(":")
+        if step >= int(at) and first_time(f"planned-{planned}"):
             entrypoint = next(p for p in psutil.Process().parents() if "exec" in p.cmdline())
             entrypoint.send_signal(signal.Signals[f"SIG{name}"])
             return True

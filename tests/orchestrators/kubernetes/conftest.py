@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.kubernetes.plane import IMPATIENT, Namespace, Plane
+from tests.orchestrators.kubernetes.plane import IMPATIENT, Namespace, Plane
 from tests.sandbox import until
 from tests.standins.node import Nodes
 

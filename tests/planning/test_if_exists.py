@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.orchestrators.test_local import RAN, plan, ran
+from tests.orchestrators.local.test_run import RAN, plan, ran
 
 PIPELINE = f"""
 name: p
@@ -42,10 +42,10 @@ def test_continue_trains_for_longer_in_the_same_run_as_if_from_the_start(box, tr
     assert len(set(box.lines("where"))) == 1
     assert plan(box.respot("run", "--continue", "train", *longer).stdout)["train"] == "cached"
 
-    calm = ("--store", "../calm", *longer)
-    box.respot("run", *calm)
-    assert weights(box, "a", *longer) == weights(box, "b", *calm)
-    assert box.curve("train", *longer) == box.curve("train", *calm)
+    undisturbed = ("--store", "../undisturbed", *longer)
+    box.respot("run", *undisturbed)
+    assert weights(box, "a", *longer) == weights(box, "b", *undisturbed)
+    assert box.curve("train", *longer) == box.curve("train", *undisturbed)
 
 
 def test_what_was_lent_survives_the_old_keys_override_and_gc(box, trained):

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 import yaml
 
-from tests.kubernetes.conftest import SPOT
+from tests.orchestrators.kubernetes.conftest import SPOT
 from tests.sandbox import ROOT, until
 from tests.servers import free_ports
 from tests.standins.wandb_server import StandIn, environment_for
@@ -27,7 +27,7 @@ def test_the_example_outlasts_an_eviction_a_drain_and_a_vanished_node(cluster, b
     label, local = "train[lr=1e-3]", ("--store", box.top / "local")
     cluster.pipeline(example)
     box.respot("run", *local)
-    box.respot("get", label, "--to", box.top / "calm", *local)
+    box.respot("get", label, "--to", box.top / "undisturbed", *local)
     cluster.add_nodes(spot=3)
 
     with StandIn() as wandb:
@@ -44,9 +44,11 @@ def test_the_example_outlasts_an_eviction_a_drain_and_a_vanished_node(cluster, b
         cluster.nodes.vanish(cluster.pods("train")[0]["spec"]["nodeName"])
         assert waiting.wait() == 0, waiting.output
 
-    box.respot("get", label, "--to", box.top / "rough")
-    calm, rough = ((box.top / name / "weights.npz").read_bytes() for name in ("calm", "rough"))
-    assert rough == calm
+    box.respot("get", label, "--to", box.top / "interrupted")
+    undisturbed, interrupted = (
+        (box.top / name / "weights.npz").read_bytes() for name in ("undisturbed", "interrupted")
+    )
+    assert interrupted == undisturbed
     attempts = box.status()[label]["attempts"]
     assert [a["outcome"] for a in attempts] == ["interrupted", "interrupted", "killed", "done"]
     [run] = wandb.runs.values()
@@ -81,11 +83,11 @@ def test_three_interruptions_without_progress_move_a_task_that_may_move(cluster,
     cluster.add_nodes()
     cluster.pipeline(f"train: {{run: python stepper.py --still, spot: {spot}}}")
     cluster.submit()
-    for number, blow in enumerate((cluster.evict, cluster.evict, cluster.nodes.kill)):
+    for number, planned in enumerate((cluster.evict, cluster.evict, cluster.nodes.kill)):
         until(lambda: len(box.lines("starts")) > number, "an attempt")  # noqa: B023
         pod = cluster.saying("train", f"attempt {number} ")
         assert pod["spec"]["nodeName"].endswith("spot-0")
-        blow(pod)
+        planned(pod)
 
     assert cluster.saying("train", "attempt 3 ")["spec"]["nodeName"].endswith(last)
     assert box.status()["train"]["on_demand"] == (spot == "prefer")
@@ -162,12 +164,14 @@ def test_the_torchrun_example_outlasts_the_eviction_of_its_second_node(cluster, 
     )
     cluster.pipeline(example, env={"MASTER_PORT": free_ports(1)[0]})
     box.respot("run", *local)
-    box.respot("get", "train", "--to", box.top / "calm", *local)
+    box.respot("get", "train", "--to", box.top / "undisturbed", *local)
     cluster.add_nodes()
     waiting = cluster.start_waiting()
     cluster.evict(cluster.saying("train", "step 250:", count=2)[1])
     assert waiting.wait() == 0, waiting.output
 
-    box.respot("get", "train", "--to", box.top / "rough")
-    assert (box.top / "rough/weights.pt").read_bytes() == (box.top / "calm/weights.pt").read_bytes()
+    box.respot("get", "train", "--to", box.top / "interrupted")
+    assert (box.top / "interrupted/weights.pt").read_bytes() == (
+        box.top / "undisturbed/weights.pt"
+    ).read_bytes()
     assert [a["outcome"] for a in box.status()["train"]["attempts"]] == ["interrupted", "done"]

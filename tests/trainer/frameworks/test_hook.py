@@ -43,7 +43,7 @@ def test_on_a_version_that_it_does_not_fit_it_says_so_and_watches(box, version, 
 
 @pytest.mark.parametrize("script", ["hf.py", "lit.py"])
 def test_the_stated_callbacks_do_nothing_outside_respot(box, script):
-    box.add(script, "blows.py")
+    box.add(script, "signals.py")
     subprocess.run(["python", script, "--stated"], cwd=box.dir, env=box.env, check=True)
 
     assert len(box.lines("steps")) == 40
@@ -51,8 +51,8 @@ def test_the_stated_callbacks_do_nothing_outside_respot(box, script):
 
 
 def test_a_resume_with_another_number_of_ranks_gets_a_warning(box):
-    box.add("hf.py", "blows.py")
-    (box.probe / "blows").write_text("step-3:TERM step-5:TERM")
+    box.add("hf.py", "signals.py")
+    (box.probe / "signals").write_text("step-3:TERM step-5:TERM")
     resume = "--resume-args=--resume_from_checkpoint {path}"
     box.exec(resume, "python", "hf.py", code=75)
     said = box.exec(
@@ -63,13 +63,15 @@ def test_a_resume_with_another_number_of_ranks_gets_a_warning(box):
 
 
 def test_a_script_with_its_own_run_survives_the_resume_arguments_and_gets_no_sibling(box):
-    box.add("hf.py", "blows.py")
+    box.add("hf.py", "signals.py")
     text = (box.dir / "hf.py").read_text()
     box.write(
         "hf.py",
-        text.replace('blows.at("start")', "import wandb\nwandb.init()\nwandb.config.update(args)"),
+        text.replace(
+            'signals.at("start")', "import wandb\nwandb.init()\nwandb.config.update(args)"
+        ),
     )
-    (box.probe / "blows").write_text("step-6:TERM")
+    (box.probe / "signals").write_text("step-6:TERM")
     command = ("--resume-args=--resume_from_checkpoint {path}", "python", "hf.py")
     with StandIn() as wandb:
         box.exec(*command, env=environment_for(wandb), code=75)

@@ -33,7 +33,7 @@ def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deploymen
     example["tasks"]["train"]["taskcluster"]["max_run_time"] = 25
     sizes = ("--set", "updates=9000")
     box.respot("run", *sizes)
-    box.respot("get", "train", "collect", "--to", box.top / "calm", *sizes)
+    box.respot("get", "train", "collect", "--to", box.top / "undisturbed", *sizes)
     workers = deployment.workers
     workers.queues = ["proj-mt/cpu", "proj-mt/gpu-spot"]
 
@@ -55,14 +55,14 @@ def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deploymen
 
     [train] = deployment.queue.named("train")
     assert train.reasons[:3] == ["worker-shutdown", "claim-expired", "intermittent-task"]
-    box.respot("get", "train", "collect", "--to", box.top / "rough", *sizes)
-    calm, rough = (
+    box.respot("get", "train", "collect", "--to", box.top / "interrupted", *sizes)
+    undisturbed, interrupted = (
         {p.relative_to(top): p.read_bytes() for p in top.rglob("*") if p.is_file()}
-        for top in (box.top / "calm", box.top / "rough")
+        for top in (box.top / "undisturbed", box.top / "interrupted")
     )
-    assert rough == calm
+    assert interrupted == undisturbed
     assert (
-        len(next(text for path, text in rough.items() if path.name == "out.txt").splitlines())
+        len(next(text for path, text in interrupted.items() if path.name == "out.txt").splitlines())
         == 1000
     )
     [run] = wandb.runs.values()
@@ -142,7 +142,7 @@ def test_a_bucket_works_with_its_keys_from_a_secret(s3, deployment, box):
     names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
     deployment.queue.secrets["project/p/keys"] = {name: box.env[name] for name in names}
     deployment.pipeline(
-        "train: {run: python trainer.py --blows 25:KILL}\n"
+        "train: {run: python trainer.py --signals 25:KILL}\n"
         "later: {run: 'echo $AWS_SECRET_ACCESS_KEY', needs: train}",
         {"store": s3.url, "defaults": {"secrets": names}},
         secret="project/p/keys",

@@ -1,4 +1,4 @@
-"""The real frameworks on the CPU, interrupted at chosen points and compared with a calm run."""
+"""The real frameworks on the CPU, interrupted at chosen points and compared with an undisturbed run."""
 
 import json
 from collections import Counter
@@ -14,16 +14,16 @@ HF = "--resume_from_checkpoint {path}"
 LIGHTNING = "--ckpt_path {path}"
 
 
-def calm_and_rough(box, task, blows):
+def undisturbed_and_interrupted(box, task, signals):
     """Return the steps that were computed twice, once both runs are shown to agree."""
     task = {"retries": 0, "env": {"OMP_NUM_THREADS": 1}, "grace": 60} | task
     box.pipeline(yaml.safe_dump({"name": "p", "tasks": {"t": task}}))
-    box.add("blows.py", "hf.py", "lit.py")
+    box.add("signals.py", "hf.py", "lit.py")
     found = []
-    for store, listed in (("calm", ""), ("rough", blows)):
+    for store, listed in (("undisturbed", ""), ("interrupted", signals)):
         for name in ("steps", "exports"):
             (box.probe / name).unlink(missing_ok=True)
-        (box.probe / "blows").write_text(listed)
+        (box.probe / "signals").write_text(listed)
         box.store = ["--store", box.top / store]
         print(box.respot("run", *box.store).stdout[-6000:])
         box.respot("get", "t", *box.store, "--to", box.top / f"{store}-output")
@@ -35,8 +35,8 @@ def calm_and_rough(box, task, blows):
         found.append((json.loads((box.top / f"{store}-output/result.json").read_text()), curve))
     assert found[1][1] == found[0][1] != []
     assert found[1][0] == found[0][0]
-    assert all((box.probe / blow).exists() for blow in blows.split())
-    assert len(box.status()["t"]["attempts"]) == len(blows.split()) + 1
+    assert all((box.probe / planned).exists() for planned in signals.split())
+    assert len(box.status()["t"]["attempts"]) == len(signals.split()) + 1
     steps = Counter(map(int, box.lines("steps")))
     assert sorted(steps) == list(range(1, 41))
     return sorted(step for step, count in steps.items() if count > 1)
@@ -48,18 +48,22 @@ def test_hugging_face_with_workers_under_a_wrapper_script(box):
     )
     task = {"run": "bash wrapper.sh", "checkpoint": {"format": "huggingface", "resume_args": HF}}
     notices = "start accumulating-3 step-12 evaluating-15 saving-20 export"
-    blows = " ".join(f"{point}:TERM" for point in notices.split())
+    signals = " ".join(f"{point}:TERM" for point in notices.split())
 
-    assert set(calm_and_rough(box, task, f"{blows} step-27:KILL")) <= set(range(21, 28))
+    assert set(undisturbed_and_interrupted(box, task, f"{signals} step-27:KILL")) <= set(
+        range(21, 28)
+    )
     assert box.lines("exports") == ["40"]
     assert len(box.lines("pushes")) == 2  # once for each run
 
 
 def test_hugging_face_under_torchrun_by_epoch_with_the_stated_callback_too(box):
     run = "torchrun --standalone --nproc-per-node 2 hf.py --by epoch --stated"
-    blows = "step-3:TERM step-12:TERM evaluating-24:TERM step-30:KILL"
+    signals = "step-3:TERM step-12:TERM evaluating-24:TERM step-30:KILL"
 
-    redone = calm_and_rough(box, {"run": run, "checkpoint": {"resume_args": HF}}, blows)
+    redone = undisturbed_and_interrupted(
+        box, {"run": run, "checkpoint": {"resume_args": HF}}, signals
+    )
     assert redone == list(range(25, 31))
 
 
@@ -71,7 +75,7 @@ def test_hugging_face_under_accelerate_on_two_nodes(box):
     )
     task = {"run": run, "nodes": 2, "checkpoint": {"resume_args": HF}}
 
-    assert calm_and_rough(box, task, "step-23:TERM") == []
+    assert undisturbed_and_interrupted(box, task, "step-23:TERM") == []
 
 
 def test_lightning_with_workers(box):
@@ -80,9 +84,11 @@ def test_lightning_with_workers(box):
         "checkpoint": {"format": "lightning", "resume_args": LIGHTNING},
     }
     notices = "start accumulating-3 saving-5 step-9 evaluating-15 step-33 export"
-    blows = " ".join(f"{point}:TERM" for point in notices.split())
+    signals = " ".join(f"{point}:TERM" for point in notices.split())
 
-    assert set(calm_and_rough(box, task, f"{blows} step-27:KILL")) <= set(range(16, 28))
+    assert set(undisturbed_and_interrupted(box, task, f"{signals} step-27:KILL")) <= set(
+        range(16, 28)
+    )
     assert box.lines("exports") == ["done"]
 
 
@@ -90,27 +96,27 @@ def test_the_other_lightning_package_on_two_ranks_with_the_stated_callback(box):
     run = "python lit.py --devices 2 --package pytorch_lightning --stated"
     task = {"run": run, "checkpoint": {"resume_args": LIGHTNING, "hook": False}}
 
-    assert calm_and_rough(box, task, "step-4:TERM step-10:TERM step-23:TERM") == []
+    assert undisturbed_and_interrupted(box, task, "step-4:TERM step-10:TERM step-23:TERM") == []
 
 
 def test_plain_pytorch_on_two_nodes_where_only_the_second_is_struck(box):
     script = (ROOT / "examples/torchrun/train.py").read_text()
-    script = script.replace("import respot\n", "import respot\nimport blows, json\n")
+    script = script.replace("import respot\n", "import respot\nimport signals, json\n")
     script = script.replace(
         "    loss.backward()\n",
-        '    loss.backward()\n    blows.note("steps", step)\n    blows.at(f"step-{step}")\n',
+        '    loss.backward()\n    signals.note("steps", step)\n    signals.at(f"step-{step}")\n',
     )
     script = script.replace(
-        "            dcp.save", '            blows.at(f"saving-{step}")\n            dcp.save'
+        "            dcp.save", '            signals.at(f"saving-{step}")\n            dcp.save'
     )
     script = script.replace("or step == args.steps", "or step % 10 == 0")
     script += "weights = json.dumps([p.tolist() for p in layers.parameters()])\n"
     script += '(task.output / "result.json").write_text(weights)\n'
     box.write("train.py", script)
     task = {"run": "torchrun --nproc-per-node 1 train.py --steps 40", "nodes": 2}
-    blows = "step-3:TERM saving-10:TERM step-14:TERM step-17:TERM step-25:TERM saving-30:KILL"
+    signals = "step-3:TERM saving-10:TERM step-14:TERM step-17:TERM step-25:TERM saving-30:KILL"
 
-    assert calm_and_rough(box, task, blows) == list(range(26, 31))
+    assert undisturbed_and_interrupted(box, task, signals) == list(range(26, 31))
 
 
 def test_jax_processes_stop_at_one_step_though_one_has_the_notice(box):

@@ -1,6 +1,6 @@
-"""Lets a script be interrupted at exact points, as $PROBE/blows lists them: `point:SIGNAL` a line.
+"""Interrupts a script at exact points, as $PROBE/signals lists them: `point:SIGNAL` a line.
 
-The last rank strikes its own node's entrypoint, once for each line, and waits for that to tell.
+The last rank signals its own node's entrypoint, once for each line, and waits for that to tell.
 The first rank writes each step that it computes to $PROBE/steps.
 """
 
@@ -25,12 +25,12 @@ def note(name, text):
 
 
 def at(point):
-    listed = (probe / "blows").read_text().split() if (probe / "blows").exists() else []
-    for blow in listed if _rank() == int(os.environ.get("WORLD_SIZE", 1)) - 1 else ():
-        if blow.partition(":")[0] == point and not (probe / blow).exists():
-            (probe / blow).touch()
+    listed = (probe / "signals").read_text().split() if (probe / "signals").exists() else []
+    for planned in listed if _rank() == int(os.environ.get("WORLD_SIZE", 1)) - 1 else ():
+        if planned.partition(":")[0] == point and not (probe / planned).exists():
+            (probe / planned).touch()
             entrypoint = next(p for p in psutil.Process().parents() if "exec" in p.cmdline())
-            entrypoint.send_signal(signal.Signals[f"SIG{blow.partition(':')[2]}"])
+            entrypoint.send_signal(signal.Signals[f"SIG{planned.partition(':')[2]}"])
             while Path(os.environ["RESPOT_CHANNEL"], "notice").read_bytes() == b"\0":
                 time.sleep(0.01)
             if point in ("start", "export"):  # Nothing listens there, so SIGTERM is to come.

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.kubernetes.conftest import Cluster
-from tests.kubernetes.plane import PATH, Plane
+from tests.orchestrators.kubernetes.conftest import Cluster
+from tests.orchestrators.kubernetes.plane import PATH, Plane
 from tests.sandbox import BIN, ROOT, until
 from tests.servers import TOOLS
 

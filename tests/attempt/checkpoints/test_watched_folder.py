@@ -38,7 +38,7 @@ def test_a_trainer_that_overwrites_one_file_resumes_on_another_machine(box, plac
     assert attempt.wait() == code
     (box.dir / "out/ckpt.pt").unlink()
     resumed = box.exec(*NANO).stdout
-    undisturbed = box.exec(*NANO, key="calm").stdout
+    undisturbed = box.exec(*NANO, key="undisturbed").stdout
 
     assert ("from step 20" in resumed, "from step 0" in undisturbed) == (True, True)
     assert resumed.splitlines()[-1] == undisturbed.splitlines()[-1]
