@@ -9,7 +9,7 @@ from tests.standins.proxy import Server
 
 
 class Cloud:
-    """`all_is_well` is set once it has twice said that all is well; the first answer was then acted on."""
+    """`all_is_well` is set once it has twice said so. The first answer was then acted on."""
 
     def __init__(self):
         self.doomed = False

@@ -10,10 +10,9 @@ from respot.journal.records import (
     Outcome,
     Record,
     State,
-    decode,
-    encode,
 )
 from respot.journal.retries import Ending, Policy
+from respot.store.json_records import decode, encode
 
 OUTPUT = FileSet("output", "sum", "content", 1)
 
@@ -108,7 +107,7 @@ def test_a_record_reads_back_and_does_not_grow_with_the_history():
         record = Record(1, "end", "nonce", 0, state)
         sizes.append(len(encode(record)))
 
-    assert decode(encode(record)) == record
+    assert decode(Record, encode(record)) == record
     assert sizes[-1] == sizes[150]
 
 

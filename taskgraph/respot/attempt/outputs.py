@@ -39,9 +39,9 @@ def upload_output(
     path = f"{claim.path}/output"
     # The other nodes know a request by its path.
     second = path if others.is_alone else f"{path}/checkpoints"
-    bundle = send(path, workspace.output, ()) or send(second, workspace.checkpoints, older)
-    assert bundle
-    return bundle
+    file_set = send(path, workspace.output, ()) or send(second, workspace.checkpoints, older)
+    assert file_set
+    return file_set
 
 
 def fetch_output(store: Store, output: FileSet, folder: Path) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from respot.files.checksums import digest
 
@@ -131,22 +131,6 @@ def encode_listing(listing: Listing) -> bytes:
     """One JSON object a line, with empty fields left out."""
     rows = ({name: value for name in _STORED if (value := getattr(e, name))} for e in listing)
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
-
-
-def decode_listing(data: bytes) -> list[Entry]:
-    """Read a stored listing. Raises ValueError for one that names a place outside its folder."""
-    try:
-        return [_decode_entry(json.loads(line)) for line in data.splitlines()]
-    except (TypeError, AttributeError) as error:
-        raise ValueError(f"it is not a listing ({error})") from None
-
-
-def _decode_entry(row: dict[str, Any]) -> Entry:
-    entry = Entry(**{name: row[name] for name in _STORED if name in row})
-    for path in (entry.path, entry.object or entry.path):
-        if not is_inner_path(path):
-            raise ValueError(f'it names "{path}", which is outside its folder')
-    return entry
 
 
 def is_inner_path(path: str) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any, TypeVar
+
+from respot.base.records import Extensible
 
 
 class Outcome(str, Enum):
@@ -22,7 +22,7 @@ class Outcome(str, Enum):
 
 
 @dataclass(frozen=True)
-class FileSet:
+class FileSet(Extensible):
     """A set of files in the store, pinned by the checksum of their listing."""
 
     path: str
@@ -32,7 +32,7 @@ class FileSet:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Extensible):
     name: str
     step: int | None
     attempt: int
@@ -53,7 +53,7 @@ def position(checkpoint: Checkpoint | None) -> int | str | None:
 
 
 @dataclass(frozen=True)
-class Claimant:
+class Claimant(Extensible):
     """Who runs an attempt."""
 
     orchestrator_id: str  # a Pod's name, a Taskcluster run, a host
@@ -64,7 +64,7 @@ class Claimant:
 
 
 @dataclass(frozen=True)
-class End:
+class End(Extensible):
     outcome: Outcome
     exit_code: int  # the entrypoint's
     reason: str
@@ -72,7 +72,7 @@ class End:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Attempt(Extensible):
     number: int
     claimant: Claimant
     started: float
@@ -85,10 +85,11 @@ class Attempt:
     ready: float = 0  # when its command started; recorded along with whatever comes next
     gone: bool = False  # Its orchestrator knows that it was killed.
     gang: tuple[str, ...] = ()  # with several nodes, the nonce of each
+    version: str = ""  # of the respot that made it; 0.1.0 did not say
 
 
 @dataclass(frozen=True)
-class Origin:
+class Origin(Extensible):
     """The key whose checkpoint and W&B run this one took over."""
 
     key: str
@@ -97,7 +98,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class State:
+class State(Extensible):
     """All that is known of a key."""
 
     key: str
@@ -131,59 +132,16 @@ class State:
         return self.note or (self.attempt.end.reason if self.attempt and self.attempt.end else "")
 
     @property
-    def bundles(self) -> list[FileSet]:
+    def file_sets(self) -> list[FileSet]:
         """All the files that must stay in the store."""
         kept = [checkpoint.files for checkpoint in (*self.checkpoints, *self.lent)]
         return [*kept, self.output] if self.output else kept
 
 
 @dataclass(frozen=True)
-class Record:
+class Record(Extensible):
     number: int
     event: str
     nonce: str
     time: float
     state: State
-
-
-def encode(record: Record) -> bytes:
-    return json.dumps(asdict(record), indent=1).encode() + b"\n"
-
-
-def decode(data: bytes) -> Record:
-    """Raises ValueError for anything that is not a record."""
-    try:
-        return _build(Record, json.loads(data))
-    except (TypeError, AttributeError) as error:
-        raise ValueError(str(error)) from None
-
-
-_Value = TypeVar("_Value")
-_NESTED: dict[str, type[Any]] = {
-    "State": State,
-    "Attempt | None": Attempt,
-    "Claimant": Claimant,
-    "Origin | None": Origin,
-    "End | None": End,
-    "Checkpoint | None": Checkpoint,
-    "Bundle": FileSet,
-    "Bundle | None": FileSet,
-}
-
-
-def _build(kind: type[_Value], data: dict[str, Any]) -> _Value:
-    values = {}
-    for field in fields(kind):  # type: ignore[arg-type]
-        if field.name not in data.keys():  # noqa: SIM118 (a list must not pass for a record)
-            continue
-        value = data[field.name]
-        if field.type == "Outcome":
-            value = Outcome(value)
-        elif field.type == "tuple[Checkpoint, ...]":
-            value = tuple(_build(Checkpoint, item) for item in value)
-        elif field.type == "tuple[str, ...]":
-            value = tuple(value)
-        elif field.type in _NESTED and value is not None:
-            value = _build(_NESTED[field.type], value)
-        values[field.name] = value
-    return kind(**values)

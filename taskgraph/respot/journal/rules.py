@@ -6,6 +6,7 @@ import hashlib
 from dataclasses import replace
 
 from respot.base.errors import RespotError
+from respot.base.version import VERSION
 from respot.journal.records import Attempt, Checkpoint, Claimant, FileSet, Origin, Outcome, State
 from respot.journal.retention import trim
 from respot.journal.retries import Ending, Policy, judge, tally
@@ -13,7 +14,8 @@ from respot.journal.retries import Ending, Policy, judge, tally
 
 def reset(state: State) -> State:
     """Start the key from nothing. Attempt numbers go on, so no earlier file is written over."""
-    return State(state.key, state.label, next_attempt=state.next_attempt, lent=state.lent)
+    fresh = State(state.key, state.label, next_attempt=state.next_attempt, lent=state.lent)
+    return replace(fresh, unknown=state.unknown)
 
 
 def run_id(key: str, salt: str) -> str:
@@ -114,6 +116,7 @@ def claim(
         previous=after if state.attempt else None,
         resumed=state.checkpoint,
         gang=gang,
+        version=VERSION,
     )
     state = replace(state, failed=False, note="")
     return replace(state, label=label, attempt=attempt, next_attempt=attempt.number + 1)

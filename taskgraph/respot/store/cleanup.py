@@ -24,8 +24,8 @@ def delete_dropped(
     store: Store, before: State, after: State, listing_of: Callable[[FileSet], Listing]
 ) -> None:
     """Delete the files that only the checkpoints dropped between two states had."""
-    if dropped := set(before.bundles) - set(after.bundles):
-        paths = _objects(dropped, listing_of) - _objects(after.bundles, listing_of)
+    if dropped := set(before.file_sets) - set(after.file_sets):
+        paths = _objects(dropped, listing_of) - _objects(after.file_sets, listing_of)
         # A checkpoint taken over from another key lies under that key, which keeps it.
         store.delete(sorted(path for path in paths if path.startswith(f"{task_path(after.key)}/")))
 
@@ -48,15 +48,15 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         if not dry_run:
             state = journal.append("gc", lambda current, _: trim(current, keep))
 
-    def listing_of(bundle: FileSet) -> Listing:
-        return transfer.read_listing(store, bundle)
+    def listing_of(file_set: FileSet) -> Listing:
+        return transfer.read_listing(store, file_set)
 
-    kept = _objects(state.bundles, listing_of)
-    dropped = [bundle for bundle in before.bundles if bundle not in state.bundles]
+    kept = _objects(state.file_sets, listing_of)
+    dropped = [file_set for file_set in before.file_sets if file_set not in state.file_sets]
     doomed: set[str] = set()
-    for bundle in dropped:
+    for file_set in dropped:
         try:
-            doomed |= _objects([bundle], listing_of)
+            doomed |= _objects([file_set], listing_of)
         except transfer.DamagedError:
             continue
     # An attempt with no end record may yet commit what it has uploaded, however silent it is.
@@ -73,9 +73,9 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     return Garbage(len(dropped), garbage)
 
 
-def _objects(bundles: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]) -> set[str]:
+def _objects(file_sets: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]) -> set[str]:
     paths = set()
-    for bundle in bundles:
-        paths.add(transfer.listing_path(bundle.path))
-        paths.update(entry.object for entry in listing_of(bundle) if entry.object)
+    for file_set in file_sets:
+        paths.add(transfer.listing_path(file_set.path))
+        paths.update(entry.object for entry in listing_of(file_set) if entry.object)
     return paths

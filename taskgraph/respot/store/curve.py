@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from respot.journal.records import Attempt, Checkpoint
+from respot.store import json_records
 from respot.store.api import Store
 from respot.store.streams import StreamReader, rows_of
 
@@ -20,6 +20,14 @@ class Row:
     time: float
     attempt: tuple[str, int]  # the key and number of the one that logged it
     metrics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Stored:
+    step: int
+    time: float
+    metrics: dict[str, Any]
+    role: str = ""
 
 
 class Curves:
@@ -57,7 +65,7 @@ class Curves:
                 self._resume(attempt.resumed)
             for segment in (segment for reader in readers for segment in reader.read()):
                 for line in segment.splitlines():
-                    self._add(json.loads(line), (key, attempt.number))
+                    self._add(json_records.decode(_Stored, line), (key, attempt.number))
             if len(self._unread) == 1:
                 return
             del self._unread[0]
@@ -93,15 +101,15 @@ class Curves:
         for role in self._rows:
             self._void(role, step)
 
-    def _add(self, row: dict[str, Any], attempt: tuple[str, int]) -> None:
-        role, step = row.get("role", ""), row["step"]
+    def _add(self, row: _Stored, attempt: tuple[str, int]) -> None:
+        role, step = row.role, row.step
         if role in self._unsure:
             self._unsure.remove(role)
             self._void(role, step)
         rows = self._rows.setdefault(role, {})
         if step >= self._first_wanted(role):
             earlier = rows[step].metrics if step in rows else {}
-            rows[step] = Row(step, row["time"], attempt, earlier | row["metrics"])
+            rows[step] = Row(step, row.time, attempt, earlier | row.metrics)
 
     def _void(self, role: str, after: int) -> None:
         self._rows[role] = {step: row for step, row in self._rows[role].items() if step <= after}

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from respot.journal.records import Claimant, State
+from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import attempt_path
 
@@ -30,14 +30,11 @@ class Heartbeat:
 
 
 def write_heartbeat(store: Store, key: str, attempt: int, heartbeat: Heartbeat) -> None:
-    store.write(_path(key, attempt), json.dumps(asdict(heartbeat)).encode())
+    json_records.write(store, _path(key, attempt), heartbeat)
 
 
 def read_heartbeat(store: Store, key: str, attempt: int) -> Heartbeat | None:
-    try:
-        return Heartbeat(**json.loads(store.read(_path(key, attempt)) or b""))
-    except (ValueError, TypeError):
-        return None
+    return json_records.read(store, _path(key, attempt), Heartbeat)
 
 
 def this_process(orchestrator_id: str, job: str) -> Claimant:
@@ -72,7 +69,7 @@ def _born(process: psutil.Process) -> float:
 @functools.cache
 def _machine() -> str:
     """This boot of this host and, as containers may share a host name, this process table."""
-    with suppress(OSError):
+    with suppress(OSError):  # Only Linux has these.
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"
     return f"{os.uname().nodename} {psutil.boot_time():.0f}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from respot.files.checksums import digest
 from respot.files.globs import matching
 from respot.files.listing import Listing, content_digest, is_inner_path, select, total_size
 from respot.journal.records import State
-from respot.store import transfer
+from respot.store import json_records, transfer
 from respot.store.api import Store
 
 
@@ -43,8 +42,7 @@ def inputs_name(inputs: Sequence[Input]) -> str:
 
 
 def put_inputs(store: Store, inputs: Sequence[Input]) -> None:
-    data = json.dumps([vars(item) for item in inputs], indent=1).encode()
-    store.write(f"inputs/{inputs_name(inputs)}.json", data)
+    json_records.write(store, f"inputs/{inputs_name(inputs)}.json", inputs)
 
 
 def get_inputs(store: Store, name: str) -> list[Input]:
@@ -56,10 +54,10 @@ def get_inputs(store: Store, name: str) -> list[Input]:
             "Render it with `respot render --upload`."
         )
     try:
-        inputs = [Input(**item) for item in json.loads(data)]
-    except (ValueError, TypeError):
+        inputs = json_records.decode(list[Input], data, named=name)
+    except ValueError:
         inputs = []
-    if inputs_name(inputs) != name or not all(is_inner_path(item.path) for item in inputs):
+    if not inputs or not all(is_inner_path(item.path) for item in inputs):
         raise transfer.DamagedError(f"{store.url}/{path} is damaged. Submit the task again.")
     return inputs
 
@@ -78,12 +76,12 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         data = list_bucket_data(item.url)
         return Source(item.path, data.content, data.size, data.fetch)
     if item.data:
-        bundle = transfer.find_file_set(store, f"data/{item.data}")
-        if bundle is None:
+        file_set = transfer.find_file_set(store, f"data/{item.data}")
+        if file_set is None:
             raise RespotError(f'the data "{item.path}" is not in the store {store.url}')
-    elif (bundle := state_of(item.key).output) is None:
+    elif (file_set := state_of(item.key).output) is None:
         raise RespotError(f"this task needs {item.key}, which has not finished")
-    listing = _select(transfer.read_listing(store, bundle), item)
+    listing = _select(transfer.read_listing(store, file_set), item)
     fetch = functools.partial(transfer.download, store, listing)
     return Source(item.path, content_digest(listing), total_size(listing), fetch)
 

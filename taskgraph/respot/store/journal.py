@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable
 
 from respot.base.errors import RespotError, StoreUnavailableError
-from respot.journal.records import Attempt, Record, State, decode, encode
+from respot.base.version import VERSION
+from respot.journal.records import Attempt, Record, State
+from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import task_path
 
@@ -60,7 +62,7 @@ class Journal:
         return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
 
     def _create(self, record: Record) -> bool:
-        path, data = self._path(record.number), encode(record)
+        path, data = self._path(record.number), json_records.encode(record, indent=1) + b"\n"
         if not self.store.create(path, data):
             # A resent request conflicts with itself when the first reply was lost.
             winner = self._read(record.number)
@@ -96,11 +98,12 @@ class Journal:
     def _read(self, number: int) -> Record | None:
         data = self.store.read(self._path(number))
         try:
-            return None if data is None else decode(data)
+            return None if data is None else json_records.decode(Record, data)
         except ValueError as error:
             raise RespotError(
-                f"the journal record {self.store.url}/{self._path(number)} is damaged ({error}). "
-                "If it is the newest, delete it to go on from the one before."
+                f"the journal record {self.store.url}/{self._path(number)} is damaged ({error}), "
+                f"or is of a later respot than this {VERSION}. If an upgrade does not help and it "
+                "is the newest, delete it to go on from the one before."
             ) from None
 
     def _path(self, number: int) -> str:

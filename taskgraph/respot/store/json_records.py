@@ -14,19 +14,26 @@ from typing import Any, TypeVar
 import msgspec
 
 from respot.base.records import Extensible
+from respot.files.checksums import digest
 from respot.store.api import Store
 
 _Record = TypeVar("_Record")
 _log = logging.getLogger(__name__)
 
 
-def decode(kind: type[_Record], data: bytes) -> _Record:
-    """Raises ValueError, which names the field that is wrong."""
+class DigestError(ValueError):
+    """A record that is named by its content has other content."""
+
+
+def decode(kind: type[_Record], data: bytes, *, named: str | None = None) -> _Record:
+    """Raises ValueError, which names the field that is wrong.
+
+    `named` is the digest that the record must have, with any fields that are not known here.
+    """
     # msgspec's own parser refuses NaN and lone surrogates, which metrics and file names can have.
-    return convert(kind, json.loads(data))
-
-
-def convert(kind: type[_Record], values: Any) -> _Record:
+    values = json.loads(data)
+    if named and digest(values) != named:
+        raise DigestError("it does not match its name")
     try:
         record = msgspec.convert(values, kind)
     except msgspec.ValidationError as error:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from respot.files.checksums import digest
+from respot.store import json_records
 from respot.store.api import Store
 
 
@@ -30,26 +30,20 @@ class LastTarget:
     submission: str | None = None
 
 
-def write_last_target(store: Store, pipeline: str, where: LastTarget) -> None:
-    store.write(f"pipelines/{digest(pipeline)}.json", json.dumps(asdict(where)).encode())
+def write_last_target(store: Store, pipeline: str, target: LastTarget) -> None:
+    json_records.write(store, f"pipelines/{digest(pipeline)}.json", target)
 
 
 def read_last_target(store: Store, pipeline: str) -> LastTarget | None:
-    try:
-        return LastTarget(**json.loads(store.read(f"pipelines/{digest(pipeline)}.json") or b""))
-    except (ValueError, TypeError):
-        return None
+    return json_records.read(store, f"pipelines/{digest(pipeline)}.json", LastTarget)
 
 
 def write_last_run(store: Store, pipeline: str, last: LastRun) -> None:
-    store.write(_path(pipeline, last.label), json.dumps(asdict(last), indent=1).encode())
+    json_records.write(store, _path(pipeline, last.label), last)
 
 
 def read_last_run(store: Store, pipeline: str, label: str) -> LastRun | None:
-    try:
-        return LastRun(**json.loads(store.read(_path(pipeline, label)) or b""))
-    except (ValueError, TypeError):
-        return None
+    return json_records.read(store, _path(pipeline, label), LastRun)
 
 
 def _path(pipeline: str, label: str) -> str:

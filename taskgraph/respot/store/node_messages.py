@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from respot.journal.records import Outcome
 from respot.journal.retries import Ending
+from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import attempt_path, task_path
 
@@ -42,25 +41,19 @@ class Report:
 
 
 def write_join(store: Store, key: str, node: int, join: Join) -> None:
-    store.write(f"{task_path(key)}/joins/{node}.json", json.dumps(asdict(join)).encode())
+    json_records.write(store, f"{task_path(key)}/joins/{node}.json", join)
 
 
 def read_join(store: Store, key: str, node: int) -> Join | None:
-    data = store.read(f"{task_path(key)}/joins/{node}.json")
-    return Join(**json.loads(data)) if data else None
+    return json_records.read(store, f"{task_path(key)}/joins/{node}.json", Join)
 
 
 def write_report(store: Store, key: str, attempt: int, node: int, report: Report) -> None:
-    store.write(_report_path(key, attempt, node), json.dumps(asdict(report)).encode())
+    json_records.write(store, _report_path(key, attempt, node), report)
 
 
 def read_report(store: Store, key: str, attempt: int, node: int) -> Report | None:
-    if not (data := store.read(_report_path(key, attempt, node))):
-        return None
-    values = json.loads(data)
-    if ending := values["ending"]:
-        values["ending"] = Ending(Outcome(ending["outcome"]), ending["reason"], ending["code"])
-    return Report(**values)
+    return json_records.read(store, _report_path(key, attempt, node), Report)
 
 
 def _report_path(key: str, attempt: int, node: int) -> str:

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
+from dataclasses import dataclass
 
 from respot.base.errors import RespotError
 from respot.base.registry import STORES
+from respot.base.version import VERSION
+from respot.store import json_records
 from respot.store.api import Store
 
 FORMAT = 1
 _MARKER = "respot.json"
+
+
+@dataclass(frozen=True)
+class _Marker:
+    format: int
 
 
 def open_store(url: str, *, write: bool = False, holder: str | None = None) -> Store:
@@ -25,17 +32,19 @@ def open_store(url: str, *, write: bool = False, holder: str | None = None) -> S
             mark(store)
         return store
     try:
-        is_newer = json.loads(marker)["format"] > FORMAT
-    except (ValueError, LookupError, TypeError):
+        is_newer = json_records.decode(_Marker, marker).format > FORMAT
+    except ValueError:
         raise RespotError(f"{url}/{_MARKER} does not state a store format") from None
     if is_newer:
-        raise RespotError(f"the store {url} was written by a newer respot. Upgrade to read it.")
+        raise RespotError(
+            f"the store {url} is of a newer respot than this {VERSION}. Upgrade respot."
+        )
     return store
 
 
 def mark(store: Store) -> None:
     """State the store's format, unless it does."""
-    store.create(_MARKER, json.dumps({"format": FORMAT}).encode() + b"\n")
+    store.create(_MARKER, json_records.encode(_Marker(FORMAT)) + b"\n")
 
 
 def probe(store: Store) -> None:

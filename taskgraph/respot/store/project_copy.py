@@ -34,7 +34,7 @@ def put_code(store: Store, root: Path, listing: Listing) -> None:
 def code_listing(store: Store, digest: str) -> list[Entry] | None:
     path = f"{_path(digest)}.jsonl"
     data = store.read(path)
-    return None if data is None else transfer.checked_listing(data, f"{store.url}/{path}")
+    return None if data is None else transfer.decode_listing(data, f"{store.url}/{path}")
 
 
 def require_code(store: Store, digest: str) -> list[Entry]:

@@ -16,12 +16,13 @@ from respot.files.listing import (
     Entry,
     Listing,
     content_digest,
-    decode_listing,
     encode_listing,
+    is_inner_path,
     total_size,
 )
 from respot.files.reading import read_unchanged
 from respot.journal.records import FileSet
+from respot.store import json_records
 from respot.store.api import Object, Store
 
 # Called with the size of each chunk that moves. It stops the transfer by raising.
@@ -124,7 +125,7 @@ def send_file(store: Store, target: str, root: Path, entry: Entry, progress: Pro
 def put_listing(store: Store, path: str, sent: Listing) -> FileSet:
     data = encode_listing(sent)
     store.upload(listing_path(path), [data], len(data))
-    return _bundle(path, data, sent)
+    return _file_set(path, data, sent)
 
 
 def listing_path(path: str) -> str:
@@ -132,26 +133,30 @@ def listing_path(path: str) -> str:
 
 
 def find_file_set(store: Store, path: str) -> FileSet | None:
-    """The bundle under `path`, if its upload was completed."""
+    """The file set under `path`, if its upload was completed."""
     data = store.read(listing_path(path))
-    return None if data is None else _bundle(path, data, checked_listing(data, path))
+    return None if data is None else _file_set(path, data, decode_listing(data, path))
 
 
-def read_listing(store: Store, bundle: FileSet) -> list[Entry]:
-    path = listing_path(bundle.path)
+def read_listing(store: Store, file_set: FileSet) -> list[Entry]:
+    path = listing_path(file_set.path)
     data = store.read(path)
     if data is None:
         raise DamagedError(f"{store.url}/{path} is missing")
-    if checksum_of([data]) != bundle.checksum:
+    if checksum_of([data]) != file_set.checksum:
         raise DamagedError(f"{store.url}/{path} has the wrong checksum")
-    return checked_listing(data, f"{store.url}/{path}")
+    return decode_listing(data, f"{store.url}/{path}")
 
 
-def checked_listing(data: bytes, where: str) -> list[Entry]:
+def decode_listing(data: bytes, where: str) -> list[Entry]:
     try:
-        return decode_listing(data)
+        listing = [json_records.decode(Entry, line) for line in data.splitlines()]
     except ValueError as error:
         raise DamagedError(f"{where} is damaged: {error}") from None
+    for path in (path for entry in listing for path in (entry.path, entry.object or entry.path)):
+        if not is_inner_path(path):
+            raise DamagedError(f'{where} is damaged: it names "{path}", outside its folder')
+    return listing
 
 
 def download(store: Store, listing: Listing, folder: Path, progress: Progress = unwatched) -> None:
@@ -168,11 +173,11 @@ def download(store: Store, listing: Listing, folder: Path, progress: Progress = 
     materialise(listing, folder, fetch)
 
 
-def deliver(store: Store, bundle: FileSet, folder: Path, progress: Progress = unwatched) -> None:
-    """Fetch a whole bundle into a new or empty folder, leaving nothing there on an error."""
+def deliver(store: Store, file_set: FileSet, folder: Path, progress: Progress = unwatched) -> None:
+    """Fetch a whole file set into a new or empty folder, leaving nothing there on an error."""
     staging = folder / f".respot-{os.urandom(4).hex()}"
     try:
-        download(store, read_listing(store, bundle), staging, progress)
+        download(store, read_listing(store, file_set), staging, progress)
         for name in os.listdir(staging):
             (staging / name).rename(folder / name)
     finally:
@@ -226,12 +231,12 @@ def _shape(entry: Entry) -> tuple[str, int]:
     return os.path.basename(entry.path), entry.size
 
 
-def object_path(bundle: str, path: str) -> str:
+def object_path(prefix: str, path: str) -> str:
     if _UNSTORABLE.search(path) or len(path.encode()) > _LONGEST_NAME:
-        return f"{bundle}/renamed/{digest(path)}"
-    return f"{bundle}/files/{path}"
+        return f"{prefix}/renamed/{digest(path)}"
+    return f"{prefix}/files/{path}"
 
 
-def _bundle(path: str, data: bytes, listing: Listing) -> FileSet:
+def _file_set(path: str, data: bytes, listing: Listing) -> FileSet:
     checksum = checksum_of([data])
     return FileSet(path, checksum, content_digest(listing), total_size(listing))

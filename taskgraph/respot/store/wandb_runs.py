@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
+from respot.base.records import Extensible
 from respot.journal.records import FileSet
-from respot.store import transfer
+from respot.store import json_records, transfer
 from respot.store.api import Store
 from respot.store.paths import attempt_path
 
 
 @dataclass(frozen=True)
-class Opened:
+class Opened(Extensible):
     id: str
     has_output: bool = False  # as an artifact
 
 
 def read_opened(store: Store, base: str) -> dict[str, Opened]:
     """By slot. They lie outside any key, as `--continue` passes runs on."""
-    found = {name: store.read(f"runs/{base}/{name}") for name in store.names(f"runs/{base}")}
-    return {
-        n.removesuffix(".json"): Opened(**json.loads(data)) for n, data in found.items() if data
-    }
+    names = store.names(f"runs/{base}")
+    found = {name: json_records.read(store, f"runs/{base}/{name}", Opened) for name in names}
+    return {name.removesuffix(".json"): run for name, run in found.items() if run}
 
 
 def write_opened(store: Store, base: str, slot: str, opened: Opened) -> None:
-    store.write(f"runs/{base}/{slot}.json", json.dumps(asdict(opened)).encode())
+    json_records.write(store, f"runs/{base}/{slot}.json", opened)
 
 
 def offline_path(key: str, attempt: int) -> str:
@@ -41,7 +40,7 @@ def unsynced_folders(store: Store, key: str, attempt: int) -> list[FileSet]:
     ]
     newest = {copy.rpartition("/")[0]: copy for copy in copies if "/files/" not in copy}
     wanted = (copy for folder, copy in newest.items() if f"{folder}/synced" not in paths)
-    return [bundle for copy in wanted if (bundle := transfer.find_file_set(store, copy))]
+    return [file_set for copy in wanted if (file_set := transfer.find_file_set(store, copy))]
 
 
 def mark_synced(store: Store, copy: FileSet) -> None:

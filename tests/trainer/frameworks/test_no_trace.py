@@ -1,4 +1,4 @@
-"""The real frameworks on the CPU, interrupted at chosen points and compared with an undisturbed run."""
+"""The real frameworks on the CPU, interrupted at chosen points, against an undisturbed run."""
 
 import json
 from collections import Counter

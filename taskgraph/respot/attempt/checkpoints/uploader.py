@@ -146,7 +146,7 @@ class Uploader:
         upload = self._upload_of(save)
         if upload.checkpoint is None:
             try:
-                bundle = self._transfer(upload)
+                file_set = self._transfer(upload)
             except ChangedError as error:
                 # From now on a local copy comes first, or a fast trainer could outrun us for good.
                 self._copies_first = True
@@ -161,7 +161,7 @@ class Uploader:
                 save.step,
                 claim.number,
                 time.time(),
-                bundle,
+                file_set,
                 written,
                 self._recorder.ranks,
             )
@@ -184,7 +184,7 @@ class Uploader:
             cleanup.delete_dropped(claim.store, before, after, self._listing_of)
             if upload.batch:
                 upload.batch.discard(self._listing_of(checkpoint.files))
-        self._listings = {b: self._listings[b] for b in after.bundles if b in self._listings}
+        self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
 
     def _upload_of(self, save: Save) -> _Upload:
         if self._upload and self._upload.save is not save:
@@ -228,10 +228,10 @@ class Uploader:
         originals = zip(sent, upload.save.listing, strict=True)
         sent = [replace(entry, stamp=local.stamp) for entry, local in originals]
         joined = self._others.collect(upload.path, sent)
-        bundle = transfer.put_listing(self._claim.store, upload.path, joined)
+        file_set = transfer.put_listing(self._claim.store, upload.path, joined)
         self._others.tidy(upload.path)
-        self._listings[bundle] = joined
-        return bundle
+        self._listings[file_set] = joined
+        return file_set
 
     def _ask_others(self, upload: _Upload) -> None:
         save, root = upload.save, self._workspace.checkpoints
@@ -265,10 +265,10 @@ class Uploader:
             return None
         return [replace(entry, stamp=()) if entry in wanted else entry for entry in listing]
 
-    def _listing_of(self, bundle: FileSet) -> Listing:
-        if bundle not in self._listings:
-            self._listings[bundle] = transfer.read_listing(self._claim.store, bundle)
-        return self._listings[bundle]
+    def _listing_of(self, file_set: FileSet) -> Listing:
+        if file_set not in self._listings:
+            self._listings[file_set] = transfer.read_listing(self._claim.store, file_set)
+        return self._listings[file_set]
 
     def _report(self, checkpoint: Checkpoint, save: Save, seconds: float) -> None:
         grace = duration_text(self._notices.grace)

@@ -6,7 +6,6 @@ import json
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from respot.base import folders
@@ -16,6 +15,7 @@ from respot.cli import flags, values
 from respot.cli.commands.get import download, require_empty
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note, table
+from respot.store import json_records
 from respot.store.cleanup import collect
 from respot.store.journal import Journal
 
@@ -66,7 +66,11 @@ def _ls(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
             {
                 "label": label,
                 "key": journal.key,
-                **{name: value for name, value in asdict(checkpoint).items() if name != "files"},
+                **{
+                    name: value
+                    for name, value in json_records.fields_of(checkpoint).items()
+                    if name != "files"
+                },
                 "size": checkpoint.files.size,
                 "address": f"{journal.store.url}/{checkpoint.files.path}",
             }

@@ -43,9 +43,9 @@ def require_empty(folder: Path) -> None:
         raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
 
 
-def download(store: Store, bundle: FileSet, folder: Path) -> None:
+def download(store: Store, file_set: FileSet, folder: Path) -> None:
     folders.make_folder(folder)
-    transfer.deliver(store, bundle, folder, Meter("downloading", bundle.size, note))
+    transfer.deliver(store, file_set, folder, Meter("downloading", file_set.size, note))
 
 
 def _output(task: SelectedTask) -> FileSet:
