@@ -7,9 +7,11 @@ import re
 import select
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
+from respot.base.debug import best_effort
 from respot.formats.metrics import LineReader, Parser
 
 STDOUT, STDERR = 1, 2
@@ -89,10 +91,17 @@ class Console:
             self._said.add(message)
             self.say(message)
 
+    def report_crash(self, error: BaseException | None) -> str:
+        """Show an error that respot did not expect. Gives a line for the end record."""
+        self.say(
+            f"this is a fault in respot:\n{''.join(traceback.format_exception(error))}".strip()
+        )
+        return f"respot failed with {error!r}"
+
     def pipes(self) -> tuple[int, int]:
         """Descriptors for the command's stdout and stderr. The caller closes them."""
         out = self._pipe_to(STDOUT)
-        with suppress(OSError):
+        with suppress(OSError):  # One of the two is closed.
             if os.path.sameopenfile(STDOUT, STDERR):  # One pipe keeps the two in order.
                 return out, os.dup(out)
         return out, self._pipe_to(STDERR)
@@ -124,7 +133,7 @@ class Console:
                 continue
             with self._reading:
                 chunk = os.read(source, 1 << 16) if select.select([source], [], [], 0)[0] else b""
-                with suppress(OSError):
+                with best_effort("keeping printed metrics", OSError):
                     for row in lines.feed(chunk or b"\n") if self._parsers else ():
                         self._keep_row(*row)
                 if not chunk:

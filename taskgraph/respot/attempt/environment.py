@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import respot
-from respot.attempt.claim import Claim
+from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
@@ -25,45 +25,46 @@ respot = respot.trainer.frameworks.table:for_pytorch_lightning
 """
 
 
-def secret_values(options: ExecSettings) -> list[str]:
-    return [*(os.environ.get(name, "") for name in options.secrets), api_key(os.environ) or ""]
+def secret_values(settings: ExecSettings) -> list[str]:
+    return [*(os.environ.get(name, "") for name in settings.secrets), api_key(os.environ) or ""]
 
 
-def require_secrets(options: ExecSettings) -> None:
-    for name in options.secrets:
+def require_secrets(settings: ExecSettings) -> None:
+    for name in settings.secrets:
         if name not in os.environ:
             raise RespotError(f"the secret {name} is not set in this task's environment")
 
 
 def environment_for(
-    options: ExecSettings,
-    claim: Claim,
+    context: Context,
     workspace: Workspace,
-    scratch: Path,
     resume_from: Path | None,
     opened: Mapping[str, Opened],
 ) -> dict[str, str]:
-    wandb = options.tracking.wandb
+    settings, claim, scratch = context.settings, context.claim, context.scratch
+    wandb = settings.tracking.wandb
     own = claim.number if wandb.attempts == "separate" else None
     name = RunName(claim.state.wandb_id, "", own, from_sender=False)
     # Buffered output dies with a trainer.
-    inherited = {"PYTHONUNBUFFERED": "1", **options.environment}
+    inherited = {"PYTHONUNBUFFERED": "1", **settings.environment}
     environment = with_run(inherited, wandb, name, claim.state.label, opened)
-    environment |= {k: v for k, v in options.env.items() if k not in ("WANDB_RUN_ID", "WANDB_MODE")}
+    environment |= {
+        k: v for k, v in settings.env.items() if k not in ("WANDB_RUN_ID", "WANDB_MODE")
+    }
     environment |= {
         channel.RANKS_VARIABLE: wandb.ranks,
         "RESPOT_KEY": claim.key,
         "RESPOT_ATTEMPT": str(claim.number),
         "RESPOT_CHECKPOINT_DIR": str(workspace.checkpoints),
         "RESPOT_OUTPUT_DIR": str(workspace.output),
-        channel.HOOK_VARIABLE: "on" if options.hook else "off",
+        channel.HOOK_VARIABLE: "on" if settings.hook else "off",
         channel.FOLDER_VARIABLE: str(scratch),
-        channel.EVERY_VARIABLE: str(options.every),
+        channel.EVERY_VARIABLE: str(settings.every),
         "PYTHONPATH": os.pathsep.join(
-            filter(None, [_lend(scratch, options.hook), environment.get("PYTHONPATH")])
+            filter(None, [_lend(scratch, settings.hook), environment.get("PYTHONPATH")])
         ),
     }
-    if options.code:
+    if settings.code:
         environment["PWD"] = str(workspace.cwd)
     environment.pop("RESPOT_RESUME_FROM", None)
     if resume_from:
@@ -71,14 +72,14 @@ def environment_for(
     return environment
 
 
-def node_variables(options: ExecSettings, host: str, given: Mapping[str, str]) -> dict[str, str]:
+def node_variables(settings: ExecSettings, host: str, given: Mapping[str, str]) -> dict[str, str]:
     """How the nodes find one another. torchrun takes each of its flags from PET_NAME."""
-    if options.nodes == 1:
+    if settings.nodes == 1:
         return {}
     address, port = given.get("MASTER_ADDR", host), given.get("MASTER_PORT", "29500")
     plain = {
-        "NNODES": options.nodes,
-        "NODE_RANK": options.node,
+        "NNODES": settings.nodes,
+        "NODE_RANK": settings.node,
         "MASTER_ADDR": address,
         "MASTER_PORT": port,
     }

@@ -15,6 +15,7 @@ class NoticedError(Exception):
 class Notices:
     def __init__(self, grace: float, time_limit: float | None) -> None:
         self.grace = grace
+        self.signal = ""  # the name of the first one that came
         self.hurried = False  # A second Ctrl-C: stop now, saved or not.
         self._signalled = math.inf
         self._cause = "notice received"
@@ -53,4 +54,5 @@ class Notices:
         # Wrappers such as `timeout` deliver one Ctrl-C twice, in the same instant.
         if number == signal.SIGINT and time.monotonic() - self._signalled > 0.25:
             self.hurried = True
+        self.signal = self.signal or signal.Signals(number).name
         self._signalled = min(self._signalled, time.monotonic())

@@ -6,8 +6,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from respot.attempt.claim import Claim
-from respot.attempt.console import Console
+from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
 from respot.files.listing import total_size
@@ -18,14 +17,14 @@ from respot.store.progress import Meter
 
 
 def upload_output(
-    claim: Claim,
+    context: Context,
     workspace: Workspace,
     older: Collection[str],
     known: transfer.UploadedFiles,
     others: FileCollector,
-    console: Console,
 ) -> FileSet:
     """The output folder or, if that is empty, the checkpoint folder less `older` checkpoints."""
+    claim, console = context.claim, context.console
 
     def send(path: str, root: Path, left_out: Collection[str]) -> FileSet | None:
         listing, of_output = scan_output(root, left_out), root is workspace.output

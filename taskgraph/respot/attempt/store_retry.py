@@ -10,6 +10,7 @@ from typing import TypeVar
 from respot.attempt.console import Console
 from respot.attempt.notices import Notices
 from respot.base.errors import StoreUnavailableError
+from respot.base.retry import Backoff
 from respot.base.units import duration_text
 
 _Result = TypeVar("_Result")
@@ -23,7 +24,7 @@ class StoreRetry:
 
     def __call__(self, action: Callable[[], _Result]) -> _Result:
         """Repeat an action until it works, the time is up, or the grace after a notice is."""
-        deadline, pause = None, 0.1
+        deadline, backoff = None, Backoff(0.1, 2)
         while True:
             try:
                 return self._listening(action)
@@ -33,8 +34,7 @@ class StoreRetry:
                 if deadline is None:
                     deadline = time.monotonic() + self._seconds
                     self._console.say(f"{error}; trying for {duration_text(self._seconds)}")
-            time.sleep(pause)
-            pause = min(pause * 2, 2)
+            time.sleep(backoff.failed())
 
     def _listening(self, action: Callable[[], _Result]) -> _Result:
         """Act in another thread: signals are heard only by this one, and not during a request."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,42 +41,43 @@ class Workspace(NamedTuple):
             folders.remove(self.root / part)
 
 
-def with_own_workdir(options: ExecSettings) -> ExecSettings:
+def with_own_workdir(settings: ExecSettings) -> ExecSettings:
     """A worker that runs each task as a new user may have the folder left from an earlier one."""
-    lock = options.workdir / _LOCK if options.workdir else None
+    lock = settings.workdir / _LOCK if settings.workdir else None
     if not lock or not lock.exists() or os.access(lock, os.W_OK):
-        return options
+        return settings
     old, new = str(lock.parent), f"{lock.parent}.{os.getuid()}"
-    own = options.checkpoint_dir
-    return options._replace(
+    own = settings.checkpoint_dir
+    return replace(
+        settings,
         workdir=Path(new),
-        command=[word.replace(old, new) for word in options.command],
-        env={name: value.replace(old, new) for name, value in options.env.items()},
+        command=[word.replace(old, new) for word in settings.command],
+        env={name: value.replace(old, new) for name, value in settings.env.items()},
         checkpoint_dir=own and Path(str(own).replace(old, new)),
-        resume_args=options.resume_args and options.resume_args.replace(old, new),
+        resume_args=settings.resume_args and settings.resume_args.replace(old, new),
     )
 
 
 def take_workspace(
-    options: ExecSettings, key: str, attempt: int, waiting: Callable[[Path], None]
+    settings: ExecSettings, key: str, attempt: int, waiting: Callable[[Path], None]
 ) -> Workspace:
     """Lock the task's working folder. `waiting` is called while another holds it."""
-    root = (options.workdir or folders.default_workdir(Path.cwd(), key, options.node)).absolute()
+    root = (settings.workdir or folders.default_workdir(Path.cwd(), key, settings.node)).absolute()
     began = time.monotonic()
     while (lock := _try_lock(root)) is None:
         if time.monotonic() - began > 2:
-            if options.workdir:  # The command was rendered with this very path.
+            if settings.workdir:  # The command was rendered with this very path.
                 waiting(root)
             else:  # A frozen predecessor may never let go.
                 root = root.with_name(f"{root.name}.{attempt}")
         time.sleep(0.05)
-    cwd = root / folders.CODE if options.code else Path.cwd()
+    cwd = root / folders.CODE if settings.code else Path.cwd()
     workspace = Workspace(
         root,
         cwd,
-        output=Path(os.path.normpath(cwd / (options.output or root / folders.OUTPUT))),
+        output=Path(os.path.normpath(cwd / (settings.output or root / folders.OUTPUT))),
         checkpoints=Path(
-            os.path.normpath(cwd / (options.checkpoint_dir or root / folders.CHECKPOINTS))
+            os.path.normpath(cwd / (settings.checkpoint_dir or root / folders.CHECKPOINTS))
         ),
         lock=lock,
     )
@@ -85,8 +87,8 @@ def take_workspace(
             "Give checkpoints a folder to themselves."
         )
     for folder in (workspace.checkpoints, workspace.output):
-        if Path(options.store).is_relative_to(folder) and not _is_hidden(options.store, folder):
-            raise RespotError(f"the store {options.store} must not lie inside {folder}")
+        if Path(settings.store).is_relative_to(folder) and not _is_hidden(settings.store, folder):
+            raise RespotError(f"the store {settings.store} must not lie inside {folder}")
     return workspace
 
 

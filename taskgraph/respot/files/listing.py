@@ -52,7 +52,7 @@ def scan(
         )
 
     def visit(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):  # It has vanished meanwhile.
             yield from describe(path, above)
 
     def describe(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:

@@ -207,7 +207,7 @@ class FolderScan:
         text = os.path.basename(name)
         if file:
             text = ""
-            with suppress(OSError):
+            with suppress(OSError):  # It is not there yet, or no longer.
                 text = (self.root / self._fill(file, name)).read_text(errors="replace")
         match = re.search(regex, text)
         return next(filter(None, match.groups())) if match else None

@@ -11,11 +11,13 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from respot.attempt.context import Context
+from respot.attempt.process.open_files import OpenFiles
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.checksums import Checksum
 from respot.files.listing import Entry, Listing, scan
@@ -115,13 +117,13 @@ class EarlyUpload(transfer.UploadedFiles):
                 file = self._queue.popleft()
                 file.has_begun = True
             try:
-                with suppress(RespotError, OSError):  # The upload itself will meet it again.
+                with best_effort(f"sending {file.path} early", RespotError, OSError):
                     self._send(file)
             finally:
                 file.done.set()
 
     def _send(self, file: _File) -> None:
-        with suppress(RespotError, OSError):
+        with best_effort(f"following {file.path} as it grows", RespotError, OSError):
             if not file.closed and self._is_new(file):
                 self._follow(file)
                 return
@@ -181,22 +183,26 @@ _OWN_PARTIAL = re.compile(r"^\.(step-\d+)\.[0-9a-f]+\.tmp/")
 
 
 class LargeFileFinder:
-    def __init__(self, root: Path, offer: Callable[[Entry, bool], None]) -> None:
+    def __init__(self, context: Context, root: Path, offer: Callable[[Entry, bool], None]) -> None:
         """Call it before the command starts. `offer` is told whether the file is still growing."""
         self._root, self._offer = root, offer
+        self._notices, self._open_files = context.notices, OpenFiles(context)
         self._before = self._scan()
         self._offered = set(self._before)
         self._last_poll, self._cost, self._is_saving = 0.0, 0.0, False
 
-    def poll(self, writing: Callable[[Path], Collection[str]], *, is_hurried: bool) -> None:
-        began = time.monotonic()
+    def poll(self) -> None:
+        began, is_hurried = time.monotonic(), self._notices.received
         pause = _HURRIED_POLL if is_hurried or self._is_saving else _POLL
         if began - self._last_poll < max(pause, self._cost * (5 if is_hurried else 20)):
             return
         now = self._scan()
         self._offered.intersection_update(now)
         if fresh := now - self._offered:
-            is_open, sizes = writing(self._root), {e.path: e.size for e in self._before}
+            is_open, sizes = (
+                self._open_files.writing(self._root),
+                {e.path: e.size for e in self._before},
+            )
             # A file that is closed now may have grown since the scan.
             closed = self._scan([entry.path for entry in fresh if entry.path not in is_open])
             for entry in sorted(closed, key=lambda entry: entry.modified):

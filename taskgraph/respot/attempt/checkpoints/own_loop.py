@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from respot.attempt.checkpoints.source import Save
+from respot.attempt.checkpoints.source import CheckpointSource, Save
+from respot.attempt.context import Context
 from respot.base import folders
+from respot.base.debug import best_effort
 from respot.files.listing import Entry, Listing, is_under, scan
 from respot.formats.folder_scan import companions_by_glob
 from respot.formats.ignored_names import is_noise
-from respot.journal.records import State
-from respot.settings.exec import ExecSettings
 from respot.trainer import channel
 
 
-class OwnLoopSource:
-    def __init__(
-        self,
-        root: Path,
-        options: ExecSettings,
-        state: State,
-        offer: Callable[[Save], None],
-        sending: Callable[[], str],
-    ) -> None:
-        """`sending` gives the name of the checkpoint that is being uploaded."""
+class OwnLoopSource(CheckpointSource):
+    def __init__(self, context: Context, root: Path, unsent: Callable[[], Collection[str]]) -> None:
+        """`unsent` gives the names of the checkpoints that are still to be uploaded."""
         self.tidies = True
-        self._root, self._companions, self._keep = root, options.companions, options.keep
-        self._offer, self._sending = offer, sending
-        kept = (checkpoint.name for checkpoint in state.checkpoints)
+        self._root, self._unsent = root, unsent
+        self._companions, self._keep = context.settings.companions, context.settings.keep
+        self._save: Save | None = None
+        kept = (checkpoint.name for checkpoint in context.claim.state.checkpoints)
         self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
         self._offered: Listing = ()
 
@@ -41,13 +34,17 @@ class OwnLoopSource:
         # another event follows.
         if listing and listing != self._offered and listing == self._scan(name):
             self._offered = listing
-            self._offer(Save(name, step, listing, seconds, is_settled=True, is_everywhere=True))
+            self._save = Save(name, step, listing, seconds, is_settled=True, is_everywhere=True)
         self._local = [*(other for other in self._local if other != name), name]
         for old in self._local[: -self._keep] if self.tidies else ():
-            if old != self._sending():
+            if old not in self._unsent():
                 self._local.remove(old)
-                with suppress(OSError):
+                with best_effort(f"removing {old}", OSError):
                     folders.remove(self._root / old)
+
+    def poll(self) -> Save | None:
+        save, self._save = self._save, None
+        return save
 
     def older_checkpoints(self) -> set[str]:
         """The names of all but the newest."""

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
+from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base import folders
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
 from respot.base.units import duration_text, size_text
 from respot.files.listing import Entry, Listing, scan
@@ -24,10 +25,9 @@ _LEFTOVERS = ".respot-leftovers"
 _STAGING = ".respot-restore"
 
 
-def restore(
-    claim: Claim, workspace: Workspace, console: Console, check: Callable[[], None]
-) -> Checkpoint | None:
+def restore(context: Context, workspace: Workspace, check: Callable[[], None]) -> Checkpoint | None:
     """Put the checkpoint to resume from into the checkpoint folder."""
+    claim, console = context.claim, context.console
     folder, began = workspace.checkpoints, time.monotonic()
     for stale in folder.glob(f"{_STAGING}-*"):
         folders.remove(stale)
@@ -78,7 +78,7 @@ def _unvouched(claim: Claim, folder: Path, restored: Listing) -> list[str]:
     """What is in the folder, less the unchanged files of checkpoints that the store keeps."""
     kept = list(restored)
     for checkpoint in claim.state.checkpoints[:-1]:
-        with suppress(transfer.DamagedError):
+        with best_effort("reading an older listing", transfer.DamagedError):
             kept += transfer.read_listing(claim.store, checkpoint.files)
     vouched = set(map(_version, kept))
     listing = scan(folder, _names(folder))

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from respot.attempt.checkpoints.early_upload import EarlyUpload
 from respot.attempt.checkpoints.source import Save
-from respot.attempt.claim import Claim, SupersededError
-from respot.attempt.console import Console
+from respot.attempt.claim import SupersededError
+from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held, roots
-from respot.attempt.notices import Notices
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base import folders
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.retry import Backoff
 from respot.base.units import duration_text, size_text
 from respot.files.listing import Entry, Listing, scan, select, total_size
 from respot.files.reading import ChangedError, read_unchanged
@@ -34,34 +34,23 @@ class _Upload:
     path: str
     base: Checkpoint | None  # whose files it may share
     known: transfer.UploadedFiles
-    batch: EarlyUpload | None
+    early: EarlyUpload | None
     checkpoint: Checkpoint | None = None
 
 
 class Uploader:
     def __init__(
-        self,
-        claim: Claim,
-        workspace: Workspace,
-        keep: int,
-        recorder: Recorder,
-        others: FileCollector,
-        notices: Notices,
-        console: Console,
+        self, context: Context, workspace: Workspace, recorder: Recorder, others: FileCollector
     ) -> None:
-        self.sending = ""  # a checkpoint's name
-        self._others = others
-        self._claim = claim
-        self._workspace = workspace
-        self._keep = keep
-        self._recorder = recorder
-        self._notices = notices
-        self._console = console
+        self._claim, self._notices, self._console = context.claim, context.notices, context.console
+        self._workspace, self._recorder, self._others = workspace, recorder, others
+        self._keep = context.settings.keep
+        self._active = ""
         self._pending: Save | None = None
         self._upload: _Upload | None = None
         self._uploads = 0
-        self._batch: EarlyUpload | None = None
-        self._batch_base: Checkpoint | None = None
+        self._early: EarlyUpload | None = None
+        self._early_base: Checkpoint | None = None
         self._listings: dict[FileSet, Listing] = {}
         self._copies_first = False
         self._warned_of_grace = False
@@ -70,9 +59,9 @@ class Uploader:
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    @property
-    def is_idle(self) -> bool:
-        return self._pending is None
+    def unsent(self) -> set[str]:
+        """The names of the checkpoints that it has yet to read."""
+        return {self._active, save.name} if (save := self._pending) else set()
 
     def offer(self, save: Save) -> None:
         with self._changed:
@@ -85,15 +74,15 @@ class Uploader:
         with self._changed:
             if self._pending or self._stopped or claim.store.objects_expire:
                 return
-            if self._batch is None:
-                base = self._batch_base = claim.state.checkpoint
+            if self._early is None:
+                base = self._early_base = claim.state.checkpoint
                 listing = self._listings.get(base.files) if base else ()
                 if listing is None:  # This is the supervisor's thread, which must not wait.
                     return
-                self._batch = EarlyUpload(
+                self._early = EarlyUpload(
                     claim.store, self._next_path(), self._workspace.checkpoints, listing
                 )
-            self._batch.offer(entry, is_growing)
+            self._early.offer(entry, is_growing)
 
     def finish(self) -> None:
         """Return once the newest save is committed. After an error it may be called again."""
@@ -104,20 +93,20 @@ class Uploader:
         if self._pending:
             self._send(self._pending)
             self._pending = None
-        if self._batch:  # No save came of it.
-            with suppress(RespotError):
-                self._batch.discard(())
+        if self._early:  # No save came of it.
+            with best_effort("deleting early uploads, which `gc` will", RespotError):
+                self._early.discard(())
 
     def known(self) -> transfer.UploadedFiles:
         """The files of the newest checkpoint. It was verified or sent by this very attempt."""
-        with suppress(transfer.DamagedError):
+        with best_effort("sharing the last checkpoint's files", transfer.DamagedError):
             if (newest := self._claim.state.checkpoint) and not self._claim.store.objects_expire:
                 return transfer.UploadedFiles(self._listing_of(newest.files))
         return transfer.UploadedFiles()
 
     def _run(self) -> None:
-        pause = 0.0
-        with suppress(RespotError):
+        pause, backoff = 0.0, Backoff(0.25, 10)
+        with best_effort("reading the last listing", RespotError):
             self.known()  # for `start_early`
         while True:
             with self._changed:
@@ -125,7 +114,7 @@ class Uploader:
                 self._changed.wait_for(lambda: self._pending or self._stopped)
                 if self._stopped or not (save := self._pending):
                     return
-                self.sending = save.name
+                self._active = save.name
             try:
                 self._send(save)
             except SupersededError:
@@ -133,11 +122,12 @@ class Uploader:
             except (RespotError, OSError) as error:
                 if not pause:
                     self._console.say(f"warning: {save.name} is not stored yet: {explain(error)}")
-                pause = min(pause * 2 or 0.25, 1 if self._notices.received else 10)
+                pause = min(backoff.failed(), 1 if self._notices.received else 10)
                 continue
             pause = 0
+            backoff.succeeded()
             with self._changed:
-                self.sending = ""
+                self._active = ""
                 if self._pending is save:
                     self._pending = None
 
@@ -180,10 +170,10 @@ class Uploader:
         self._upload = None
         self._recorder.trace({"stored": save.name})
         self._report(checkpoint, save, time.monotonic() - began)
-        with suppress(RespotError):  # What stays behind is for `gc`.
+        with best_effort("deleting dropped files, which `gc` will", RespotError):
             cleanup.delete_dropped(claim.store, before, after, self._listing_of)
-            if upload.batch:
-                upload.batch.discard(self._listing_of(checkpoint.files))
+            if upload.early:
+                upload.early.discard(self._listing_of(checkpoint.files))
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
 
     def _upload_of(self, save: Save) -> _Upload:
@@ -192,11 +182,11 @@ class Uploader:
         if self._upload is None:
             self._claim.renew()
             with self._changed:
-                batch, self._batch = self._batch, None
-            base, fits = self._claim.state.checkpoint, batch and batch.seal(save.listing)
-            known = batch if batch and self._batch_base == base else self.known()
-            path = batch.path if batch and fits and known is batch else self._next_path()
-            self._upload = _Upload(save, path, base, known, batch)
+                early, self._early = self._early, None
+            base, fits = self._claim.state.checkpoint, early and early.seal(save.listing)
+            known = early if early and self._early_base == base else self.known()
+            path = early.path if early and fits and known is early else self._next_path()
+            self._upload = _Upload(save, path, base, known, early)
         return self._upload
 
     def _next_path(self) -> str:
@@ -206,9 +196,9 @@ class Uploader:
     def _abandon(self) -> None:
         upload, self._upload = self._upload, None
         if upload and upload.checkpoint is None:  # Otherwise its record may have landed.
-            with suppress(RespotError):
-                if upload.batch:
-                    upload.batch.discard(())
+            with best_effort("deleting an abandoned upload, which `gc` will", RespotError):
+                if upload.early:
+                    upload.early.discard(())
                 store = self._claim.store
                 store.delete([found.path for found in store.walk(upload.path)])
 

@@ -1,21 +1,20 @@
-"""Watches a trainer's own folder, and hands each checkpoint to the uploader once it is complete."""
+"""Watches a trainer's own folder, and finds each checkpoint once it is complete."""
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from respot.attempt.checkpoints.source import Save
-from respot.attempt.checkpoints.uploader import Uploader
-from respot.attempt.console import Console
+from respot.attempt.checkpoints.source import CheckpointSource, Save
+from respot.attempt.context import Context
 from respot.attempt.process.open_files import OpenFiles
 from respot.base.errors import name_some
-from respot.files.listing import Entry, Listing, is_under, scan, select
-from respot.formats.checkpoints import AUTO, Format, parse_format
+from respot.files.listing import Entry, Listing, scan, select
+from respot.formats.checkpoints import AUTO, Format
 from respot.formats.folder_scan import (
     Candidate,
     Completeness,
@@ -39,6 +38,7 @@ _POLL = 0.1
 _MOST_PENDING = 50
 # The first files of formats that are known only by their last.
 _HINT = re.compile(r".*(\.safetensors|pytorch_model.*\.bin|_model_states\.pt|/mp_rank_.*)")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -56,25 +56,13 @@ class _Seen:
     began: float
 
 
-class WatchedFolderSource:
-    def __init__(
-        self,
-        root: Path,
-        format: Format,
-        companions: Sequence[str],
-        resumed: Checkpoint | None,
-        uploader: Uploader | None,
-        console: Console,
-    ) -> None:
-        """Call it before the command starts: what the folder holds by then is not news.
-
-        With no uploader it stays off: of several nodes, the first one watches.
-        """
-        self.enabled = uploader is not None
-        self.is_hooked = False  # A callback says which checkpoints are places to resume from.
-        self.last_taken: float | None = None
+class WatchedFolderSource(CheckpointSource):
+    def __init__(self, context: Context, root: Path, resumed: Checkpoint | None) -> None:
+        """Call it before the command starts: what the folder holds by then is not news."""
+        format, companions = context.settings.format, context.settings.companions
         self._root, self._format, self._companions = root, format, companions
-        self._uploader, self._console = uploader, console
+        self._console, self._open_files = context.console, OpenFiles(context)
+        self._save: Save | None = None
         self._seen: dict[str, _Seen] = {}
         self._families: set[str] = set()
         self._taken: Candidate | None = None
@@ -85,70 +73,55 @@ class WatchedFolderSource:
         self._listing: Listing = ()
         self._torn: set[Entry] = set()
         self._view = FolderScan(root, self._listing, format, companions)
-        self._scan()
+        self.scan()
         self._old = set(self._view.listing)
         for candidate in self._view.candidates:
             if resumed and candidate.name == resumed.name:
-                self._remember(candidate, self._view.with_companions(candidate))
+                self.remember(candidate, self._view.with_companions(candidate))
+        self._has_saved = False
 
-    def poll(self, writers: OpenFiles) -> None:
-        """Look at the folder, if it is time to."""
-        began = time.monotonic()
-        if self.enabled and not self.is_hooked and began >= self._next_poll:
+    def poll(self) -> Save | None:
+        if (began := time.monotonic()) >= self._next_poll:
             before = self._listing
-            self._scan()
-            writers.check()  # After the scan, so that a death is dated no earlier than its files.
+            self.scan()
+            self._open_files.check()  # After the scan, so that no death is dated before its files.
             if self._seen or self._listing != before:
-                self._look(writers, at_once=False)
+                self._look(at_once=False)
             self._next_poll = began + max(_POLL, 20 * (time.monotonic() - began))
+        save, self._save = self._save, None
+        return save
 
-    def follow_hook(self, format: str) -> None:
-        self.is_hooked, self._format, self._listing = True, parse_format(format), ()
+    def read_as(self, format: Format) -> None:
+        self._format, self._listing = format, ()
 
-    def take_announced(self, name: str, step: int, seconds: float) -> None:
-        self._scan()
-        candidate = Candidate(name, step, select(self._view.listing, [name]))
-        if self._uploader and candidate.members and not self._is_behind(candidate):
-            # The trainer has gone on, and may be in the middle of a later companion.
-            newest = max(entry.modified for entry in candidate.members)
-            entries = self._view.with_companions(candidate)
-            later = {e.path for e in entries if e.modified > newest and e.path.endswith(".ckpt")}
-            self._take(candidate, [e for e in entries if not is_under(e.path, later)], seconds)
-
-    def is_between_saves(self, writers: OpenFiles) -> bool:
-        """With the trainer frozen: take its newest checkpoint now, unless it is still saving."""
-        if not self.enabled or self.is_hooked:
-            return True
-        self._scan()
-        writers.check()
-        if writers.writing(self._root) & {e.path for e in self._listing if not is_log(e.path)}:
+    def is_between_saves(self) -> bool:
+        """It takes the newest checkpoint now, unless the trainer is still saving."""
+        self.scan()
+        self._open_files.check()
+        if self._open_files.writing(self._root) & {
+            e.path for e in self._listing if not is_log(e.path)
+        }:
             return False
-        self._look(writers, at_once=True)
+        self._look(at_once=True)
         newest = next(iter(self._news()), None)
         return not newest or time.monotonic() - self._seen[newest[0].name].since > _SUSPECT
 
-    def is_exposed(self) -> bool:
-        """Whether another save would overwrite a checkpoint that is not in the store yet."""
-        name = self._taken.name if self._taken else ""
-        is_busy = self._uploader is not None and not self._uploader.is_idle
-        return self.enabled and name_pattern(name) == name and is_busy
-
-    def finish(self, *, trusted: bool, finished: bool) -> None:
-        """After the command: take what is proven or, if it left of its own will, looks complete."""
-        if self.enabled and not self.is_hooked:
-            self._scan()
-            for candidate, entries in self._news():
-                verdict, _ = self._view.judge(candidate, entries)
-                is_usual = self._quiet_needed(candidate, entries, verdict) < _SUSPECT
-                if verdict is Completeness.PROVEN or (
-                    verdict is Completeness.UNPROVEN and trusted and (finished or is_usual)
-                ):
-                    self._take(candidate, entries)
-                    return
+    def finish(self, *, clean_exit: bool, finished: bool) -> Save | None:
+        """What is proven or, if the command left of its own will, looks complete."""
+        self.scan()
+        for candidate, entries in self._news():
+            verdict, _ = self._view.judge(candidate, entries)
+            is_usual = self._quiet_needed(candidate, entries, verdict) < _SUSPECT
+            if verdict is Completeness.PROVEN or (
+                verdict is Completeness.UNPROVEN and clean_exit and (finished or is_usual)
+            ):
+                self._take(candidate, entries)
+                break
+        return self._save
 
     def older_checkpoints(self) -> set[str]:
         """The paths of all but the newest checkpoint and its companions."""
-        self._scan()
+        self.scan()
         view = self._view
         newest: dict[str, Candidate] = {}
         found = view.candidates
@@ -158,18 +131,19 @@ class WatchedFolderSource:
         kept = {entry.path for c in newest.values() for entry in view.with_companions(c)}
         return {c.name for c in found if name_pattern(c.name) in newest and c.name != "."} - kept
 
-    def _scan(self) -> None:
+    def scan(self) -> FolderScan:
         try:
             listing = scan(self._root, skip=is_noise)
         except OSError:  # Trainers delete and remake their folder.
             listing = []
         if listing == self._listing:
-            return
+            return self._view
         self._torn = torn_files(self._listing, listing, self._torn)
         self._listing = listing
         if self._format is AUTO:
             self._format = recognise(self._root, listing)
         self._view = FolderScan(self._root, listing, self._format, self._companions, self._torn)
+        return self._view
 
     def _news(self) -> list[tuple[Candidate, list[Entry]]]:
         """The newest few that the store lacks, each with its companions, newest first."""
@@ -177,7 +151,7 @@ class WatchedFolderSource:
         taken = self._taken
         for candidate in reversed(self._view.candidates):
             is_taken = taken is not None and candidate.name == taken.name
-            if (is_taken or not self._old.issuperset(candidate.members)) and not self._is_behind(
+            if (is_taken or not self._old.issuperset(candidate.members)) and not self.is_behind(
                 candidate
             ):
                 entries = self._view.with_companions(candidate)
@@ -187,21 +161,21 @@ class WatchedFolderSource:
                 break
         return news
 
-    def _is_behind(self, candidate: Candidate) -> bool:
+    def is_behind(self, candidate: Candidate) -> bool:
         """A trainer that has started over must not push weeks of training out of the store."""
         step = self._taken.step if self._taken else None
         if step is None or candidate.step is None or candidate.step >= step:
             return False
-        if self.last_taken is None:
+        if not self._has_saved:
             self._console.say_once(
                 f"warning: the command is saving steps before {step}, where it was to resume. "
                 "They are not stored. Did the command resume?"
             )
         return True
 
-    def _look(self, writers: OpenFiles, *, at_once: bool) -> None:
-        now, news = time.monotonic(), self._news()
-        writing = writers.writing(self._root) if news else set()
+    def _look(self, *, at_once: bool) -> None:
+        now, news, open_files = time.monotonic(), self._news(), self._open_files
+        writing = open_files.writing(self._root) if news else set()
         previous, self._seen = self._seen, {}
         for candidate, entries in news:
             seen = previous.get(candidate.name) or _Seen(entries, now, now)
@@ -216,12 +190,15 @@ class WatchedFolderSource:
             if (quiet < _PROVEN and not at_once) or any(e.path in writing for e in entries):
                 continue
             verdict, lack = self._view.judge(candidate, entries)
+            _log.debug(
+                "%s is %s after %.1f quiet s. %s", candidate.name, verdict.value, quiet, lack
+            )
             if verdict is Completeness.INCOMPLETE:
                 if quiet > _SUSPECT:
                     self._console.say_once(f"warning: {candidate.name} is not stored: {lack}")
                 continue
             needed = self._quiet_needed(candidate, entries, verdict)
-            if verdict is Completeness.UNPROVEN and writers.died_since(seen.since - 2 * _POLL):
+            if verdict is Completeness.UNPROVEN and open_files.died_since(seen.since - 2 * _POLL):
                 needed = _SUSPECT  # Death closes files too.
             if quiet >= needed or (at_once and needed <= _FOLDER):
                 self._take(candidate, entries, seconds=seen.since - seen.began)
@@ -267,15 +244,12 @@ class WatchedFolderSource:
         return _Shape(len(own), frozenset(last))
 
     def _take(self, candidate: Candidate, entries: Listing, seconds: float = 0) -> None:
-        assert self._uploader
-        self.last_taken = time.monotonic()
-        if not self.is_hooked:
-            self._advise(candidate, entries)
-        self._remember(candidate, entries)
-        self._uploader.offer(Save(candidate.name, candidate.step, entries, seconds, self.is_hooked))
+        self._advise(candidate, entries)
+        self.remember(candidate, entries)
+        self._save = Save(candidate.name, candidate.step, entries, seconds)
 
-    def _remember(self, candidate: Candidate, entries: Listing) -> None:
-        self._taken, self._taken_entries = candidate, entries
+    def remember(self, candidate: Candidate, entries: Listing) -> None:
+        self._taken, self._taken_entries, self._has_saved = candidate, entries, True
         self._shape, self._doubted = self._shape_of(candidate), None
         self._families.add(name_pattern(candidate.name))
         self._seen.pop(candidate.name, None)

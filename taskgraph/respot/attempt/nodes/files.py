@@ -6,21 +6,19 @@ with a list of them, and node 0 joins the lists.
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from respot.attempt.claim import Claim
-from respot.attempt.console import Console
+from respot.attempt.context import Context
 from respot.attempt.nodes.group import CutShortError, NodeGroup
-from respot.attempt.notices import Notices
+from respot.attempt.process.open_files import OpenFiles
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.files.listing import Entry, Listing, scan, select
 from respot.files.reading import ChangedError
@@ -28,7 +26,7 @@ from respot.formats.folder_scan import companions_by_glob
 from respot.formats.ignored_names import is_noise
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
-from respot.store import transfer
+from respot.store import json_records, transfer
 from respot.trainer import channel
 
 _QUIET = 0.5
@@ -64,16 +62,16 @@ def scan_output(folder: Path, left_out: Collection[str]) -> list[Entry]:
 class FileCollector:
     """Node 0's side."""
 
-    def __init__(self, claim: Claim, gang: NodeGroup, notices: Notices) -> None:
-        self.is_alone = not gang.reports
-        self._claim, self._gang, self._notices = claim, gang, notices
+    def __init__(self, context: Context, group: NodeGroup) -> None:
+        self.is_alone = not group.reports
+        self._claim, self._group, self._notices = context.claim, group, context.notices
 
     def ask(self, path: str, request: Request) -> None:
         """Return once every node has listed its files."""
         if not self.is_alone:
-            self._claim.store.write(f"{path}/request.json", json.dumps(asdict(request)).encode())
-            self._gang.tell(asked=path)
-            self._gang.await_all(
+            json_records.write(self._claim.store, f"{path}/request.json", request)
+            self._group.tell(asked=path)
+            self._group.await_all(
                 lambda report: path in (report.listed, report.refused), self._check
             )
 
@@ -81,9 +79,9 @@ class FileCollector:
         """All nodes' files, once they are stored. Of two with one path, the newer counts."""
         if self.is_alone:
             return own
-        self._gang.await_all(lambda report: path in (report.sent, report.refused), self._check)
+        self._group.await_all(lambda report: path in (report.sent, report.refused), self._check)
         store, joined = self._claim.store, {entry.path: entry for entry in own}
-        for node, report in self._gang.reports.items():
+        for node, report in self._group.reports.items():
             part = report.refused != path and transfer.find_file_set(store, f"{path}/nodes/{node}")
             if not part:
                 raise ChangedError(f"node {node} has no sound copy of its files")
@@ -94,13 +92,13 @@ class FileCollector:
 
     def tidy(self, path: str) -> None:
         if not self.is_alone:
-            lists = [transfer.listing_path(f"{path}/nodes/{node}") for node in self._gang.reports]
-            with suppress(RespotError):
+            lists = [transfer.listing_path(f"{path}/nodes/{node}") for node in self._group.reports]
+            with best_effort("deleting the nodes' lists, which `gc` will", RespotError):
                 self._claim.store.delete([f"{path}/request.json", *lists])
 
     def _check(self) -> None:
         self._claim.check()
-        self._gang.hurry()
+        self._group.hurry()
         if self._notices.expired:
             raise CutShortError(Ending(Outcome.INTERRUPTED, "the grace ran out"))
 
@@ -109,50 +107,44 @@ class FileSender:
     """Another node's side. It answers in a thread of its own until the process ends."""
 
     def __init__(
-        self,
-        claim: Claim,
-        gang: NodeGroup,
-        workspace: Workspace,
-        companions: Sequence[str],
-        recorder: Recorder,
-        console: Console,
+        self, context: Context, group: NodeGroup, workspace: Workspace, recorder: Recorder
     ) -> None:
         self.sending = ""
         self.has_ended = False
         self._saved = -1
-        self.writing: Callable[[Path], Collection[str]] = lambda root: ()
+        self._open_files = OpenFiles(context)
         self.killed_at: float | None = None  # when the command ended other than by its own will
-        self._claim, self._gang, self._workspace = claim, gang, workspace
-        self._companions, self._recorder, self._console = companions, recorder, console
+        self._claim, self._group, self._workspace = context.claim, group, workspace
+        self._companions = context.settings.companions
+        self._recorder, self._console = recorder, context.console
         threading.Thread(target=self._run, daemon=True).start()
 
     def saved(self, step: int | None) -> None:
         """Note a save of this node's own ranks, which node 0 is about to ask for."""
         self._saved = step or 0
-        self._gang.hurry()
+        self._group.hurry()
 
     def _run(self) -> None:
         answered = ""
         while True:
             time.sleep(0.02)
-            if (path := self._gang.reports[0].asked) == answered:
+            if (path := self._group.reports[0].asked) == answered:
                 continue
             try:
                 self._send(path)
-                self._gang.tell(sent=path)
+                self._group.tell(sent=path)
             except StoreUnavailableError:
                 time.sleep(0.5)
                 continue
             except (RespotError, OSError) as error:
                 self._console.say(f"warning: this node's files are not stored: {explain(error)}")
-                self._gang.tell(refused=path)
+                self._group.tell(refused=path)
             answered, self.sending = path, ""
 
     def _send(self, path: str) -> None:
         claim, store = self._claim, self._claim.store
-        if not (data := store.read(f"{path}/request.json")):
+        if not (request := json_records.read(store, f"{path}/request.json", Request)):
             raise RespotError("node 0 has withdrawn its request")
-        request = Request(**json.loads(data))
         if request.step is not None:
             self.sending = channel.checkpoint_name(request.step)
             while self._saved < request.step and not self.has_ended:  # Ranks that do not vote.
@@ -161,12 +153,12 @@ class FileSender:
         listing = self._scan(root, request) if request.is_settled else self._settle(root, request)
         if self.sending and not select(listing, [self.sending]):
             raise ChangedError(f"it has no {self.sending}")
-        self._gang.tell(listed=path)
+        self._group.tell(listed=path)
         # What node 0 has too was restored on both, or lies on a disk that they share.
         own = [entry for entry in listing if entry.modified > request.held.get(entry.path, -1)]
         claim.renew()  # Node 0 commits only on top of this state, whose files may be shared.
         known = transfer.UploadedFiles()
-        with suppress(transfer.DamagedError):
+        with best_effort("sharing the last checkpoint's files", transfer.DamagedError):
             if base := claim.state.checkpoint:
                 known = transfer.UploadedFiles(transfer.read_listing(store, base.files))
         transfer.upload(store, f"{path}/nodes/{claim.node}", root, own, known=known)
@@ -179,7 +171,9 @@ class FileSender:
         while True:
             time.sleep(_QUIET)
             before, listing = listing, self._scan(root, request)
-            if before == listing and not {e.path for e in listing}.intersection(self.writing(root)):
+            if before == listing and not {e.path for e in listing}.intersection(
+                self._open_files.writing(root)
+            ):
                 break
         newest = max((entry.modified for entry in listing), default=0) / 1e9
         if self.killed_at and newest > self.killed_at - _SUSPECT:

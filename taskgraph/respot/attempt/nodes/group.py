@@ -6,6 +6,7 @@ changing, by the reader's own clock.
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 import time
@@ -13,8 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from respot.attempt.claim import Claim
-from respot.attempt.notices import Notices
+from respot.attempt.context import Context
 from respot.attempt.recording.recorder import Recorder
 from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
@@ -27,6 +27,7 @@ from respot.store.node_messages import Report
 _POLL, _HURRIED_POLL = 0.5, 0.05
 _HURRIED_BEAT = 1.0
 _LAST_SILENCE = 10.0  # Once a node has ended, the others have reason to answer at once.
+_log = logging.getLogger(__name__)
 
 
 class CutShortError(ChangedError):
@@ -40,7 +41,8 @@ class CutShortError(ChangedError):
 class NodeGroup:
     """With one node it does nothing, and never touches the store."""
 
-    def __init__(self, claim: Claim, recorder: Recorder, notices: Notices, host: str) -> None:
+    def __init__(self, context: Context, recorder: Recorder, host: str) -> None:
+        claim, notices = context.claim, context.notices
         assert claim.state.attempt
         self.host = host
         self.last_activity = 0.0  # of the other nodes' commands
@@ -133,7 +135,8 @@ class NodeGroup:
             try:
                 self._report(_HURRIED_BEAT if is_ending else heartbeat.INTERVAL)
                 self._listen()
-            except (RespotError, OSError):  # Their silence may be our own outage.
+            except (RespotError, OSError) as error:  # Their silence may be our own outage.
+                _log.debug("cannot hear the other nodes: %s", error)
                 self._heard = dict.fromkeys(self._heard, time.monotonic())
             is_hurried = is_ending or time.monotonic() < self._hurry_until
             self._wake.wait(_HURRIED_POLL if is_hurried else _POLL)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
 from respot.store import node_messages
 from respot.store.journal import Journal
@@ -14,10 +14,10 @@ from respot.store.node_messages import Join
 
 
 class Rendezvous:
-    """One node's side of forming a gang. Call its methods until they give an answer."""
+    """One node's side of forming a group. Call its methods until they give an answer."""
 
     def __init__(self, journal: Journal, size: int, node: int, say: Callable[[str], None]) -> None:
-        self.host = os.uname().nodename  # node 0's, once the gang has formed
+        self.host = os.uname().nodename  # node 0's, once the group has formed
         self._journal, self._size, self._node, self._say = journal, size, node, say
         self._nonce = os.urandom(6).hex()
         self._written: Join | None = None
@@ -46,7 +46,7 @@ class Rendezvous:
         return False
 
     def withdraw(self) -> None:
-        with suppress(RespotError):
+        with best_effort("withdrawing", RespotError):
             self._join(Join(""))
 
     def _join(self, join: Join) -> None:

@@ -1,4 +1,4 @@
-"""The user's command, run beneath a keeper."""
+"""The user's command, run beneath a reaper."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 
+from respot.attempt.context import Context
 from respot.attempt.process import reaper
 from respot.attempt.process.tree import kill_descendants
+from respot.attempt.workspace import Workspace
 from respot.base import linux
 from respot.base.errors import RespotError
 
@@ -24,33 +25,28 @@ from respot.base.errors import RespotError
 class Command:
     def __init__(
         self,
+        context: Context,
         arguments: Sequence[str],
-        cwd: Path,
         environment: Mapping[str, str],
-        pipes: tuple[int, int],
-        *,
-        started: tuple[subprocess.Popen[bytes], socket.socket],
-        lock: int,
-        scratch: Path,
+        workspace: Workspace,
     ) -> None:
-        """Start it. The keeper holds `lock` until the last process has gone."""
+        """Start it. The reaper holds the workspace's lock until the last process has gone."""
         self.status: int | None = None  # negative for a signal
         self._buffer = b""
-        self._keeper, self._line = started
-        linux.adopt_orphans()  # In case the keeper is the one that gets killed.
-        with suppress(OSError):
-            socket.send_fds(self._line, [b"."], [*pipes, lock])
-        self.root = psutil.Process(self._keeper.pid)
-        for pipe in pipes:
-            os.close(pipe)
+        (self._reaper, self._line), pipes = context.reaper, context.console.pipes()
+        linux.adopt_orphans()  # In case the reaper is the one that gets killed.
+        self.root = psutil.Process(self._reaper.pid)
         request = {
             "command": list(arguments),
-            "cwd": str(cwd),
+            "cwd": str(workspace.cwd),
             "env": dict(environment),
-            "scratch": str(scratch),
+            "scratch": str(context.scratch),
         }
-        with suppress(OSError):
+        with suppress(OSError):  # A reaper that has been killed shows in the reply.
+            socket.send_fds(self._line, [b"."], [*pipes, workspace.lock])
             self._line.sendall(json.dumps(request).encode() + b"\n")
+        for pipe in pipes:
+            os.close(pipe)
         reply = self._receive(None)
         self.pid = reply.get("pid")
         if error := reply.get("error"):
@@ -66,16 +62,16 @@ class Command:
 
     def close(self) -> None:
         """End every process of the command."""
-        with self._line, suppress(OSError):
+        with self._line, suppress(OSError):  # The reaper is dead or stuck: see below.
             self._line.sendall(reaper.RELEASE)
             self._line.settimeout(5)
             while (data := self._line.recv(4096)) and not data.endswith(reaper.CLEAR):
                 pass
             if data:  # No need to wait until Python has shut down.
                 return
-        # One stuck in a driver call cannot die yet. The keeper stays with it; we have work to do.
+        # One stuck in a driver call cannot die yet. The reaper stays with it; we have work to do.
         with suppress(subprocess.TimeoutExpired):
-            if self._keeper.wait(timeout=1):
+            if self._reaper.wait(timeout=1):
                 kill_descendants()
 
     def _receive(self, seconds: float | None) -> dict[str, Any]:
@@ -83,9 +79,9 @@ class Command:
             if not select.select([self._line], [], [], seconds)[0]:
                 return {}
             data = b""
-            with suppress(OSError):
+            with suppress(ConnectionResetError):  # as good as its end
                 data = self._line.recv(4096)
-            if not data:  # The keeper was killed, and the command with it.
+            if not data:  # The reaper was killed, and the command with it.
                 self.status = -signal.SIGKILL
                 return {"status": self.status}
             self._buffer += data

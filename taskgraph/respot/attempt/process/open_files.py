@@ -10,14 +10,15 @@ from pathlib import Path
 
 import psutil
 
+from respot.attempt.context import Context
 from respot.attempt.process.tree import find_roles, is_working
 
 _REFRESH = 2.0
 
 
 class OpenFiles:
-    def __init__(self, root: psutil.Process) -> None:
-        self._root = root
+    def __init__(self, context: Context) -> None:
+        self._root = psutil.Process(context.reaper[0].pid)
         self._trainers: list[psutil.Process] = []
         self._refreshed = -math.inf
         self._last_death = -math.inf
@@ -38,7 +39,7 @@ class OpenFiles:
     def writing(self, folder: Path) -> set[str]:
         """The paths in a folder that any process of the command has open for writing."""
         prefix, paths = os.path.realpath(folder) + "/", set()
-        with suppress(psutil.Error):
+        with suppress(psutil.Error):  # Any of them may end meanwhile.
             for process in self._root.children(recursive=True):
                 with suppress(psutil.Error, OSError):
                     for file in process.open_files():

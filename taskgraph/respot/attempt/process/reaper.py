@@ -1,6 +1,6 @@
 """The command's parent: a small process that ends the whole tree once the entrypoint is gone.
 
-The entrypoint can be killed with no chance to clean up. The keeper lives in a session of its own,
+The entrypoint can be killed with no chance to clean up. The reaper lives in a session of its own,
 and learns of that when their socket closes.
 """
 
@@ -22,7 +22,7 @@ RELEASE, CLEAR = b"release\n", b"clear\n"
 
 
 def start() -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """A keeper, and the line to it. It leaves at once if that closes with no request."""
+    """A reaper, and the line to it. It leaves at once if that closes with no request."""
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
@@ -64,20 +64,20 @@ def main(line: socket.socket) -> None:
         os.close(descriptors[0])
         os.close(descriptors[1])
         _reply(line, pid=command.pid)
-        reaper = threading.Thread(target=_reap, args=(line, command.pid), daemon=True)
-        reaper.start()
+        waiter = threading.Thread(target=_reap, args=(line, command.pid), daemon=True)
+        waiter.start()
         released = False
-        with suppress(OSError):
+        with suppress(ConnectionResetError):  # The entrypoint was killed.
             released = requests.readline() == RELEASE
-    if reaper.is_alive():  # Otherwise no child is left, and the import can be spared.
+    if waiter.is_alive():  # Otherwise no child is left, and the import can be spared.
         from respot.attempt.process.tree import kill_descendants
 
         kill_descendants()
     if sys.platform != "linux":  # Orphans were not adopted, but most are still in the group.
-        with suppress(OSError):
+        with suppress(ProcessLookupError, PermissionError):  # None is left.
             os.killpg(command.pid, signal.SIGKILL)
     os.close(descriptors[2])
-    with suppress(OSError):
+    with suppress(ConnectionError):  # The entrypoint has gone.
         line.sendall(CLEAR)
     if not released:
         import shutil
@@ -86,7 +86,7 @@ def main(line: socket.socket) -> None:
 
 
 def _reap(line: socket.socket, command: int) -> None:
-    with suppress(ChildProcessError):
+    with suppress(ChildProcessError):  # No child is left.
         while True:
             pid, status = os.wait()
             if pid == command:
@@ -94,7 +94,7 @@ def _reap(line: socket.socket, command: int) -> None:
 
 
 def _reply(line: socket.socket, **message: object) -> None:
-    with suppress(OSError):
+    with suppress(ConnectionError):  # The entrypoint has gone.
         line.sendall(json.dumps(message).encode() + b"\n")
 
 

@@ -1,8 +1,13 @@
-"""The command's process tree: who in it is the trainer, and ending all of it."""
+"""The command's process tree: who in it is the trainer, and ending all of it.
+
+Any process may end at any moment, so each `psutil.Error` here means that there is nothing to do.
+"""
 
 from __future__ import annotations
 
+import logging
 import os
+import signal
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -29,6 +34,7 @@ _FILTERS = {
     *("tee", "ts", "grep", "sed", "awk", "gawk", "mawk", "cut", "tr", "paste", "head", "tail"),
     *("sort", "shuf", "jq", "yes", "sleep"),
 }
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -53,7 +59,9 @@ def find_roles(root: Process, *, halt: bool) -> ProcessRoles:
             if halt and _program(process) in _SEQUENCERS:
                 freeze(process)
                 if _program(process) not in _SEQUENCERS:
-                    process.resume()  # It was a fork on its way to becoming something else.
+                    send(
+                        signal.SIGCONT, process
+                    )  # It was a fork on its way to becoming something else.
             if (program := _program(process)) in _SEQUENCERS:
                 shells.append(process)
                 for child in process.children():
@@ -70,8 +78,7 @@ def find_roles(root: Process, *, halt: bool) -> ProcessRoles:
     workers = [p for p in tops if _program(p) not in _FILTERS] or (list(tops) if halt else [])
     readers = _downstream(workers, [*tops, *shells])
     for shell in set(shells) & set(readers) if halt else ():
-        with suppress(psutil.Error):
-            shell.resume()  # `train | while read line` must keep reading.
+        send(signal.SIGCONT, shell)  # `train | while read line` must keep reading.
     trainers = [p for p in workers if p not in readers]
     return ProcessRoles(trainers, [p for p in readers if p in tops], [tops[p] for p in trainers])
 
@@ -83,6 +90,7 @@ def is_working(process: Process) -> bool:
 
 def zombie_status(process: Process) -> int | None:
     """How a process ended whose frozen parent has not reaped it; negative for a signal."""
+    # Only Linux has this file, and only until the process is reaped.
     with suppress(OSError, ValueError, IndexError), open(f"/proc/{process.pid}/stat") as file:
         fields = file.read().rpartition(")")[2].split()
         return os.waitstatus_to_exitcode(int(fields[49])) if fields[0] == "Z" else None
@@ -119,20 +127,27 @@ def _descendants(root: Process, spare: Collection[Process]) -> list[Process]:
 
 
 def _kill(process: Process) -> bool:
-    with suppress(psutil.AccessDenied):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-        return True
-    return False
+    """False for one that is not ours to kill, and so is not worth waiting for."""
+    return send(signal.SIGKILL, process) or not is_alive(process)
+
+
+def send(number: signal.Signals, process: Process) -> bool:
+    _log.debug("%s to process %d (%s)", number.name, process.pid, _program(process))
+    try:
+        process.send_signal(number)
+    except psutil.Error:
+        return False
+    return True
 
 
 def freeze(process: Process) -> None:
-    process.suspend()
     deadline = time.monotonic() + 1
-    while is_alive(process) and time.monotonic() < deadline:
-        if process.status() == psutil.STATUS_STOPPED:
-            return
-        time.sleep(0.001)
+    with suppress(psutil.Error):
+        is_sent = send(signal.SIGSTOP, process)
+        while is_sent and is_alive(process) and time.monotonic() < deadline:
+            if process.status() == psutil.STATUS_STOPPED:
+                return
+            time.sleep(0.001)
 
 
 def _program(process: Process) -> str:
@@ -160,6 +175,6 @@ def _downstream(sources: Iterable[Process], others: Collection[Process]) -> list
 
 def _pipes(process: Process, *descriptors: int) -> Iterator[str]:
     for descriptor in descriptors:
-        with suppress(OSError):
+        with suppress(OSError):  # It is closed.
             if (target := os.readlink(f"/proc/{process.pid}/fd/{descriptor}")).startswith("pipe:"):
                 yield target

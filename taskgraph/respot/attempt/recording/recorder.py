@@ -5,21 +5,23 @@ from __future__ import annotations
 import os
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
-from respot.attempt.claim import Claim, SupersededError
-from respot.attempt.console import Console, Masker
+from respot.attempt.claim import SupersededError
+from respot.attempt.console import Masker
+from respot.attempt.context import Context, Fields, Handlers
 from respot.base import linux
 from respot.base.errors import RespotError
 from respot.base.units import count_text
 from respot.store import heartbeat
 from respot.store.streams import StreamWriter, role_log, rows_of
 from respot.trainer import channel
+from respot.trainer.channel import Message
 
 
 class Recorder:
-    def __init__(self, claim: Claim, console: Console, scratch: Path) -> None:
+    def __init__(self, context: Context) -> None:
+        claim, console, scratch = context.claim, context.console, context.scratch
         log = role_log(f"node-{claim.node}") if claim.node else "log"
         self.log = StreamWriter(claim.store, claim.key, claim.number, log, scratch)
         self.rows = StreamWriter(claim.store, claim.key, claim.number, rows_of(claim.node), scratch)
@@ -37,9 +39,15 @@ class Recorder:
         self._claim = claim
         self._console = console
         self._stopped = threading.Event()
+        self.handlers: Handlers = {
+            Message.ROW: lambda m: self._stepped(m["row"]["step"], m["role"]),
+            Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
+            Message.HEARTBEAT: self._heartbeat,
+            Message.OUTPUT: lambda m: self._keep_output(m["role"], m["text"]),
+            Message.RANKS: lambda m: self._count_ranks(m["count"]),
+        }
         console.keep_in(self.log.append)
-
-    def start(self) -> None:
+        console.read_metrics(context.settings.metrics, self._keep_printed)
         threading.Thread(target=self._run, daemon=True).start()
 
     def beat(self, role: str, state: dict[str, Any] | None = None) -> None:
@@ -62,7 +70,22 @@ class Recorder:
         if step is not None and (self.step is None or step > self.step):
             self.reach(step)
 
-    def count_ranks(self, ranks: int) -> None:
+    def flush(self) -> None:
+        for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
+            stream.flush()
+
+    def close(self) -> None:
+        self._stopped.set()
+
+    def _stepped(self, step: int, role: str) -> None:
+        self.reach(step)
+        self.beat(role)
+
+    def _heartbeat(self, message: Fields) -> None:
+        self.has_heartbeats = True
+        self.beat(str(message["role"]), message["state"])
+
+    def _count_ranks(self, ranks: int) -> None:
         attempt = self._claim.state.attempt
         before = attempt.resumed.ranks if attempt and attempt.resumed else None
         self.ranks = ranks
@@ -72,7 +95,7 @@ class Recorder:
                 f"{ranks}. Batches and random numbers will differ from an undisturbed run's"
             )
 
-    def keep_output(self, role: str, text: str) -> None:
+    def _keep_output(self, role: str, text: str) -> None:
         if self._claim.node and not role.startswith("rank-"):  # Node 0 may have that role too.
             role = f"{role}.node-{self._claim.node}"
         if role not in self._role_logs:
@@ -84,7 +107,7 @@ class Recorder:
         writer, masker = self._role_logs[role]
         writer.append(masker.feed(text.encode(errors="backslashreplace")))
 
-    def keep_printed(self, step: int | None, metrics: dict[str, float]) -> None:
+    def _keep_printed(self, step: int | None, metrics: dict[str, float]) -> None:
         """Add a row that was read from the output. Progress bars print the same one many times."""
         step = self.step if step is None else step
         if step is not None:
@@ -93,13 +116,6 @@ class Recorder:
                 self._last_printed = (step, metrics)
                 row = {"step": step, "time": time.time(), "metrics": metrics}
                 self.rows.append(channel.line_of(row))
-
-    def flush(self) -> None:
-        for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
-            stream.flush()
-
-    def close(self) -> None:
-        self._stopped.set()
 
     def _run(self) -> None:
         claim, troubled, pause = self._claim, False, 0.0

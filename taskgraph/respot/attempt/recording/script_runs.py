@@ -5,44 +5,46 @@ from __future__ import annotations
 import shutil
 import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
-from respot.attempt.claim import Claim
+from respot.attempt.context import Context, Fields, Handlers
 from respot.base import folders
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.listing import Listing, scan
 from respot.store import transfer, wandb_runs
+from respot.trainer.channel import Message
 
 _EVERY = 60.0
 
 
 class ScriptRuns:
-    def __init__(self, claim: Claim, scratch: Path) -> None:
-        self._claim = claim
-        self._copy = scratch / "offline"
+    def __init__(self, context: Context) -> None:
+        self._claim = context.claim
+        self._copy = context.scratch / "offline"
         self._opened: dict[str, str] = {}
         self._folders: dict[Path, tuple[Listing, int]] = {}  # the last copy, its number
         self._wake = threading.Event()
         self._lock = threading.Lock()
+        self.handlers: Handlers = {
+            Message.WANDB_OPENED: self._note_opened,
+            Message.WANDB_OFFLINE: lambda m: self._folders.setdefault(Path(m["folder"]), ([], 0)),
+        }
         threading.Thread(target=self._run, daemon=True).start()
-
-    def opened(self, slot: str, run_id: str) -> None:
-        self._opened[slot] = run_id
-        self._wake.set()
-
-    def offline(self, folder: Path) -> None:
-        self._folders.setdefault(folder, ([], 0))
 
     def flush(self) -> None:
         """Best effort: no task fails for the sake of its tracking."""
         store, base = self._claim.store, self._claim.state.wandb_id
-        with self._lock, suppress(RespotError, OSError):
+        with self._lock, best_effort("storing the script's W&B runs", RespotError, OSError):
             for slot, run_id in list(self._opened.items()):
                 wandb_runs.write_opened(store, base, slot, wandb_runs.Opened(run_id))
                 del self._opened[slot]
             for folder in list(self._folders):
                 self._store(folder)
+
+    def _note_opened(self, message: Fields) -> None:
+        self._opened[message["slot"]] = message["id"]
+        self._wake.set()
 
     def _run(self) -> None:
         pause = _EVERY

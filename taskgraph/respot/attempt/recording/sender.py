@@ -5,15 +5,11 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
-from respot.attempt.claim import Claim
-from respot.attempt.console import Console
-from respot.attempt.notices import Notices
+from respot.attempt.context import Context
 from respot.attempt.recording.recorder import Recorder
 from respot.base.errors import explain
 from respot.journal.records import End, Outcome
-from respot.settings.exec import ExecSettings
 from respot.tracking.sender_process import SenderProcess
 from respot.trainer import ranks
 
@@ -25,48 +21,41 @@ _RESTART_PAUSE = 10.0
 
 
 class SenderControl:
-    def __init__(
-        self,
-        options: ExecSettings,
-        claim: Claim,
-        scratch: Path,
-        recorder: Recorder,
-        console: Console,
-    ) -> None:
-        self._options, self._claim = options, claim
-        self._recorder, self._console = recorder, console
-        self._folder = scratch / "sender"
-        self._environment: Mapping[str, str] = options.environment
-        settings = options.tracking
+    def __init__(self, context: Context, recorder: Recorder) -> None:
+        self._settings = settings = context.settings
+        self._claim, self._console, self._notices = context.claim, context.console, context.notices
+        self._recorder, self._folder = recorder, context.scratch / "sender"
+        self._environment: Mapping[str, str] = settings.environment
+        tracking = settings.tracking
         # Of several entrypoints that a launcher starts, only one may make runs.
-        policy = settings.wandb.ranks
+        policy = tracking.wandb.ranks
         is_lead = policy == "last" or ranks.is_lead(self._environment, policy)
-        is_lead = is_lead if options.nodes == 1 else not options.node
-        is_online = settings.wandb.mode_in(self._environment) == "online"
-        self._states = dict.fromkeys(settings.trackers(wandb=is_online) if is_lead else (), "idle")
+        is_lead = is_lead if settings.nodes == 1 else not settings.node
+        is_online = tracking.wandb.mode_in(self._environment) == "online"
+        self._states = dict.fromkeys(tracking.trackers(wandb=is_online) if is_lead else (), "idle")
         self._sender: SenderProcess | None = None
         self._started = -math.inf
         self._told: list[str] = []
         recorder.trackers = self._states
 
-    def tend(self, *, noticed: bool = False) -> None:
+    def tend(self) -> None:
         """Start the sender once there is something to send, and again if it has died."""
         attempt = self._claim.state.attempt
         has_past = self._claim.state.origin or (attempt and attempt.previous is not None)
-        is_wanted = self._options.metrics or self._recorder.has_heartbeats
+        is_wanted = self._settings.metrics or self._recorder.has_heartbeats
         if self._states and (is_wanted or has_past or self._recorder.step is not None):
             if time.monotonic() - self._started > _RESTART_PAUSE:
                 self._start()
-            for word, is_due in (("open", is_wanted), ("notice", noticed)):
+            for word, is_due in (("open", is_wanted), ("notice", self._notices.received)):
                 if is_due and word not in self._told and self._sender:
                     self._told.append(word)
                     self._sender.tell(word)
 
-    def finish(self, end: End, notices: Notices) -> None:
+    def finish(self, end: End) -> None:
         """Give the sender a little time for the rest. Call it after the end record."""
-        output = self._claim.state.output
+        output, notices = self._claim.state.output, self._notices
         artifact = (
-            output if self._options.tracking.wandb.artifact and "wandb" in self._states else None
+            output if self._settings.tracking.wandb.artifact and "wandb" in self._states else None
         )
         self.tend()
         if not self._sender and not artifact:
@@ -101,7 +90,7 @@ class SenderControl:
             self._sender = SenderProcess(
                 claim.store.url,
                 claim.key,
-                self._options.tracking,
+                self._settings.tracking,
                 list(self._states),
                 self._environment,
                 self._folder,
