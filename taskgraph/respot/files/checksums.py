@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 
 import xxhash
 
-from respot import compact_json
-
-_canonical = compact_json.encoder(sort_keys=True)
+_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 
 
 class Checksum:

@@ -9,7 +9,6 @@ import re
 import textwrap
 import traceback
 from collections.abc import Callable, Sequence
-from json.encoder import encode_basestring
 from pathlib import Path
 
 import jinja2
@@ -27,7 +26,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 def render_template(name: str, own: Path | None = None, /, **context: object) -> str:
     """Render one of ours or, in its place, a user's own that may extend it."""
     if own is None:
-        return _ours(name).render(context)
+        return _environment(None).get_template(name).render(context)
     try:
         with bounded(), one_template:
             return _environment(own.parent).get_template(own.name).render(context)
@@ -77,10 +76,8 @@ class CachedTemplate:
 
 def quote(value: object) -> str:
     """A value as JSON that is also YAML. Templates pass all of a user's text through it."""
-    if isinstance(value, str | jinja2.Undefined):
-        text = encode_basestring(str(value))  # Undefined raises, and names what is missing.
-    else:
-        text = _encode(value)
+    # As text, Undefined raises, and names what is missing.
+    text = _encode(str(value) if isinstance(value, jinja2.Undefined) else value)
     if text.isascii() and "\x7f" not in text:
         return text
     return _NOT_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
@@ -112,13 +109,6 @@ def members(text: str) -> str:
 def json_e(text: str) -> str:
     """Text that JSON-e leaves as it is."""
     return text.replace("${", "$${")
-
-
-@functools.cache
-def _ours(name: str) -> jinja2.Template:
-    template = _environment(None).get_template(name)
-    template.globals = dict(template.globals)  # Each rendering copies it, and a ChainMap slowly.
-    return template
 
 
 @functools.cache

@@ -8,12 +8,11 @@ the command maps into its memory.
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
 import time
 from collections.abc import Callable
-
-from respot import compact_json
 
 FOLDER_VARIABLE = "RESPOT_CHANNEL"
 EVERY_VARIABLE = "RESPOT_EVERY"
@@ -55,22 +54,22 @@ def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-_encode = compact_json.encoder(default=_plain, skipkeys=True)
+_JSON = json.JSONEncoder(separators=(",", ":"), default=_plain, skipkeys=True, check_circular=False)
 
 
 def line_of(value: object) -> bytes:
-    return (_encode(value) + "\n").encode()
+    return (_JSON.encode(value) + "\n").encode()
 
 
 def row_writer(descriptor: int, role: str, sender: str | None = None) -> RowWriter:
     """Appends rows: bare or, with a `sender`, as events. All that can be is worked out once."""
-    start = f'{{"event":"row","role":{_encode(sender)},{_ROW}' if sender else ""
-    end = (f',"role":{_encode(role)}' if role else "") + ("}}\n" if sender else "}\n")
+    start = f'{{"event":"row","role":{_JSON.encode(sender)},{_ROW}' if sender else ""
+    end = (f',"role":{_JSON.encode(role)}' if role else "") + ("}}\n" if sender else "}\n")
 
     def write(step: int, metrics: dict[str, object]) -> None:
         now = str(time.time_ns())  # Printing a float takes four times as long.
-        row = f'{{"step":{step},"time":{now[:-9] or 0}.{now[-9:-3]},"metrics":{_encode(metrics)}'
-        _append(descriptor, f"{start}{row}{end}".encode())
+        row = f'{{"step":{step},"time":{now[:-9] or 0}.{now[-9:-3]},"metrics":'
+        _append(descriptor, f"{start}{row}{_JSON.encode(metrics)}{end}".encode())
 
     return write
 
