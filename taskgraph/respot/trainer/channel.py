@@ -18,7 +18,12 @@ FOLDER_VARIABLE = "RESPOT_CHANNEL"
 EVERY_VARIABLE = "RESPOT_EVERY"
 RANKS_VARIABLE = "RESPOT_RANKS"
 WANDB_VARIABLE = "RESPOT_WANDB"
-HOOK_VARIABLE = "RESPOT_HOOK"
+HOOK_VARIABLE = "RESPOT_HOOKS"  # for sitecustomize, words of the form MODULE:OURS:FUNCTION
+KEY_VARIABLE = "RESPOT_KEY"
+ATTEMPT_VARIABLE = "RESPOT_ATTEMPT"
+CHECKPOINTS_VARIABLE = "RESPOT_CHECKPOINT_DIR"
+OUTPUT_VARIABLE = "RESPOT_OUTPUT_DIR"
+RESUME_VARIABLE = "RESPOT_RESUME_FROM"
 TRACE_VARIABLE = "RESPOT_TRACE"  # a file, in which a drill follows the steps and saves
 EVENTS = "events.jsonl"
 NOTICE = "notice"
@@ -27,6 +32,27 @@ INTERRUPTED = 75  # how a trainer exits after its last save
 
 RowWriter = Callable[[int, dict[str, object]], None]
 _ROW = '"row":'
+
+
+class Message:
+    """What a line's `event` can be, and the fields that come with it."""
+
+    ROW = "row"  # role, row
+    CHECKPOINT = "checkpoint"  # step, seconds: an own loop has saved
+    HEARTBEAT = "heartbeat"  # role, state
+    OUTPUT = "output"  # role, text
+    WARNING = "warning"  # text
+    WANDB_OPENED = "wandb opened"  # pid, slot, id
+    WANDB_OFFLINE = "wandb offline"  # pid, folder
+    WANDB_WAIT = "wandb wait"  # pid, crashed
+    WANDB_DONE = "wandb done"  # pid
+    LISTENING = "listening"  # pid: an own loop will see a notice
+    HOOKED = "hooked"  # pid, format: a callback will
+    UNHOOKED = "unhooked"  # pid
+    STEP = "step"  # pid, step, role
+    SAVED = "saved"  # pid, step, seconds, and from the first rank a name: a callback has saved
+    RANKS = "ranks"  # count
+    NOTICED = "noticed"  # Another node has a notice.
 
 
 def checkpoint_name(step: int) -> str:
@@ -40,13 +66,20 @@ def checkpoint_step(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def send(folder: str, event: dict[str, object]) -> None:
-    append_line(open_events(folder), event)
+def send(event: str, **fields: object) -> None:
+    """Outside respot nobody listens, and it does nothing."""
+    if (descriptor := open_events()) is not None:
+        append_line(descriptor, {"event": event, **fields})
 
 
 @functools.cache
-def open_events(folder: str) -> int:
-    return os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND)
+def open_events() -> int | None:
+    folder = os.environ.get(FOLDER_VARIABLE)
+    return os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND) if folder else None
+
+
+def warn(text: str) -> None:
+    send(Message.WARNING, text=text)
 
 
 def _plain(value: object) -> object:
@@ -63,7 +96,7 @@ def line_of(value: object) -> bytes:
 
 def row_writer(descriptor: int, role: str, sender: str | None = None) -> RowWriter:
     """Appends rows: bare or, with a `sender`, as events. All that can be is worked out once."""
-    start = f'{{"event":"row","role":{_JSON.encode(sender)},{_ROW}' if sender else ""
+    start = f'{{"event":"{Message.ROW}","role":{_JSON.encode(sender)},{_ROW}' if sender else ""
     end = (f',"role":{_JSON.encode(role)}' if role else "") + ("}}\n" if sender else "}\n")
 
     def write(step: int, metrics: dict[str, object]) -> None:

@@ -1,7 +1,7 @@
 """Python runs this at start-up, as it is on the command's PYTHONPATH. It must stay cheap.
 
-It waits for `wandb` and the Hugging Face Trainer to be imported. It also runs the sitecustomize
-that it hides, if there is one.
+It waits for the modules that `frameworks/table.py` has named in a variable, and calls the hook of
+each once it is imported. It also runs the sitecustomize that it hides, if there is one.
 """
 
 import os
@@ -14,13 +14,16 @@ if TYPE_CHECKING:
 
 
 class _AfterImport:
-    searching = False
+    def __init__(self, hooks: str) -> None:
+        self.hooks = {word.split(":")[0]: word.split(":")[1:] for word in hooks.split()}
+        self.searching = False
 
     def find_spec(
         self, name: str, path: object = None, target: object = None
     ) -> "ModuleSpec | None":
-        if name not in ("wandb", "transformers.trainer") or self.searching:
+        if name not in self.hooks or self.searching:
             return None
+        from importlib import import_module
         from importlib.util import find_spec
 
         self.searching = True
@@ -35,22 +38,11 @@ class _AfterImport:
             def load_and_wrap(module: "ModuleType") -> None:
                 load(module)
                 if module.__name__ == name:
-                    _adapt(module)
+                    ours, function = self.hooks[name]
+                    getattr(import_module(ours), function)(module)
 
             spec.loader.exec_module = load_and_wrap  # type: ignore[method-assign]
         return spec
-
-
-def _adapt(module: "ModuleType") -> None:
-    if module.__name__ == "wandb":
-        if hasattr(module, "init"):
-            from respot.trainer.wandb_init import wrap_init
-
-            wrap_init(module)
-    elif os.environ.get("RESPOT_HOOK") == "on":
-        from respot.trainer.frameworks.table import hook_transformers
-
-        hook_transformers(module)
 
 
 def _run_hidden() -> None:
@@ -66,7 +58,7 @@ def _run_hidden() -> None:
 
 
 if __name__ == "sitecustomize":
-    # The command may run an older Python than respot's own.
+    # The command may run an older Python than respot's own, so this cannot import `channel`.
     if "RESPOT_CHANNEL" in os.environ and sys.hexversion >= 0x030A0000:
-        sys.meta_path.insert(0, _AfterImport())
+        sys.meta_path.insert(0, _AfterImport(os.environ.get("RESPOT_HOOKS", "")))
     _run_hidden()

@@ -1,4 +1,4 @@
-"""Naming a task's runs, and asking W&B about one without its SDK. Standard library only."""
+"""W&B's key, and asking W&B about a run without its SDK. Standard library only."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def has_credentials(environment: Mapping[str, str]) -> bool:
 def api_key(environment: Mapping[str, str]) -> str | None:
     if key := environment.get("WANDB_API_KEY"):
         return key
-    with suppress(OSError, netrc.NetrcParseError):
+    with suppress(OSError, netrc.NetrcParseError):  # Then it has no key for the SDK either.
         file = netrc.netrc(os.path.expanduser(environment.get("NETRC") or "~/.netrc"))
         if login := file.hosts.get(urlsplit(_base_url(environment)).netloc):
             return login[2]

@@ -12,18 +12,21 @@ from types import ModuleType
 from typing import Any
 
 from respot.base.run_names import RunName
-from respot.trainer import channel, ranks, task, wandb_api
+from respot.trainer import channel, ranks, wandb_api
+from respot.trainer.channel import Message
+from respot.trainer.process import declared_role
 
 
 def wrap_init(wandb: ModuleType) -> None:
-    init = wandb.init
+    if not (init := getattr(wandb, "init", None)):  # A script's own module has this name.
+        return
 
     @functools.wraps(init)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         plan = json.loads(os.environ.get(channel.WANDB_VARIABLE, "null"))
         if not plan or (kwargs.get("mode") or os.environ.get("WANDB_MODE")) == "disabled":
             return init(*args, **kwargs)
-        each, role = plan["ranks"] == "each", task.declared_role()
+        each, role = plan["ranks"] == "each", declared_role()
         if not each and (role or not ranks.is_lead(os.environ, plan["ranks"])):
             return init(*args, **{**kwargs, "mode": "disabled"})
         return _start(
@@ -43,7 +46,6 @@ def _start(
         kwargs["id"] = known or name.first_id
     if role:
         kwargs["name"] = f"{kwargs.get('name') or os.environ.get('WANDB_NAME')}-{role}"
-    offline = {"mode": "offline", "resume": None}
     if (kwargs.get("mode") or os.environ.get("WANDB_MODE") or "online") == "online":
         try:
             project = kwargs.get("project") or os.environ.get("WANDB_PROJECT", "")
@@ -52,16 +54,16 @@ def _start(
             if is_ours and known and not exists:
                 kwargs["id"] = name.new_id()
             if is_ours:
-                _send(event="wandb opened", slot=name.slot, id=kwargs["id"])
+                _send(Message.WANDB_OPENED, slot=name.slot, id=kwargs["id"])
             return _watched(init(*args, **kwargs))
         except Exception as error:
             if not isinstance(error, ConnectionError) and type(error).__name__ not in _OUTAGES:
                 raise
-            _send(event="warning", text=f"{error}; the script's run is offline until `respot sync`")
-        kwargs |= offline
+            _send(Message.WARNING, text=f"{error}; the script's run is offline until `respot sync`")
+        kwargs |= {"mode": "offline", "resume": None}
     run = init(*args, **kwargs)
     if run.offline:
-        _send(event="wandb offline", folder=os.path.dirname(os.path.abspath(run.dir)))
+        _send(Message.WANDB_OFFLINE, folder=os.path.dirname(os.path.abspath(run.dir)))
     return _watched(run)
 
 
@@ -71,13 +73,13 @@ _OUTAGES = ("CommError", "AuthenticationError", "TimeoutError")
 def _watched(run: Any) -> Any:
     """Tell the entrypoint when the script is only waiting for W&B, which is no stall."""
     kind = type(run)
-    if os.environ.get("RESPOT_ATTEMPT") != "0" or run.resumed:
+    if os.environ.get(channel.ATTEMPT_VARIABLE) != "0" or run.resumed:
         _allow_changes(type(run.config))
     if not hasattr(kind, "_respot_watched"):
         kind._respot_watched = True
         kind.finish, kind.__exit__ = _announced(kind.finish), _announced(kind.__exit__)
         # After wandb's own exit handler was registered, and so it runs before that one.
-        atexit.register(lambda: _send(event="wandb wait", crashed=hasattr(sys, "last_value")))
+        atexit.register(lambda: _send(Message.WANDB_WAIT, crashed=hasattr(sys, "last_value")))
     return run
 
 
@@ -95,14 +97,14 @@ def _allow_changes(config: Any) -> None:
 def _announced(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def announced(*args: Any, **kwargs: Any) -> Any:
-        _send(event="wandb wait", crashed=False)
+        _send(Message.WANDB_WAIT, crashed=False)
         try:
             return method(*args, **kwargs)
         finally:
-            _send(event="wandb done")
+            _send(Message.WANDB_DONE)
 
     return announced
 
 
-def _send(**event: object) -> None:
-    channel.send(os.environ[channel.FOLDER_VARIABLE], {**event, "pid": os.getpid()})
+def _send(event: str, **fields: object) -> None:
+    channel.send(event, **fields, pid=os.getpid())

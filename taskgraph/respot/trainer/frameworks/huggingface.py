@@ -13,9 +13,8 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from respot.trainer.frameworks.client import CallbackClient, open_client, warn
-
-__all__ = ["Callback"]
+from respot.trainer.channel import KEY_VARIABLE, RESUME_VARIABLE, warn
+from respot.trainer.frameworks.client import CallbackClient, open_client
 
 _EXTRAS_KEPT = 2
 
@@ -25,8 +24,7 @@ class Callback(TrainerCallback):  # type: ignore[misc]
 
     __module__ = "respot.huggingface"  # as pickles name it
 
-    def __init__(self) -> None:
-        self._link: CallbackClient | None = None
+    _client: CallbackClient | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._trainer = trainer = _calling_trainer()
@@ -40,41 +38,41 @@ class Callback(TrainerCallback):  # type: ignore[misc]
         self._first_step = self._saved_step = state.global_step
         self._extras: list[Path] = []
         self._began = time.monotonic()
-        self._link = open_client(
+        self._client = open_client(
             "huggingface", Path(args.output_dir), "wandb" in (args.report_to or ())
         )
-        if self._link and args.save_only_model:
+        if self._client and args.save_only_model:
             warn("checkpoints have no optimizer state, so a resume will differ")
-        if self._link and trainer:
+        if self._client and trainer:
             self._restore(args, state)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._is_in_epoch = True
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._link:
-            self._link.stepped(state.global_step)
+        if self._client:
+            self._client.stepped(state.global_step)
             self._consider(args, state, control, control.should_evaluate)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._link and state.global_step > self._first_step and not self._was_put_off:
+        if self._client and state.global_step > self._first_step and not self._was_put_off:
             self._consider(args, state, control, True)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._is_in_epoch = False
-        if self._link and state.global_step > self._saved_step:
+        if self._client and state.global_step > self._saved_step:
             # A notice during the export must not cost the last steps.
             self._is_due = self._is_due or control.should_training_stop
             self._consider(args, state, control, control.should_evaluate)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         # The closing summary is of this attempt alone, and eval_on_start repeats on a resume.
-        if self._link and logs and "train_runtime" not in logs:
+        if self._client and logs and "train_runtime" not in logs:
             is_new = state.global_step > self._first_step or not self._first_step
-            self._link.log(logs if is_new else {}, state.global_step)
+            self._client.log(logs if is_new else {}, state.global_step)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not self._link:
+        if not self._client:
             return
         if self._is_at_edge(state, control) and "epoch" in (
             args.eval_strategy,
@@ -91,19 +89,19 @@ class Callback(TrainerCallback):  # type: ignore[misc]
                     shutil.rmtree(old, ignore_errors=True)
         self._is_due = self._was_put_off = self._is_extra = False
         self._saved_step = state.global_step
-        self._link.saved(
+        self._client.saved(
             folder, state.global_step, self._began, is_first_rank=state.is_world_process_zero
         )
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        link, self._link = self._link, None
-        if link:
+        client, self._client = self._client, None
+        if client:
             getattr(self._trainer, "__dict__", {}).pop("_run_epoch", None)
-            link.end()
+            client.end()
 
     def _consider(self, args: Any, state: Any, control: Any, evaluates: bool) -> None:
-        assert self._link
-        self._is_due, self._began = self._link.should_save() or self._is_due, time.monotonic()
+        assert self._client
+        self._is_due, self._began = self._client.should_save() or self._is_due, time.monotonic()
         if not self._is_due or control.should_save or self._is_at_edge(state, control):
             return
         # A checkpoint that an undisturbed run lacks must not become its best one.
@@ -124,18 +122,18 @@ class Callback(TrainerCallback):  # type: ignore[misc]
     def _remember(self, folder: Path, args: Any, control: Any) -> None:
         """What the Trainer leaves out: the losses since the last log, and that it has finished."""
         # By key, as a task that continues this one is to train on.
-        own = {"finished": os.environ["RESPOT_KEY"] if control.should_training_stop else ""}
-        with suppress(AttributeError):
+        own = {"finished": os.environ[KEY_VARIABLE] if control.should_training_stop else ""}
+        with suppress(AttributeError):  # They are private, so a version may lack them.
             trainer = self._trainer
             own |= {"loss": trainer._tr_loss.item(), "logged": trainer._globalstep_last_logged}
         folder.mkdir(exist_ok=True)
         _own_file(folder, args).write_text(json.dumps(own))
 
     def _restore(self, args: Any, state: Any) -> None:
-        trainer, folder = self._trainer, Path(os.environ.get("RESPOT_RESUME_FROM", ""))
+        trainer, folder = self._trainer, Path(os.environ.get(RESUME_VARIABLE, ""))
         own = {}
         if folder.name == f"checkpoint-{state.global_step}":
-            with suppress(OSError, ValueError):
+            with suppress(OSError, ValueError):  # It may have been saved without the callback.
                 own = json.loads(_own_file(folder, args).read_text())
         if "loss" in own and hasattr(trainer, "_tr_loss"):
             trainer._tr_loss += own["loss"]
@@ -143,7 +141,7 @@ class Callback(TrainerCallback):  # type: ignore[misc]
         # From its last checkpoint the Trainer would step again, and undo an early stop.
         if (
             state.global_step >= state.max_steps > 0
-            or own.get("finished") == os.environ["RESPOT_KEY"]
+            or own.get("finished") == os.environ[KEY_VARIABLE]
         ):
             trainer._run_epoch = lambda *args, **kwargs: None
 

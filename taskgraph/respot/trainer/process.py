@@ -1,0 +1,163 @@
+"""This process's part in a task, which `Task` and the frameworks' callbacks share."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import operator
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from respot.base.defaults import DEFAULT_EVERY, DEFAULT_KEEP
+from respot.trainer import channel, ranks, vote
+from respot.trainer.channel import Message
+
+
+@functools.cache
+def this_process() -> TrainerProcess:
+    return TrainerProcess()
+
+
+def declared_role() -> str:
+    return this_process().role if this_process.cache_info().currsize else ""
+
+
+class TrainerProcess:
+    """A rank or a role: where its rows go, and how it agrees with the others on when to save."""
+
+    def __init__(self) -> None:
+        events = channel.open_events()
+        self.home = _Standalone() if events is None else _Supervised(events)
+        self.role = ""
+        self.name = ranks.rank_name(os.environ)  # or its role, once it has one
+        self._every = float(os.environ.get(channel.EVERY_VARIABLE, DEFAULT_EVERY))
+        self._ranks = os.environ.get(channel.RANKS_VARIABLE, "first")
+        self._counted = 0
+        self._keeps_own_log = False
+        self._open_rows()
+        if (ranks.rank_of(os.environ) or (0, 1))[1] != 1:
+            self._keep_own_log()
+
+    @property
+    def voters(self) -> int:
+        return 1 if self.role else vote.size()
+
+    def log(self, metrics: Mapping[str, object], step: int) -> None:
+        step = step if type(step) is int and step >= 0 else as_step(step)
+        self._write_row(step, metrics if type(metrics) is dict else dict(metrics))
+
+    def should_save(self, saved_at: float) -> bool:
+        """Whether any rank has a notice, or finds its last save `every` old."""
+        return any(self.vote(time.monotonic() - saved_at >= self._every))
+
+    def vote(self, value: int = 0) -> tuple[bool, int]:
+        """Whether any rank has a notice, and the highest `value` of any."""
+        noticed, voters = self.home.noticed(), self.voters
+        if voters != self._counted and not self.role:
+            self._counted = voters
+            channel.send(Message.RANKS, count=voters)
+        if voters == 1:
+            return noticed, value
+        anywhere, value = vote.highest(int(noticed), int(value))
+        if anywhere and not noticed:
+            channel.send(Message.NOTICED)
+        return bool(anywhere), value
+
+    def take_role(self, role: str) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", role, re.ASCII):
+            raise ValueError(f"a role must be letters, digits, _, - and ., not {role!r}")
+        self.role = self.name = role
+        self._open_rows()
+        self._keep_own_log()
+
+    def _open_rows(self) -> None:
+        is_apart = self._ranks == "each" or not (
+            self.role or ranks.is_lead(os.environ, self._ranks)
+        )
+        # A row with a role is not on the task's one curve.
+        self._write_row = self.home.row_writer(self.name or "main", self.name * is_apart)
+
+    def _keep_own_log(self) -> None:
+        """All processes share one pipe, so only a process itself knows which lines are its own."""
+
+        def copying(write: Callable[[str], int]) -> Callable[[str], int]:
+            def write_both(text: str) -> int:
+                if isinstance(text, str):
+                    channel.send(Message.OUTPUT, role=self.name, text=text)
+                return write(text)
+
+            return write_both
+
+        if not self._keeps_own_log:
+            self._keeps_own_log = True
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(AttributeError):  # It may be None, or take no attributes.
+                    stream.write = copying(stream.write)  # type: ignore[method-assign]
+
+
+class _Supervised:
+    """A task under `respot exec`."""
+
+    def __init__(self, events: int) -> None:
+        self.output = Path(os.environ[channel.OUTPUT_VARIABLE])
+        self.checkpoints = Path(os.environ[channel.CHECKPOINTS_VARIABLE])
+        resume_from = os.environ.get(channel.RESUME_VARIABLE)
+        self.resume_from = Path(resume_from) if resume_from else None
+        with open(Path(os.environ[channel.FOLDER_VARIABLE], channel.NOTICE), "rb") as file:
+            self._notice = mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)
+        self._events = events
+
+    def noticed(self) -> bool:
+        return self._notice[0] != 0
+
+    def row_writer(self, sender: str, role: str) -> channel.RowWriter:
+        return channel.row_writer(self._events, role, sender)
+
+    def saved(self, step: int, seconds: float) -> None:
+        channel.send(Message.CHECKPOINT, step=step, seconds=seconds)
+
+
+class _Standalone:
+    """A script that was started without respot. It keeps everything in one local folder."""
+
+    def __init__(self) -> None:
+        folder = Path(".respot", "alone", Path(sys.argv[0]).stem.strip("-") or "python").absolute()
+        self.output = folder / "output"
+        self.checkpoints = folder / "checkpoints"
+        self.output.mkdir(parents=True, exist_ok=True)
+        self.checkpoints.mkdir(exist_ok=True)
+        self.resume_from = next(reversed(self._checkpoints()), None)
+        self._rows = os.open(folder / "rows.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        note = f"; resuming from {self.resume_from.name}" if self.resume_from else ""
+        print(f"respot: not under `respot exec`, so files go to {folder}{note}", file=sys.stderr)
+
+    def noticed(self) -> bool:
+        return False
+
+    def row_writer(self, sender: str, role: str) -> channel.RowWriter:
+        return channel.row_writer(self._rows, role)
+
+    def saved(self, step: int, seconds: float) -> None:
+        for old in self._checkpoints()[:-DEFAULT_KEEP]:
+            if old.name != channel.checkpoint_name(step):
+                shutil.rmtree(old, ignore_errors=True)  # Another rank may be at it too.
+
+    def _checkpoints(self) -> list[Path]:
+        steps = ((channel.checkpoint_step(path.name), path) for path in self.checkpoints.iterdir())
+        return [path for _, path in sorted(pair for pair in steps if pair[0] is not None)]
+
+
+def as_step(step: int) -> int:
+    try:
+        number = operator.index(step)
+    except TypeError:
+        raise TypeError(f"step must be a whole number, not {step!r}") from None
+    if number < 0:
+        raise ValueError(f"step must not be negative, and is {number}")
+    return number
