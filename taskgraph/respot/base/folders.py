@@ -58,6 +58,6 @@ def remove(path: Path) -> None:
         for parent, folders, _ in os.walk(path):
             for folder in (Path(parent, name) for name in folders):
                 if not folder.is_symlink():
-                    with suppress(OSError):
+                    with suppress(OSError):  # `rmtree` will say if it matters.
                         folder.chmod(stat.S_IRWXU)
         shutil.rmtree(path)

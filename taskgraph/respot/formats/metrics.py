@@ -99,6 +99,6 @@ def _numbers(texts: Mapping[str, str | None]) -> dict[str, float]:
         text = (text or "").strip(" ,;")
         if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
             text = text.replace(",", "")
-        with suppress(ValueError):
+        with suppress(ValueError):  # What is no number is no metric.
             numbers[name] = int(text) if text.isdecimal() and len(text) < 16 else float(text)
     return numbers

@@ -51,6 +51,7 @@ def bounded() -> Iterator[None]:
     memory = resource.getrlimit(resource.RLIMIT_DATA)
     handler = signal.signal(signal.SIGVTALRM, one_template.tick)
     signal.setitimer(signal.ITIMER_VIRTUAL, _TICK, _TICK)
+    # Only Linux says how much is in use. Elsewhere only time is limited.
     with suppress(OSError, ValueError), open("/proc/self/statm") as pages:
         used = int(pages.read().split()[5]) * resource.getpagesize()
         if memory[0] == resource.RLIM_INFINITY or memory[0] > used + MEMORY:

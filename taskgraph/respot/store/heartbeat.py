@@ -15,7 +15,7 @@ import psutil
 from respot.journal.records import Claimant, State
 from respot.store import json_records
 from respot.store.api import Store
-from respot.store.paths import attempt_path
+from respot.store.paths import heartbeat_path
 
 INTERVAL = 5.0
 FRESH = 60.0
@@ -30,11 +30,11 @@ class Heartbeat:
 
 
 def write_heartbeat(store: Store, key: str, attempt: int, heartbeat: Heartbeat) -> None:
-    json_records.write(store, _path(key, attempt), heartbeat)
+    json_records.write(store, heartbeat_path(key, attempt), heartbeat)
 
 
 def read_heartbeat(store: Store, key: str, attempt: int) -> Heartbeat | None:
-    return json_records.read(store, _path(key, attempt), Heartbeat)
+    return json_records.read(store, heartbeat_path(key, attempt), Heartbeat)
 
 
 def this_process(orchestrator_id: str, job: str) -> Claimant:
@@ -55,10 +55,6 @@ def is_live(store: Store, state: State) -> bool:
             return False
     heartbeat = read_heartbeat(store, state.key, attempt.number)
     return time.time() - (heartbeat.time if heartbeat else attempt.started) < FRESH
-
-
-def _path(key: str, attempt: int) -> str:
-    return f"{attempt_path(key, attempt)}/heartbeat.json"
 
 
 def _born(process: psutil.Process) -> float:

@@ -12,14 +12,13 @@ from respot.base.version import VERSION
 from respot.journal.records import Attempt, Record, State
 from respot.store import json_records
 from respot.store.api import Store
-from respot.store.paths import task_path
+from respot.store.paths import journal_path, record_path
 
 
 class Journal:
     def __init__(self, store: Store, key: str) -> None:
         self.store = store
         self.key = key
-        self._prefix = f"{task_path(key)}/journal"
         self._newest: Record | None = None
         self._is_proven = False
         self._lock = threading.RLock()
@@ -62,7 +61,8 @@ class Journal:
         return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
 
     def _create(self, record: Record) -> bool:
-        path, data = self._path(record.number), json_records.encode(record, indent=1) + b"\n"
+        path = record_path(self.key, record.number)
+        data = json_records.encode(record, indent=1) + b"\n"
         if not self.store.create(path, data):
             # A resent request conflicts with itself when the first reply was lost.
             winner = self._read(record.number)
@@ -81,7 +81,8 @@ class Journal:
     def _catch_up(self) -> Record:
         with self._lock:
             if self._newest is None:
-                stems = [name.removesuffix(".json") for name in self.store.names(self._prefix)]
+                names = self.store.names(journal_path(self.key))
+                stems = [name.removesuffix(".json") for name in names]
                 last = max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
                 empty = Record(-1, "", "", 0, State(self.key))
                 self._newest = self._require(last) if last >= 0 else empty
@@ -93,18 +94,16 @@ class Journal:
     def _require(self, number: int) -> Record:
         if record := self._read(number):
             return record
-        raise RespotError(f"the journal record {self.store.url}/{self._path(number)} is missing")
+        path = record_path(self.key, number)
+        raise RespotError(f"the journal record {self.store.url}/{path} is missing")
 
     def _read(self, number: int) -> Record | None:
-        data = self.store.read(self._path(number))
+        data = self.store.read(path := record_path(self.key, number))
         try:
             return None if data is None else json_records.decode(Record, data)
         except ValueError as error:
             raise RespotError(
-                f"the journal record {self.store.url}/{self._path(number)} is damaged ({error}), "
+                f"the journal record {self.store.url}/{path} is damaged ({error}), "
                 f"or is of a later respot than this {VERSION}. If an upgrade does not help and it "
                 "is the newest, delete it to go on from the one before."
             ) from None
-
-    def _path(self, number: int) -> str:
-        return f"{self._prefix}/{number:08}.json"

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from respot.files.checksums import digest
-from respot.store import json_records
+from respot.store import json_records, paths
 from respot.store.api import Store
 
 
@@ -31,20 +30,16 @@ class LastTarget:
 
 
 def write_last_target(store: Store, pipeline: str, target: LastTarget) -> None:
-    json_records.write(store, f"pipelines/{digest(pipeline)}.json", target)
+    json_records.write(store, paths.pipeline_path(pipeline), target)
 
 
 def read_last_target(store: Store, pipeline: str) -> LastTarget | None:
-    return json_records.read(store, f"pipelines/{digest(pipeline)}.json", LastTarget)
+    return json_records.read(store, paths.pipeline_path(pipeline), LastTarget)
 
 
 def write_last_run(store: Store, pipeline: str, last: LastRun) -> None:
-    json_records.write(store, _path(pipeline, last.label), last)
+    json_records.write(store, paths.label_path(pipeline, last.label), last)
 
 
 def read_last_run(store: Store, pipeline: str, label: str) -> LastRun | None:
-    return json_records.read(store, _path(pipeline, label), LastRun)
-
-
-def _path(pipeline: str, label: str) -> str:
-    return f"labels/{digest([pipeline, label])}.json"
+    return json_records.read(store, paths.label_path(pipeline, label), LastRun)

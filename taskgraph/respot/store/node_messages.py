@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from respot.journal.retries import Ending
-from respot.store import json_records
+from respot.store import json_records, paths
 from respot.store.api import Store
-from respot.store.paths import attempt_path, task_path
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,16 @@ class Report:
 
 
 def write_join(store: Store, key: str, node: int, join: Join) -> None:
-    json_records.write(store, f"{task_path(key)}/joins/{node}.json", join)
+    json_records.write(store, paths.join_path(key, node), join)
 
 
 def read_join(store: Store, key: str, node: int) -> Join | None:
-    return json_records.read(store, f"{task_path(key)}/joins/{node}.json", Join)
+    return json_records.read(store, paths.join_path(key, node), Join)
 
 
 def write_report(store: Store, key: str, attempt: int, node: int, report: Report) -> None:
-    json_records.write(store, _report_path(key, attempt, node), report)
+    json_records.write(store, paths.report_path(key, attempt, node), report)
 
 
 def read_report(store: Store, key: str, attempt: int, node: int) -> Report | None:
-    return json_records.read(store, _report_path(key, attempt, node), Report)
-
-
-def _report_path(key: str, attempt: int, node: int) -> str:
-    return f"{attempt_path(key, attempt)}/nodes/{node}.json"
+    return json_records.read(store, paths.report_path(key, attempt, node), Report)

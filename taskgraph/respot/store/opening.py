@@ -1,4 +1,4 @@
-"""Opening a store by its address, and where things lie in it."""
+"""Opening a store by its address."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from respot.base.errors import RespotError
 from respot.base.registry import STORES
 from respot.base.version import VERSION
-from respot.store import json_records
+from respot.store import json_records, paths
 from respot.store.api import Store
 
 FORMAT = 1
-_MARKER = "respot.json"
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ def open_store(url: str, *, write: bool = False, holder: str | None = None) -> S
     `holder` is the key that this process makes an attempt at, if it does.
     """
     store: Store = STORES.load(url.partition("://")[0] if "://" in url else "file")(url, holder)
-    marker = store.read(_MARKER)
+    marker = store.read(paths.MARKER)
     if marker is None:
         if write:
             mark(store)
@@ -34,7 +33,7 @@ def open_store(url: str, *, write: bool = False, holder: str | None = None) -> S
     try:
         is_newer = json_records.decode(_Marker, marker).format > FORMAT
     except ValueError:
-        raise RespotError(f"{url}/{_MARKER} does not state a store format") from None
+        raise RespotError(f"{url}/{paths.MARKER} does not state a store format") from None
     if is_newer:
         raise RespotError(
             f"the store {url} is of a newer respot than this {VERSION}. Upgrade respot."
@@ -44,16 +43,16 @@ def open_store(url: str, *, write: bool = False, holder: str | None = None) -> S
 
 def mark(store: Store) -> None:
     """State the store's format, unless it does."""
-    store.create(_MARKER, json_records.encode(_Marker(FORMAT)) + b"\n")
+    store.create(paths.MARKER, json_records.encode(_Marker(FORMAT)) + b"\n")
 
 
 def probe(store: Store) -> None:
     """Raise unless the store does all that an attempt needs of it."""
-    path = f"probes/{os.urandom(8).hex()}"
+    path = f"{paths.PROBES}/{os.urandom(8).hex()}"
     store.create(path, b"probe")
     try:
         if store.create(path, b"again"):
             raise RespotError(f"the server of {store.url} ignores the create-if-absent condition")
-        store.names("probes")
+        store.names(paths.PROBES)
     finally:
         store.delete([path])

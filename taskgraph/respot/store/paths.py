@@ -1,11 +1,120 @@
-"""Where things lie in a store."""
+"""Where things lie in a store of format 1."""
 
-from __future__ import annotations
+from respot.files.checksums import digest
+
+MARKER = "respot.json"
+PROBES = "probes"
+SYNCED = "synced"  # beside the copies of an offline W&B folder
 
 
 def task_path(key: str) -> str:
     return f"tasks/{key}"
 
 
+def journal_path(key: str) -> str:
+    return f"{task_path(key)}/journal"
+
+
+def record_path(key: str, number: int) -> str:
+    return f"{journal_path(key)}/{number:08}.json"
+
+
+def join_path(key: str, node: int) -> str:
+    return f"{task_path(key)}/joins/{node}.json"
+
+
+def tracking_path(key: str) -> str:
+    return f"{task_path(key)}/tracking.json"
+
+
+def attempts_path(key: str) -> str:
+    return f"{task_path(key)}/attempts"
+
+
 def attempt_path(key: str, attempt: int) -> str:
-    return f"{task_path(key)}/attempts/{attempt:04}"
+    return f"{attempts_path(key)}/{attempt:04}"
+
+
+def checkpoint_path(key: str, attempt: int, upload: int) -> str:
+    return f"{attempt_path(key, attempt)}/checkpoints/{upload:06}"
+
+
+def output_path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/output"
+
+
+def heartbeat_path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/heartbeat.json"
+
+
+def report_path(key: str, attempt: int, node: int) -> str:
+    return f"{attempt_path(key, attempt)}/nodes/{node}.json"
+
+
+def offline_path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/wandb"
+
+
+def sent_path(key: str, attempt: int, tracker: str) -> str:
+    return f"{attempt_path(key, attempt)}/sent-to-{tracker}"
+
+
+def stream_path(key: str, attempt: int, kind: str) -> str:
+    """The folder of a stream's segments. `kind` is "log", a `role_log` or a `rows_of`."""
+    return f"{attempt_path(key, attempt)}/{kind}"
+
+
+def role_log(role: str) -> str:
+    return f"roles/{role}"
+
+
+def rows_of(node: int) -> str:
+    return f"nodes/{node}/rows" if node else "rows"
+
+
+def listing_path(file_set: str) -> str:
+    return f"{file_set}/listing.jsonl"
+
+
+def file_path(file_set: str, path: str, *, renamed: bool) -> str:
+    return f"{file_set}/renamed/{digest(path)}" if renamed else f"{file_set}/files/{path}"
+
+
+def node_part_path(file_set: str, node: int) -> str:
+    return f"{file_set}/nodes/{node}"
+
+
+def runs_path(base: str) -> str:
+    return f"runs/{base}"
+
+
+def run_path(base: str, slot: str) -> str:
+    return f"{runs_path(base)}/{slot}.json"
+
+
+def code_archive_path(content: str) -> str:
+    return f"code/{content}.zip"
+
+
+def code_listing_path(content: str) -> str:
+    return f"code/{content}.jsonl"
+
+
+def data_path(content: str) -> str:
+    return f"data/{content}"
+
+
+def inputs_path(name: str) -> str:
+    return f"inputs/{name}.json"
+
+
+def submission_path(name: str) -> str:
+    return f"submissions/{name}.json"
+
+
+def label_path(pipeline: str, label: str) -> str:
+    return f"labels/{digest([pipeline, label])}.json"
+
+
+def pipeline_path(pipeline: str) -> str:
+    return f"pipelines/{digest(pipeline)}.json"

@@ -9,14 +9,14 @@ from pathlib import Path
 from respot.base.errors import RespotError
 from respot.files.listing import Entry, Listing, content_digest, encode_listing, total_size
 from respot.files.reading import read_chunks, read_unchanged
-from respot.store import transfer
+from respot.store import paths, transfer
 from respot.store.api import Object, Store
 
 
 def put_code(store: Store, root: Path, listing: Listing) -> None:
     """Store a listing with checksums under its `content_digest`, unless it is there."""
-    path = _path(content_digest(listing))
-    if store.read(f"{path}.jsonl") is not None:
+    digest = content_digest(listing)
+    if store.read(paths.code_listing_path(digest)) is not None:
         return
     import zipfile  # A bare `exec` does without.
 
@@ -27,12 +27,12 @@ def put_code(store: Store, root: Path, listing: Listing) -> None:
                     with archive.open(_member(entry), "w") as member:
                         member.writelines(read_unchanged(root, entry))
         file.flush()
-        store.upload(f"{path}.zip", read_chunks(Path(file.name)), file.tell())
-    store.write(f"{path}.jsonl", encode_listing(listing))
+        store.upload(paths.code_archive_path(digest), read_chunks(Path(file.name)), file.tell())
+    store.write(paths.code_listing_path(digest), encode_listing(listing))
 
 
 def code_listing(store: Store, digest: str) -> list[Entry] | None:
-    path = f"{_path(digest)}.jsonl"
+    path = paths.code_listing_path(digest)
     data = store.read(path)
     return None if data is None else transfer.decode_listing(data, f"{store.url}/{path}")
 
@@ -51,7 +51,7 @@ def get_code(store: Store, digest: str, folder: Path) -> None:
     import zipfile
     import zlib
 
-    listing, path = require_code(store, digest), f"{_path(digest)}.zip"
+    listing, path = require_code(store, digest), paths.code_archive_path(digest)
     try:
         with tempfile.TemporaryFile(dir=folder.parent) as file:
             file.writelines(store.download(Object(path, total_size(listing))))
@@ -65,12 +65,8 @@ def get_code(store: Store, digest: str, folder: Path) -> None:
     except (FileNotFoundError, KeyError, zipfile.BadZipFile, zlib.error):
         raise transfer.DamagedError(
             f"{store.url}/{path} is missing or damaged. "
-            f"Delete {_path(digest)}.jsonl beside it, and submit again."
+            f"Delete {paths.code_listing_path(digest)} beside it, and submit again."
         ) from None
-
-
-def _path(digest: str) -> str:
-    return f"code/{digest}"
 
 
 def _member(entry: Entry) -> str:

@@ -7,19 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from respot.store.api import Store
-from respot.store.paths import attempt_path
+from respot.store.paths import role_log as role_log
+from respot.store.paths import rows_of as rows_of
+from respot.store.paths import stream_path
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10
-
-
-def role_log(role: str) -> str:
-    """The kind of stream that has one role's own output. The others are "log" and "rows"."""
-    return f"roles/{role}"
-
-
-def rows_of(node: int) -> str:
-    return f"nodes/{node}/rows" if node else "rows"
 
 
 class StreamWriter:
@@ -27,7 +20,7 @@ class StreamWriter:
 
     def __init__(self, store: Store, key: str, attempt: int, kind: str, spool: Path) -> None:
         self._store = store
-        self._prefix = f"{attempt_path(key, attempt)}/{kind}"
+        self._prefix = stream_path(key, attempt, kind)
         self._suffix = (
             ".jsonl" if kind.endswith("rows") and not kind.startswith("roles/") else ".txt"
         )
@@ -70,7 +63,7 @@ class StreamWriter:
 class StreamReader:
     def __init__(self, store: Store, key: str, attempt: int, kind: str) -> None:
         self._store = store
-        self._prefix = f"{attempt_path(key, attempt)}/{kind}"
+        self._prefix = stream_path(key, attempt, kind)
         self._segment, self._offset = "", 0
 
     def read(self) -> Iterator[bytes]:

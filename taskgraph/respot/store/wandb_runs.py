@@ -8,7 +8,8 @@ from respot.base.records import Extensible
 from respot.journal.records import FileSet
 from respot.store import json_records, transfer
 from respot.store.api import Store
-from respot.store.paths import attempt_path
+from respot.store.paths import SYNCED, listing_path, run_path, runs_path
+from respot.store.paths import offline_path as offline_path
 
 
 @dataclass(frozen=True)
@@ -19,29 +20,23 @@ class Opened(Extensible):
 
 def read_opened(store: Store, base: str) -> dict[str, Opened]:
     """By slot. They lie outside any key, as `--continue` passes runs on."""
-    names = store.names(f"runs/{base}")
-    found = {name: json_records.read(store, f"runs/{base}/{name}", Opened) for name in names}
-    return {name.removesuffix(".json"): run for name, run in found.items() if run}
+    slots = [name.removesuffix(".json") for name in store.names(runs_path(base))]
+    found = {slot: json_records.read(store, run_path(base, slot), Opened) for slot in slots}
+    return {slot: run for slot, run in found.items() if run}
 
 
 def write_opened(store: Store, base: str, slot: str, opened: Opened) -> None:
-    json_records.write(store, f"runs/{base}/{slot}.json", opened)
-
-
-def offline_path(key: str, attempt: int) -> str:
-    return f"{attempt_path(key, attempt)}/wandb"
+    json_records.write(store, run_path(base, slot), opened)
 
 
 def unsynced_folders(store: Store, key: str, attempt: int) -> list[FileSet]:
     """The newest whole copy of each offline folder of an attempt that was not synced yet."""
     paths = sorted(found.path for found in store.walk(offline_path(key, attempt)))
-    copies = [
-        p.rpartition("/")[0] for p in paths if p == transfer.listing_path(p.rpartition("/")[0])
-    ]
+    copies = [p.rpartition("/")[0] for p in paths if p == listing_path(p.rpartition("/")[0])]
     newest = {copy.rpartition("/")[0]: copy for copy in copies if "/files/" not in copy}
-    wanted = (copy for folder, copy in newest.items() if f"{folder}/synced" not in paths)
+    wanted = (copy for folder, copy in newest.items() if f"{folder}/{SYNCED}" not in paths)
     return [file_set for copy in wanted if (file_set := transfer.find_file_set(store, copy))]
 
 
 def mark_synced(store: Store, copy: FileSet) -> None:
-    store.write(f"{copy.path.rpartition('/')[0]}/synced", b"")
+    store.write(f"{copy.path.rpartition('/')[0]}/{SYNCED}", b"")

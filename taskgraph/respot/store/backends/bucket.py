@@ -46,7 +46,7 @@ class Bucket:
             self._bulk = client(timedelta(minutes=5))
 
     def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._errors():
+        with suppress(FileNotFoundError), self._errors():  # Absence is an answer.
             return bytes(obstore.get(self._quick, path).bytes())
         return None
 
@@ -101,7 +101,7 @@ class Bucket:
             return [Object(m["path"], m["size"], m["e_tag"] or "") for page in pages for m in page]
 
     def find(self, path: str) -> Object | None:
-        with suppress(FileNotFoundError), self._errors():
+        with suppress(FileNotFoundError), self._errors():  # Absence is an answer.
             meta = obstore.head(self._quick, path)
             return Object(path, meta["size"], meta["e_tag"] or "")
         return None

@@ -36,14 +36,14 @@ class Folder:
         return next(self.download(Object(path, size)), b"")[:size]
 
     def download(self, wanted: Object) -> Iterator[bytes]:
-        with self._errors(), suppress(FileNotFoundError):
+        with self._errors(), suppress(FileNotFoundError):  # Unless the root has gone too.
             yield from read_chunks(self.root / wanted.path)
             return
         self._check_root()
         raise FileNotFoundError(wanted.path)
 
     def names(self, prefix: str) -> list[str]:
-        with self._errors(), suppress(FileNotFoundError):
+        with self._errors(), suppress(FileNotFoundError):  # Unless the root has gone too.
             with os.scandir(self.root / prefix) as found:
                 names = sorted(entry.name for entry in found if not entry.is_dir())
             return [name for name in names if not name.startswith(_TEMPORARY)]
