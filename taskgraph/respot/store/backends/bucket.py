@@ -16,9 +16,10 @@ import obstore
 from obstore import exceptions
 
 from respot.base import linux
-from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base.errors import RespotError, StoreUnavailableError, name_some
 from respot.store.api import Object
 from respot.store.backends.credentials import connect
+from respot.store.backends.failures import logged
 
 if TYPE_CHECKING:
     from obstore import GetOptions
@@ -39,27 +40,27 @@ class Bucket:
         linux.reuse_buffers()
         self.url = url.rstrip("/")
         self._what = f"{role} {self.url}"
-        with self._errors():
+        with self._request("connect", self.url):
             client = connect(self.url)
             # A record should fail fast. A part may crawl, on a slow link that it shares.
             self._quick = client(timedelta(seconds=30))
             self._bulk = client(timedelta(minutes=5))
 
     def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._errors():  # Absence is an answer.
+        with suppress(FileNotFoundError), self._request("read", path):  # Absence is an answer.
             return bytes(obstore.get(self._quick, path).bytes())
         return None
 
     def peek(self, path: str, size: int) -> bytes:
-        with self._errors():
+        with self._request("peek", path):
             return bytes(obstore.get_range(self._quick, path, start=0, length=size))
 
     def write(self, path: str, data: bytes) -> None:
-        with self._errors():
+        with self._request("write", path):
             obstore.put(self._quick, path, data, use_multipart=False)
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._errors():
+        with self._request("create", path):
             try:
                 obstore.put(self._quick, path, data, mode="create")
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
@@ -68,7 +69,7 @@ class Bucket:
 
     def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
         part = max(_PART, math.ceil(size / _MOST_PARTS))
-        with _BUDGET.lanes(size, part) as lanes, self._errors():
+        with _BUDGET.lanes(size, part) as lanes, self._request("upload", path):
             if size <= part:
                 obstore.put(self._bulk, path, b"".join(chunks), use_multipart=False)
             else:
@@ -81,7 +82,7 @@ class Bucket:
             options: GetOptions = {**pinned, "range": (start, start + _PART)}
             return cast(bytes, obstore.get(self._bulk, wanted.path, options=options).bytes())
 
-        with _BUDGET.lanes(wanted.size, _PART) as lanes, self._errors():
+        with _BUDGET.lanes(wanted.size, _PART) as lanes, self._request("download", wanted.path):
             if wanted.size <= _PART:
                 stream = obstore.get(self._bulk, wanted.path, options=pinned).stream(_PART // 8)
                 yield from cast(Iterable[bytes], stream)
@@ -90,30 +91,35 @@ class Bucket:
                 yield from _ahead(fetch, range(0, size, _PART), lanes)
 
     def names(self, prefix: str) -> list[str]:
-        with self._errors():
+        with self._request("list", prefix):
             found = obstore.list_with_delimiter(self._quick, prefix)["objects"]
         folders = (item["path"].rpartition("/") for item in found)
         return sorted(name for folder, _, name in folders if folder == prefix)
 
     def walk(self, prefix: str) -> list[Object]:
-        with self._errors():
+        with self._request("walk", prefix):
             pages = obstore.list(self._quick, prefix or None, chunk_size=1000)
             return [Object(m["path"], m["size"], m["e_tag"] or "") for page in pages for m in page]
 
     def find(self, path: str) -> Object | None:
-        with suppress(FileNotFoundError), self._errors():  # Absence is an answer.
+        with suppress(FileNotFoundError), self._request("find", path):  # Absence is an answer.
             meta = obstore.head(self._quick, path)
             return Object(path, meta["size"], meta["e_tag"] or "")
         return None
 
     def delete(self, paths: Sequence[str]) -> None:
         try:
-            with self._errors():
+            with self._request("delete", name_some(paths)):
                 obstore.delete(self._bulk, list(paths))
         except FileNotFoundError:  # Azure and Google give up on a batch at a missing object.
             if len(paths) > 1:
                 self.delete(paths[: len(paths) // 2])
                 self.delete(paths[len(paths) // 2 :])
+
+    @contextmanager
+    def _request(self, operation: str, path: str) -> Iterator[None]:
+        with logged(operation, path), self._errors():
+            yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.errors import RespotError, StoreUnavailableError, explain, name_some
 from respot.base.folders import make_folder
 from respot.files.listing import scan
 from respot.files.reading import read_chunks
 from respot.store.api import Object
+from respot.store.backends.failures import logged
 
 _TEMPORARY = ".respot-tmp-"
 _LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
@@ -36,19 +37,22 @@ class Folder:
         return next(self.download(Object(path, size)), b"")[:size]
 
     def download(self, wanted: Object) -> Iterator[bytes]:
-        with self._errors(), suppress(FileNotFoundError):  # Unless the root has gone too.
-            yield from read_chunks(self.root / wanted.path)
-            return
-        self._check_root()
+        with self._request("read", wanted.path):
+            with suppress(FileNotFoundError):  # It is raised below, if the root is still there.
+                yield from read_chunks(self.root / wanted.path)
+                return
+            self._check_root()
         raise FileNotFoundError(wanted.path)
 
     def names(self, prefix: str) -> list[str]:
-        with self._errors(), suppress(FileNotFoundError):  # Unless the root has gone too.
-            with os.scandir(self.root / prefix) as found:
-                names = sorted(entry.name for entry in found if not entry.is_dir())
-            return [name for name in names if not name.startswith(_TEMPORARY)]
-        self._check_root()
-        return []
+        with self._request("list", prefix):
+            try:
+                with os.scandir(self.root / prefix) as found:
+                    names = sorted(entry.name for entry in found if not entry.is_dir())
+            except FileNotFoundError:
+                self._check_root()
+                return []
+        return [name for name in names if not name.startswith(_TEMPORARY)]
 
     def write(self, path: str, data: bytes) -> None:
         self.upload(path, [data], len(data))
@@ -73,13 +77,13 @@ class Folder:
         return True
 
     def walk(self, prefix: str) -> list[Object]:
-        self._check_root()
-        with self._errors():
+        with self._request("walk", prefix):
+            self._check_root()
             found = scan(self.root, [prefix]) if self.root.is_dir() else []
         return [Object(entry.path, entry.size) for entry in found if entry.kind == "file"]
 
     def delete(self, paths: Sequence[str]) -> None:
-        with self._errors():
+        with self._request("delete", name_some(paths)):
             for path in paths:
                 (self.root / path).unlink(missing_ok=True)
                 for parent in list(Path(path).parents)[:-1]:
@@ -91,10 +95,10 @@ class Folder:
     @contextmanager
     def _staged(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
         """A temporary file beside `path` that holds the chunks, for the caller to give its name."""
-        self._check_root()
         folder = (self.root / path).parent
         temporary = folder / f"{_TEMPORARY}{os.urandom(8).hex()}"
-        with self._errors():
+        with self._request("write", path):
+            self._check_root()
             _make_folder(folder)
             self._existed = True
             try:
@@ -111,6 +115,11 @@ class Folder:
         # An unmounted volume must not pass for an empty store.
         if self._existed and not self.root.is_dir():
             raise StoreUnavailableError(f"the store {self.url} has disappeared")
+
+    @contextmanager
+    def _request(self, operation: str, path: str) -> Iterator[None]:
+        with logged(operation, path), self._errors():
+            yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
