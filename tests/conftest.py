@@ -1,3 +1,4 @@
+import signal
 from contextlib import suppress
 
 import psutil
@@ -11,6 +12,19 @@ from tests.sandbox import Sandbox  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="seeded kills for each store and trainer")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_signals():
+    """What tests start gets each signal, whatever `nohup` or a background shell has set.
+
+    A child inherits an ignored signal, but not a handler. So one that does nothing gives children
+    the default, and the test run itself still ignores the signal.
+    """
+    for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "CHLD"):
+        if signal.getsignal(number := signal.Signals[f"SIG{name}"]) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
 @pytest.fixture
