@@ -20,7 +20,9 @@ def test_a_folder_names_the_operation_the_path_and_the_cause(box):
     assert "Not a directory" in said
 
 
-@pytest.mark.parametrize(("status", "cause"), [(403, "denies access"), (None, "error sending request")])
+@pytest.mark.parametrize(
+    ("status", "cause"), [(403, "denies access"), (None, "error sending request")]
+)
 def test_a_bucket_leaves_out_the_signed_query(box, status, cause):
     asked = []
 

@@ -31,7 +31,7 @@ def newest_committed(journal):
 def what_was_cut_short(journal, seen):
     state = journal.state()
     newest = state.checkpoint.files.path if state.checkpoint else ""
-    kept = tuple(bundle.path for bundle in state.bundles)
+    kept = tuple(file_set.path for file_set in state.file_sets)
     stray = [o.path for o in journal.store.walk("tasks/job/attempts") if "/checkpoints/" in o.path]
     stray = [path for path in stray if not path.startswith(kept) and path not in seen]
     seen.update(stray)

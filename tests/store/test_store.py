@@ -56,14 +56,14 @@ def test_a_file_of_several_parts_comes_back_and_a_cut_one_is_known(store, tmp_pa
     content = os.urandom(20_000_001)
     (tmp_path / "source").mkdir()
     (tmp_path / "source/big").write_bytes(content)
-    bundle = transfer.upload(store, "b", tmp_path / "source", scan(tmp_path / "source"))
-    transfer.deliver(store, bundle, tmp_path / "copy")
+    file_set = transfer.upload(store, "b", tmp_path / "source", scan(tmp_path / "source"))
+    transfer.deliver(store, file_set, tmp_path / "copy")
     assert (tmp_path / "copy/big").read_bytes() == content
 
     for size in (9_000_000, 0):
         store.write("b/files/big", content[:size])
         with pytest.raises(transfer.DamagedError, match=f"has {size:,} bytes"):
-            transfer.deliver(store, bundle, tmp_path / "other")
+            transfer.deliver(store, file_set, tmp_path / "other")
 
 
 @pytest.mark.parametrize("size", [100, 20_000_000])
@@ -155,15 +155,15 @@ def test_odd_files_come_back_as_they_were(store, tmp_path):
     (tmp_path / "far").write_text("far away")
     (source / "outside").symlink_to("../far")
 
-    bundle = transfer.upload(store, "bundle", source, scan(source))
-    transfer.deliver(store, bundle, copy)
+    file_set = transfer.upload(store, "set", source, scan(source))
+    transfer.deliver(store, file_set, copy)
 
     def described(root):
         return [replace(entry, stamp=()) for entry in scan(root)]
 
     assert described(copy) == described(source)
     assert (copy / "a\\b").read_text() == "a\\b"
-    assert store.read("bundle/files/100%") == b"100%"
+    assert store.read("set/files/100%") == b"100%"
     assert os.access(copy / "run.sh", os.X_OK)
     assert os.readlink(copy / "last.ckpt") == "a b"
     assert (copy / "ü/模型").read_text() == "ü/模型"
@@ -186,10 +186,10 @@ def test_odd_files_come_back_as_they_were(store, tmp_path):
 )
 def test_no_listing_can_write_outside_its_folder(store, tmp_path, rows):
     text = "\n".join(map(json.dumps, rows)).replace("{top}", str(tmp_path))
-    store.write("bundle/listing.jsonl", text.encode())
+    store.write("set/listing.jsonl", text.encode())
 
     with pytest.raises(transfer.DamagedError):
-        transfer.deliver(store, transfer.find_file_set(store, "bundle"), tmp_path / "copy")
+        transfer.deliver(store, transfer.find_file_set(store, "set"), tmp_path / "copy")
     assert not list(tmp_path.rglob("escaped"))
 
 

@@ -117,3 +117,16 @@ respot.current().log({"text": "last"}, step=40)
     assert [len(row["metrics"]["text"]) for row in box.curve("--key", "job")] == [100_000] * 40 + [
         4
     ]
+
+
+def test_a_task_has_six_public_members_and_leaves_logging_to_the_trainer(box):
+    script = """
+import pickle, sys, respot
+task = respot.current()
+print(*(name for name in dir(task) if name[0] != "_"))
+print("logging" in sys.modules, b"respot.task" in pickle.dumps(task))
+"""
+    assert box.exec(sys.executable, "-S", "-c", script).stdout.splitlines() == [
+        "checkpoint heartbeat log output resume_from should_save",
+        "False True",
+    ]
