@@ -1,8 +1,11 @@
-"""Seeded property tests of quoting, names, keys and the log readers."""
+"""Seeded property tests of quoting, names, keys, flags and the log readers."""
 
 import json
 import re
 import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
 
 import yaml
 from hypothesis import assume, given, settings
@@ -14,6 +17,9 @@ from respot.orchestrators.taskcluster.ids import task_id
 from respot.pipeline.keys import Recipe
 from respot.pipeline.matrix import folder_name
 from respot.rendering.templates import quote
+from respot.settings.exec import ExecSettings
+from respot.settings.fields import shape_of
+from respot.settings.flags import flags_of, from_values
 from tests.shell.test_quoting import interpolate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -26,6 +32,16 @@ PLACES = [
     'printf %s "$(printf %s. @)"',
     "cat <<END\n@\nEND",
 ]
+FORMED = {  # flags whose values have a form of their own
+    "key": ["k", "a.b-c"],
+    "code": ["0" * 32],
+    "inputs": ["f" * 32],
+    "checkpoint_format": ["auto", "marian", "marker:done"],
+    "metric_formats": [["json"], ["marian", "at (?P<step>.+)"]],
+    "cloud_endpoint": ["http://127.0.0.1:1"],
+    "tensorboard_dir": ["/boards"],
+    "mlflow_uri": ["http://127.0.0.1:1/a"],
+}
 
 
 def recipe(label, command=("x",)):
@@ -120,3 +136,35 @@ def test_a_secret_is_masked_however_the_stream_is_cut(secret, around, cuts):
     masked = b"".join(map(masker.feed, in_chunks(stream, cuts))) + masker.finish()
 
     assert masked == stream.replace(secret, b"***")
+
+
+def values_of(flag):
+    """Any that the flag takes. argparse drops a value that is just `--`."""
+    word = text.filter(lambda value: value != "--")
+    shape, arguments, _ = shape_of(flag.kind)
+    if flag.name in FORMED:
+        return st.sampled_from(FORMED[flag.name])
+    if shape is Literal:
+        return st.sampled_from(arguments)
+    return {
+        str: word,
+        bool: st.booleans(),
+        int: st.integers(1, 10**9 - 1),
+        float: st.integers(1, 10**12).map(lambda milliseconds: milliseconds / 1000),
+        Path: word.map(Path),
+        Sequence: st.lists(word, min_size=1, max_size=3),
+        Mapping: st.dictionaries(word.filter(lambda name: name and "=" not in name), word),
+    }[shape]
+
+
+@seeded
+@given(
+    st.fixed_dictionaries(
+        {"store": st.sampled_from(["/a store", "s3://b/p"]), "command": st.lists(text, max_size=3)},
+        optional={n: values_of(flag) for n, flag in flags_of(ExecSettings).items() if n != "store"},
+    )
+)
+def test_from_arguments_reverses_to_arguments(values):
+    made = from_values(ExecSettings, values)
+
+    assert ExecSettings.from_arguments(made.to_arguments()) == made

@@ -4,25 +4,13 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any, NoReturn
 
-from respot.base.errors import UsageError
 from respot.base.registry import ORCHESTRATORS
-from respot.cli import values
+from respot.settings import values
+from respot.settings.flags import Parser
 
 LAST_SUBMITTED = "the orchestrator (where it was last submitted)"
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
-
-
-class Parser(ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today would break when a flag is added.
-        super().__init__(allow_abbrev=False, **options)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(
-            f"{message}{'' if message.endswith(('.', '?')) else '.'} See `{self.prog} --help`."
-        )
 
 
 def command_parser(name: str, summary: str) -> Parser:

@@ -15,6 +15,7 @@ from respot.base import debug
 from respot.base.errors import PlacedError, RespotError, UsageError, explain, suggest
 from respot.base.version import VERSION
 from respot.cli import flags
+from respot.settings.flags import Parser
 
 COMMANDS = {
     "init": "write a starter pipeline",
@@ -68,7 +69,7 @@ def _run(words: list[str]) -> int:
 def _answer_without_command(words: list[str]) -> NoReturn:
     if words and not words[0].startswith("-"):
         raise UsageError(f'"{words[0]}" is not a command.{suggest(words[0], COMMANDS)}')
-    parser = flags.Parser(
+    parser = Parser(
         prog="respot",
         description="Train on spot machines as if they were never interrupted.",
         epilog="`respot COMMAND --help` lists a command's flags, with defaults in parentheses. "

@@ -20,7 +20,7 @@ from respot.pipeline.templating import (
     words_of,
 )
 from respot.rendering.limits import bounded
-from respot.settings.task import VARIABLE_NAME
+from respot.settings.values import VARIABLE_NAME
 from respot.shell.resume_args import MARK, with_resume
 
 # Linux refuses a longer argument, and an orchestrator finds that out only on the machine.

@@ -14,7 +14,8 @@ from respot.base.errors import UsageError, suggest
 from respot.pipeline.document import Place
 from respot.pipeline.keys import Recipe
 from respot.pipeline.project import Project
-from respot.settings.task import TaskSettings, Tracking, Wandb
+from respot.settings.task import TaskSettings
+from respot.settings.tracking import TrackingSettings, Wandb
 
 
 class Need(NamedTuple):
@@ -65,7 +66,7 @@ class Graph:
     name: str
     project: Project
     store: str
-    tracking: Tracking
+    tracking: TrackingSettings
     tasks: Mapping[str, Task]  # by label; needs come before their dependants
     warnings: Sequence[str]
 
@@ -86,7 +87,7 @@ class Graph:
         return [task for label, task in self.tasks.items() if not chosen or label in chosen]
 
     def untracked(self) -> Graph:
-        return replace(self, tracking=Tracking(wandb=Wandb(mode="disabled")))
+        return replace(self, tracking=TrackingSettings(Wandb(mode="disabled")))
 
     def with_needs(self, tasks: Iterable[Task]) -> list[Task]:
         wanted = {task.label for task in tasks}

@@ -24,14 +24,8 @@ from respot.pipeline.validate import check_keys, validate
 from respot.pipeline.variables import read_variables
 from respot.rendering.limits import OUT_OF_MEMORY, bounded
 from respot.settings.fields import keys_of
-from respot.settings.task import (
-    ORCHESTRATORS,
-    PIPELINE_KEYS,
-    TASK_KEYS,
-    TASK_NAME,
-    Header,
-    TaskSettings,
-)
+from respot.settings.task import ORCHESTRATORS, PIPELINE_KEYS, TASK_KEYS, Header, TaskSettings
+from respot.settings.values import TASK_NAME
 
 MAX_INCLUDES, MAX_INCLUDE_DEPTH = 1000, 32
 
@@ -65,8 +59,8 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     except ValueError as error:
         raise document["store"].place.error(f"the store {error}") from None
     left_out = map(Path, [store, *(data.address for i in instances for data in i.data)])
-    boards = [root / board.dir] if (board := header.tracking.tensorboard) else []
-    project = Project(root, [*left_out, *boards], sources)
+    tracked = (root / folder for folder in header.tracking.folders.values())
+    project = Project(root, [*left_out, *tracked], sources)
     tasks, warnings = _keyed(header.name, instances, project)
     return Graph(header.name, project, store, header.tracking, tasks, warnings)
 

@@ -26,7 +26,8 @@ from respot.pipeline.validate import validate
 from respot.pipeline.variables import check_name
 from respot.settings.fields import keys_of
 from respot.settings.scalars import describe, is_null
-from respot.settings.task import VARIABLE_NAME, TaskSettings, Wiring
+from respot.settings.task import TaskSettings, Wiring
+from respot.settings.values import VARIABLE_NAME
 
 MAX_TASKS, MAX_NEEDS = 100_000, 2_000_000
 _Block = TypeVar("_Block")

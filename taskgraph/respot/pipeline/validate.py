@@ -1,4 +1,4 @@
-"""Checking rendered values against the blocks of `schema`, with a line for each fault.
+"""Checking rendered values against the blocks of `settings`, with a line for each fault.
 
 A block is a dataclass. A field's type gives its shape, and the functions in its `Annotated` parse
 it, in order. pydantic would do the same, and take as long to start as 4,000 tasks take to load.
@@ -12,8 +12,9 @@ from typing import Any, Literal, TypeVar
 
 from respot.base.errors import suggest
 from respot.pipeline.document import Items, Map, Node, Text
-from respot.settings.fields import keys_of, shape_of
+from respot.settings.fields import is_required, keys_of, shape_of
 from respot.settings.scalars import is_null
+from respot.settings.values import BadValueError
 
 _Block = TypeVar("_Block")
 _Path = tuple[str | int, ...]
@@ -60,6 +61,8 @@ def _checked(kind: Any, value: Any, path: _Path) -> Any:
         if shape is Mapping:
             return dict(_entry(arguments, *pair, path) for pair in value.items())
         return _block(shape, value, path)
+    except BadValueError as error:
+        raise _FaultError(path, error.in_file) from None
     except ValueError as error:
         raise _FaultError(path, str(error)) from None
 
@@ -76,7 +79,7 @@ def _block(block: Any, values: Mapping[str, Any], path: _Path) -> Any:
     for key, field in keys_of(block).items():
         if not is_null(values.get(key)):
             given[field.name] = _checked(field.type, values[key], (*path, key))
-        elif field.default is field.default_factory is dataclasses.MISSING:
+        elif is_required(field):
             raise _FaultError((*path, key), "is missing")
     return block(**given)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,13 @@ from respot.base.addresses import is_bucket
 from respot.base.parallel import in_parallel
 from respot.files.checksums import digest
 from respot.files.listing import total_size
-from respot.journal.retries import GIVE_UP_AFTER
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data
 from respot.planning.submitted import SubmittedTask
-from respot.settings.task import TaskSettings, Wandb
+from respot.settings import flags
+from respot.settings.exec import ExecSettings
+from respot.settings.fields import values_for
+from respot.settings.task import TaskSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.inputs import Input
@@ -24,15 +25,13 @@ from respot.store.last_submission import LastRun, read_last_run, write_last_run
 from respot.store.opening import mark
 from respot.store.progress import Meter
 
-_POLICIES = ("mode", "send", "attempts", "ranks", "artifact")
-
 
 class Submission:
     def __init__(self, graph: Graph, say: Callable[[str], None]) -> None:
         self.graph = graph
         self.say = say
         self.scope = digest([graph.store, graph.name])[:16]
-        self._shared_flags = functools.lru_cache(256)(self._flags_of)
+        self._shared = functools.lru_cache(256)(self._shared_arguments)
         self._data = functools.cache(lambda address: list_data(Path(address), graph.project.root))
 
     def inputs(self, task: Task) -> list[Input]:
@@ -87,62 +86,24 @@ class Submission:
         )
 
     def exec_arguments(self, task: Task, workdir: str, key: str = "", **more: object) -> list[str]:
-        """The arguments of `respot` for one attempt. `more` adds to the settings, or overrides."""
+        """The arguments of `respot` for one attempt. `more` has further fields of its settings."""
         invocation, wanted = task.invocation(workdir), self.inputs(task)
         own = {
             "store": self.graph.store,
             "key": key or task.key,
-            "name": task.label,
+            "label": task.label,
             "workdir": workdir,
             "code": self.graph.project.digest,
             "inputs": inputs.inputs_name(wanted) if wanted else None,
-            "env": [f"{name}={value}" for name, value in invocation.env.items()],
+            "env": invocation.env,
             "checkpoint_dir": invocation.checkpoint_dir,
             "resume_args": invocation.resume_args,
         }
-        shared = self._shared_flags(task.settings, **more)
-        return ["exec", *_flags(own), *shared, "--", *invocation.command]
+        shared = self._shared(task.settings, **more)
+        return ["exec", *flags.to_words(ExecSettings, own), *shared, *invocation.command]
 
-    def _flags_of(self, settings: TaskSettings, **more: object) -> list[str]:
-        """Those that the instances of a task have in common, as a rule."""
-        tracking, checkpoint = self.graph.tracking, settings.checkpoint
-        wandb, board, mlflow = tracking.wandb, tracking.tensorboard, tracking.mlflow
-        policies, usual = vars(wandb), vars(Wandb())
-        flags = {
-            "nodes": settings.nodes if settings.nodes > 1 else None,
-            "secret": settings.secrets,
-            "checkpoint_format": checkpoint.format,
-            "checkpoint_with": checkpoint.companions,
-            "no_hook": not checkpoint.hook or None,
-            "keep": checkpoint.keep,
-            "every": checkpoint.every,
-            "retries": settings.retries,
-            "give_up_after": GIVE_UP_AFTER,
-            "grace": settings.grace,
-            "timeout": settings.timeout,
-            "stall_timeout": settings.stall_timeout,
-            "startup_timeout": settings.startup_timeout,
-            "wandb_project": wandb.project,
-            "wandb_entity": wandb.entity,
-            "wandb_group": self.graph.name,
-            "wandb_tag": wandb.tags,
-            **{f"wandb_{n}": policies[n] for n in _POLICIES if policies[n] != usual[n]},
-            "metrics": settings.metrics,
-            "tensorboard_dir": board.dir if board and os.path.isabs(board.dir) else None,
-            "mlflow_uri": mlflow and mlflow.uri,
-            "mlflow_experiment": mlflow and mlflow.experiment,
-        }
-        return _flags(flags | more)
-
-
-def _flags(values: Mapping[str, object]) -> list[str]:
-    return [
-        f"--{name.replace('_', '-')}" + ("" if item is True else f"={_spell(item)}")
-        for name, value in values.items()
-        if value is not None
-        for item in (value if isinstance(value, list | tuple) else (value,))
-    ]
-
-
-def _spell(value: object) -> str:
-    return f"{value:f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)
+    def _shared_arguments(self, settings: TaskSettings, **more: object) -> list[str]:
+        """Those that the instances of a task have in common, as a rule. They end in `--`."""
+        tracking = flags.to_values(self.graph.tracking.placed(None))
+        values = values_for(ExecSettings, settings) | tracking | {"wandb_group": self.graph.name}
+        return flags.from_values(ExecSettings, values | more).to_arguments()

@@ -1,26 +1,46 @@
-"""Which trackers get a copy of the curve, and how."""
+"""Which trackers get a copy of the curve, and how. Each has a block, named as in the registry."""
+# ruff: noqa: RUF009
 
-from __future__ import annotations
-
+import functools
+import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
 
+from respot.settings.fields import setting
+from respot.settings.values import Line, Listed, Truth, matching, server
 from respot.trainer import wandb_api
+
+TRACKING = "tracking"
+_tracking = functools.partial(setting, group=TRACKING)
+
+_Project = Annotated[Line, matching(r"[^/\\#?%:]{1,128}", "free of / \\ # ? % :")]
+_Tag = Annotated[Line, matching(r"[^,]{1,64}", "1 to 64 characters, no comma")]
 
 
 @dataclass(frozen=True)
 class Wandb:
-    project: str | None = None
-    entity: str | None = None
-    group: str | None = None
-    tags: Sequence[str] = ()
-    mode: str = "auto"
-    send: str = "live"
-    attempts: str = "merge"
-    ranks: str = "first"
-    artifact: bool = False
+    mode: Literal["auto", "online", "offline", "disabled"] = _tracking(
+        "auto", help="auto is online where there is an API key"
+    )
+    send: Literal["live", "committed"] = _tracking(
+        "live", help="committed lags by a checkpoint, and equals the store (%(default)s)"
+    )
+    attempts: Literal["merge", "separate"] = _tracking(
+        "merge", help="one run, or one for each attempt (%(default)s)"
+    )
+    ranks: Literal["first", "last", "each"] = _tracking(
+        "first", help="which ranks and roles make a run (%(default)s)"
+    )
+    artifact: Truth = _tracking(False, help="log the output as an artifact")
+    project: _Project | None = _tracking(None, parse=str, help="sets WANDB_PROJECT")
+    entity: Line | None = _tracking(None, help="sets WANDB_ENTITY")
+    group: Line | None = _tracking(None, in_file=False, help="sets WANDB_RUN_GROUP")
+    tags: Listed[_Tag] = _tracking(
+        (), flag="--wandb-tag", metavar="TAG", parse=str, help="adds to WANDB_TAGS"
+    )
 
     def project_in(self, environment: Mapping[str, str]) -> str:
         # Left alone, the SDK names the project after the git checkout, and a run is one project's.
@@ -37,20 +57,51 @@ class Wandb:
 
 
 @dataclass(frozen=True)
-class TrackingSettings:
-    wandb: Wandb = field(default_factory=Wandb)
-    tensorboard_dir: str | None = None
-    mlflow_uri: str | None = None
-    mlflow_experiment: str | None = None
+class TensorBoard:
+    dir: Line = _tracking(
+        metavar="DIR", parse=os.path.abspath, help="also write the curve here, for TensorBoard"
+    )
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> TrackingSettings:
-        return cls(**{**data, "wandb": Wandb(**data["wandb"])})
+
+@dataclass(frozen=True)
+class Mlflow:
+    uri: Annotated[Line, server] = _tracking(
+        metavar="URL", help="also send the curve to this MLflow server"
+    )
+    experiment: Line | None = _tracking(None, help="its experiment (the W&B group)")
+
+    variables: ClassVar[Mapping[str, str]] = {
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+        "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    }
+
+
+@dataclass(frozen=True)
+class TrackingSettings:
+    """A block's `dir` is a folder that it fills, and its `variables` are the sender's defaults."""
+
+    wandb: Wandb = setting(Wandb)
+    tensorboard: TensorBoard | None = None
+    mlflow: Mlflow | None = None
 
     def trackers(self, *, wandb: bool) -> list[str]:
-        wanted = {"wandb": wandb, "tensorboard": self.tensorboard_dir, "mlflow": self.mlflow_uri}
-        return [name for name, is_wanted in wanted.items() if is_wanted]
+        return [name for name, block in vars(self).items() if block and (wandb or name != "wandb")]
 
+    @property
+    def folders(self) -> dict[str, str]:
+        return {name: block.dir for name, block in vars(self).items() if hasattr(block, "dir")}
 
-# A password would end up in definitions and in the store.
-MLFLOW_URI = r"https?://[^@/\s]+(/\S*)?"
+    @property
+    def variables(self) -> dict[str, str]:
+        own = (getattr(block, "variables", {}) for block in vars(self).values())
+        return {name: value for variables in own for name, value in variables.items()}
+
+    def placed(self, root: Path | None) -> "TrackingSettings":
+        """Relative folders lie in the project's. A task that runs away from it has none."""
+        moved: dict[str, Any] = {
+            name: root and replace(getattr(self, name), dir=str(root / folder))
+            for name, folder in self.folders.items()
+            if not os.path.isabs(folder)
+        }
+        return replace(self, **moved)

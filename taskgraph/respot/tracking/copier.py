@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from respot.base.registry import TRACKERS
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
 from respot.settings.tracking import TrackingSettings
@@ -114,7 +115,7 @@ class Copier:
     def _open(self, name: RunName) -> Run:
         if name not in self._runs:
             target = Target(self._journal, self._settings, name, self._state.label)
-            self._runs[name] = _open_run(self._tracker, target)
+            self._runs[name] = TRACKERS.load(self._tracker)(target)
         return self._runs[name]
 
     def _summary(self, state: State) -> dict[str, Any]:
@@ -144,17 +145,3 @@ def _heartbeats(heartbeat: Heartbeat | None) -> dict[str, Any]:
         }
         for role, last in (heartbeat.roles if heartbeat else {}).items()
     }
-
-
-def _open_run(tracker: str, target: Target) -> Run:
-    if tracker == "wandb":
-        from respot.tracking.wandb.run import WandbRun
-
-        return WandbRun(target)
-    if tracker == "tensorboard":
-        from respot.tracking.tensorboard import TensorBoardRun
-
-        return TensorBoardRun(target)
-    from respot.tracking.mlflow import MlflowRun
-
-    return MlflowRun(target)

@@ -23,8 +23,9 @@ _STATUS = {Outcome.DONE: "FINISHED", Outcome.INTERRUPTED: "KILLED", Outcome.MOVE
 class MlflowRun(Run):
     def __init__(self, target: Target) -> None:
         settings, name = target.settings, target.name
-        self._client = client = MlflowClient(settings.mlflow_uri)
-        wanted = settings.mlflow_experiment or settings.wandb.group or "respot"
+        assert settings.mlflow
+        self._client = client = MlflowClient(settings.mlflow.uri)
+        wanted = settings.mlflow.experiment or settings.wandb.group or "respot"
         found = client.get_experiment_by_name(wanted)
         experiment = found.experiment_id if found else client.create_experiment(wanted)
         # The server picks run ids, so ours is a tag. A deleted run is not found, and is made anew.

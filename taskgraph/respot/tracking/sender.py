@@ -13,6 +13,7 @@ import sys
 import threading
 
 from respot.base.run_names import RunName
+from respot.settings.flags import from_values
 from respot.settings.tracking import TrackingSettings
 from respot.store.journal import Journal
 from respot.store.opening import open_store
@@ -75,7 +76,7 @@ class _Sender:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals every process of a job.
     job = json.loads(sys.stdin.readline())
-    settings = TrackingSettings.from_json(job["settings"])
+    settings = from_values(TrackingSettings, job["settings"])
     sender = _Sender(job["store"], job["key"], settings, job["once"])
     if job["once"]:
         sender.finishing.set()

@@ -9,22 +9,16 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import psutil
 
+from respot.settings.flags import to_values
 from respot.settings.tracking import TrackingSettings
 from respot.tracking.wandb.environment import without_conflicts
 
 # Called with a tracker's name, its state (sending, sent or failing) and an error.
 Report = Callable[[str, str, str], None]
-
-_DEFAULTS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-}
 
 
 class SenderProcess:
@@ -50,7 +44,7 @@ class SenderProcess:
         self._process = subprocess.Popen(
             [sys.executable, "-m", "respot.tracking.sender"],
             cwd=folder,  # `-m` imports from here, so it must not be the user's folder.
-            env=_DEFAULTS | inherited | ours,
+            env=settings.variables | inherited | ours,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -59,7 +53,7 @@ class SenderProcess:
         )
         with suppress(OSError):  # The trainer comes first.
             os.setpriority(os.PRIO_PROCESS, self._process.pid, 0 if once else 5)
-        job = {"store": store, "key": key, "settings": asdict(settings), "trackers": trackers}
+        job = {"store": store, "key": key, "settings": to_values(settings), "trackers": trackers}
         self.tell(json.dumps({**job, "once": once}))
 
         def hear() -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from respot.base.errors import RespotError
+from respot.base.version import VERSION
+from respot.settings.flags import flags_of, from_values, to_values
 from respot.settings.tracking import TrackingSettings
+from respot.store import json_records
 from respot.store.api import Store
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
@@ -18,25 +22,42 @@ from respot.tracking.sender_process import SenderProcess
 from respot.trainer import wandb_api
 
 
+@dataclass(frozen=True)
+class _Stored:
+    wandb: dict[str, Any]
+
+
 def remember_settings(
     store: Store, key: str, settings: TrackingSettings, environment: Mapping[str, str]
 ) -> None:
     """Keep where an attempt's rows belong, with what its environment added."""
-    wandb = replace(
-        settings.wandb,
-        project=settings.wandb.project_in(environment),
-        entity=settings.wandb.entity or environment.get("WANDB_ENTITY"),
-        mode=settings.wandb.mode_in(environment),
-    )
-    store.write(_path(key), json.dumps(asdict(replace(settings, wandb=wandb)), indent=1).encode())
+    values = dict.fromkeys(flags_of(TrackingSettings)) | to_values(settings)
+    values["wandb_project"] = settings.wandb.project_in(environment)
+    values["wandb_entity"] = settings.wandb.entity or environment.get("WANDB_ENTITY")
+    values["wandb_mode"] = settings.wandb.mode_in(environment)
+    # W&B's settings are stored as a map, and the other trackers' under their flat names.
+    wandb = {name: values.pop(f"wandb_{name}") for name in vars(settings.wandb)}
+    store.write(_path(key), json_records.encode({"wandb": wandb, **values}, indent=1))
+
+
+def _read_settings(store: Store, key: str) -> TrackingSettings | None:
+    if not (data := store.read(_path(key))):
+        return None
+    try:
+        values = json_records.decode(dict[str, Any], data)
+        wandb = json_records.decode(_Stored, data).wandb
+    except ValueError as error:
+        raise RespotError(
+            f"respot {VERSION} cannot read {store.url}/{_path(key)}: {error}"
+        ) from None
+    return from_values(TrackingSettings, values | {f"wandb_{n}": v for n, v in wandb.items()})
 
 
 def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
     """Send all that a task's trackers lack. Gives each tracker's problem, or ""."""
     store, state = journal.store, journal.state()
-    if not state.attempt or not (data := store.read(_path(journal.key))):
+    if not state.attempt or not (settings := _read_settings(store, journal.key)):
         return {}
-    settings = TrackingSettings.from_json(json.loads(data))
     results = dict.fromkeys(settings.trackers(wandb=settings.wandb.mode != "disabled"), "")
     if "wandb" in results and not wandb_api.has_credentials(environment):
         results["wandb"] = "there is no API key. Set WANDB_API_KEY, or run `wandb login`"

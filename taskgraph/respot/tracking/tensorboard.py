@@ -19,9 +19,9 @@ from respot.tracking.api import Run, Target, numbers_of
 
 class TensorBoardRun(Run):
     def __init__(self, target: Target) -> None:
-        assert target.settings.tensorboard_dir
+        assert target.settings.tensorboard
         shown = re.sub(r"[^\w=,.\[\]-]+", "-", target.name.display(target.label))[:100]
-        folder = Path(target.settings.tensorboard_dir, f"{shown}-{target.name.base[:8]}")
+        folder = Path(target.settings.tensorboard.dir, f"{shown}-{target.name.base[:8]}")
         events = (
             e for f in folder.glob("*tfevents*") for e in LegacyEventFileLoader(str(f)).Load()
         )

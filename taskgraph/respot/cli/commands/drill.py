@@ -12,8 +12,7 @@ from pathlib import Path
 from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, duration_text
-from respot.cli import flags, values
-from respot.cli.exec_flags import declare_drilled
+from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.text import note, table
 from respot.drill.run import DrillResult, DrillVerdict, drill
@@ -21,7 +20,15 @@ from respot.drill.subject import Subject, of_command, of_task
 from respot.drill.trial import plan_interruptions
 from respot.orchestrators.local.run import LocalRun, Unwatched
 from respot.orchestrators.reconcile import Phase
+from respot.settings import values
+from respot.settings.exec import CHECKPOINTS, ExecSettings
+from respot.settings.flags import Parser, flags_of
 
+_PASSED_ON = {  # beside the flags for checkpoints, with what they mean here
+    "output": "the folder of results to compare",
+    "grace": "how long a notice leaves (30s)",
+    "metric_formats": "read metrics from the output",
+}
 _MEANINGS = {
     DrillVerdict.PASSED: "The interruptions left no trace.",
     DrillVerdict.BROKEN: "Two undisturbed runs agree, so a checkpoint lacks something: look at the "
@@ -40,7 +47,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     flags.add_pipeline(parser, store=False)
     _drill_itself(parser)
-    declare_drilled(parser)
+    add = parser.add_argument_group("for a command, as for `respot exec`").add_argument
+    for name, flag in flags_of(ExecSettings).items():
+        if flag.declared.group == CHECKPOINTS or name in _PASSED_ON:
+            flag.declare(add, _PASSED_ON.get(name, ""))
 
 
 def _drill_itself(parser: ArgumentParser) -> None:
@@ -62,7 +72,7 @@ def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
     """A bare command's flags go on to `exec` as they were typed."""
     end = rest.index("--") if "--" in rest else len(rest)
     arguments = parser.parse_intermixed_args(rest[:end])
-    arguments.command, own = rest[end + 1 :], flags.Parser()
+    arguments.command, own = rest[end + 1 :], Parser()
     _drill_itself(own)
     _, arguments.flags = own.parse_known_args(rest[:end])
     if arguments.command and (arguments.file or arguments.only or arguments.set):

@@ -1,0 +1,137 @@
+"""The kinds of value that settings take, in a pipeline file and on a command line.
+
+A kind is a type, and the functions in its `Annotated` parse it, in order.
+"""
+
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from respot.base.addresses import resolve_store
+from respot.base.units import parse_duration
+from respot.settings.scalars import is_null, spell
+
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+TASK_NAME = r"\w[\w.-]{0,99}"
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
+_Item = TypeVar("_Item")
+
+
+class BadValueError(ValueError, ArgumentTypeError):
+    """Its message follows a flag's name, and `in_file` follows the name of a file's setting."""
+
+    def __init__(self, message: str, in_file: str) -> None:
+        super().__init__(message)
+        self.in_file = in_file
+
+
+def _mismatch(text: str, expected: str) -> BadValueError:
+    return BadValueError(f'"{text}" is not {expected}', f'is "{text}", but must be {expected}')
+
+
+def one_value(value: object) -> str:
+    """A file's value as the word that a command line would have."""
+    if isinstance(value, list | dict):
+        raise ValueError("must be one value, not a list or a map")
+    if not (text := spell(value)) or "\0" in text:
+        raise ValueError("must not be empty or hold a NUL character")
+    return text
+
+
+def listed(value: object) -> list[object]:
+    return [] if is_null(value) else value if isinstance(value, list) else [value]
+
+
+def matching(pattern: str, expected: str) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise _mismatch(text, expected)
+        return text
+
+    return check
+
+
+def checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
+    """The text stays, so that it can be written on a command line again."""
+
+    def check(text: str) -> str:
+        try:
+            parse(text)
+        except ValueError as error:
+            raise BadValueError(str(error), f"is wrong: {error}") from None
+        return text
+
+    return check
+
+
+def count(text: str) -> int:
+    return int(matching(r"[0-9]{1,9}", "a whole number, 0 or more")(text))
+
+
+def positive(text: str) -> int:
+    return int(matching(r"0*[1-9][0-9]{0,8}", "a whole number, 1 or more")(text))
+
+
+def pair(text: str) -> tuple[str, str]:
+    name, _, value = matching(r"(?s)[^=]+=.*", "NAME=VALUE")(text).partition("=")
+    return name, value
+
+
+def address(text: str) -> str:
+    try:
+        return resolve_store(text, Path.cwd())
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
+def server(text: str) -> str:
+    """A password would end up in definitions and in the store, and must not in a message."""
+    if not re.fullmatch(r"https?://[^@/\s]+(/\S*)?", text):
+        problem = "must be an http:// or https:// address, with no password in it"
+        raise BadValueError(problem, problem)
+    return text
+
+
+def _truth(text: str) -> bool:
+    if (truth := _TRUTHS.get(text.lower())) is None:
+        raise _mismatch(text, "true or false")
+    return truth
+
+
+def _duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError:
+        raise _mismatch(text, "a duration: 90, 90s, 10m or 1h30m") from None
+
+
+def _limit(text: str) -> float | None:
+    return None if text.lower() in ("off", "none") else _duration(text) or None
+
+
+def _size(text: str) -> str:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kKMGT])(i?)[bB]?)?", text)
+    if not match or (not match[2] and float(match[1]) < 1e6):
+        raise _mismatch(text, "a size with its unit, such as 512Mi or 32Gi")
+    unit = (match[2] or "").upper() + (match[3] or "")
+    return match[1] + ("k" if unit == "K" else unit)
+
+
+key = matching(r"(?a)\w[\w.-]{0,199}", "a key: use letters, digits, _, - and .")
+digest = matching(r"[0-9a-f]{32}", "a digest from `respot render`")
+
+Listed = Annotated[Sequence[_Item], listed]
+Line = Annotated[str, one_value]
+Folder = Annotated[Path, one_value, Path]
+Duration = Annotated[float, one_value, _duration]
+Limit = Annotated[float | None, one_value, _limit]
+Truth = Annotated[bool, one_value, _truth]
+Count = Annotated[int, one_value, count]
+Positive = Annotated[int, one_value, positive]
+Size = Annotated[Line, _size]
+Name = Annotated[Line, matching(TASK_NAME, "a name of letters, digits, _, - and .")]
+Variable = Annotated[Line, matching(VARIABLE_NAME, "a variable's name")]
+Image = Annotated[Line, matching(r"\S+", "an image's name")]
