@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,8 @@ class WandbRun(Run):
         self._id = known.id if known else name.first_id
         if not wandb_api.run_exists(os.environ, entity, project, self._id) and known:
             self._id = name.new_id()
-        self._has_output = bool(known and known.id == self._id and known.has_output)
-        self._remember()
+        self._opened = known or Opened(self._id)
+        self._remember(has_output=self._opened.id == self._id and self._opened.has_output)
         # The script's own run is opened only once the script has ended, and keeps its own name.
         is_ours = name.from_sender or not known
         self._run = wandb.init(
@@ -76,7 +77,7 @@ class WandbRun(Run):
         self._run.mark_preempting()
 
     def log_output(self) -> None:
-        if self._has_output:
+        if self._opened.has_output:
             return
         journal, label = self._target.journal, self._target.label
         output = journal.state().output
@@ -89,14 +90,14 @@ class WandbRun(Run):
             transfer.deliver(journal.store, output, Path(folder))
             artifact.add_dir(folder, skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact).wait()
-        self._has_output = True
-        self._remember()
+        self._remember(has_output=True)
 
     def close(self, end: End | None) -> None:
         if end and end.outcome is Outcome.INTERRUPTED:
             self.mark_preempting()
         self._run.finish(exit_code=end.exit_code if end else 0)
 
-    def _remember(self) -> None:
-        name, opened = self._target.name, Opened(self._id, self._has_output)
-        write_opened(self._target.journal.store, name.base, name.slot, opened)
+    def _remember(self, *, has_output: bool) -> None:
+        name = self._target.name
+        self._opened = replace(self._opened, id=self._id, has_output=has_output)
+        write_opened(self._target.journal.store, name.base, name.slot, self._opened)
