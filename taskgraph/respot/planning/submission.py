@@ -9,13 +9,14 @@ from typing import Any
 
 from respot.base.addresses import is_bucket
 from respot.base.parallel import in_parallel
+from respot.base.version import VERSION
 from respot.files.checksums import digest
 from respot.files.listing import total_size
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data
 from respot.planning.submitted import SubmittedTask
 from respot.settings import flags
-from respot.settings.exec import ExecSettings
+from respot.settings.exec import SUBMITTED_BY, ExecSettings
 from respot.settings.fields import values_for
 from respot.settings.task import TaskSettings
 from respot.store import inputs, project_copy
@@ -85,12 +86,20 @@ class Submission:
             store, self.graph.name, LastRun(task.label, task.key, before, recipe, variables)
         )
 
-    def exec_arguments(self, task: Task, workdir: str, key: str = "", **more: object) -> list[str]:
-        """The arguments of `respot` for one attempt. `more` has further fields of its settings."""
+    def exec_arguments(self, task: Task, workdir: str, **more: object) -> list[str]:
+        """The arguments of `respot` for an orchestrator. `more` has fields of `ExecSettings`."""
+        return self._arguments(task, workdir, task.key, self._shared(task.settings, None, **more))
+
+    def local_arguments(self, task: Task, workdir: str, key: str = "", **more: object) -> list[str]:
+        """Likewise for this machine, which has the project's folder and this very release."""
+        shared = self._shared(task.settings, self.graph.project.root, **more)
+        return self._arguments(task, workdir, key or task.key, shared)
+
+    def _arguments(self, task: Task, workdir: str, key: str, shared: Sequence[str]) -> list[str]:
         invocation, wanted = task.invocation(workdir), self.inputs(task)
         own = {
             "store": self.graph.store,
-            "key": key or task.key,
+            "key": key,
             "label": task.label,
             "workdir": workdir,
             "code": self.graph.project.digest,
@@ -99,11 +108,13 @@ class Submission:
             "checkpoint_dir": invocation.checkpoint_dir,
             "resume_args": invocation.resume_args,
         }
-        shared = self._shared(task.settings, **more)
         return ["exec", *flags.to_words(ExecSettings, own), *shared, *invocation.command]
 
-    def _shared_arguments(self, settings: TaskSettings, **more: object) -> list[str]:
+    def _shared_arguments(
+        self, settings: TaskSettings, root: Path | None, **more: object
+    ) -> list[str]:
         """Those that the instances of a task have in common, as a rule. They end in `--`."""
-        tracking = flags.to_values(self.graph.tracking.placed(None))
+        tracking = flags.to_values(self.graph.tracking.placed(root))
         values = values_for(ExecSettings, settings) | tracking | {"wandb_group": self.graph.name}
+        values["env"] = {} if root else {SUBMITTED_BY: VERSION}
         return flags.from_values(ExecSettings, values | more).to_arguments()

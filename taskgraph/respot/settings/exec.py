@@ -28,6 +28,7 @@ from respot.settings.values import (
     Variable,
 )
 
+SUBMITTED_BY = "RESPOT_SUBMITTED_BY"  # It goes in `--env`, which every release takes.
 CHECKPOINTS = "checkpoints"
 _AWS_GRACE = 120.0
 _FORMATS = [known.name for known in RECOGNISED]

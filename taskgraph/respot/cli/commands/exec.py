@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import gc
 import os
+import re
 from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
 from respot.attempt.process import reaper
 from respot.base import linux
 from respot.base.errors import UsageError
+from respot.base.version import VERSION
 from respot.settings import exec as exec_settings
 from respot.settings.flags import from_values
 
@@ -20,10 +22,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
-    arguments = exec_settings.parse_arguments(parser, words)
+    try:
+        arguments = exec_settings.parse_arguments(parser, words)
+    except UsageError as error:
+        raise UsageError(f"{error} {_versions(words)}") from None
     if not arguments.command:
         parser.error("name the command to run after --")
     return arguments
+
+
+def _versions(words: list[str]) -> str:
+    """A flag or a value that is unknown here may be a newer release's."""
+    prefix = f"--env={exec_settings.SUBMITTED_BY}="
+    theirs = next((word.removeprefix(prefix) for word in words if word.startswith(prefix)), "")
+    if _release(theirs) <= _release(VERSION):
+        return f"This is respot {VERSION}."
+    return (
+        f"This is respot {VERSION}, and respot {theirs} submitted the task. "
+        f"Upgrade respot in the task's image to {theirs}."
+    )
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3]]
 
 
 def run(arguments: Namespace) -> NoReturn:
