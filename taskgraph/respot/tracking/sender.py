@@ -1,7 +1,8 @@
 """The sender: a process that copies a task's rows to its trackers, and can be killed at any time.
 
 Its job is the first line of its stdin. The word `open`, `notice` or `finish` may follow on each
-further line. It reports on stdout, as JSON lines. It is run as `python -m respot.tracking.sender`.
+further line. It reports on stdout, as JSON lines. Its stderr is for debug lines, and after a crash
+ends in the cause. It is run as `python -m respot.tracking.sender`.
 """
 
 from __future__ import annotations
@@ -11,7 +12,10 @@ import os
 import signal
 import sys
 import threading
+import traceback
 
+from respot.base import debug
+from respot.base.retry import Backoff
 from respot.base.run_names import RunName
 from respot.settings.flags import from_values
 from respot.settings.tracking import TrackingSettings
@@ -19,6 +23,7 @@ from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.tracking.api import Run
 from respot.tracking.copier import Copier, OvertakenError
+from respot.tracking.sender_process import cause_of
 from respot.tracking.wandb.offline import sync_offline_folders
 
 _INTERVAL = 3.0
@@ -38,7 +43,7 @@ class _Sender:
 
     def serve(self, tracker: str) -> None:
         """Each tracker has a thread, so that one which hangs holds up no other."""
-        copier, pause = None, _INTERVAL
+        copier, backoff = None, Backoff(2 * _INTERVAL, _LONGEST_PAUSE)
         holder = None if self._offline_folders else self._key  # `sync` is no attempt.
         runs: dict[RunName, Run] = {}
         while True:
@@ -53,18 +58,19 @@ class _Sender:
                     if tracker == "wandb" and self._offline_folders:
                         sync_offline_folders(journal)
                 self._report(tracker, "sent" if is_last else "sending")
+                backoff.succeeded()
                 pause = _INTERVAL
             except OvertakenError:
                 self._report(tracker, "failing", "a newer attempt has begun, and sends for itself")
-                os._exit(1)
+                os._exit(0)
             except ImportError as error:
+                traceback.print_exc()
                 self._report(tracker, "failing", f"{error}; install respot[{tracker}]")
                 return
-            except Exception as error:  # Whatever a tracker's library raises.
-                self._report(
-                    tracker, "failing", str(error).strip().partition("\n")[0] or repr(error)
-                )
-                copier, pause = None, min(2 * pause, _LONGEST_PAUSE)
+            except (Exception, SystemExit) as error:  # Whatever a tracker's library raises.
+                traceback.print_exc()
+                self._report(tracker, "failing", cause_of(error))
+                copier, pause = None, backoff.failed()
             if is_last:
                 return
             self.finishing.wait(pause)
@@ -73,7 +79,18 @@ class _Sender:
         self._reports.write(json.dumps([tracker, state, error]) + "\n")
 
 
+def _crash(failure: threading.ExceptHookArgs) -> None:
+    """The process must not run on without one of its threads."""
+    try:
+        traceback.print_exception(failure.exc_value)
+    finally:
+        os._exit(1)
+
+
 def main() -> None:
+    threading.excepthook = _crash
+    debug.show_if_asked()
+    sys.stdout = sys.stderr  # What is buffered would be lost at `os._exit`.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals every process of a job.
     job = json.loads(sys.stdin.readline())
     settings = from_values(TrackingSettings, job["settings"])

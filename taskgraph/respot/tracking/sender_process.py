@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,12 +15,15 @@ from pathlib import Path
 
 import psutil
 
+from respot.base.debug import best_effort
+from respot.base.errors import RespotError
 from respot.settings.flags import to_values
 from respot.settings.tracking import TrackingSettings
 from respot.tracking.wandb.environment import without_conflicts
 
 # Called with a tracker's name, its state (sending, sent or failing) and an error.
 Report = Callable[[str, str, str], None]
+_log = logging.getLogger(__name__)
 
 
 class SenderProcess:
@@ -47,20 +52,19 @@ class SenderProcess:
             env=settings.variables | inherited | ours,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             start_new_session=True,
-            text=True,
+            errors="replace",
         )
-        with suppress(OSError):  # The trainer comes first.
+        with best_effort("putting the trainer before the sender", OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, 0 if once else 5)
         job = {"store": store, "key": key, "settings": to_values(settings), "trackers": trackers}
         self.tell(json.dumps({**job, "once": once}))
-
-        def hear() -> None:
-            for line in self._process.stdout or ():
-                report(*json.loads(line))
-
-        self._hearing = threading.Thread(target=hear, daemon=True)
+        self._report, self._unsent = report, list(trackers)
+        self._last_line, self._is_killed = "", False
+        self._reading = threading.Thread(target=self._read_stderr, daemon=True)
+        self._hearing = threading.Thread(target=self._hear, daemon=True)
+        self._reading.start()
         self._hearing.start()
 
     @property
@@ -69,19 +73,59 @@ class SenderProcess:
 
     def tell(self, line: str) -> None:
         assert self._process.stdin
-        with suppress(OSError, ValueError):
+        with best_effort("telling the sender", OSError):  # Its death is reported by `_hear`.
             self._process.stdin.write(line + "\n")
             self._process.stdin.flush()
 
     def wait(self, seconds: float | None) -> None:
-        with suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):  # The caller asks `is_running`.
             self._process.wait(seconds)
 
     def close(self) -> None:
-        with suppress(psutil.Error):
-            children = psutil.Process(self._process.pid).children(True) if self.is_running else []
+        if self.is_running:
+            self._is_killed, children = True, []
+            with best_effort("listing the sender's children", psutil.Error):
+                children = psutil.Process(self._process.pid).children(True)
             self._process.kill()
             for child in children:
-                child.kill()
+                with suppress(psutil.Error):  # It may have ended with its parent.
+                    child.kill()
         self._process.wait()
-        self._hearing.join(1)
+        self._hearing.join(2)
+
+    def _hear(self) -> None:
+        for line in self._process.stdout or ():
+            try:
+                tracker, state, problem = json.loads(line)
+                self._report(tracker, state, problem)
+                if state == "sent":
+                    self._unsent.remove(tracker)
+            except Exception as error:  # Reading goes on, or the sender would block on its pipe.
+                _log.debug("cannot follow the sender's report %r", line, exc_info=True)
+                self._fail(f"cannot follow the sender: {cause_of(error)}")
+        code = self._process.wait()
+        if self._is_killed and code == -signal.SIGKILL:
+            return
+        self._reading.join(0.5)  # A child of the sender may keep its stderr open.
+        if code < 0:
+            self._fail(f"the sender died of signal {-code}")
+        elif code:
+            self._fail(f"the sender died: {self._last_line or f'exit {code}'}")
+
+    def _read_stderr(self) -> None:
+        for line in filter(None, map(str.rstrip, self._process.stderr or ())):
+            self._last_line = line
+            _log.debug("sender: %s", line)
+
+    def _fail(self, problem: str) -> None:
+        for tracker in self._unsent:
+            with best_effort(f"reporting that {problem}", Exception):  # No task fails for this.
+                self._report(tracker, "failing", problem)
+
+
+def cause_of(error: BaseException) -> str:
+    """One line. An unexpected error's message may say little without its type."""
+    text = str(error).strip().partition("\n")[0]
+    if text and isinstance(error, RespotError | OSError):
+        return text
+    return f"{type(error).__name__}: {text}".removesuffix(": ")
