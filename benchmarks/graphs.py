@@ -75,7 +75,7 @@ def main():
             "json": [BIN / "taskgraph", "full", "--json"],
         }
         found = medians({n: lambda _, c=c: timed(c, box) for n, c in commands.items()}, ROUNDS)
-    report("`graph` of 10,000 tasks", found["graph"], "taskgraph", found["full"], 1 / 3)
+    report("`graph` of 10,000 tasks", found["graph"], "taskgraph", found["full"], 0.5)
     for name in ("taskcluster", "kubernetes"):
         report(f"`render --to {name}` of them", found[name], "taskgraph", found["json"], 1)
 

@@ -79,6 +79,7 @@ def first_difference(one: Results, other: Results) -> Difference | None:
 def _content(store: Path, entry: Entry) -> object:
     """Of an archive of tensors, just those: its dates and its pickle's bytes may vary."""
     if entry.kind == "file" and holds_weights(entry.path) and not entry.path.endswith(".distcp"):
+        # Weights in any other form are compared by their checksum.
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(store / entry.object) as archive:
             members = [m for m in archive.infolist() if re.search(r"/data/\d+$|\.npy$", m.filename)]
             if members:

@@ -165,6 +165,7 @@ def _join(folder: str, path: str) -> str:
 
 
 def _parse(source: str | bytes) -> list[ast.Module]:
+    """No tree for what this Python cannot parse."""
     with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError):
         warnings.simplefilter("ignore")
         return [ast.parse(source)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +31,6 @@ MAX_INCLUDES, MAX_INCLUDE_DEPTH = 1000, 32
 
 def load_pipeline(file: Path, overrides: Mapping[str, str], store: str | None = None) -> Graph:
     """`overrides` are the values of `--set`, and `store` replaces the file's."""
-    gc.disable()  # It would walk the growing graph again and again, and find nothing.
     try:
         with bounded():
             return _load(Path(os.path.abspath(file)), overrides, store)
@@ -40,9 +38,6 @@ def load_pipeline(file: Path, overrides: Mapping[str, str], store: str | None = 
         raise Place(str(file), 0).error(OUT_OF_MEMORY) from None
     except RecursionError:
         raise Place(str(file), 0).error("its variables or values are nested too deeply") from None
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
@@ -117,7 +112,6 @@ def _check_overrides(overrides: Mapping[str, str], known: set[str]) -> None:
 def _keyed(
     pipeline: str, instances: Sequence[Instance], project: Project
 ) -> tuple[dict[str, Task], list[str]]:
-    """In phases: Python runs several short loops a third faster than one long one."""
     invocations = [instance.invocation(WORKDIR) for instance in instances]
     found = list(map(CodeFinder(project).find, invocations))
     code, warnings = _checksums(instances, found, project)

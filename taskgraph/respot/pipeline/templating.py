@@ -56,7 +56,7 @@ def value_of(node: Node, context: Context) -> Any:
     with _Placed(node, context):
         if expression := _expression(str(node)):
             return _defined(expression(**context))
-        return _render(_template(_TEXT, str(node)), context)
+        return _template(_TEXT, str(node)).render(context)
 
 
 def words_of(text: Text, context: Context) -> list[str]:
@@ -75,7 +75,7 @@ def shell_string(text: Text, context: Context) -> str:
     with _Placed(text, context):
         if not (template := _script(text)):
             return _checked(text.strip())
-        pieces = _VALUE.split(_checked(_render(template, context)))
+        pieces = _VALUE.split(_checked(template.render(context)))
         quoters = _quoters(tuple(pieces[::2]))
         for number, quote in enumerate(quoters):
             pieces[2 * number + 1] = quote(pieces[2 * number + 1])
@@ -164,17 +164,9 @@ class _Environment(ImmutableSandboxedEnvironment):
 _TEXT, _SHELL = _Environment(_as_text), _Environment(_as_marked)
 
 
-def _render(template: jinja2.Template, context: Context) -> str:
-    """Through Jinja's low-level API. `render` copies the context twice, and rewrites tracebacks."""
-    shared = template.new_context({**_TEXT.globals, **context}, shared=True)
-    return "".join(template.root_render_func(shared))
-
-
 @functools.cache
 def _template(environment: jinja2.Environment, source: str) -> jinja2.Template:
-    template = environment.from_string(source)
-    template.globals = {}  # `_render` brings them. Each context would walk this ChainMap again.
-    return template
+    return environment.from_string(source)
 
 
 @functools.cache

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NoReturn
 
 from respot.base.errors import name_some
 from respot.cli import flags
@@ -27,11 +25,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(arguments: Namespace) -> NoReturn:
+def run(arguments: Namespace) -> int:
     graph = load_graph(arguments)
     show = {"tree": _tree, "json": _json, "mermaid": _mermaid}[arguments.format]
-    print(show(graph.select(arguments.only)), flush=True)
-    os._exit(0)  # Taking a large graph apart again would add a twentieth to the time.
+    print(show(graph.select(arguments.only)))
+    return 0
 
 
 def _json(tasks: Sequence[Task]) -> str:
