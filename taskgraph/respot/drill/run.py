@@ -52,7 +52,7 @@ class DrillResult:
 
 def drill(
     subject: Subject,
-    blows: Sequence[PlannedInterruption],
+    planned: Sequence[PlannedInterruption],
     ignored: Sequence[str],
     scratch: Path,
     say: Callable[[str], None],
@@ -60,7 +60,7 @@ def drill(
     def run(name: str, doing: str, calm: Trial | None = None) -> tuple[Trial, Journal]:
         say(f"{subject.label}: {doing}")
         key = f"{name}-{next(_numbers)}"
-        trial = run_trial(subject, key, scratch, blows if calm else (), calm)
+        trial = run_trial(subject, key, scratch, planned if calm else (), calm)
         return trial, Journal(open_store(str(scratch / "store")), key)
 
     calm, journal = run("calm", "an undisturbed run")
@@ -77,7 +77,7 @@ def drill(
             verdict, differing, varying, parting = DrillVerdict.UNREPEATABLE, varying, [], by_itself
         elif (differing := [path for path in differing if path not in varying]) or parting:
             verdict = DrillVerdict.BROKEN
-    pairs = list(itertools.pairwise(zip(rough.stints, attempts, strict=False)))
+    pairs = list(itertools.pairwise(zip(rough.attempts, attempts, strict=False)))
     if verdict is DrillVerdict.PASSED:
         if any(_has_restarted(*after) for _, after in pairs):
             verdict = DrillVerdict.RESTARTED
@@ -88,8 +88,8 @@ def drill(
     interruptions = [_interruption(*before, *after) for before, after in pairs]
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
-        s.blow and s.blow.is_notice and s.ended - s.struck > 0.85 * subject.grace
-        for s in rough.stints
+        s.interruption and s.interruption.is_notice and s.ended - s.struck > 0.85 * subject.grace
+        for s in rough.attempts
     )
     return DrillResult(
         subject.label,
@@ -105,28 +105,28 @@ def drill(
     )
 
 
-def _has_restarted(stint: ObservedAttempt, attempt: Attempt) -> bool:
+def _has_restarted(seen: ObservedAttempt, attempt: Attempt) -> bool:
     step = attempt.resumed.step if attempt.resumed else None
-    return step is not None and stint.first_step is not None and stint.first_step < step
+    return step is not None and seen.first_step is not None and seen.first_step < step
 
 
 def _interruption(
-    stint: ObservedAttempt, attempt: Attempt, later: ObservedAttempt, successor: Attempt
+    seen: ObservedAttempt, attempt: Attempt, later: ObservedAttempt, successor: Attempt
 ) -> Interruption:
-    resumed, is_notice = successor.resumed, bool(stint.blow and stint.blow.is_notice)
+    resumed, is_notice = successor.resumed, bool(seen.interruption and seen.interruption.is_notice)
     if resumed and resumed.step is not None and not _has_restarted(later, successor):
         kept: int | None = resumed.step
     else:
         kept = None if later.first_step is None else later.first_step - 1
     saved = (
         attempt.saved
-        if is_notice and attempt.saved and attempt.saved.written > stint.struck
+        if is_notice and attempt.saved and attempt.saved.written > seen.struck
         else None
     )
     return Interruption(
         "notice" if is_notice else "kill",
-        stint.last_step,
+        seen.last_step,
         position(resumed),
-        None if kept is None or stint.last_step is None else max(0, stint.last_step - kept),
-        saved.time - stint.struck if saved else None,
+        None if kept is None or seen.last_step is None else max(0, seen.last_step - kept),
+        saved.time - seen.struck if saved else None,
     )

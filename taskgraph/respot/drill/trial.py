@@ -1,4 +1,4 @@
-"""One run of a task to its end, through as many attempts as its blows make."""
+"""One run of a task to its end, through as many attempts as its interruptions make."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ class ObservedAttempt:
     first_step: int | None = None
     last_step: int | None = None
     first_save: float | None = None
-    blow: PlannedInterruption | None = None
+    interruption: PlannedInterruption | None = None
     struck: float = 0
 
 
 @dataclass(frozen=True)
 class Trial:
     key: str
-    stints: Sequence[ObservedAttempt]
+    attempts: Sequence[ObservedAttempt]
 
 
 def plan_interruptions(seed: int, notices: int, kills: int) -> list[PlannedInterruption]:
@@ -63,34 +63,38 @@ def run_trial(
     subject: Subject,
     key: str,
     scratch: Path,
-    blows: Sequence[PlannedInterruption] = (),
+    planned: Sequence[PlannedInterruption] = (),
     calm: Trial | None = None,
 ) -> Trial:
-    stints: list[ObservedAttempt] = []
-    due = deque(blows)
+    attempts: list[ObservedAttempt] = []
+    due = deque(planned)
 
-    def is_time(stint: ObservedAttempt) -> bool:
+    def is_time(seen: ObservedAttempt) -> bool:
         assert calm
-        [whole] = calm.stints
+        [whole] = calm.attempts
         if whole.last_step is not None and whole.first_step != whole.last_step:
             target = (whole.first_step or 0) + due[0].share * (
                 whole.last_step - (whole.first_step or 0)
             )
-            return stint.last_step is not None and stint.last_step >= target
+            return seen.last_step is not None and seen.last_step >= target
         # With no steps to go by, the time since this attempt's first checkpoint has to do.
-        since = stint.first_save if whole.first_save else stint.began
+        since = seen.first_save if whole.first_save else seen.began
         left = whole.ended - (whole.first_save or whole.began)
-        return since is not None and time.time() - since >= left * due[0].share / (len(blows) + 1)
+        return since is not None and time.time() - since >= left * due[0].share / (len(planned) + 1)
 
     while True:
-        stints.append(stint := ObservedAttempt())
+        attempts.append(seen := ObservedAttempt())
         code, tail = _attempt(
-            subject, key, scratch, stint, lambda s: due.popleft() if due and is_time(s) else None
+            subject, key, scratch, seen, lambda s: due.popleft() if due and is_time(s) else None
         )
         if code == 0:
-            return Trial(key, stints)
-        if not stint.blow or code not in (75, -signal.SIGKILL):
-            what = f"after interruption {len(stints) - 1}" if stints[1:] else "with no interruption"
+            return Trial(key, attempts)
+        if not seen.interruption or code not in (75, -signal.SIGKILL):
+            what = (
+                f"after interruption {len(attempts) - 1}"
+                if attempts[1:]
+                else "with no interruption"
+            )
             raise RespotError(
                 "\n  ".join([f"{subject.label} fails {what}. Its last lines:", *tail])
             )
@@ -100,8 +104,8 @@ def _attempt(
     subject: Subject,
     key: str,
     scratch: Path,
-    stint: ObservedAttempt,
-    next_blow: Callable[[ObservedAttempt], PlannedInterruption | None],
+    seen: ObservedAttempt,
+    next_interruption: Callable[[ObservedAttempt], PlannedInterruption | None],
 ) -> tuple[int, Sequence[str]]:
     trace, tail = scratch / "trace.jsonl", deque[str](maxlen=20)
     while (lock := folders.try_lock(scratch / "lock")) is None:
@@ -127,25 +131,25 @@ def _attempt(
                         if ready.data.wait():
                             _signal(nodes, signal.SIGTERM)
                     tail.extend(lines or ())
-                _follow(events.readlines(), stint)
-                if not stint.blow and (blow := next_blow(stint)):
-                    stint.blow, stint.struck = blow, time.time()
-                    victim = nodes[int(blow.node * len(nodes))]
-                    _signal([victim], signal.SIGTERM if blow.is_notice else signal.SIGKILL)
+                _follow(events.readlines(), seen)
+                if not seen.interruption and (interruption := next_interruption(seen)):
+                    seen.interruption, seen.struck = interruption, time.time()
+                    victim = nodes[int(interruption.node * len(nodes))]
+                    _signal([victim], signal.SIGTERM if interruption.is_notice else signal.SIGKILL)
         finally:
             _signal(nodes, signal.SIGKILL)
             codes = [node.wait() for node in nodes]
-    stint.ended = time.time()
+    seen.ended = time.time()
     return codes[0], tail
 
 
-def _follow(lines: Sequence[str], stint: ObservedAttempt) -> None:
+def _follow(lines: Sequence[str], seen: ObservedAttempt) -> None:
     for event in map(json.loads, lines):
         if "step" in event:
-            stint.first_step = event["step"] if stint.first_step is None else stint.first_step
-            stint.last_step = event["step"]
+            seen.first_step = event["step"] if seen.first_step is None else seen.first_step
+            seen.last_step = event["step"]
         else:
-            stint.first_save = stint.first_save or time.time()
+            seen.first_save = seen.first_save or time.time()
 
 
 def _signal(nodes: Sequence[ExecProcess], number: int) -> None:

@@ -88,10 +88,10 @@ def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
 def run(arguments: Namespace) -> int:
     if not arguments.notices + arguments.kills:
         raise UsageError("a drill needs at least one notice or kill")
-    blows, results = plan_interruptions(arguments.seed, arguments.notices, arguments.kills), []
+    planned, results = plan_interruptions(arguments.seed, arguments.notices, arguments.kills), []
     with tempfile.TemporaryDirectory(prefix="respot-drill-", ignore_cleanup_errors=True) as folder:
         for subject in _subjects(arguments, Path(folder)):
-            results.append(drill(subject, blows, arguments.ignore, Path(folder), note))
+            results.append(drill(subject, planned, arguments.ignore, Path(folder), note))
             if not arguments.json:
                 print(_text(results[-1]))
     if arguments.json:
