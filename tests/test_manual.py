@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from respot.cli.commands.checkpoints import ACTIONS
-from respot.cli.main import COMMANDS
+from respot.cli.main import COMMANDS, parse_command
 from respot.settings.json_schema import pipeline_schema
 from tests.sandbox import ROOT
 
@@ -92,3 +92,16 @@ def test_a_checkpoint_can_be_recovered_without_respot(box):
 
     got = {path.name: path.read_text() for path in (box.top / "got/step-2").iterdir()}
     assert got == {"model": "model-2", "frozen": "shared"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_takes_debug(name):
+    needed = {
+        "checkpoints": ["ls"],
+        "exec": ["--", "true"],
+        "reconcile": ["--store=s", f"--submission={'0' * 32}"],
+        **{name: ["--to=kubernetes"] for name in ("render", "submit")},
+    }.get(name, [])
+    words = [*needed, "--debug"] if name == "checkpoints" else ["--debug", *needed]
+
+    assert parse_command(name, words).debug

@@ -8,7 +8,9 @@ import io
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from respot.base import debug
@@ -59,11 +61,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str]) -> int:
     if not words or words[0] not in COMMANDS:
         _answer_without_command(words)
-    command = importlib.import_module(f"respot.cli.commands.{words[0]}")
-    command.add_arguments(parser := flags.command_parser(words[0], COMMANDS[words[0]]))
-    arguments = getattr(command, "parse", flags.parse)(parser, words[1:])
+    arguments = parse_command(words[0], words[1:])
     debug.show_if_asked(flag=arguments.debug)
-    return int(command.run(arguments))
+    return int(_module(words[0]).run(arguments))
+
+
+def parse_command(name: str, words: list[str]) -> Namespace:
+    command = _module(name)
+    command.add_arguments(parser := flags.command_parser(name, COMMANDS[name]))
+    arguments: Namespace = getattr(command, "parse", flags.parse)(parser, words)
+    return arguments
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"respot.cli.commands.{name}")
 
 
 def _answer_without_command(words: list[str]) -> NoReturn:
