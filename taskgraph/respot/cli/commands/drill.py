@@ -79,7 +79,7 @@ def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
         parser.error("give a pipeline's task or a command, not both")
     given = (word.partition("=")[0] for word in arguments.flags if word.startswith("--"))
     if not arguments.command and (
-        flag := next((f for f in given if f not in ("--only", "--set")), None)
+        flag := next((f for f in given if f not in ("--only", "--set", "--debug")), None)
     ):
         parser.error(f"{flag} is for a command after --. A task's settings are in its file")
     return arguments
