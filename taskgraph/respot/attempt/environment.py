@@ -15,14 +15,8 @@ from respot.settings.exec import ExecSettings
 from respot.store.wandb_runs import Opened
 from respot.tracking.wandb.environment import with_run
 from respot.trainer import channel
+from respot.trainer.frameworks import table
 from respot.trainer.wandb_api import api_key
-
-_ENTRY_POINTS = """
-[lightning.pytorch.callbacks_factory]
-respot = respot.trainer.frameworks.table:for_lightning
-[pytorch_lightning.callbacks_factory]
-respot = respot.trainer.frameworks.table:for_pytorch_lightning
-"""
 
 
 def secret_values(settings: ExecSettings) -> list[str]:
@@ -53,11 +47,11 @@ def environment_for(
     }
     environment |= {
         channel.RANKS_VARIABLE: wandb.ranks,
-        "RESPOT_KEY": claim.key,
-        "RESPOT_ATTEMPT": str(claim.number),
-        "RESPOT_CHECKPOINT_DIR": str(workspace.checkpoints),
-        "RESPOT_OUTPUT_DIR": str(workspace.output),
-        channel.HOOK_VARIABLE: "on" if settings.hook else "off",
+        channel.KEY_VARIABLE: claim.key,
+        channel.ATTEMPT_VARIABLE: str(claim.number),
+        channel.CHECKPOINTS_VARIABLE: str(workspace.checkpoints),
+        channel.OUTPUT_VARIABLE: str(workspace.output),
+        **table.variables(settings.hook),
         channel.FOLDER_VARIABLE: str(scratch),
         channel.EVERY_VARIABLE: str(settings.every),
         "PYTHONPATH": os.pathsep.join(
@@ -66,9 +60,9 @@ def environment_for(
     }
     if settings.code:
         environment["PWD"] = str(workspace.cwd)
-    environment.pop("RESPOT_RESUME_FROM", None)
+    environment.pop(channel.RESUME_VARIABLE, None)
     if resume_from:
-        environment["RESPOT_RESUME_FROM"] = str(resume_from)
+        environment[channel.RESUME_VARIABLE] = str(resume_from)
     return environment
 
 
@@ -99,5 +93,5 @@ def _lend(scratch: Path, hook: bool) -> str:
     if hook:  # Lightning finds callbacks through entry points.
         (about := folder / "respot_hook-0.dist-info").mkdir()
         (about / "METADATA").write_text("Metadata-Version: 2.1\nName: respot-hook\nVersion: 0\n")
-        (about / "entry_points.txt").write_text(_ENTRY_POINTS)
+        (about / "entry_points.txt").write_text(table.entry_points())
     return str(folder)
