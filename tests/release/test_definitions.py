@@ -33,7 +33,9 @@ def is_exec(value):
 def with_flags_as_sets(value):
     if is_exec(value):
         start, end = value.index("exec") + 1, value.index("--")
-        return [*value[:start], set(value[start:end]), *value[end:]]
+        # The submitter's version is new, in a form that 0.1.0 takes.
+        flags = {flag for flag in value[start:end] if "RESPOT_SUBMITTED_BY=" not in flag}
+        return [*value[:start], flags, *value[end:]]
     if isinstance(value, dict):
         return {name: with_flags_as_sets(item) for name, item in value.items()}
     return list(map(with_flags_as_sets, value)) if isinstance(value, list) else value

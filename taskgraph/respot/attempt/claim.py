@@ -10,7 +10,6 @@ from dataclasses import replace
 from respot.base.errors import FencedError, RespotError
 from respot.journal.records import State
 from respot.store.journal import Journal
-from respot.store.paths import attempt_path
 
 
 class SupersededError(RespotError):
@@ -24,7 +23,6 @@ class Claim:
         self.store = journal.store
         self.key = journal.key
         self.number = state.attempt.number
-        self.path = attempt_path(self.key, self.number)
         self.state = state
         self.ready = 0.0
         self._journal = journal

@@ -13,6 +13,7 @@ from respot.files.listing import total_size
 from respot.journal.records import FileSet
 from respot.store import transfer
 from respot.store.api import Store
+from respot.store.paths import output_path
 from respot.store.progress import Meter
 
 
@@ -35,7 +36,7 @@ def upload_output(
             return None
         return transfer.put_listing(claim.store, path, joined)
 
-    path = f"{claim.path}/output"
+    path = output_path(claim.key, claim.number)
     # The other nodes know a request by its path.
     second = path if others.is_alone else f"{path}/checkpoints"
     file_set = send(path, workspace.output, ()) or send(second, workspace.checkpoints, older)

@@ -57,27 +57,29 @@ def drill(
     scratch: Path,
     say: Callable[[str], None],
 ) -> DrillResult:
-    def run(name: str, doing: str, calm: Trial | None = None) -> tuple[Trial, Journal]:
+    def run(name: str, doing: str, undisturbed: Trial | None = None) -> tuple[Trial, Journal]:
         say(f"{subject.label}: {doing}")
         key = f"{name}-{next(_numbers)}"
-        trial = run_trial(subject, key, scratch, planned if calm else (), calm)
+        trial = run_trial(subject, key, scratch, planned if undisturbed else (), undisturbed)
         return trial, Journal(open_store(str(scratch / "store")), key)
 
-    calm, journal = run("calm", "an undisturbed run")
+    undisturbed, journal = run("undisturbed", "an undisturbed run")
     expected = read_results(journal, ignored)
-    rough, journal = run("rough", "a run with interruptions", calm)
+    interrupted, journal = run("interrupted", "a run with interruptions", undisturbed)
     found, attempts = read_results(journal, ignored), journal.attempts()
     differing, parting = differing_files(expected, found), first_difference(expected, found)
     verdict, varying = DrillVerdict.PASSED, list[str]()
     if differing or parting:
-        again = read_results(run("calm", "they differ, so another undisturbed run")[1], ignored)
+        again = read_results(
+            run("undisturbed", "they differ, so another undisturbed run")[1], ignored
+        )
         varying, by_itself = differing_files(expected, again), first_difference(expected, again)
         has_evidence = expected.curve or set(expected.files) - set(varying)
         if by_itself or any(map(holds_weights, varying)) or not has_evidence:
             verdict, differing, varying, parting = DrillVerdict.UNREPEATABLE, varying, [], by_itself
         elif (differing := [path for path in differing if path not in varying]) or parting:
             verdict = DrillVerdict.BROKEN
-    pairs = list(itertools.pairwise(zip(rough.attempts, attempts, strict=False)))
+    pairs = list(itertools.pairwise(zip(interrupted.attempts, attempts, strict=False)))
     if verdict is DrillVerdict.PASSED:
         if any(_has_restarted(*after) for _, after in pairs):
             verdict = DrillVerdict.RESTARTED
@@ -89,7 +91,7 @@ def drill(
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
         s.interruption and s.interruption.is_notice and s.ended - s.struck > 0.85 * subject.grace
-        for s in rough.attempts
+        for s in interrupted.attempts
     )
     return DrillResult(
         subject.label,

@@ -64,14 +64,14 @@ def run_trial(
     key: str,
     scratch: Path,
     planned: Sequence[PlannedInterruption] = (),
-    calm: Trial | None = None,
+    undisturbed: Trial | None = None,
 ) -> Trial:
     attempts: list[ObservedAttempt] = []
     due = deque(planned)
 
     def is_time(seen: ObservedAttempt) -> bool:
-        assert calm
-        [whole] = calm.attempts
+        assert undisturbed
+        [whole] = undisturbed.attempts
         if whole.last_step is not None and whole.first_step != whole.last_step:
             target = (whole.first_step or 0) + due[0].share * (
                 whole.last_step - (whole.first_step or 0)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
-from respot.store.streams import StreamReader, role_log
+from respot.store.paths import role_log
+from respot.store.streams import StreamReader
 
 
 class Logs:

@@ -12,7 +12,7 @@ from respot.journal.retention import trim
 from respot.store import transfer
 from respot.store.api import Object, Store
 from respot.store.journal import Journal
-from respot.store.paths import attempt_path, task_path
+from respot.store.paths import attempt_path, attempts_path, listing_path, task_path
 
 
 class Garbage(NamedTuple):
@@ -36,7 +36,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     if store.objects_expire:
         raise RespotError(f"nothing can be deleted from {store.url}. Its checkpoints expire.")
     # Listed before the state is read, so each file is of that state's attempt or an earlier one.
-    prefix = f"{task_path(journal.key)}/attempts"
+    prefix = attempts_path(journal.key)
     uploads = [
         found
         for found in store.walk(prefix)
@@ -76,6 +76,6 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
 def _objects(file_sets: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]) -> set[str]:
     paths = set()
     for file_set in file_sets:
-        paths.add(transfer.listing_path(file_set.path))
+        paths.add(listing_path(file_set.path))
         paths.update(entry.object for entry in listing_of(file_set) if entry.object)
     return paths

@@ -11,7 +11,8 @@ from typing import Any
 from respot.journal.records import Attempt, Checkpoint
 from respot.store import json_records
 from respot.store.api import Store
-from respot.store.streams import StreamReader, rows_of
+from respot.store.paths import rows_of
+from respot.store.streams import StreamReader
 
 
 @dataclass(frozen=True)

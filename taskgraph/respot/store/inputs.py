@@ -15,6 +15,7 @@ from respot.files.listing import Listing, content_digest, is_inner_path, select,
 from respot.journal.records import State
 from respot.store import json_records, transfer
 from respot.store.api import Store
+from respot.store.paths import data_path, inputs_path
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,11 @@ def inputs_name(inputs: Sequence[Input]) -> str:
 
 
 def put_inputs(store: Store, inputs: Sequence[Input]) -> None:
-    json_records.write(store, f"inputs/{inputs_name(inputs)}.json", inputs)
+    json_records.write(store, inputs_path(inputs_name(inputs)), inputs)
 
 
 def get_inputs(store: Store, name: str) -> list[Input]:
-    path = f"inputs/{name}.json"
+    path = inputs_path(name)
     data = store.read(path)
     if data is None:
         raise RespotError(
@@ -64,7 +65,7 @@ def get_inputs(store: Store, name: str) -> list[Input]:
 
 def put_data(store: Store, root: Path, listing: Listing, progress: transfer.Progress) -> None:
     """Store a listing with checksums under its `content_digest`, unless it is there."""
-    path = f"data/{content_digest(listing)}"
+    path = data_path(content_digest(listing))
     if transfer.find_file_set(store, path) is None:
         transfer.upload(store, path, root, listing, progress)
 
@@ -76,7 +77,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         data = list_bucket_data(item.url)
         return Source(item.path, data.content, data.size, data.fetch)
     if item.data:
-        file_set = transfer.find_file_set(store, f"data/{item.data}")
+        file_set = transfer.find_file_set(store, data_path(item.data))
         if file_set is None:
             raise RespotError(f'the data "{item.path}" is not in the store {store.url}')
     elif (file_set := state_of(item.key).output) is None:

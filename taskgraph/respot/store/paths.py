@@ -84,6 +84,10 @@ def node_part_path(file_set: str, node: int) -> str:
     return f"{file_set}/nodes/{node}"
 
 
+def request_path(file_set: str) -> str:
+    return f"{file_set}/request.json"
+
+
 def runs_path(base: str) -> str:
     return f"runs/{base}"
 

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from respot.store.api import Store
-from respot.store.paths import role_log as role_log
-from respot.store.paths import rows_of as rows_of
 from respot.store.paths import stream_path
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.

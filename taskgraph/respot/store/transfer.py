@@ -11,7 +11,7 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.errors import RespotError, explain
 from respot.base.parallel import in_parallel
-from respot.files.checksums import Checksum, checksum_of, digest
+from respot.files.checksums import Checksum, checksum_of
 from respot.files.listing import (
     Entry,
     Listing,
@@ -24,11 +24,11 @@ from respot.files.reading import read_unchanged
 from respot.journal.records import FileSet
 from respot.store import json_records
 from respot.store.api import Object, Store
+from respot.store.paths import file_path, listing_path
 
 # Called with the size of each chunk that moves. It stops the transfer by raising.
 Progress = Callable[[int], None]
 
-_LISTING = "listing.jsonl"
 # Buckets refuse control characters, non-UTF-8 and long names; some turn a backslash into a slash
 # or drop a final dot.
 _UNSTORABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]|\.(/|$)")
@@ -126,10 +126,6 @@ def put_listing(store: Store, path: str, sent: Listing) -> FileSet:
     data = encode_listing(sent)
     store.upload(listing_path(path), [data], len(data))
     return _file_set(path, data, sent)
-
-
-def listing_path(path: str) -> str:
-    return f"{path}/{_LISTING}"
 
 
 def find_file_set(store: Store, path: str) -> FileSet | None:
@@ -232,9 +228,8 @@ def _shape(entry: Entry) -> tuple[str, int]:
 
 
 def object_path(prefix: str, path: str) -> str:
-    if _UNSTORABLE.search(path) or len(path.encode()) > _LONGEST_NAME:
-        return f"{prefix}/renamed/{digest(path)}"
-    return f"{prefix}/files/{path}"
+    renamed = bool(_UNSTORABLE.search(path)) or len(path.encode()) > _LONGEST_NAME
+    return file_path(prefix, path, renamed=renamed)
 
 
 def _file_set(path: str, data: bytes, listing: Listing) -> FileSet:

@@ -8,8 +8,7 @@ from respot.base.records import Extensible
 from respot.journal.records import FileSet
 from respot.store import json_records, transfer
 from respot.store.api import Store
-from respot.store.paths import SYNCED, listing_path, run_path, runs_path
-from respot.store.paths import offline_path as offline_path
+from respot.store.paths import SYNCED, listing_path, offline_path, run_path, runs_path
 
 
 @dataclass(frozen=True)

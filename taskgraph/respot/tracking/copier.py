@@ -14,7 +14,7 @@ from respot.settings.tracking import TrackingSettings
 from respot.store.curve import Curves
 from respot.store.heartbeat import Heartbeat, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.paths import attempt_path
+from respot.store.paths import sent_path
 from respot.tracking.api import Run, Target
 
 
@@ -91,7 +91,7 @@ class Copier:
     def _complete(self, key: str, attempt: Attempt) -> None:
         """Fill an earlier attempt's own runs, which a kill may have left short."""
         store = self._journal.store
-        marker = f"{attempt_path(key, attempt.number)}/sent-to-{self._tracker}"
+        marker = sent_path(key, attempt.number, self._tracker)
         if store.read(marker) is None or self._state.output:
             curves = Curves(store, [(key, attempt)])
             curves.read()

@@ -17,7 +17,7 @@ from respot.store import json_records
 from respot.store.api import Store
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.paths import task_path
+from respot.store.paths import tracking_path
 from respot.tracking.sender_process import SenderProcess
 from respot.trainer import wandb_api
 
@@ -37,18 +37,18 @@ def remember_settings(
     values["wandb_mode"] = settings.wandb.mode_in(environment)
     # W&B's settings are stored as a map, and the other trackers' under their flat names.
     wandb = {name: values.pop(f"wandb_{name}") for name in vars(settings.wandb)}
-    store.write(_path(key), json_records.encode({"wandb": wandb, **values}, indent=1))
+    store.write(tracking_path(key), json_records.encode({"wandb": wandb, **values}, indent=1))
 
 
 def _read_settings(store: Store, key: str) -> TrackingSettings | None:
-    if not (data := store.read(_path(key))):
+    if not (data := store.read(tracking_path(key))):
         return None
     try:
         values = json_records.decode(dict[str, Any], data)
         wandb = json_records.decode(_Stored, data).wandb
     except ValueError as error:
         raise RespotError(
-            f"respot {VERSION} cannot read {store.url}/{_path(key)}: {error}"
+            f"respot {VERSION} cannot read {store.url}/{tracking_path(key)}: {error}"
         ) from None
     return from_values(TrackingSettings, values | {f"wandb_{n}": v for n, v in wandb.items()})
 
@@ -78,7 +78,3 @@ def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
             with closing(sender):
                 sender.wait(None)
     return results
-
-
-def _path(key: str) -> str:
-    return f"{task_path(key)}/tracking.json"

@@ -23,6 +23,7 @@ from respot.files.reading import ChangedError, read_unchanged
 from respot.journal import rules
 from respot.journal.records import Checkpoint, FileSet, State
 from respot.store import cleanup, transfer
+from respot.store.paths import checkpoint_path
 from respot.store.progress import Meter
 
 
@@ -191,7 +192,7 @@ class Uploader:
 
     def _next_path(self) -> str:
         self._uploads += 1
-        return f"{self._claim.path}/checkpoints/{self._uploads:06}"
+        return checkpoint_path(self._claim.key, self._claim.number, self._uploads)
 
     def _abandon(self) -> None:
         upload, self._upload = self._upload, None

@@ -27,6 +27,7 @@ from respot.formats.ignored_names import is_noise
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
 from respot.store import json_records, transfer
+from respot.store.paths import listing_path, node_part_path, request_path
 from respot.trainer import channel
 
 _QUIET = 0.5
@@ -69,7 +70,7 @@ class FileCollector:
     def ask(self, path: str, request: Request) -> None:
         """Return once every node has listed its files."""
         if not self.is_alone:
-            json_records.write(self._claim.store, f"{path}/request.json", request)
+            json_records.write(self._claim.store, request_path(path), request)
             self._group.tell(asked=path)
             self._group.await_all(
                 lambda report: path in (report.listed, report.refused), self._check
@@ -82,7 +83,9 @@ class FileCollector:
         self._group.await_all(lambda report: path in (report.sent, report.refused), self._check)
         store, joined = self._claim.store, {entry.path: entry for entry in own}
         for node, report in self._group.reports.items():
-            part = report.refused != path and transfer.find_file_set(store, f"{path}/nodes/{node}")
+            part = report.refused != path and transfer.find_file_set(
+                store, node_part_path(path, node)
+            )
             if not part:
                 raise ChangedError(f"node {node} has no sound copy of its files")
             for entry in transfer.read_listing(store, part):
@@ -92,9 +95,9 @@ class FileCollector:
 
     def tidy(self, path: str) -> None:
         if not self.is_alone:
-            lists = [transfer.listing_path(f"{path}/nodes/{node}") for node in self._group.reports]
+            lists = [listing_path(node_part_path(path, node)) for node in self._group.reports]
             with best_effort("deleting the nodes' lists, which `gc` will", RespotError):
-                self._claim.store.delete([f"{path}/request.json", *lists])
+                self._claim.store.delete([request_path(path), *lists])
 
     def _check(self) -> None:
         self._claim.check()
@@ -143,7 +146,7 @@ class FileSender:
 
     def _send(self, path: str) -> None:
         claim, store = self._claim, self._claim.store
-        if not (request := json_records.read(store, f"{path}/request.json", Request)):
+        if not (request := json_records.read(store, request_path(path), Request)):
             raise RespotError("node 0 has withdrawn its request")
         if request.step is not None:
             self.sending = channel.checkpoint_name(request.step)
@@ -161,7 +164,7 @@ class FileSender:
         with best_effort("sharing the last checkpoint's files", transfer.DamagedError):
             if base := claim.state.checkpoint:
                 known = transfer.UploadedFiles(transfer.read_listing(store, base.files))
-        transfer.upload(store, f"{path}/nodes/{claim.node}", root, own, known=known)
+        transfer.upload(store, node_part_path(path, claim.node), root, own, known=known)
         self._console.catch_up()
         self._recorder.rows.flush()
 

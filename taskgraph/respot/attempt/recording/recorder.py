@@ -14,7 +14,8 @@ from respot.base import linux
 from respot.base.errors import RespotError
 from respot.base.units import count_text
 from respot.store import heartbeat
-from respot.store.streams import StreamWriter, role_log, rows_of
+from respot.store.paths import role_log, rows_of
+from respot.store.streams import StreamWriter
 from respot.trainer import channel
 from respot.trainer.channel import Message
 

@@ -13,6 +13,7 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.listing import Listing, scan
 from respot.store import transfer, wandb_runs
+from respot.store.paths import offline_path
 from respot.trainer.channel import Message
 
 _EVERY = 60.0
@@ -62,7 +63,7 @@ class ScriptRuns:
         if listing == last:
             return
         store, claim = self._claim.store, self._claim
-        prefix = f"{wandb_runs.offline_path(claim.key, claim.number)}/{folder.name}"
+        prefix = f"{offline_path(claim.key, claim.number)}/{folder.name}"
         try:  # A copy holds still. The log only grows, so any first part of it is valid.
             for entry in (entry for entry in listing if entry.kind == "file"):
                 (self._copy / entry.path).parent.mkdir(parents=True, exist_ok=True)
