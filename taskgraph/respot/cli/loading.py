@@ -34,7 +34,7 @@ def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
 
 
 def open_planner(graph: Graph, *, write: bool = False) -> Planner:
-    from respot.planning.plan import Planner
+    from respot.planning.plan import Planner  # Slow to import, and `graph` does without.
     from respot.planning.submission import Submission
     from respot.store.opening import open_store
 

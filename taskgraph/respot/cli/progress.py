@@ -12,28 +12,29 @@ from respot.orchestrators.reconcile import Phase
 
 
 @contextmanager
-def open_view() -> Iterator[Progress]:
+def open_progress() -> Iterator[Progress]:
     if sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb":
-        from respot.cli.live_table import LiveView
+        from respot.cli.live_table import LiveTable  # rich is slow to import.
 
-        with LiveView() as view:
-            yield view
+        with LiveTable() as table:
+            yield table
     else:
         yield _Lines()
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._stopping = False
+class _Lines(Progress):
+    _stopping = False
 
-    def changed(self, job: LocalTask) -> None:
-        if job.phase is not Phase.WAITING or job.note:
-            self._print(f"{job.task.label}: {job.phase.value}" + f" ({job.note})" * bool(job.note))
+    def changed(self, local: LocalTask) -> None:
+        if local.phase is not Phase.WAITING or local.note:
+            self._print(
+                f"{local.task.label}: {local.phase.value}" + f" ({local.note})" * bool(local.note)
+            )
 
-    def printed(self, job: LocalTask, line: str) -> None:
-        self._print(f"{job.task.label} | {line}")
+    def printed(self, local: LocalTask, line: str) -> None:
+        self._print(f"{local.task.label} | {line}")
 
-    def refresh(self, jobs: Sequence[LocalTask], stopping: bool) -> None:
+    def refresh(self, tasks: Sequence[LocalTask], stopping: bool) -> None:
         if stopping and not self._stopping:
             self._stopping = True
             self._print("Saving, then stopping. Ctrl-C again stops at once.")

@@ -33,19 +33,19 @@ def selected_tasks(arguments: Namespace) -> list[SelectedTask]:
     return [_by_key(arguments)] if arguments.key else _by_label(arguments)
 
 
-def cluster_of(tasks: Sequence[SelectedTask], arguments: Namespace) -> Orchestrator | None:
+def orchestrator_of(tasks: Sequence[SelectedTask], arguments: Namespace) -> Orchestrator | None:
     """Where they were submitted, or where `--on` says."""
     if not (source := tasks[0].source):
         if arguments.on:
             raise UsageError("--on needs the pipeline file, so it cannot go with --key")
         return None
-    from respot.orchestrators.api import find
+    from respot.orchestrators.api import find  # Slow to import, and --key does without.
 
     return find(arguments.on, source[0], arguments.context)
 
 
 def _by_label(arguments: Namespace) -> list[SelectedTask]:
-    from respot.planning.plan import PlanKind
+    from respot.planning.plan import PlanKind  # Slow to import, and --key does without.
 
     graph = load_graph(arguments)
     tasks = graph.select(arguments.only)

@@ -71,6 +71,17 @@ def interruptions(state: State) -> int:
     return (tally(state, Outcome.INTERRUPTED) if was_killed else state).interruptions
 
 
+def should_move(state: State) -> bool:
+    """Whether a task that can move is due on-demand machines, once its attempt is not running."""
+    return state.on_demand or interruptions(state) >= MOVE_AFTER
+
+
+def is_superseded(state: State, job: str, began: float) -> bool:
+    """Whether another has taken the key since a job began. That job's failure is then no fault."""
+    attempt = state.attempt
+    return attempt is not None and attempt.claimant.job != job and attempt.started > began
+
+
 def reason_to_stop(state: State, policy: Policy) -> Ending | None:
     """Why another try on the same machines is not worth it, if it is not."""
     reason = f"interrupted {state.interruptions} times in a row with no new checkpoint"

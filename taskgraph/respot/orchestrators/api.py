@@ -1,18 +1,24 @@
-"""What the commands ask of Kubernetes and of Taskcluster."""
+"""What the commands ask of an orchestrator."""
 
 from __future__ import annotations
 
+import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
 
 from respot.base.errors import RespotError, name_some
-from respot.orchestrators.reconcile import Phase
-from respot.pipeline.graph import Task
-from respot.planning.plan import Plan, Planner
-from respot.store.last_submission import LastTarget, read_last_target
-from respot.store.opening import probe
+from respot.base.registry import ORCHESTRATORS
+from respot.orchestrators.reconcile import Phase, Phases
+from respot.pipeline.graph import Graph, Task
+from respot.planning.plan import Plan, PlanKind, Planner
+from respot.planning.submission import Submission
+from respot.planning.submitted import Submitted, put_submitted
+from respot.store.api import Store
+from respot.store.last_submission import LastTarget, read_last_target, write_last_target
+from respot.store.opening import open_store, probe
+
+IsTaken = Callable[[str], bool]  # whether the orchestrator is at work on a key
 
 
 @dataclass(frozen=True)
@@ -30,62 +36,111 @@ class Check:
     is_fatal: bool = True
 
 
-class Orchestrator(Protocol):
+@dataclass(frozen=True)
+class Planned:
+    plans: Sequence[Plan]
+    is_changed: bool  # A task that had failed, finished or been cancelled is to run again.
+
+    @property
+    def due(self) -> list[Task]:
+        return [plan.task for plan in self.plans if plan.kind is not PlanKind.CACHED]
+
+    @property
+    def cached(self) -> list[str]:
+        return [plan.task.label for plan in self.plans if plan.kind is PlanKind.CACHED]
+
+
+@dataclass(frozen=True)
+class CiFile:
+    """What `init --ci` writes."""
+
+    name: str
+    starter_settings: str  # for a new pipeline file
+    render: Callable[[Graph, str], str]  # from the graph, and its file's path
+
+
+@dataclass
+class Orchestrator(ABC):
+    """One opens the store and imports its client only on first use, as `render` needs neither."""
+
+    submission: Submission
+    context: str | None = None
+    last: LastTarget | None = None
+
+    @functools.cached_property
+    def planner(self) -> Planner:
+        return Planner(self.submission, open_store(self.submission.graph.store))
+
+    @abstractmethod
+    def render(self, tasks: Sequence[Task], *, upload: bool) -> str:
+        """The definitions. With `upload`, also store all that they read."""
+
+    @abstractmethod
     def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
         """Find what would stop these tasks, without starting any."""
 
-    def submitting(self, tasks: Sequence[Task]) -> AbstractContextManager[Callable[[str], bool]]:
-        """Refuse what cannot run, then let the store be written. Gives which keys are taken."""
+    @abstractmethod
+    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
+        """Refuse what cannot run, call `plan` once the store can be written, and start what is due.
 
-    def stage(self, plans: Sequence[Plan]) -> None:
-        """While submitting: store all that the tasks will read."""
-
-    def start(self, is_changed: bool) -> str:
-        """Start what was staged, and say what was done.
-
-        `is_changed` is whether a task that had failed, finished or been cancelled is to run again.
+        Return what was done, in a sentence, or "" if nothing was due.
         """
 
-    def follow(self) -> Iterator[Mapping[str, tuple[Phase, str]]]:
-        """Each submitted label's phase and a note, again and again until nothing more will run."""
+    @abstractmethod
+    def follow(self) -> Iterator[Phases]:
+        """Where the tasks of `submit` stand, again and again until nothing more will run."""
 
-    def sight(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
+    @abstractmethod
+    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
         """By key, for the tasks that the orchestrator has something to say of."""
 
+    @abstractmethod
     def log(self, task: Task | None) -> bytes:
         """The orchestrator's own copy of a task's last output, or of reconcile's."""
 
+    @abstractmethod
     def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
         """Stop these tasks, or all that the pipeline has there. Return their keys, by label."""
 
+    @staticmethod
+    @abstractmethod
+    def reconcile(
+        store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
+    ) -> Mapping[str, Phase]:
+        """Keep a submission going, from inside. `after` is a key whose task has just ended."""
+
+    def send(self, due: Sequence[Task], submitted: Submitted, target: LastTarget) -> None:
+        """Store all that the tasks and reconcile will read, and where they can be found."""
+        self.submission.send(self.planner.store, due)
+        put_submitted(self.planner.store, submitted)
+        write_last_target(self.planner.store, self.submission.graph.name, target)
+
 
 def connect(
-    name: str, planner: Planner, context: str | None, last: LastTarget | None = None
+    name: str, submission: Submission, context: str | None = None, last: LastTarget | None = None
 ) -> Orchestrator:
-    if name == "taskcluster":
-        from respot.orchestrators.taskcluster.orchestrator import TaskclusterOrchestrator
-
-        return TaskclusterOrchestrator(planner, last)
-    from respot.orchestrators.kubernetes.orchestrator import KubernetesOrchestrator
-
-    return KubernetesOrchestrator(planner, context, last)
+    orchestrator: Orchestrator = ORCHESTRATORS.load(name)(submission, context, last)
+    return orchestrator
 
 
 def find(name: str | None, planner: Planner, context: str | None) -> Orchestrator | None:
     """The named orchestrator, or else the one that the pipeline was last submitted to."""
     last = read_last_target(planner.store, planner.submission.graph.name)
-    if last and name in (None, last.orchestrator):
-        return connect(last.orchestrator, planner, context, None if context else last)
-    return connect(name, planner, context) if name else None
+    if not (name := name or (last.orchestrator if last else None)):
+        return None
+    is_as_last = last and last.orchestrator == name and not context
+    orchestrator = connect(name, planner.submission, context, last if is_as_last else None)
+    orchestrator.planner = planner
+    return orchestrator
 
 
-def check_all(cluster: Orchestrator, planner: Planner) -> Iterator[Check]:
-    graph = planner.submission.graph
+def check_all(orchestrator: Orchestrator) -> Iterator[Check]:
+    graph, store = orchestrator.submission.graph, orchestrator.planner.store
     tasks = list(graph.tasks.values())
-    yield from cluster.check(tasks)
+    yield from orchestrator.check(tasks)
     try:
-        if not planner.store.objects_expire:
-            probe(planner.store)
+        if not store.objects_expire:
+            probe(store)
             yield Check(f"the store {graph.store}, from this machine")
     except RespotError as error:
         yield Check("the store", str(error))

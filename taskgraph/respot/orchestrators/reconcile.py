@@ -1,18 +1,23 @@
-"""Which tasks may start, given where each stands. Pure, so it may be repeated at any time."""
+"""What every reconcile loop shares: where each task stands, and which may start."""
 
 from __future__ import annotations
 
 import functools
+import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from enum import Enum
 
 from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base.retry import Backoff
 from respot.journal.records import State
 from respot.planning.submitted import SubmittedTask
 from respot.store import inputs
 from respot.store.api import Store
 from respot.store.journal import Journal
+
+_POLL = 2.0
+_log = logging.getLogger(__name__)
 
 
 class Phase(str, Enum):
@@ -38,6 +43,9 @@ class Phase(str, Enum):
         return self.is_finished or self.is_lost
 
 
+Phases = Mapping[str, tuple[Phase, str]]  # by label, each with a note
+
+
 def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None:
     """The phase of a task that may not start. A failure stops its dependants alone."""
     if any(phases[need].is_lost for need in needs):
@@ -45,26 +53,32 @@ def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None
     return None if all(phases[need].is_finished for need in needs) else Phase.WAITING
 
 
-_POLL = 2.0
+def with_dependants(tasks: Sequence[SubmittedTask], labels: Iterable[str]) -> list[SubmittedTask]:
+    """The tasks with these labels and all that need them, however indirectly."""
+    found = set(labels)
+    for task in tasks:
+        if found.intersection(task.needs):
+            found.add(task.label)
+    return [task for task in tasks if task.label in found]
 
 
 class Journals:
-    """Where the store says that each step stands."""
+    """Where the store says that each task stands."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self.journal = functools.cache(lambda key: Journal(store, key))
 
-    def ended(self, step: SubmittedTask, state: State) -> Phase | None:
-        """How a step whose needs have finished has ended, if it has."""
-        if state.output and self._has_read_its_inputs(step, state):
+    def ended(self, task: SubmittedTask, state: State) -> Phase | None:
+        """How a task whose needs have finished has ended, if it has."""
+        if state.output and self._has_read_its_inputs(task, state):
             return Phase.DONE
         return Phase.STOPPED if state.cancelled else Phase.FAILED if state.failed else None
 
-    def _has_read_its_inputs(self, step: SubmittedTask, state: State) -> bool:
+    def _has_read_its_inputs(self, task: SubmittedTask, state: State) -> bool:
         try:
             now = inputs.current_fingerprint(
-                self.store, step.inputs, lambda key: self.journal(key).state()
+                self.store, task.inputs, lambda key: self.journal(key).state()
             )
         except StoreUnavailableError:
             raise
@@ -74,41 +88,45 @@ class Journals:
 
 
 def advance(
-    steps: Sequence[SubmittedTask],
+    tasks: Sequence[SubmittedTask],
     phases: MutableMapping[str, Phase],
     visit: Callable[[SubmittedTask], Phase],
 ) -> bool:
-    """Visit each unfinished step whose needs have finished. True while any may yet finish."""
-    for step in steps:
-        if not phases.get(step.label, Phase.WAITING).is_finished:
-            phases[step.label] = held_back(step.needs, phases) or visit(step)
+    """Visit each unfinished task whose needs have finished. True while any may yet finish."""
+    for task in tasks:
+        if not (before := phases.get(task.label, Phase.WAITING)).is_finished:
+            phase = phases[task.label] = held_back(task.needs, phases) or visit(task)
+            if phase is not before:
+                _log.debug("%s goes from %s to %s", task.label, before.value, phase.value)
     return not all(phase.is_over for phase in phases.values())
 
 
 def observed(
-    steps: Sequence[SubmittedTask],
-    phases: dict[str, Phase],
+    tasks: Sequence[SubmittedTask],
+    cached: Iterable[str],
     visit: Callable[[SubmittedTask], tuple[Phase, str]],
     say: Callable[[str], None],
     look: Callable[[], None] = lambda: None,
-) -> Iterator[Mapping[str, tuple[Phase, str]]]:
+) -> Iterator[Phases]:
     """Each label's phase and note, in rounds that begin with `look`. Outages are waited out."""
+    phases, backoff = dict.fromkeys(cached, Phase.CACHED), Backoff(_POLL, 5 * _POLL)
     notes: dict[str, str] = {}
 
-    def noting(step: SubmittedTask) -> Phase:
-        phase, notes[step.label] = visit(step)
+    def noting(task: SubmittedTask) -> Phase:
+        phase, notes[task.label] = visit(task)
         return phase
 
     while True:
         try:
             look()
-            goes_on = advance(steps, phases, noting)
+            goes_on = advance(tasks, phases, noting)
         except RespotError as error:
             if not error.may_pass:
                 raise
             say(f"{error}; trying again")
-            time.sleep(5 * _POLL)
+            time.sleep(backoff.failed())
             continue
+        backoff.succeeded()
         yield {label: (phase, notes.get(label, "")) for label, phase in phases.items()}
         if not goes_on:
             return

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from respot.base import folders
+from respot.base.debug import best_effort
 from respot.base.errors import UsageError, explain
 from respot.files.checksums import checksum_of, digest
 from respot.files.listing import Entry, content_digest, scan
 from respot.files.reading import read_chunks
+from respot.store import json_records
 
 # A file written just now could change again and keep its times.
 _SETTLED_NS = 2_000_000_000
@@ -29,8 +29,8 @@ def list_data(path: Path, project: Path) -> LocalData:
     root, names = (path, None) if path.is_dir() else (path.parent, [path.name])
     memory = project / folders.HOME / "checksums" / f"{digest(str(path))}.json"
     known: dict[str, str] = {}
-    with suppress(OSError, ValueError):
-        known = json.loads(memory.read_bytes())
+    with best_effort("reading remembered checksums", OSError, ValueError):
+        known = json_records.decode(dict[str, str], memory.read_bytes())
     remembered, listing, now = {}, [], time.time_ns()
     try:
         for entry in scan(root, names):
@@ -44,7 +44,7 @@ def list_data(path: Path, project: Path) -> LocalData:
     except OSError as error:
         raise UsageError(f"cannot read the data {explain(error)}") from None
     if remembered != known:
-        with suppress(OSError):
+        with best_effort("remembering checksums", OSError):
             folders.make_folder(memory.parent)
-            memory.write_text(json.dumps(remembered))
+            memory.write_bytes(json_records.encode(remembered))
     return LocalData(root, listing, content_digest(listing))

@@ -19,9 +19,9 @@ def run(arguments: Namespace) -> int:
     graph = load_graph(arguments)
     tasks = graph.select(arguments.only) if arguments.only else None
     planner = open_planner(graph)
-    if not (cluster := find(arguments.on, planner, arguments.context)):
+    if not (orchestrator := find(arguments.on, planner, arguments.context)):
         raise UsageError(f"{graph.name} has not been submitted from this store. Give --on.")
-    cancelled = cluster.cancel(tasks)
+    cancelled = orchestrator.cancel(tasks)
     for label, key in cancelled.items():
         checkpoint = planner.journal(key).state().checkpoint
         print(f"{label}: cancelled" + f"; {checkpoint} is in the store" * bool(checkpoint))

@@ -6,7 +6,8 @@ from argparse import ArgumentParser, Namespace
 
 from respot.base.units import count_text, size_text
 from respot.cli import flags
-from respot.cli.loading import find_file, load_graph, open_planner
+from respot.cli.loading import find_file, load_graph
+from respot.cli.text import note
 from respot.files.listing import total_size
 from respot.pipeline.graph import Graph
 
@@ -26,10 +27,11 @@ def run(arguments: Namespace) -> int:
 
 
 def _check_on(graph: Graph, arguments: Namespace) -> int:
-    from respot.orchestrators.api import check_all, connect
+    from respot.orchestrators.api import check_all, connect  # Slow to import.
+    from respot.planning.submission import Submission
 
-    planner, is_sound = open_planner(graph), True
-    for check in check_all(connect(arguments.on, planner, arguments.context), planner):
+    is_sound = True
+    for check in check_all(connect(arguments.on, Submission(graph, note), arguments.context)):
         word = "ok" if not check.problem else "problem" if check.is_fatal else "note"
         print(f"{word:8} {check.subject}" + f": {check.problem}" * bool(check.problem))
         is_sound = is_sound and word != "problem"

@@ -9,6 +9,8 @@ from pathlib import Path
 from respot.base.errors import UsageError
 from respot.base.registry import CI_FILES
 from respot.cli.loading import find_file
+from respot.orchestrators.api import CiFile
+from respot.pipeline.load import load_pipeline
 from respot.rendering.templates import render_template
 
 
@@ -16,33 +18,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", type=Path, metavar="FILE", help="the file to write (respot.yaml)"
     )
-    parser.add_argument("--ci", choices=CI_FILES.names, help="also write a .taskcluster.yml")
+    parser.add_argument("--ci", choices=CI_FILES.names, help="also write this CI's file")
 
 
 def run(arguments: Namespace) -> int:
     file = find_file(arguments) or Path("respot.yaml")
     starter = {file: "starter/respot.yaml.j2", file.parent / "starter.py": "starter/starter.py"}
-    starter = {} if arguments.ci and file.exists() else starter
-    written = [*starter, *[Path(".taskcluster.yml")] * bool(arguments.ci)]
+    ci: CiFile | None = CI_FILES.load(arguments.ci) if arguments.ci else None
+    starter = {} if ci and file.exists() else starter
+    written = [*starter, Path(ci.name)] if ci else list(starter)
     for path in written:
         if path.exists():
             raise UsageError(f"{path} exists already, so nothing was written")
     file.parent.mkdir(parents=True, exist_ok=True)
     name = file.absolute().parent.name or "pipeline"
     for path, template in starter.items():
-        path.write_text(render_template(template, pipeline=name, ci=arguments.ci), "utf-8")
-    if arguments.ci:
-        from respot.orchestrators.taskcluster.ci import decision_file
-        from respot.pipeline.load import load_pipeline
-
-        written[-1].write_text(
-            decision_file(load_pipeline(file, {}), os.path.relpath(file)), "utf-8"
-        )
+        path.write_text(render_template(template, pipeline=name, ci=ci), "utf-8")
+    if ci:
+        Path(ci.name).write_text(ci.render(load_pipeline(file, {}), os.path.relpath(file)), "utf-8")
     print(f"Wrote {' and '.join(map(str, written))}.")
     named = f" {file}" if arguments.file else ""
-    if arguments.ci:
+    if ci:
         print("Put your own queues in both. " * bool(starter), end="")
-        print(f"`respot check{named} --on taskcluster` names the scopes that it takes.")
+        print(f"`respot check{named} --on {arguments.ci}` names the scopes that it takes.")
     else:
         print(f"Next: `respot run{named}`. Press Ctrl-C, and run it again.")
     return 0

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.cli import flags, values
-from respot.cli.selection import SelectedTask, cluster_of, selected_tasks
+from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note
 from respot.report.logs import Logs
 from respot.store.curve import Curves
@@ -41,20 +41,15 @@ def run(arguments: Namespace) -> int:
     try:
         journals = _that_ran(tasks, arguments.attempt)
     except RespotError:
-        if (
-            arguments.curve
-            or arguments.attempt is not None
-            or not _print_false_starts(tasks, arguments)
-        ):
+        is_plain = not arguments.curve and arguments.attempt is None
+        if not (is_plain and _print_false_starts(tasks, arguments)):
             raise
         return 0
     if arguments.curve:
         _print_curve(journals[0], arguments.role)
     else:
-        _print_logs(
-            [Logs(journal, arguments.attempt, arguments.role) for journal in journals],
-            arguments.follow,
-        )
+        logs = [Logs(journal, arguments.attempt, arguments.role) for journal in journals]
+        _print_logs(logs, arguments.follow)
     return 0
 
 
@@ -70,8 +65,8 @@ def _await_start(tasks: Sequence[SelectedTask]) -> None:
 
 
 def _print_drivers(tasks: Sequence[SelectedTask], arguments: Namespace) -> int:
-    cluster = cluster_of(tasks, arguments)
-    if not (output := cluster and cluster.log(None)):
+    orchestrator = orchestrator_of(tasks, arguments)
+    if not (output := orchestrator and orchestrator.log(None)):
         raise RespotError("no driver or follow-up of this pipeline has run")
     sys.stdout.buffer.write(output)
     return 0
@@ -79,9 +74,9 @@ def _print_drivers(tasks: Sequence[SelectedTask], arguments: Namespace) -> int:
 
 def _print_false_starts(tasks: Sequence[SelectedTask], arguments: Namespace) -> bool:
     """What an entrypoint said before it could claim an attempt is with the orchestrator alone."""
-    cluster, has_printed = cluster_of(tasks, arguments), False
+    orchestrator, has_printed = orchestrator_of(tasks, arguments), False
     for task in tasks:
-        output = cluster.log(task.source[1]) if cluster and task.source else b""
+        output = orchestrator.log(task.source[1]) if orchestrator and task.source else b""
         if output := output or task.journal.state().note.encode():
             print(f"==> {task.label}, before its first attempt <==", file=sys.stderr)
             sys.stdout.buffer.write(output.rstrip(b"\n") + b"\n")

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from respot.attempt.runtime import open_runtime
-from respot.base.errors import RespotError, UsageError
+from respot.base.errors import RespotError
+from respot.base.registry import ORCHESTRATORS
+from respot.base.version import VERSION
 from respot.cli import values
 from respot.cli.text import note
 from respot.journal.retries import Exit
+from respot.orchestrators.api import Orchestrator
 from respot.orchestrators.reconcile import Phase
-from respot.planning.submitted import get_submitted
+from respot.planning.submitted import Submitted, VersionError, get_submitted
+from respot.store.api import Store
 from respot.store.opening import open_store
+
+_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,11 +39,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--secret", action="append", default=[], metavar="NAME", help="a variable for the store")
 
 
+def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
+    """A newer submitter may give flags that are not known here. The submission tells which one."""
+    arguments, unknown = parser.parse_known_args(words)
+    arguments.unknown = unknown
+    return arguments
+
+
 def run(arguments: Namespace) -> int:
     # A container's first process ignores a signal that has no handler. There is nothing to save.
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
-        counts = Counter(phase.value for phase in _reconcile(arguments))
+        counts = Counter(phase.value for phase in _reconcile(arguments).values())
+    except VersionError as error:
+        note(f"{error.problem}. Upgrade respot in the driver's or control image.")
+        return 2 if arguments.unknown else 1
     except RespotError as error:
         if not error.may_pass:
             raise
@@ -46,19 +63,31 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _reconcile(arguments: Namespace) -> Iterable[Phase]:
+def _reconcile(arguments: Namespace) -> Mapping[str, Phase]:
+    if arguments.unknown:
+        try:
+            version = _open(arguments)[1].version
+        except RespotError as error:
+            version = error.version if isinstance(error, VersionError) else None
+        raise VersionError(f"it does not know {' '.join(arguments.unknown)}", version)
+    store, submitted = _open(arguments)
+    if submitted.orchestrator not in ORCHESTRATORS.names:
+        raise VersionError(
+            f'it knows no orchestrator "{submitted.orchestrator}"', submitted.version
+        )
+    orchestrator: type[Orchestrator] = ORCHESTRATORS.load(submitted.orchestrator)
+    try:
+        return orchestrator.reconcile(store, submitted, after=arguments.after, say=note)
+    except (LookupError, TypeError, AttributeError) as error:
+        # Definitions are free in shape, so a change in one shows only when it is used.
+        if submitted.version in (None, VERSION):
+            raise
+        _log.debug("the submission has another shape", exc_info=True)
+        raise VersionError(f"a definition has changed ({error!r})", submitted.version) from None
+
+
+def _open(arguments: Namespace) -> tuple[Store, Submitted]:
     if arguments.taskcluster_secret:
         open_runtime("taskcluster").load_secrets(arguments.taskcluster_secret, arguments.secret)
     store = open_store(arguments.store)
-    graph = get_submitted(store, arguments.submission)
-    if graph.orchestrator == "kubernetes":
-        from respot.orchestrators.kubernetes.driver import Driver
-
-        return Driver(store, graph, note).run().values()
-    if not arguments.after:
-        raise UsageError("on Taskcluster, --after must name the key whose task has ended")
-    from respot.orchestrators.taskcluster.client import Client
-    from respot.orchestrators.taskcluster.reconcile import Successors
-
-    standings = Successors(Client(), store, graph, note).follow(arguments.after)
-    return [standing.phase for standing in standings.values()]
+    return store, get_submitted(store, arguments.submission)

@@ -13,7 +13,7 @@ from respot.base.folders import DEFAULT_STORE
 from respot.cli import flags, values
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.planning import settle_and_show, summarise, wanted
-from respot.cli.progress import open_view
+from respot.cli.progress import open_progress
 from respot.orchestrators.local.run import LocalRun, is_locked
 from respot.orchestrators.reconcile import Phase
 from respot.planning.if_exists import Overrides
@@ -42,8 +42,8 @@ def run(arguments: Namespace) -> int:
     plans: Sequence[Plan] = planner.plan(tasks)
     _require_secrets(plans, overrides)
     plans = settle_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
-    with open_view() as view:
-        local = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), view)
+    with open_progress() as progress:
+        local = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), progress)
         local.run()
     summarise(local.phases)
     if local.stopped_by and not all(phase.is_finished for phase in local.phases.values()):

@@ -13,7 +13,7 @@ from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.base.units import duration_text
 from respot.cli import flags
-from respot.cli.selection import SelectedTask, cluster_of, selected_tasks
+from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
 
@@ -32,10 +32,8 @@ def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
     statuses = in_parallel(stored_status, tasks)
     if any(status.state != "done" for status in statuses):
-        sightings = _sightings(tasks, arguments)
-        statuses = [
-            _with_sighting(s, sightings[s.key]) if s.key in sightings else s for s in statuses
-        ]
+        remotes = _remote_statuses(tasks, arguments)
+        statuses = [_merged(status, remotes.get(status.key)) for status in statuses]
     if arguments.json:
         print(json.dumps({"tasks": [asdict(status) for status in statuses]}, indent=2))
     else:
@@ -55,10 +53,13 @@ def stored_status(task: SelectedTask) -> TaskStatus:
     return replace(status, state="new", note=status.note or why)
 
 
-def _sightings(tasks: Sequence[SelectedTask], arguments: Namespace) -> Mapping[str, RemoteStatus]:
+def _remote_statuses(
+    tasks: Sequence[SelectedTask], arguments: Namespace
+) -> Mapping[str, RemoteStatus]:
     try:
-        cluster = cluster_of(tasks, arguments)
-        return cluster.sight([task.source[1] for task in tasks if task.source]) if cluster else {}
+        orchestrator = orchestrator_of(tasks, arguments)
+        wanted = [task.source[1] for task in tasks if task.source]
+        return orchestrator.describe(wanted) if orchestrator else {}
     except RespotError as error:
         if arguments.on:
             raise
@@ -66,16 +67,13 @@ def _sightings(tasks: Sequence[SelectedTask], arguments: Namespace) -> Mapping[s
         return {}
 
 
-def _with_sighting(status: TaskStatus, sighting: RemoteStatus) -> TaskStatus:
-    if status.state in ("done", "failed", "cancelled"):
+def _merged(status: TaskStatus, remote: RemoteStatus | None) -> TaskStatus:
+    if not remote or status.state in ("done", "failed", "cancelled"):
         return status
     # A killed attempt's heartbeat stays fresh for a while.
-    is_running = status.state == "running" and not (sighting.note and sighting.state != "waiting")
-    return (
-        status
-        if is_running
-        else replace(status, state=sighting.state, note=sighting.note or status.note)
-    )
+    if status.state == "running" and not (remote.note and remote.state != "waiting"):
+        return status
+    return replace(status, state=remote.state, note=remote.note or status.note)
 
 
 def _text(status: TaskStatus) -> str:

@@ -7,13 +7,14 @@ from typing import Any
 
 from respot.base.errors import name_some
 from respot.orchestrators.api import Check
-from respot.orchestrators.kubernetes.client import Api, ClusterError
+from respot.orchestrators.errors import RequestError
+from respot.orchestrators.kubernetes.client import Api
 from respot.orchestrators.kubernetes.manifests import Manifest
 from respot.orchestrators.kubernetes.objects import refusal
 from respot.orchestrators.kubernetes.providers import PROVIDERS
 from respot.orchestrators.secrets import secrets_by_source
 from respot.pipeline.graph import Task
-from respot.planning.submitted import Submitted, SubmittedTask
+from respot.planning.submitted import Submitted
 
 DRIVER_RIGHTS = {
     "jobs": ("create", "get", "list", "watch", "delete"),
@@ -34,36 +35,33 @@ def check(
 ) -> Iterator[Check]:
     version = api.call("GET", "/version")["gitVersion"]
     yield Check(f"the cluster {api.host}, {version}, namespace {api.namespace}")
-    yield _tried("your rights", lambda: _lacking(api, USER_RIGHTS, None))
+    yield _tried("your rights", _lacking, api, USER_RIGHTS, None)
     account = driver["spec"]["template"]["spec"].get("serviceAccountName", "default")
-    yield _tried(f"the rights of {account}", lambda: _lacking(api, DRIVER_RIGHTS, account))
-    jobs = {f"task {task.name}": s.definition["job"] for task, s in one_of_each(tasks, submitted)}
-    for subject, job in {"the driver": driver, **jobs}.items():
-        yield _tried(subject, lambda: _dry_run(api, job))  # noqa: B023
+    yield _tried(f"the rights of {account}", _lacking, api, DRIVER_RIGHTS, account)
+    for subject, job in jobs_to_try(tasks, submitted, driver).items():
+        yield _tried(subject, _dry_run, api, job)
     secrets = secrets_by_source(tasks, lambda settings: settings.kubernetes.secret)
     for name, keys in secrets.items():
-        yield _tried(f"the secret {name}", lambda: _missing_keys(api, name, keys))  # noqa: B023
+        yield _tried(f"the secret {name}", _missing_keys, api, name, keys)
     for claim in sorted({c for task in tasks for c in task.settings.kubernetes.volumes.values()}):
-        yield _tried(
-            f"the claim {claim}",
-            lambda: "" if api.get("persistentvolumeclaims", claim) else "it does not exist",  # noqa: B023
-        )
-    if any(
-        task.settings.spot != "never" and not task.settings.kubernetes.provider for task in tasks
-    ):
+        yield _tried(f"the claim {claim}", _absent, api, "persistentvolumeclaims", claim)
+    if any(t.settings.spot != "never" and not t.settings.kubernetes.provider for t in tasks):
         advice = f'no "kubernetes.provider" ({", ".join(PROVIDERS)}), so any node will do'
         yield Check("spot nodes", advice, is_fatal=False)
 
 
-def one_of_each(tasks: Sequence[Task], submitted: Submitted) -> list[tuple[Task, SubmittedTask]]:
-    """One instance of each task."""
-    return list({t.name: (t, s) for t, s in zip(tasks, submitted.steps, strict=True)}.values())
+def jobs_to_try(
+    tasks: Sequence[Task], submitted: Submitted, driver: Manifest
+) -> dict[str, Manifest]:
+    """The driver's, and that of one instance of each task."""
+    pairs = zip(tasks, submitted.steps, strict=True)
+    return {"the driver": driver} | {f"task {t.name}": s.definition["job"] for t, s in pairs}
 
 
-def _tried(subject: str, find_problem: Callable[[], str]) -> Check:
+def _tried(subject: str, find_problem: Callable[..., str], *arguments: object) -> Check:
     try:
-        return Check(subject, find_problem())
-    except ClusterError as error:
+        return Check(subject, find_problem(*arguments))
+    except RequestError as error:
         if error.status == 403 and " cannot " in str(error) and 'User "' in str(error):
             return Check(subject, "you lack the right to check it", is_fatal=False)
         return Check(subject, refusal(str(error)))
@@ -99,6 +97,10 @@ def _dry_run(api: Api, job: Manifest) -> str:
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
     api.create("pods", pod, dry_run=True)
     return ""
+
+
+def _absent(api: Api, kind: str, name: str) -> str:
+    return "" if api.get(kind, name) else "it does not exist"
 
 
 def _missing_keys(api: Api, name: str, keys: set[str]) -> str:

@@ -1,4 +1,7 @@
-"""One namespace of a cluster, through the official client, as plain JSON."""
+"""One namespace of a cluster, through the official client, as plain JSON.
+
+The client is slow to import, and `render` does without it.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,13 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import urllib3
-from kubernetes import client, config, dynamic
-from kubernetes.client.exceptions import ApiException
-
 from respot.base.errors import RespotError
+from respot.base.retry import Backoff
+from respot.orchestrators.errors import RequestError, tolerating
 
 Json = dict[str, Any]
 
@@ -23,13 +24,7 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT = 30
 _WATCH_SECONDS = 60
 _PATIENCE = 15.0
-
-
-class ClusterError(RespotError):
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status  # 0 for no answer
-        self.may_pass = status in (0, 408, 429) or status >= 500
+_log = logging.getLogger(__name__)
 
 
 class Api:
@@ -37,6 +32,8 @@ class Api:
         self, namespace: str | None, context: str | None, fallback: str | None = None
     ) -> None:
         """`fallback` is a context to use if the kubeconfig has it, and none is named."""
+        from kubernetes import client, dynamic
+
         logging.getLogger("urllib3").setLevel(logging.ERROR)
         settings = client.Configuration()
         self.context, default = _load(settings, context, fallback)
@@ -47,11 +44,8 @@ class Api:
         self._client = dynamic.DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None)
 
     def get(self, kind: str, name: str) -> Json | None:
-        try:
+        with tolerating(404):
             return self.call("GET", self._path(kind, name))
-        except ClusterError as error:
-            if error.status != 404:
-                raise
         return None
 
     def listing(self, kind: str, **query: str) -> tuple[list[Json], str]:
@@ -71,7 +65,7 @@ class Api:
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
         try:
             return self.call("POST", self._path(kind), manifest, **query)
-        except ClusterError as error:
+        except RequestError as error:
             if error.status != 409 or "already exists" not in str(error):
                 raise
         return None
@@ -79,80 +73,74 @@ class Api:
     def delete(self, kind: str, name: str, uid: str, *, force: bool = False) -> None:
         """Delete that very object. A Job keeps its name until its Pods have ended."""
         how = {"gracePeriodSeconds": 0} if force else {"propagationPolicy": "Foreground"}
-        try:
+        with tolerating(404, 409):
             self.call("DELETE", self._path(kind, name), {"preconditions": {"uid": uid}, **how})
-        except ClusterError as error:
-            if error.status not in (404, 409):
-                raise
 
     def log(self, pod: str, container: str) -> bytes:
-        with self._errors():
-            query = {"container": container}
-            return bytes(self._request("GET", self._path("pods", f"{pod}/log"), None, query).data)
+        with self._request("GET", self._path("pods", f"{pod}/log"), container=container) as reply:
+            return bytes(reply.data)
 
     def watch(self, kind: str, selector: str, version: str) -> Iterator[Json]:
         """Events for about a minute. An expired version raises."""
         query = {"labelSelector": selector, "resourceVersion": version, "watch": "true"}
         query |= {"timeoutSeconds": str(_WATCH_SECONDS), "allowWatchBookmarks": "true"}
-        with self._errors():
-            response = self._request("GET", self._path(kind), None, query, _WATCH_SECONDS + 10)
-            try:
-                rest = b""
-                for chunk in response.stream(None, decode_content=True):
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(json.loads, lines):
-                        if event["type"] == "ERROR":
-                            raise ClusterError(event["object"]["message"], event["object"]["code"])
-                        yield event
-            finally:
-                response.close()
+        with self._request("GET", self._path(kind), **query) as reply, closing(reply):
+            rest = b""
+            for chunk in reply.stream(None, decode_content=True):
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(json.loads, lines):
+                    if event["type"] == "ERROR":
+                        _log.debug("the watch of %s fails: %s", kind, event["object"]["code"])
+                        raise RequestError(event["object"]["message"], event["object"]["code"])
+                    yield event
 
     def call(self, method: str, path: str, body: object = None, /, **query: str) -> Json:
-        deadline, pause = time.monotonic() + _PATIENCE, 0.25
+        deadline, backoff = time.monotonic() + _PATIENCE, Backoff(0.25, _PATIENCE)
         while True:
             try:
-                with self._errors():
-                    return dict(json.loads(self._request(method, path, body, query).data))
-            except ClusterError as error:
+                with self._request(method, path, body, **query) as reply:
+                    return dict(json.loads(reply.data))
+            except RequestError as error:
+                pause = backoff.failed()
                 is_worth_it = error.may_pass and (error.status or pause < 1)
                 if not is_worth_it or time.monotonic() + pause > deadline:
                     raise
             time.sleep(pause)
-            pause *= 2
-
-    def _request(
-        self,
-        method: str,
-        path: str,
-        body: object,
-        query: Mapping[str, str],
-        timeout: int = _TIMEOUT,
-    ) -> Any:
-        options = {"query_params": list(query.items()), "_request_timeout": (10, timeout)}
-        return self._client.request(method, path, body, serialize=False, **options)
 
     def _path(self, kind: str, name: str = "") -> str:
         group = "apis/batch/v1" if kind == "jobs" else "api/v1"
         return f"/{group}/namespaces/{self.namespace}/{kind}" + f"/{name}" * bool(name)
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _request(
+        self, method: str, path: str, body: object = None, /, **query: str
+    ) -> Iterator[Any]:
+        """Gives the reply. A failure to read it is a failed request too."""
+        from kubernetes.client.exceptions import ApiException
+        from urllib3.exceptions import HTTPError
+
+        timeout = _WATCH_SECONDS + 10 if "watch" in query else _TIMEOUT
+        options = {"query_params": list(query.items()), "_request_timeout": (10, timeout)}
         try:
-            yield
+            yield self._client.request(method, path, body, serialize=False, **options)
         except ApiException as error:
+            _log.debug("%s %s fails: %s", method, path, error.status)
             said = str(error.reason)
-            with suppress(ValueError, LookupError, TypeError):
+            with suppress(ValueError, LookupError, TypeError):  # A proxy's answer is no Status.
                 said = json.loads(error.body)["message"]
             if error.status == 401:
                 said = "it does not accept your credentials. Log in again"
-            raise ClusterError(f"the cluster {self.host}: {said}", error.status or 0) from None
-        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            raise RequestError(f"the cluster {self.host}: {said}", error.status or 0) from None
+        except (HTTPError, OSError, ValueError) as error:
+            _log.debug("%s %s fails: %s", method, path, type(error).__name__)
             cause = str(error).rpartition(": ")[2]
-            raise ClusterError(f"cannot reach the cluster {self.host}: {cause}", 0) from None
+            raise RequestError(f"cannot reach the cluster {self.host}: {cause}", 0) from None
 
 
 def _load(settings: Any, context: str | None, fallback: str | None) -> tuple[str | None, str]:
     """Credentials as kubectl finds them. Return the context, and its namespace."""
+    from kubernetes import config
+
     paths = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
     has_file = any(map(os.path.exists, paths.split(os.pathsep)))
     if not has_file and "KUBERNETES_SERVICE_HOST" not in os.environ:

@@ -6,6 +6,8 @@ So it may be killed at any point, and two may run at once.
 
 from __future__ import annotations
 
+import functools
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -13,11 +15,11 @@ from typing import Any
 
 from respot.base.errors import RespotError
 from respot.journal import rules
-from respot.journal.records import Outcome, State
-from respot.journal.retries import MOVE_AFTER, Ending, Policy, interruptions
-from respot.orchestrators.kubernetes.client import Api, ClusterError
+from respot.journal.retries import should_move
+from respot.orchestrators.errors import RequestError
+from respot.orchestrators.kubernetes.client import Api
 from respot.orchestrators.kubernetes.objects import Job, refusal
-from respot.orchestrators.kubernetes.rules import Finding, Kind, review
+from respot.orchestrators.kubernetes.rules import Finding, Kind, record, review
 from respot.orchestrators.kubernetes.watch import Snapshot, WatchCache, release_overdue
 from respot.orchestrators.reconcile import Journals, Phase, advance
 from respot.planning.submitted import Submitted, SubmittedTask
@@ -28,15 +30,16 @@ _ROUND = 1.0
 _RECHECK = 3.0  # the store, for a task that has no Job
 _RECHECK_RUNNING = 30.0
 _CREATING = 2.0  # seconds of a round, so that a thousand new Jobs delay no replacement
+_log = logging.getLogger(__name__)
 
 
 class Driver:
     def __init__(self, store: Store, submitted: Submitted, say: Callable[[str], None]) -> None:
-        self._steps, self._ledger, self._say = submitted.steps, Journals(store), say
+        self._tasks, self._journals, self._say = submitted.steps, Journals(store), say
         self._scope = submitted.shared["scope"]
         self._api = Api(submitted.shared["namespace"], None)
         self._said: dict[str, str] = {}
-        self._mirror = WatchCache(self._api, self._scope, lambda text: self._tell("cluster", text))
+        self._cache = WatchCache(self._api, self._scope, lambda text: self._tell("cluster", text))
         self._phases: dict[str, Phase] = {}
         self._due: dict[str, float] = {}  # by label, when to read its journal again
         self._removed: set[str] = set()  # Jobs, by UID
@@ -46,133 +49,122 @@ class Driver:
     def run(self) -> dict[str, Phase]:
         """Return when nothing more can run."""
         while True:
-            self._mirror.changed.clear()
+            self._cache.changed.clear()
             try:
-                if scene := self._mirror.scene():
+                if snapshot := self._cache.snapshot():
                     self._round_began = time.monotonic()
-                    release_overdue(self._api, scene)
-                    if not advance(
-                        self._steps, self._phases, lambda step: self._visit(step, scene)
-                    ):
+                    release_overdue(self._api, snapshot)
+                    visit = functools.partial(self._visit, snapshot=snapshot)
+                    if not advance(self._tasks, self._phases, visit):
                         return self._phases
             except RespotError as error:
                 self._tell("cluster", str(error))
             time.sleep(0.05)
-            self._mirror.changed.wait(_ROUND)
+            self._cache.changed.wait(_ROUND)
 
-    def _visit(self, step: SubmittedTask, scene: Snapshot) -> Phase:
+    def _visit(self, task: SubmittedTask, snapshot: Snapshot) -> Phase:
         try:
-            if job := scene.jobs.get(step.key):
-                self._tend(step, job, scene)
+            if job := snapshot.jobs.get(task.key):
+                self._tend(task, job, snapshot)
                 return Phase.RUNNING
-            phase = self._start(step)
+            phase = self._start(task)
         except RespotError as error:  # The store or the cluster is away, or one journal is damaged.
-            self._tell(step.label, str(error))
-            self._due[step.label] = time.monotonic() + _RECHECK
+            self._tell(task.label, str(error))
+            self._due[task.label] = time.monotonic() + _RECHECK
             return Phase.WAITING
         if phase.is_over:
-            self._tell(step.label, phase.value)
+            self._tell(task.label, phase.value)
         return phase
 
-    def _start(self, step: SubmittedTask) -> Phase:
+    def _start(self, task: SubmittedTask) -> Phase:
         """Make a Job, unless the task has ended or is running elsewhere."""
-        now, phase = time.monotonic(), self._phases.get(step.label)
-        is_new = step.label not in self._due
-        if now < self._due.get(step.label, 0) or (is_new and now - self._round_began > _CREATING):
+        now, phase = time.monotonic(), self._phases.get(task.label)
+        is_new = task.label not in self._due
+        if now < self._due.get(task.label, 0) or (is_new and now - self._round_began > _CREATING):
             return phase if phase in (Phase.FAILED, Phase.STOPPED) else Phase.WAITING
-        self._due[step.label] = now + _RECHECK
-        journal = self._ledger.journal(step.key)
+        self._due[task.label] = now + _RECHECK
+        journal = self._journals.journal(task.key)
         state = journal.state()
-        if ended := self._ledger.ended(step, state):
+        if ended := self._journals.ended(task, state):
             return ended
         if state.output and state.attempt and state.attempt.claimant.job in self._removed:
             return Phase.DONE  # Its data has changed since, and may never stop changing.
         if is_live(journal.store, state):
-            self._tell(step.label, "it is running elsewhere")
+            self._tell(task.label, "it is running elsewhere")
             return Phase.ELSEWHERE
-        can_move = "on_demand" in step.definition
-        if can_move and not state.on_demand and interruptions(state) >= MOVE_AFTER:
+        can_move = "on_demand" in task.definition
+        if can_move and not state.on_demand and should_move(state):
             state = journal.append("move", lambda state, _: rules.move(state))
         moves = can_move and state.on_demand
-        note = self._create(step, step.definition["on_demand" if moves else "job"])
+        note = self._create(task, task.definition["on_demand" if moves else "job"])
         if note is not None:
-            self._tell(step.label, note or f"its Job is made{' for on-demand nodes' * moves}")
+            self._tell(task.label, note or f"its Job is made{' for on-demand nodes' * moves}")
         if note is not None and note != state.note and (note or not state.attempt):
             journal.append("note", lambda s, _: s if s.failed else rules.set_note(s, note))
         return Phase.WAITING
 
-    def _create(self, step: SubmittedTask, manifest: dict[str, Any]) -> str | None:
+    def _create(self, task: SubmittedTask, manifest: dict[str, Any]) -> str | None:
         """Why the Job cannot be made now; "" if it was made; None if another driver made it."""
         try:
             if self._api.create("jobs", manifest):
                 return ""
-        except ClusterError as error:
+        except RequestError as error:
             if error.status in (400, 413, 422):
-                self._record(step, f"refused {time.time()}", Finding(Kind.FAILED, str(error)), 0)
+                refused = Finding(Kind.FAILED, str(error))
+                self._record(task, f"refused {time.time()}", refused, math.inf)
                 return None
             if error.status != 403:
                 raise
             return f"its Job is refused: {refusal(str(error))}"
-        other = self._api.get("jobs", step.key)
+        other = self._api.get("jobs", task.key)
         if other and other["metadata"].get("labels", {}).get("respot/scope") != self._scope:
-            return f"the name {step.key} is taken by a Job with another store. Delete that Job"
+            return f"the name {task.key} is taken by a Job with another store. Delete that Job"
         return None
 
-    def _tend(self, step: SubmittedTask, job: Job, scene: Snapshot) -> None:
+    def _tend(self, task: SubmittedTask, job: Job, snapshot: Snapshot) -> None:
         """Remove a Job that has ended or must. The next round makes another if one is due."""
         if job.is_terminating or job.uid in self._removed:
-            self._due[step.label] = 0
+            self._due[task.label] = 0
             return
-        pods, seen = scene.pods_of(job), self._mirror.pods_seen(job)
-        is_due = time.monotonic() > self._due.get(step.label, 0)
-        state = self._ledger.journal(step.key).state() if is_due else None
+        pods, seen = snapshot.pods_of(job), self._cache.pods_seen(job)
+        is_due = time.monotonic() > self._due.get(task.label, 0)
+        state = self._journals.journal(task.key).state() if is_due else None
         if state:
-            self._due[step.label] = time.monotonic() + _RECHECK_RUNNING
+            self._due[task.label] = time.monotonic() + _RECHECK_RUNNING
             if state.attempt and state.attempt.claimant.job == job.uid and not seen:
                 seen = 1  # Its Pod went before this driver began.
         finding = review(
             job,
             pods,
-            nodes=step.definition["nodes"],
+            nodes=task.definition["nodes"],
             seen=seen,
-            spot_wait=step.definition.get("spot_wait") if job.is_spot else None,
+            spot_wait=task.definition.get("spot_wait") if job.is_spot else None,
             now=time.time(),
         )
         if state and state.cancelled:
             finding = Finding(Kind.COMPLETE, "it is cancelled")
         if finding is None:
-            self._serve(step, job)
+            self._serve(task, job)
             return
-        self._record(step, job.uid, finding, job.created)
+        self._record(task, job.uid, finding, job.created)
         self._api.delete("jobs", job.name, job.uid)
         self._removed.add(job.uid)
-        self._due[step.label] = 0
+        self._due[task.label] = 0
         if finding.reason:
-            self._tell(step.label, finding.reason)
+            self._tell(task.label, finding.reason)
 
-    def _record(self, step: SubmittedTask, uid: str, finding: Finding, created: float) -> None:
-        def change(state: State, _: int) -> State:
-            attempt = state.attempt
-            is_superseded = (
-                attempt
-                and attempt.claimant.job != uid
-                and attempt.started > (created or math.inf) + 1
-            )
-            if finding.kind is Kind.STARVED:
-                return rules.move(state)
-            if finding.kind is Kind.OUT_OF_MEMORY:
-                ending = Ending(Outcome.FAILED, finding.reason, 137)
-            elif finding.kind is Kind.FAILED and not is_superseded:
-                ending = Ending(Outcome.SETUP_ERROR, finding.reason)
-            else:
-                return rules.mark_killed(state, uid) if finding.kind is not Kind.COMPLETE else state
-            return rules.count_failure(state, uid, ending, Policy(step.retries), time.time())
+    def _record(self, task: SubmittedTask, uid: str, finding: Finding, created: float) -> None:
+        _log.debug("%s: the Job %s is %s. %s", task.label, uid, finding.kind.value, finding.reason)
+        self._journals.journal(task.key).append(
+            finding.kind.value,
+            lambda state, _: record(
+                state, finding, uid=uid, created=created, retries=task.retries, now=time.time()
+            ),
+        )
 
-        self._ledger.journal(step.key).append(finding.kind.value, change)
-
-    def _serve(self, step: SubmittedTask, job: Job) -> None:
+    def _serve(self, task: SubmittedTask, job: Job) -> None:
         """Give the nodes of a Job their names. The Service goes when its Job does."""
-        if job.uid in self._served or not (service := step.definition.get("service")):
+        if job.uid in self._served or not (service := task.definition.get("service")):
             return
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": job.uid}
         owned = service | {"metadata": service["metadata"] | {"ownerReferences": [owner]}}

@@ -30,16 +30,22 @@ _MOST_NODES = 100_000
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def render(submission: Submission, tasks: Sequence[Task]) -> str:
+def render(submission: Submission, tasks: Sequence[Task]) -> Iterator[str]:
     """One YAML document a task, and before it a Service for one of several nodes."""
-    return "".join(f"---\n{text}" for task in tasks for text in _documents(submission, task))
+    for task in tasks:
+        if task.settings.nodes > 1:
+            yield _service(submission, task)
+        text = _job(submission, task, task.settings.spot != "never")
+        if task.settings.kubernetes.template:
+            _parsed(task, text)
+        yield text
 
 
-def submitted(
+def define(
     submission: Submission, tasks: Sequence[Task], namespace: Callable[[], str]
 ) -> Submitted:
     """`namespace` is asked last, so that a fault in the file shows with no cluster at hand."""
-    steps = []
+    defined = []
     for task in tasks:
         settings, block = task.settings, task.settings.kubernetes
         job = _parsed(task, _job(submission, task, settings.spot != "never"))
@@ -50,33 +56,25 @@ def submitted(
         if settings.spot == "prefer" and (block.provider or block.template):
             definition["on_demand"] = _parsed(task, _job(submission, task, False))
             definition["spot_wait"] = block.spot_wait
-        steps.append(submission.step(task, definition))
-    return Submitted("kubernetes", steps, {"namespace": namespace(), "scope": submission.scope})
+        defined.append(submission.step(task, definition))
+    return Submitted("kubernetes", defined, {"namespace": namespace(), "scope": submission.scope})
 
 
-def driver(submission: Submission, tasks: Sequence[Task], digest: str) -> Manifest:
+def driver(submission: Submission, tasks: Sequence[Task], submitted: Submitted) -> Manifest:
     """It reaches the store as the first task does, with the secrets that all tasks have."""
     task, own = tasks[0], tasks[0].settings.kubernetes.driver
-    arguments = ["reconcile", f"--store={submission.graph.store}", f"--submission={digest}"]
+    store, digest = submission.graph.store, submitted.digest
+    arguments = ["reconcile", f"--store={store}", f"--submission={digest}"]
     text = render_template(
         "kubernetes/driver.yaml.j2",
         submission.own_template(task, own.template),
         **_shared(submission, task.settings) | {"secrets": shared_secrets(tasks)},
         task=task,
         image=own.image or task.settings.image,
-        submission=digest,
+        submission=submitted.identity,
         arguments=[_literal(argument) for argument in arguments],
     )
     return _parsed(task, text)
-
-
-def _documents(submission: Submission, task: Task) -> Iterator[str]:
-    if task.settings.nodes > 1:
-        yield _service(submission, task)
-    text = _job(submission, task, task.settings.spot != "never")
-    if task.settings.kubernetes.template:
-        _parsed(task, text)
-    yield text
 
 
 def _job(submission: Submission, task: Task, spot: bool) -> str:
@@ -102,12 +100,12 @@ def _job(submission: Submission, task: Task, spot: bool) -> str:
     needs = tuple(dict.fromkeys(need.path.partition("/")[0] for need in task.needs))
     if own := submission.own_template(task, block.template):
         return _render_job(submission, settings, needs, spot, own, task, arguments)
-    stencil = _stencil(submission, settings, needs, spot)
-    return stencil.fill(key=task.key, label=task.label, arguments=arguments)
+    template = _template(submission, settings, needs, spot)
+    return template.fill(key=task.key, label=task.label, arguments=arguments)
 
 
 @functools.lru_cache(maxsize=256)
-def _stencil(
+def _template(
     submission: Submission, settings: TaskSettings, needs: tuple[str, ...], spot: bool
 ) -> CachedTemplate:
     def render(hole: Callable[[str], str]) -> str:

@@ -83,6 +83,7 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
     ended = state.get("terminated", {})
     unschedulable = _conditions(raw, "False").get("PodScheduled")
     trouble = troubled[0][1] if troubled else status.get("message", "")
+    since = parse_time(unschedulable["lastTransitionTime"]) if unschedulable else None
     if unschedulable:
         trouble = f"its Pod cannot be scheduled: {unschedulable.get('message', 'it is gated')}"
     return Pod(
@@ -98,9 +99,7 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
         is_disrupted="DisruptionTarget" in _conditions(raw),
         is_out_of_memory=ended.get("reason") == "OOMKilled" and ended["exitCode"] == 137,
         deadline=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
-        unschedulable_since=parse_time(unschedulable["lastTransitionTime"])
-        if unschedulable
-        else None,
+        unschedulable_since=since,
         is_stuck=any("waiting" in c["state"] for c, _ in troubled),
         trouble=trouble,
     )
@@ -127,8 +126,7 @@ def refusal(message: str) -> str:
     return cause
 
 
-def describe(job: Job, pods: Sequence[Pod], refused: str) -> str:
-    """Why a Job is not running, if it is not."""
+def why_not_running(job: Job, pods: Sequence[Pod], refused: str) -> str:
     pods = newest(pods)
     if job.is_suspended:
         return "its Job is suspended, as a queue does until it has room"

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from respot.base.units import duration_text
-from respot.journal.retries import Exit
+from respot.journal import rules
+from respot.journal.records import Outcome, State
+from respot.journal.retries import Ending, Exit, Policy, is_superseded
 from respot.orchestrators.kubernetes.objects import Job, Pod, newest
 
 # Long enough to push an image or make a secret, and short enough for CI to end.
@@ -56,6 +58,23 @@ def review(
         if pod.is_stuck and now - pod.created > STUCK_FOR:
             return Finding(Kind.FAILED, pod.trouble)
     return None
+
+
+def record(
+    state: State, finding: Finding, *, uid: str, created: float, retries: int, now: float
+) -> State:
+    """What the journal keeps of a finding about the Job with this UID."""
+    if finding.kind is Kind.COMPLETE:
+        return state
+    if finding.kind is Kind.STARVED:
+        return rules.move(state)
+    if finding.kind is Kind.OUT_OF_MEMORY:
+        ending = Ending(Outcome.FAILED, finding.reason, 137)
+    elif finding.kind is Kind.FAILED and not is_superseded(state, uid, created + 1):
+        ending = Ending(Outcome.SETUP_ERROR, finding.reason)
+    else:
+        return rules.mark_killed(state, uid)
+    return rules.count_failure(state, uid, ending, Policy(retries), now)
 
 
 def _of_failure(job: Job, ended: Sequence[Pod]) -> Finding:

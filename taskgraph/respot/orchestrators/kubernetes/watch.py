@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from respot.orchestrators.kubernetes.client import Api, ClusterError
+from respot.base.retry import Backoff
+from respot.orchestrators.errors import RequestError
+from respot.orchestrators.kubernetes.client import Api
 from respot.orchestrators.kubernetes.objects import Job, Pod, job_of, pod_of
 
 
@@ -33,13 +35,13 @@ def selector(scope: str) -> str:
 
 def look(api: Api, scope: str) -> Snapshot:
     jobs, pods = (api.listing(kind, labelSelector=selector(scope))[0] for kind in ("jobs", "pods"))
-    return _scene(map(job_of, jobs), map(pod_of, pods))
+    return _snapshot(map(job_of, jobs), map(pod_of, pods))
 
 
-def release_overdue(api: Api, scene: Snapshot) -> None:
+def release_overdue(api: Api, snapshot: Snapshot) -> None:
     """A Pod on a vanished node never ends, and would hold its deleted Job's name for good."""
-    for job in scene.jobs.values():
-        for pod in scene.pods_of(job) if job.is_terminating else ():
+    for job in snapshot.jobs.values():
+        for pod in snapshot.pods_of(job) if job.is_terminating else ():
             if pod.is_overdue(time.time()):
                 api.delete("pods", pod.name, pod.uid, force=True)
 
@@ -54,23 +56,26 @@ class WatchCache:
         for kind, view in (("jobs", job_of), ("pods", pod_of)):
             threading.Thread(target=self._follow, args=(kind, view), daemon=True).start()
 
-    def scene(self) -> Snapshot | None:
+    def snapshot(self) -> Snapshot | None:
         """None while the cluster cannot be heard."""
         with self._lock:
             if len(self._objects) < 2:
                 return None
-            scene = _scene(self._objects["jobs"].values(), self._objects["pods"].values())
+            snapshot = _snapshot(self._objects["jobs"].values(), self._objects["pods"].values())
             # A queue takes a Job's Pods away by suspending it, which is no loss.
-            wanted = {job.uid for job in scene.jobs.values() if not job.is_suspended}
-            for uid in [uid for uid in self._seen if uid not in wanted and uid not in scene.pods]:
+            wanted = {job.uid for job in snapshot.jobs.values() if not job.is_suspended}
+            for uid in [
+                uid for uid in self._seen if uid not in wanted and uid not in snapshot.pods
+            ]:
                 del self._seen[uid]
-            return scene
+            return snapshot
 
     def pods_seen(self, job: Job) -> int:
         with self._lock:
             return len(self._seen.get(job.uid, ()))
 
     def _follow(self, kind: str, view: Callable[[Any], Job | Pod]) -> None:
+        backoff = Backoff(0.1, 1)
         while True:
             try:
                 items, version = self._api.listing(kind, labelSelector=self._selector)
@@ -82,12 +87,13 @@ class WatchCache:
                         if event["type"] != "BOOKMARK":
                             now = None if event["type"] == "DELETED" else view(event["object"])
                             self._update(kind, {meta["uid"]: now}, False)
-            except ClusterError as error:
+                    backoff.succeeded()
+            except RequestError as error:
                 with self._lock:
                     self._objects.pop(kind, None)
                 if error.status != 410:  # An expired watch only needs a new listing.
                     self._complain(str(error))
-                time.sleep(0.1 if error.status == 410 else 1)
+                time.sleep(backoff.failed())
 
     def _update(self, kind: str, changes: Mapping[str, Job | Pod | None], is_all: bool) -> None:
         with self._lock:
@@ -102,7 +108,7 @@ class WatchCache:
         self.changed.set()
 
 
-def _scene(jobs: Iterable[Job], pods: Iterable[Pod]) -> Snapshot:
+def _snapshot(jobs: Iterable[Job], pods: Iterable[Pod]) -> Snapshot:
     by_job = defaultdict(list)
     for pod in pods:
         by_job[pod.job].append(pod)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import selectors
 import signal
@@ -11,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
-from typing import Protocol
 
 from respot.base import folders
 from respot.base.addresses import is_bucket
@@ -27,6 +27,7 @@ _TICK = 0.2
 # For what the journal cannot count: attempts that never reached it.
 _MOST_FALSE_STARTS = 10
 _STORE_TIMEOUT = 600
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -46,44 +47,42 @@ class LocalTask:
     false_starts: int = 0
 
 
-class Progress(Protocol):
-    def changed(self, job: LocalTask) -> None: ...
+class Progress:
+    """What a run tells of itself. This one shows nothing."""
 
-    def printed(self, job: LocalTask, line: str) -> None: ...
+    def changed(self, local: LocalTask) -> None: ...
 
-    def refresh(self, jobs: Sequence[LocalTask], stopping: bool) -> None: ...
+    def printed(self, local: LocalTask, line: str) -> None: ...
+
+    def refresh(self, tasks: Sequence[LocalTask], stopping: bool) -> None: ...
 
 
-class Unwatched:
-    def changed(self, job: LocalTask) -> None: ...
-
-    def printed(self, job: LocalTask, line: str) -> None: ...
-
-    def refresh(self, jobs: Sequence[LocalTask], stopping: bool) -> None: ...
+Unwatched = Progress
 
 
 class LocalRun:
-    def __init__(self, planner: Planner, plans: Sequence[Plan], slots: int, view: Progress) -> None:
-        self.jobs = {
-            plan.task.label: LocalTask(
-                plan.task, Phase.CACHED if plan.kind is PlanKind.CACHED else Phase.WAITING
-            )
+    def __init__(
+        self, planner: Planner, plans: Sequence[Plan], slots: int, progress: Progress
+    ) -> None:
+        self.phases = {
+            plan.task.label: Phase.CACHED if plan.kind is PlanKind.CACHED else Phase.WAITING
             for plan in plans
         }
+        self.tasks = {p.task.label: LocalTask(p.task, self.phases[p.task.label]) for p in plans}
+        self.jobs = self.tasks
         self.stopped_by: int | None = None  # a signal
-        self._planner = planner
-        self._slots = slots
-        self._view = view
+        self._planner, self._slots, self._progress = planner, slots, progress
         self._selector = selectors.DefaultSelector()
         self._store_lost: float | None = None
-        self.phases = {label: job.phase for label, job in self.jobs.items()}
-        self._open = {label: job for label, job in self.jobs.items() if not job.phase.is_over}
+        self._open = {
+            label: local for label, local in self.tasks.items() if not local.phase.is_over
+        }
         self._running: dict[str, LocalTask] = {}
         self._refreshed = 0.0
 
     def run(self) -> None:
         """Return when nothing more can run, or when all have saved after a signal."""
-        due = [job.task for job in self.jobs.values() if job.phase is Phase.WAITING]
+        due = [local.task for local in self.tasks.values() if local.phase is Phase.WAITING]
         self._planner.submission.upload(self._planner.store, due)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
@@ -99,149 +98,154 @@ class LocalRun:
     def _reconcile(self) -> bool:
         """Start what can start. True if there may be more, whatever is running."""
         is_any_ready = False
-        for job in list(self._open.values()):
+        for local in list(self._open.values()):
             if self.stopped_by or len(self._running) >= self._slots:
                 return False
-            if job.entrypoints:
+            if local.entrypoints:
                 continue
-            needs = [need.label for need in job.task.needs]
+            needs = [need.label for need in local.task.needs]
             if (phase := held_back(needs, self.phases)) is Phase.SKIPPED:
                 lost = next(need for need in needs if self.phases[need].is_lost)
-                self._set(job, phase, f"it needs {lost}")
+                self._set(local, phase, f"it needs {lost}")
             elif phase is None:
                 is_any_ready = True
-                if not (_wants_device(job) and any(map(_wants_device, self._running.values()))):
-                    self._visit(job)
+                if not (_wants_device(local) and any(map(_wants_device, self._running.values()))):
+                    self._visit(local)
         return is_any_ready
 
-    def _visit(self, job: LocalTask) -> None:
+    def _visit(self, local: LocalTask) -> None:
         """Start an attempt, unless the key is taken, finished or failed."""
-        if job.lock is None:
-            job.lock = _try_lock(self._planner.submission.graph, job.task.key)
-        if job.lock is None:
-            self._set(job, Phase.ELSEWHERE, "another `respot run` is running it")
+        if local.lock is None:
+            local.lock = _try_lock(self._planner.submission.graph, local.task.key)
+        if local.lock is None:
+            self._set(local, Phase.ELSEWHERE, "another `respot run` is running it")
             return
         try:
-            plan = self._planner.plan_one(job.task)
+            plan = self._planner.plan_one(local.task)
             if plan.kind is PlanKind.RUNNING:
-                self._set(job, Phase.ELSEWHERE, plan.why)
+                self._set(local, Phase.ELSEWHERE, plan.why)
             elif plan.kind is PlanKind.CACHED:
-                self._set(job, Phase.DONE if job.phase is Phase.ELSEWHERE else Phase.CACHED)
+                self._set(local, Phase.DONE if local.phase is Phase.ELSEWHERE else Phase.CACHED)
             elif plan.state.failed:
-                self._set(job, Phase.FAILED, plan.state.reason)
+                self._set(local, Phase.FAILED, plan.state.reason)
             else:
-                self._start(job, job.lock, plan.state)
+                self._start(local, local.lock, plan.state)
             self._store_lost = None
         except (RespotError, OSError) as error:
             self._store_lost = self._store_lost or time.monotonic()
             patient = time.monotonic() - self._store_lost < _STORE_TIMEOUT
             waits = patient and isinstance(error, StoreUnavailableError)
-            self._set(job, Phase.WAITING if waits else Phase.FAILED, explain(error))
+            self._set(local, Phase.WAITING if waits else Phase.FAILED, explain(error))
 
-    def _start(self, job: LocalTask, lock: int, state: State) -> None:
-        submission, task = self._planner.submission, job.task
+    def _start(self, local: LocalTask, lock: int, state: State) -> None:
+        submission, task = self._planner.submission, local.task
+        root = submission.graph.project.root
         submission.remember(self._planner.store, task)
         # A task that continues another works in that one's folder: trainers remember their paths.
         home = state.origin.first_key if state.origin else task.key
         nodes, board = task.settings.nodes, submission.graph.tracking.tensorboard
         meeting_place = loopback_variables() if nodes > 1 else {}
-        job.next_attempt = state.next_attempt
+        local.next_attempt = state.next_attempt
         for node in range(nodes):
-            workdir = folders.default_workdir(submission.graph.project.root, home, node)
+            workdir = folders.default_workdir(root, home, node)
             rank = node if nodes > 1 else None
             arguments = submission.exec_arguments(
-                task,
-                str(workdir),
-                node_rank=rank,
-                tensorboard_dir=board and submission.graph.project.root / board.dir,
+                task, str(workdir), node_rank=rank, tensorboard_dir=board and root / board.dir
             )
             entrypoint = ExecProcess(arguments, workdir, lock, meeting_place)
-            job.entrypoints.append(entrypoint)
-            self._running[task.label] = job
-            self._selector.register(entrypoint.output, selectors.EVENT_READ, (job, node))
-        job.began = job.began or time.monotonic()
-        job.attempts += 1
-        job.tail.clear()
-        self._set(job, Phase.RUNNING)
+            local.entrypoints.append(entrypoint)
+            self._running[task.label] = local
+            self._selector.register(entrypoint.output, selectors.EVENT_READ, (local, node))
+        local.began = local.began or time.monotonic()
+        local.attempts += 1
+        local.tail.clear()
+        self._set(local, Phase.RUNNING)
         if self.stopped_by:  # The signal came while it was starting.
-            _signal(job, signal.SIGTERM)
+            _signal(local, signal.SIGTERM)
 
     def _follow(self) -> None:
         """Pass output on for one tick, or until an attempt ends."""
         deadline, ended = time.monotonic() + _TICK, False
         while not ended and (left := deadline - time.monotonic()) > 0:
             for key, _ in self._selector.select(left):
-                job, node = key.data
-                if (lines := job.entrypoints[node].read()) is None:
+                local, node = key.data
+                if (lines := local.entrypoints[node].read()) is None:
                     self._selector.unregister(key.fileobj)
-                    if job.entrypoints[node].wait():  # When one node goes, all start again.
-                        _signal(job, signal.SIGTERM)
-                    if all(entrypoint.output.closed for entrypoint in job.entrypoints):
-                        self._collect(job)
+                    if local.entrypoints[node].wait():  # When one node goes, all start again.
+                        _signal(local, signal.SIGTERM)
+                    if all(entrypoint.output.closed for entrypoint in local.entrypoints):
+                        self._collect(local)
                         ended = True
                 for line in lines or ():
                     line = f"[node {node}] {line}" if node else line
-                    job.tail.append(line)
-                    self._view.printed(job, line)
+                    local.tail.append(line)
+                    self._progress.printed(local, line)
         if time.monotonic() - self._refreshed >= _TICK:
-            self._view.refresh(list(self.jobs.values()), bool(self.stopped_by))
+            self._progress.refresh(list(self.tasks.values()), bool(self.stopped_by))
             self._refreshed = time.monotonic()
 
-    def _collect(self, job: LocalTask) -> None:
+    def _collect(self, local: LocalTask) -> None:
         """Act on an attempt's exit code."""
-        entrypoints, job.entrypoints = job.entrypoints, []
-        del self._running[job.task.label]
+        entrypoints, local.entrypoints = local.entrypoints, []
+        del self._running[local.task.label]
         code = entrypoints[0].wait()
-        said = next((line for line in reversed(job.tail) if line.startswith("respot: ")), "")
+        said = next((line for line in reversed(local.tail) if line.startswith("respot: ")), "")
         said = said.removeprefix("respot: ") or f"`respot exec` exited with {code}"
-        claimed, superseded = self._fate(job, entrypoints[0].process.pid)
+        claimed, superseded = self._fate(local, entrypoints[0].process.pid)
+        _log.debug(
+            "%s exits %d; claimed %s, superseded %s", local.task.label, code, claimed, superseded
+        )
         is_false_start = not claimed or code == Exit.STORE_UNAVAILABLE
-        job.false_starts = job.false_starts + 1 if is_false_start else 0
+        local.false_starts = local.false_starts + 1 if is_false_start else 0
         if code == Exit.DONE:
-            self._set(job, Phase.DONE)
+            self._set(local, Phase.DONE)
         elif (code >= 0 and code not in RUN_AGAIN and not superseded) or (
-            job.false_starts >= _MOST_FALSE_STARTS
+            local.false_starts >= _MOST_FALSE_STARTS
         ):
-            self._set(job, Phase.FAILED, said)
+            self._set(local, Phase.FAILED, said)
         elif self.stopped_by:
-            self._set(job, Phase.STOPPED)
+            self._set(local, Phase.STOPPED)
         else:
-            self._set(job, Phase.WAITING, "its attempt was killed" if code < 0 else "")
+            self._set(local, Phase.WAITING, "its attempt was killed" if code < 0 else "")
 
-    def _fate(self, job: LocalTask, pid: int) -> tuple[bool, bool]:
+    def _fate(self, local: LocalTask, pid: int) -> tuple[bool, bool]:
         """Whether an attempt was claimed since the start, and whether another holds the key."""
         try:
-            attempt = self._planner.journal(job.task.key).state().attempt
+            attempt = self._planner.journal(local.task.key).state().attempt
         except RespotError:
             return False, False
-        if attempt is None or attempt.number < job.next_attempt:
+        if attempt is None or attempt.number < local.next_attempt:
             return False, False
         return True, attempt.claimant.pid != pid
 
-    def _set(self, job: LocalTask, phase: Phase, note: str = "") -> None:
-        if phase not in (Phase.RUNNING, Phase.WAITING) and job.lock is not None:
-            os.close(job.lock)
-            job.lock = None
-        if (job.phase, job.note) != (phase, note):
-            job.phase, job.note, self.phases[job.task.label] = phase, note, phase
-            self._open[job.task.label] = job
+    def _set(self, local: LocalTask, phase: Phase, note: str = "") -> None:
+        if phase not in (Phase.RUNNING, Phase.WAITING) and local.lock is not None:
+            os.close(local.lock)
+            local.lock = None
+        if (local.phase, local.note) != (phase, note):
+            _log.debug("%s is now %s. %s", local.task.label, phase.value, note)
+            local.phase, local.note, self.phases[local.task.label] = phase, note, phase
+            self._open[local.task.label] = local
             if phase.is_over:
-                del self._open[job.task.label]
-            job.ended = None if phase is Phase.RUNNING else time.monotonic()
-            self._view.changed(job)
+                del self._open[local.task.label]
+            local.ended = None if phase is Phase.RUNNING else time.monotonic()
+            self._progress.changed(local)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self.stopped_by = self.stopped_by or number
         self._stop(number if number == signal.SIGINT else signal.SIGTERM)
 
     def _stop(self, number: int) -> None:
-        for job in list(self._running.values()):
-            _signal(job, number)
+        for local in list(self._running.values()):
+            _signal(local, number)
 
 
-def _signal(job: LocalTask, number: int) -> None:
-    for entrypoint in job.entrypoints:
+def _signal(local: LocalTask, number: int) -> None:
+    for entrypoint in local.entrypoints:
         entrypoint.process.send_signal(number)
+        if entrypoint.process.returncode is None:
+            name, pid = signal.Signals(number).name, entrypoint.process.pid
+            _log.debug("sent %s to process %d, an entrypoint of %s", name, pid, local.task.label)
 
 
 def is_locked(graph: Graph, key: str) -> bool:
@@ -257,5 +261,5 @@ def _try_lock(graph: Graph, key: str) -> int | None:
     return folders.try_lock(home / "locks" / key)
 
 
-def _wants_device(job: LocalTask) -> bool:
-    return bool(job.task.settings.resources.gpu or job.task.settings.resources.tpu)
+def _wants_device(local: LocalTask) -> bool:
+    return bool(local.task.settings.resources.gpu or local.task.settings.resources.tpu)

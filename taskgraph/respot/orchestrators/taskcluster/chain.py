@@ -13,9 +13,9 @@ class TaskChain:
     who want a successor one makes it, and anyone can find them all.
     """
 
-    def __init__(self, services: Client, store: str, key: str) -> None:
+    def __init__(self, client: Client, store: str, key: str) -> None:
         self.tasks: list[Status] = []
-        self._services, self._store, self._key = services, store, key
+        self._client, self._store, self._key = client, store, key
 
     @property
     def last(self) -> Status | None:
@@ -28,7 +28,7 @@ class TaskChain:
     def refresh(self) -> TaskChain:
         tasks = [task for task in self.tasks[:-1] if task.is_resolved]
         tasks = tasks if tasks == self.tasks[: len(tasks)] else []
-        while found := self._services.status(line_id(self._store, self._key, len(tasks))):
+        while found := self._client.status(line_id(self._store, self._key, len(tasks))):
             tasks.append(found)
         self.tasks = tasks
         return self

@@ -5,12 +5,13 @@ from __future__ import annotations
 import shlex
 
 from respot.base.addresses import ARTIFACTS, is_bucket
+from respot.orchestrators.api import CiFile
 from respot.orchestrators.taskcluster.definitions import respot_command
 from respot.pipeline.graph import Graph
 from respot.rendering.templates import render_template
 
 
-def decision_file(graph: Graph, pipeline_file: str) -> str:
+def _render(graph: Graph, pipeline_file: str) -> str:
     task = next(iter(graph.tasks.values()))
     block = task.settings.taskcluster
     if not (queue := block.control_queue or block.queue):
@@ -25,3 +26,7 @@ def decision_file(graph: Graph, pipeline_file: str) -> str:
         store=store,
         submit=shlex.join(respot_command(block.install, arguments)),
     )
+
+
+_QUEUES = "taskcluster: {queue: proj-example/spot, control_queue: proj-example/ci}"
+decision_file = CiFile(".taskcluster.yml", _QUEUES, _render)

@@ -1,4 +1,7 @@
-"""Taskcluster's services through the official client, and each key's line of tasks."""
+"""Taskcluster's services through the official client.
+
+That is slow to import, and `render` does without it.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +14,16 @@ from concurrent.futures import Future, TimeoutError
 from dataclasses import dataclass
 from typing import Any
 
-import taskcluster
-from taskcluster import exceptions
-
 from respot.base.errors import RespotError, name_some
 from respot.base.units import parse_time
+from respot.orchestrators.errors import RequestError, tolerating
 
 Json = dict[str, Any]
 
 _TIMEOUT = 90.0
 _SCOPE = re.compile(r"[a-z][\w-]*:[^\s\"`]+")
-
-
-class QueueError(RespotError):
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status  # 0 for no answer
-        self.may_pass = status in (0, 408, 429) or status >= 500
+_log = logging.getLogger(__name__)
+QueueError = RequestError
 
 
 @dataclass(frozen=True)
@@ -55,6 +51,8 @@ class Status:
 class Client:
     def __init__(self, credentials: Mapping[str, str] | None = None) -> None:
         """Inside a task, calls go through its proxy, which signs them."""
+        import taskcluster
+
         logging.getLogger("taskcluster").setLevel(logging.ERROR)
         options: Json
         if proxy := os.environ.get("TASKCLUSTER_PROXY_URL"):
@@ -71,11 +69,13 @@ class Client:
         kinds = (taskcluster.Queue, taskcluster.Index, taskcluster.Secrets, taskcluster.Auth)
         try:
             self._clients = {kind.serviceName: kind(options) for kind in kinds}
-        except exceptions.TaskclusterFailure as error:
+        except taskcluster.exceptions.TaskclusterFailure as error:
             raise RespotError(f"cannot use the Taskcluster credentials: {error}") from None
 
     def call(self, name: str, *arguments: object, **options: object) -> Json:
         """`name` is like "queue.status". The client has no timeout, so a thread makes the call."""
+        from taskcluster import exceptions
+
         service, method = name.split(".")
         future: Future[Json] = Future()
 
@@ -86,20 +86,20 @@ class Client:
                 future.set_exception(error)
 
         threading.Thread(target=request, daemon=True).start()
+        subject = [word for word in arguments if isinstance(word, str | int)]  # and no body
         try:
             return future.result(_TIMEOUT)
         except (exceptions.TaskclusterRestFailure, exceptions.TaskclusterAuthFailure) as error:
-            raise QueueError(_explain(name, error), error.status_code) from None
-        except (exceptions.TaskclusterConnectionError, TimeoutError):
-            raise QueueError(f"cannot reach Taskcluster at {self.root_url}", 0) from None
+            _log.debug("%s%s fails: %s", name, subject, error.status_code)
+            raise RequestError(_explain(name, error), error.status_code) from None
+        except (exceptions.TaskclusterConnectionError, TimeoutError) as error:
+            _log.debug("%s%s fails: %s", name, subject, type(error).__name__)
+            raise RequestError(f"cannot reach Taskcluster at {self.root_url}", 0) from None
 
     def find(self, name: str, *arguments: object) -> Json | None:
         """None for what does not exist, or has expired."""
-        try:
+        with tolerating(404, 410):
             return self.call(name, *arguments)
-        except QueueError as error:
-            if error.status not in (404, 410):
-                raise
         return None
 
     def pages(self, name: str, field: str, *arguments: object) -> Iterator[Json]:

@@ -6,7 +6,7 @@ import json
 import math
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,35 +39,40 @@ _INSTALL = (
 
 def render(submission: Submission, tasks: Sequence[Task]) -> tuple[Submitted, str]:
     """A JSON object of first tasks by id, with dependencies first."""
-    graph, now = submitted(submission, tasks), time.time()
-    store, shared = submission.graph.store, graph.shared
-    ids = {step.label: line_id(store, step.key, 0) for step in graph.steps}
+    submitted, now = define(submission, tasks), time.time()
+    store, shared = submission.graph.store, submitted.shared
+    ids = {task.label: line_id(store, task.key, 0) for task in submitted.steps}
     made = {}
-    for step in graph.steps:
-        own, needs = ids[step.label], [ids[need] for need in step.needs if need in ids]
-        made[own] = stamped(step.definition["task"], own, 0, needs, shared["group"], now)
+    for task in submitted.steps:
+        own, needs = ids[task.label], [ids[need] for need in task.needs if need in ids]
+        made[own] = stamped(task.definition["task"], own, 0, needs, shared["group"], now)
         if shared["follow_up"]:
-            made[follow_up_id(graph, own)] = follow_up(graph, step.key, own, now + LIFE, now)
+            after = follow_up(submitted, task.key, own, now + LIFE, now)
+            made[follow_up_id(submitted, own)] = after
     indent = 2 if len(made) <= 1000 else None  # Indenting is done in Python, and slowly.
     lines = (f"{json.dumps(name)}: {json.dumps(made[name], indent=indent)}" for name in made)
-    return graph, "{\n" + ",\n".join(lines) + "\n}\n"
+    return submitted, "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def submitted(
+def define(
     submission: Submission,
     tasks: Sequence[Task],
     group: str | None = None,
     scheduler: str | None = None,
-    held: Sequence[str] = (),
+    held: Callable[[], Sequence[str]] = tuple,
 ) -> Submitted:
-    """A decision task passes its own group, and that group's scheduler id. `held` is its scopes."""
-    check(tasks)
+    """A decision task passes its own group, and that group's scheduler id.
+
+    `held` gives its scopes. It is asked last, so that a fault in the file shows with no deployment.
+    """
+    for task in tasks:
+        _check(task)
     if not scheduler:
         if len(schedulers := {task.settings.taskcluster.scheduler_id for task in tasks}) > 1:
             raise UsageError('the tasks of one group must have one "taskcluster.scheduler_id"')
         [scheduler] = schedulers
     group = group or task_id(submission.graph.store, *(task.key for task in tasks))
-    steps = []
+    defined = []
     for task in tasks:
         settings, block = task.settings, task.settings.taskcluster
         can_move = bool(settings.spot == "prefer" and block.on_demand_queue)
@@ -75,22 +80,14 @@ def submitted(
         definition = {"task": _task(submission, task, scheduler, not is_steady, can_move)}
         if can_move:
             definition["on_demand"] = _task(submission, task, scheduler, False, False)
-        steps.append(submission.step(task, definition | {"grace": settings.grace}))
-    return Submitted(
-        "taskcluster",
-        steps,
-        {
-            "group": group,
-            "follow_up": _follow_up(submission, tasks, variants(steps), scheduler, group, held),
-        },
-    )
+        defined.append(submission.step(task, definition | {"grace": settings.grace}))
+    after = _follow_up(submission, tasks, variants(defined), scheduler, group, held())
+    return Submitted("taskcluster", defined, {"group": group, "follow_up": after})
 
 
-def variants(steps: Sequence[SubmittedTask]) -> list[Definition]:
-    """Each step's definition, and that for on-demand machines where it has one."""
-    return [
-        s.definition[name] for s in steps for name in ("task", "on_demand") if name in s.definition
-    ]
+def variants(tasks: Sequence[SubmittedTask]) -> list[Definition]:
+    """Each task's definition, and that for on-demand machines where it has one."""
+    return [t.definition[n] for t in tasks for n in ("task", "on_demand") if n in t.definition]
 
 
 def stamped(
@@ -109,18 +106,23 @@ def stamped(
     }
 
 
-def follow_up_id(graph: Submitted, task: str) -> str:
+def follow_up_id(submitted: Submitted, task: str) -> str:
     """Each graph has its own, as another may have other dependants of the same task."""
-    return task_id("follow-up", graph.digest, task)
+    return task_id("follow-up", submitted.identity, task)
 
 
-def follow_up(graph: Submitted, key: str, task: str, deadline: float, now: float) -> Definition:
-    definition: Definition = graph.shared["follow_up"]
-    payload, words = definition["payload"], [f"--submission={graph.digest}", f"--after={key}"]
+def follow_up_ids(submitted: Submitted, task: str) -> set[str]:
+    """Those to look for. A control image that knows no identity goes by the digest."""
+    return {follow_up_id(submitted, task), task_id("follow-up", submitted.digest, task)}
+
+
+def follow_up(submitted: Submitted, key: str, task: str, deadline: float, now: float) -> Definition:
+    definition: Definition = submitted.shared["follow_up"]
+    payload, words = definition["payload"], [f"--submission={submitted.digest}", f"--after={key}"]
     is_docker = "image" in payload
     command = [*payload["command"], *words] if is_docker else [[*payload["command"][0], *words]]
     return definition | {
-        "taskGroupId": graph.shared["group"],
+        "taskGroupId": submitted.shared["group"],
         "dependencies": [task],
         "created": timestamp(now),
         "deadline": timestamp(max(deadline, now) + FOLLOW_UP_LIFE - LIFE),
@@ -133,11 +135,6 @@ def respot_command(install: Sequence[str], arguments: Sequence[str]) -> list[str
     if not install:
         return ["respot", *arguments]
     return ["sh", "-ec", _INSTALL.format(shlex.join(install)), "respot", *arguments]
-
-
-def check(tasks: Sequence[Task]) -> None:
-    for task in tasks:
-        _check(task)
 
 
 def _check(task: Task) -> None:
@@ -175,6 +172,7 @@ def _task(
         move_after=MOVE_AFTER if can_move else None,
     )
     scopes = [*store_scopes(submission.graph.store), *[f"secrets:get:{secret}"] * bool(secret)]
+    routes = [*block.routes, *[f"index.{block.index}.{task.key}"] * bool(block.index)]
     if settings.image and settings.resources.shm:
         scopes.append(f"docker-worker:capability:device:hostSharedMemory:{queue}")
     return _rendered(
@@ -187,9 +185,7 @@ def _task(
         queue=queue,
         image=settings.image,
         scopes=list(dict.fromkeys([*scopes, *block.scopes])),
-        routes=list(
-            dict.fromkeys([*block.routes, *[f"index.{block.index}.{task.key}"] * bool(block.index)])
-        ),
+        routes=list(dict.fromkeys(routes)),
         command=respot_command(block.install, arguments),
         max_run_time=math.ceil(block.max_run_time),
     )

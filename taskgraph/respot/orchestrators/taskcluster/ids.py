@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 
 from respot.files.checksums import digest
 
-# In a task of a key's line: its place there, from 0.
+# In a task of a key's chain: its place there, from 0.
 GENERATION_VARIABLE = "RESPOT_GENERATION"
 
 

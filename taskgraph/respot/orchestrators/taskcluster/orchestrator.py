@@ -1,272 +1,256 @@
-"""`submit`, `status`, `logs`, `cancel` and `check` on Taskcluster."""
+"""Taskcluster, as the commands see it."""
 
 from __future__ import annotations
 
 import functools
-import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
-from respot.base.addresses import is_bucket
+from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.base.units import count_text
 from respot.journal import rules
-from respot.orchestrators.api import Check, RemoteStatus
-from respot.orchestrators.reconcile import Phase, observed
+from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
+from respot.orchestrators.reconcile import Phase, Phases, observed, with_dependants
 from respot.orchestrators.secrets import secrets_by_source
 from respot.orchestrators.taskcluster import definitions
 from respot.orchestrators.taskcluster.client import Client, Status
 from respot.orchestrators.taskcluster.ids import own_run
 from respot.orchestrators.taskcluster.reconcile import Successors
+from respot.orchestrators.taskcluster.runtime import TaskclusterRuntime
 from respot.orchestrators.taskcluster.scopes import missing, scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
 from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.orchestrators.taskcluster.store.upload_task import carrying, scopes_to_carry
 from respot.pipeline.graph import Task
-from respot.planning.plan import Plan, PlanKind, Planner
-from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, put_submitted
+from respot.planning.plan import PlanKind
+from respot.planning.submitted import Submitted, SubmittedTask, get_submitted
+from respot.store import json_records
+from respot.store.api import Store
 from respot.store.heartbeat import INTERVAL, is_live
-from respot.store.last_submission import LastTarget, write_last_target
+from respot.store.last_submission import LastTarget
 
 _FOLLOW_UP_WAIT = 600.0
-
-
-class TaskclusterOrchestrator:
-    _graph: Submitted
-    _tasks: Sequence[Task]
-
-    def __init__(self, planner: Planner, last: LastTarget | None) -> None:
-        self._planner, self._submission, self._store = planner, planner.submission, planner.store
-        self._last = last
-        self._cached: set[str] = set()
-
-    @functools.cached_property
-    def _services(self) -> Client:
-        return Client()
-
-    @functools.cached_property
-    def _successors(self) -> Successors:
-        return Successors(self._services, self._store, self._graph, self._submission.say)
-
-    @functools.cached_property
-    def _held(self) -> list[str]:
-        return list(self._services.call("auth.currentScopes")["scopes"])
-
-    def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
-        self._render(tasks)
-        yield Check(f"Taskcluster at {self._services.root_url}")
-        lacking = missing(self._scopes(), self._held)
-        yield Check("your scopes", f"missing: {name_some(lacking, 50)}" if lacking else "")
-        wanted = secrets_by_source(tasks, lambda settings: settings.taskcluster.secret)
-        for name, fields in wanted.items():
-            if not missing([f"secrets:get:{name}"], self._held):
-                found = self._services.find("secrets.get", name)
-                absent = sorted(fields - set(found["secret"])) if found else None
-                problem = f"it has no {name_some(absent)}" if absent else ""
-                yield Check(f"the secret {name}", problem if found else "it does not exist")
-        if not self._graph.shared["follow_up"]:
-            yield Check("follow-up tasks", _NO_FOLLOW_UPS, is_fatal=False)
-
-    @contextmanager
-    def submitting(self, tasks: Sequence[Task]) -> Iterator[Callable[[str], bool]]:
-        self._render(tasks)
-        if lacking := missing(self._scopes(), self._held):
-            raise RespotError(f"nothing was sent, for want of the scope {name_some(lacking, 20)}")
-        in_parallel(self._note_the_dead, [task.key for task in tasks])
-        with self._writing():
-            yield lambda key: _is_active(self._successors.line(key).last)
-
-    def stage(self, plans: Sequence[Plan]) -> None:
-        self._cached = {p.task.label for p in plans if p.kind is PlanKind.CACHED}
-        for plan in plans:
-            if plan.kind is PlanKind.RUNNING and not _is_active(
-                self._successors.line(plan.task.key).last
-            ):
-                raise RespotError(
-                    f"{plan.task.label} is running elsewhere: {plan.why}. Stop it first."
-                )
-        self._upload([plan.task for plan in plans if plan.task.label not in self._cached])
-
-    def start(self, is_changed: bool) -> str:
-        self._successors.submit(self._cached)
-        made, group = self._successors.made, self._graph.shared["group"]
-        if run := own_run():
-            self._publish(run)
-        if not self._graph.shared["follow_up"]:
-            self._submission.say(f"warning: {_NO_FOLLOW_UPS}")
-        if not made:
-            return "Attached to the tasks that are there."
-        return (
-            f"Made {count_text(len(made), 'task')}: {self._services.root_url}/tasks/groups/{group}"
-        )
-
-    def render(self, tasks: Sequence[Task]) -> str:
-        """With `--upload`."""
-        self._tasks = tasks
-        self._graph, text = definitions.render(self._submission, tasks)
-        with self._writing():
-            self._upload(tasks)
-        return text
-
-    def follow(self) -> Iterator[Mapping[str, tuple[Phase, str]]]:
-        ended: dict[str, float] = {}  # tasks that are due a successor, and since when
-        patience = _FOLLOW_UP_WAIT if self._graph.shared["follow_up"] else 0
-
-        def visit(step: SubmittedTask) -> tuple[Phase, str]:
-            standing, now = self._successors.observe(step), time.monotonic()
-            task = standing.task if standing.phase is Phase.WAITING else None
-            if task and task.is_resolved and now - ended.setdefault(task.id, now) >= patience:
-                self._successors.follow(step.key)
-            return standing.phase, standing.note or _whereabouts(standing.task)
-
-        phases = dict.fromkeys(self._cached, Phase.CACHED)
-        return observed(self._graph.steps, phases, visit, self._submission.say)
-
-    def sight(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
-        self._recall()
-        keys = {task.key for task in tasks}
-        steps = [step for step in self._graph.steps if step.key in keys]
-        found = {}
-        for step, standing in zip(steps, in_parallel(self._successors.observe, steps), strict=True):
-            if task := standing.task:
-                word = {Phase.FAILED: "failed", Phase.STOPPED: "cancelled"}.get(standing.phase)
-                word = word or {"pending": "pending", "running": "starting"}.get(
-                    task.state, "waiting"
-                )
-                note = "" if task.state == "running" else standing.note or _whereabouts(task)
-                found[step.key] = RemoteStatus(word, note)
-        return found
-
-    def log(self, task: Task | None) -> bytes:
-        self._recall()
-        keys = [task.key] if task else [step.key for step in self._graph.steps]
-        found = [t for key in keys for t in self._successors.line(key).refresh().tasks]
-        if not task:
-            names = (
-                definitions.follow_up_id(self._graph, t.id) for t in found if t.state != "completed"
-            )
-            found = list(filter(None, map(self._services.status, names)))
-        ran = [
-            (r.started, t.id, n)
-            for t in found
-            for n, r in enumerate(t.runs)
-            if r.started and r.resolved
-        ]
-        if not ran:
-            return b""
-        log = RunArtifacts(self._services, "public/logs", *max(ran)[1:]).open("live_backing.log")
-        return b"".join(log or ())
-
-    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
-        self._recall()
-        meant = {task.label for task in tasks or ()}
-        for step in self._graph.steps:
-            if tasks is None or meant.intersection(step.needs):
-                meant.add(step.label)
-        steps = [step for step in reversed(self._graph.steps) if step.label in meant]
-
-        def cancel(step: SubmittedTask) -> Status | None:
-            task = self._successors.line(step.key).refresh().last
-            if task and task.is_resolved:  # Its follow-up may be about to make a successor.
-                self._successors.cancel(task)
-                task = self._successors.line(step.key).refresh().last
-            if task and not task.is_resolved:
-                self._successors.cancel(task)
-                return task
-            return None
-
-        stopped = [(s, t) for s, t in zip(steps, in_parallel(cancel, steps), strict=True) if t]
-        for step, task in stopped:
-            if task.state == "running":
-                self._await_save(step, task)
-        return {step.label: step.key for step, _ in reversed(stopped)}
-
-    def _await_save(self, step: SubmittedTask, task: Status) -> None:
-        """The entrypoint sees the cancel within seconds, long before its worker does."""
-        deadline = time.monotonic() + 2 * INTERVAL + step.definition["grace"]
-        while time.monotonic() < deadline:
-            attempt = self._planner.journal(step.key).state().attempt
-            if not attempt or attempt.end or attempt.claimant.job != task.id:
-                return
-            time.sleep(1)
-
-    def _render(self, tasks: Sequence[Task]) -> None:
-        if not is_bucket(self._store.url):
-            raise UsageError(
-                f"the store is the folder {self._store.url}, which no worker would have. "
-                'Use a bucket, or "store: taskcluster".'
-            )
-        group = scheduler = None
-        if run := own_run():
-            group = os.environ["TASK_GROUP_ID"]
-            scheduler = self._services.call("queue.task", run[0])["schedulerId"]
-        self._tasks = tasks
-        definitions.check(tasks)  # A fault in the file shows with no deployment at hand.
-        self._graph = definitions.submitted(self._submission, tasks, group, scheduler, self._held)
-
-    def _recall(self) -> None:
-        """The graph as it was submitted, whatever has become of the file."""
-        if self._last and self._last.submission:
-            self._graph = get_submitted(self._store, self._last.submission)
-        else:
-            self._graph = definitions.submitted(
-                self._submission, list(self._submission.graph.tasks.values())
-            )
-
-    def _scopes(self) -> set[str]:
-        made = definitions.variants(self._graph.steps)
-        made += filter(None, [self._graph.shared["follow_up"]])
-        scopes = {"queue:status:*", "queue:get-task:*"}.union(*map(scopes_to_create, made))
-        if isinstance(self._store, Artifacts):
-            scopes |= scopes_to_carry(self._store.url, self._tasks[0].settings.taskcluster)
-        return scopes
-
-    def _writing(self) -> AbstractContextManager[None]:
-        if not isinstance(self._store, Artifacts):
-            return nullcontext()
-        return carrying(self._store, self._services, self._tasks[0].settings.taskcluster)
-
-    def _upload(self, tasks: Sequence[Task]) -> None:
-        self._submission.send(self._store, tasks)
-        put_submitted(self._store, self._graph)
-        here = LastTarget("taskcluster", submission=self._graph.digest)
-        write_last_target(self._store, self._submission.graph.name, here)
-
-    def _note_the_dead(self, key: str) -> None:
-        """A killed attempt's heartbeat stays fresh for a while."""
-        task = self._successors.disregard_end(key)
-        if task and task.state != "completed":
-            journal = self._planner.journal(key)
-            if is_live(self._store, journal.state()):
-                journal.append("gone", lambda state, _: rules.mark_killed(state, task.id))
-
-    def _publish(self, run: tuple[str, int]) -> None:
-        """A decision task shows the graph as it stands, with the tasks that it found there."""
-        graph = {}
-        for step in self._graph.steps:
-            if step.label not in self._cached and (task := self._successors.line(step.key).last):
-                definition = self._successors.made.get(task.id) or self._services.call(
-                    "queue.task", task.id
-                )
-                graph[task.id] = {"label": step.label, "key": step.key, "task": definition}
-        data, status = json.dumps(graph, indent=1).encode(), self._services.status(run[0])
-        assert status
-        RunArtifacts(self._services, "public", *run).put(
-            "task-graph.json", [data], len(data), status.expires
-        )
-
-
 _NO_FOLLOW_UPS = (
     'with no "taskcluster.control_queue", a task that outlasts its reruns or its deadline goes on '
     "only under `submit --wait`, or at the next `submit`"
 )
 
 
-def _is_active(task: Status | None) -> bool:
-    return task is not None and task.state in ("pending", "running")
+class TaskclusterOrchestrator(Orchestrator):
+    _sent: tuple[Successors, Planned]  # by `submit`, for `follow`
+
+    @functools.cached_property
+    def _client(self) -> Client:
+        return Client()
+
+    @functools.cached_property
+    def _held(self) -> list[str]:
+        return list(self._client.call("auth.currentScopes")["scopes"])
+
+    def render(self, tasks: Sequence[Task], *, upload: bool) -> str:
+        submitted, text = definitions.render(self.submission, tasks)
+        if upload:
+            with self._writing(tasks):
+                self.send(tasks, submitted, _target(submitted))
+        return text
+
+    def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
+        submitted = self._define(tasks)
+        yield Check(f"Taskcluster at {self._client.root_url}")
+        lacking = self._lacking_scopes(tasks, submitted)
+        yield Check("your scopes", f"missing: {name_some(lacking, 50)}" if lacking else "")
+        wanted = secrets_by_source(tasks, lambda settings: settings.taskcluster.secret)
+        for name, fields in wanted.items():
+            if not missing([f"secrets:get:{name}"], self._held):
+                found = self._client.find("secrets.get", name)
+                absent = sorted(fields - set(found["secret"])) if found else None
+                problem = f"it has no {name_some(absent)}" if absent else ""
+                yield Check(f"the secret {name}", problem if found else "it does not exist")
+        if not submitted.shared["follow_up"]:
+            yield Check("follow-up tasks", _NO_FOLLOW_UPS, is_fatal=False)
+
+    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
+        if "TASKCLUSTER_PROXY_URL" in os.environ and not is_artifacts(self.submission.graph.store):
+            _load_secrets(tasks[0])
+        submitted = self._define(tasks)
+        if lacking := self._lacking_scopes(tasks, submitted):
+            raise RespotError(f"nothing was sent, for want of the scope {name_some(lacking, 20)}")
+        successors = self._successors(submitted)
+        in_parallel(lambda task: self._mark_if_killed(successors, task.key), tasks)
+
+        def is_taken(key: str) -> bool:
+            last = successors.chain(key).last
+            return last is not None and last.state in ("pending", "running")
+
+        with self._writing(tasks):
+            planned = plan(is_taken)
+            for p in planned.plans:
+                if p.kind is PlanKind.RUNNING and not is_taken(p.task.key):
+                    raise RespotError(
+                        f"{p.task.label} is running elsewhere: {p.why}. Stop it first."
+                    )
+            self.send(planned.due, submitted, _target(submitted))
+        self._sent = successors, planned
+        return self._start(successors, planned) if planned.due else ""
+
+    def follow(self) -> Iterator[Phases]:
+        successors, planned = self._sent
+        ended: dict[str, float] = {}  # tasks that are due a successor, and since when
+        patience = _FOLLOW_UP_WAIT if successors.submitted.shared["follow_up"] else 0
+
+        def visit(task: SubmittedTask) -> tuple[Phase, str]:
+            state, now = successors.observe(task), time.monotonic()
+            last = state.status if state.phase is Phase.WAITING else None
+            if last and last.is_resolved and now - ended.setdefault(last.id, now) >= patience:
+                successors.follow(task.key)
+            return state.phase, state.note or _whereabouts(state.status)
+
+        return observed(successors.submitted.steps, planned.cached, visit, self.submission.say)
+
+    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
+        successors, keys, found = self._recall(), {task.key for task in tasks}, {}
+        wanted = [task for task in successors.submitted.steps if task.key in keys]
+        for task, state in zip(wanted, in_parallel(successors.observe, wanted), strict=True):
+            if last := state.status:
+                ended = {Phase.FAILED: "failed", Phase.STOPPED: "cancelled"}.get(state.phase)
+                word = {"pending": "pending", "running": "starting"}.get(last.state, "waiting")
+                note = "" if last.state == "running" else state.note or _whereabouts(last)
+                found[task.key] = RemoteStatus(ended or word, note)
+        return found
+
+    def log(self, task: Task | None) -> bytes:
+        successors = self._recall()
+        submitted = successors.submitted
+        keys = [task.key] if task else [each.key for each in submitted.steps]
+        found = [t for key in keys for t in successors.chain(key).refresh().tasks]
+        if not task:
+            unfinished = (t.id for t in found if t.state != "completed")
+            names = (name for t in unfinished for name in definitions.follow_up_ids(submitted, t))
+            found = list(filter(None, map(self._client.status, names)))
+        runs = ((t.id, number, run) for t in found for number, run in enumerate(t.runs))
+        ran = [(run.started, name, n) for name, n, run in runs if run.started and run.resolved]
+        if not ran:
+            return b""
+        log = RunArtifacts(self._client, "public/logs", *max(ran)[1:]).open("live_backing.log")
+        return b"".join(log or ())
+
+    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
+        successors = self._recall()
+        known = successors.submitted.steps
+        meant = known if tasks is None else with_dependants(known, (t.label for t in tasks))
+
+        def cancel(task: SubmittedTask) -> Status | None:
+            last = successors.last(task.key)
+            if last and last.is_resolved:  # Its follow-up may be about to make a successor.
+                successors.cancel(last)
+                last = successors.last(task.key)
+            if last and not last.is_resolved:
+                successors.cancel(last)
+                return last
+            return None
+
+        ended = in_parallel(cancel, meant[::-1])[::-1]  # dependants first
+        stopped = [(task, last) for task, last in zip(meant, ended, strict=True) if last]
+        for task, last in stopped:
+            if last.state == "running":
+                self._await_save(task, last)
+        return {task.label: task.key for task, _ in stopped}
+
+    @staticmethod
+    def reconcile(
+        store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
+    ) -> Mapping[str, Phase]:
+        if not after:
+            raise UsageError("on Taskcluster, --after must name the key whose task has ended")
+        states = Successors(Client(), store, submitted, say).follow(after)
+        return {label: state.phase for label, state in states.items()}
+
+    def _start(self, successors: Successors, planned: Planned) -> str:
+        successors.submit(set(planned.cached))
+        if run := own_run():
+            self._publish(run, successors, planned.due)
+        if not successors.submitted.shared["follow_up"]:
+            self.submission.say(f"warning: {_NO_FOLLOW_UPS}")
+        if not successors.made:
+            return "Attached to the tasks that are there."
+        count = count_text(len(successors.made), "task")
+        return f"Made {count}: {self._client.root_url}/tasks/groups/{successors.group}"
+
+    def _await_save(self, task: SubmittedTask, status: Status) -> None:
+        """The entrypoint sees the cancel within seconds, long before its worker does."""
+        deadline = time.monotonic() + 2 * INTERVAL + task.definition["grace"]
+        while time.monotonic() < deadline:
+            attempt = self.planner.journal(task.key).state().attempt
+            if not attempt or attempt.end or attempt.claimant.job != status.id:
+                return
+            time.sleep(1)
+
+    def _define(self, tasks: Sequence[Task]) -> Submitted:
+        if not is_bucket(url := self.planner.store.url):
+            raise UsageError(
+                f"the store is the folder {url}, which no worker would have. "
+                'Use a bucket, or "store: taskcluster".'
+            )
+        group = scheduler = None
+        if run := own_run():
+            group = os.environ["TASK_GROUP_ID"]
+            scheduler = self._client.call("queue.task", run[0])["schedulerId"]
+        return definitions.define(self.submission, tasks, group, scheduler, lambda: self._held)
+
+    def _successors(self, submitted: Submitted) -> Successors:
+        return Successors(self._client, self.planner.store, submitted, self.submission.say)
+
+    def _recall(self) -> Successors:
+        """For the graph as it was submitted, whatever has become of the file."""
+        if self.last and self.last.submission:
+            return self._successors(get_submitted(self.planner.store, self.last.submission))
+        tasks = list(self.submission.graph.tasks.values())
+        return self._successors(definitions.define(self.submission, tasks))
+
+    def _lacking_scopes(self, tasks: Sequence[Task], submitted: Submitted) -> list[str]:
+        made = definitions.variants(submitted.steps)
+        made += filter(None, [submitted.shared["follow_up"]])
+        scopes = {"queue:status:*", "queue:get-task:*"}.union(*map(scopes_to_create, made))
+        if isinstance(store := self.planner.store, Artifacts):
+            scopes |= scopes_to_carry(store.url, tasks[0].settings.taskcluster)
+        return missing(scopes, self._held)
+
+    def _writing(self, tasks: Sequence[Task]) -> AbstractContextManager[None]:
+        if not isinstance(store := self.planner.store, Artifacts):
+            return nullcontext()
+        return carrying(store, self._client, tasks[0].settings.taskcluster)
+
+    def _mark_if_killed(self, successors: Successors, key: str) -> None:
+        """A killed attempt's heartbeat stays fresh for a while."""
+        last, journal = successors.disregard_end(key), self.planner.journal(key)
+        if last and last.state != "completed" and is_live(journal.store, journal.state()):
+            journal.append("gone", lambda state, _: rules.mark_killed(state, last.id))
+
+    def _publish(self, run: tuple[str, int], successors: Successors, due: Sequence[Task]) -> None:
+        """A decision task shows the graph as it stands, with the tasks that it found there."""
+        graph = {}
+        for task in due:
+            if last := successors.chain(task.key).last:
+                made = successors.made.get(last.id) or self._client.call("queue.task", last.id)
+                graph[last.id] = {"label": task.label, "key": task.key, "task": made}
+        data, own = json_records.encode(graph, indent=1), self._client.status(run[0])
+        assert own
+        artifacts = RunArtifacts(self._client, "public", *run)
+        artifacts.put("task-graph.json", [data], len(data), own.expires)
+
+
+def _load_secrets(task: Task) -> None:
+    """A decision task reaches the bucket as the pipeline's first task does."""
+    if task.settings.secrets and (secret := task.settings.taskcluster.secret):
+        TaskclusterRuntime().load_secrets(secret, task.settings.secrets)
+
+
+def _target(submitted: Submitted) -> LastTarget:
+    return LastTarget("taskcluster", submission=submitted.digest)
 
 
 def _whereabouts(task: Status | None) -> str:

@@ -7,7 +7,7 @@ from enum import Enum
 
 from respot.journal import rules
 from respot.journal.records import Outcome, State
-from respot.journal.retries import MOVE_AFTER, RUN_AGAIN, Ending, Policy, interruptions
+from respot.journal.retries import RUN_AGAIN, Ending, Policy, is_superseded, should_move
 from respot.orchestrators.taskcluster.client import Status
 from respot.orchestrators.taskcluster.ids import last_moments
 
@@ -40,8 +40,7 @@ def judge(
     if own and own.end and own.end.exit_code not in (0, *RUN_AGAIN):
         return Finding(Fate.FAILED, own.end.reason, state)
     state = rules.mark_killed(state, task.id)
-    moves = state.on_demand or interruptions(state) >= MOVE_AFTER
-    ended = run.resolved or 0
+    moves, ended = should_move(state), run.resolved or 0
     if run.reason == "malformed-payload":
         return Finding(Fate.FAILED, "the worker refuses its payload. See `respot logs`", state)
     if run.reason == "deadline-exceeded":
@@ -55,17 +54,14 @@ def judge(
         return Finding(Fate.AGAIN, "its deadline is near", state, moves)
     if ended - (run.started or ended) >= max_run_time:
         return Finding(Fate.AGAIN, "it was killed at maxRunTime", state, moves)
+    if is_superseded(state, task.id, run.started or ended):
+        return Finding(Fate.AGAIN, "another attempt took its key", state, moves)
     if own and own.claimant.orchestrator_id == f"{task.id}/{len(task.runs) - 1}":
         ending = Ending(Outcome.FAILED, "it was killed on its worker, as for lack of memory", 137)
     else:
         ending = Ending(
             Outcome.SETUP_ERROR, "it failed before its attempt began. See `respot logs`"
         )
-    is_superseded = attempt and not own and attempt.started > (run.started or ended)
-    if is_superseded:
-        return Finding(Fate.AGAIN, "another attempt took its key", state, moves)
     state = rules.count_failure(state, task.id, ending, Policy(retries), ended)
-    is_final = state.failed or ending.outcome is Outcome.SETUP_ERROR
-    return Finding(
-        Fate.FAILED if is_final else Fate.AGAIN, state.note or ending.reason, state, moves
-    )
+    fate = Fate.FAILED if state.failed or ending.outcome is Outcome.SETUP_ERROR else Fate.AGAIN
+    return Finding(fate, state.note or ending.reason, state, moves)

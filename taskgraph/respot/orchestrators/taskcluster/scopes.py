@@ -22,7 +22,7 @@ def scopes_to_create(definition: Mapping[str, Any]) -> set[str]:
 
 
 def store_scopes(store: str) -> list[str]:
-    """To read the store. A line's ids are not known when its first task is made."""
+    """To read the store. A chain's ids are not known when its first task is made."""
     if not is_artifacts(store):
         return []
     return [

@@ -16,7 +16,8 @@ from contextlib import contextmanager
 from respot.base.errors import FencedError, RespotError, StoreUnavailableError
 from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
-from respot.orchestrators.taskcluster.client import Client, QueueError
+from respot.orchestrators.errors import RequestError
+from respot.orchestrators.taskcluster.client import Client
 from respot.orchestrators.taskcluster.ids import (
     artifact_prefix,
     index_namespace,
@@ -44,8 +45,8 @@ class Artifacts:
                 "the store taskcluster works only in a task with the taskclusterProxy"
             )
         self.url, self._prefix, self._holder = url, artifact_prefix(url), holder
-        self._services, run = Client(), own_run()
-        self._own = RunArtifacts(self._services, self._prefix, *run) if holder and run else None
+        self._client, run = Client(), own_run()
+        self._own = RunArtifacts(self._client, self._prefix, *run) if holder and run else None
         self._histories: dict[str, History] = {}
         self._pointers: dict[str, RunArtifacts | None] = {}
         self._unindexed: dict[str, RunArtifacts] = {}
@@ -132,7 +133,7 @@ class Artifacts:
             layer = self._unindexed[root]
             entry = {"taskId": layer.task, "rank": 0, "data": {"run": layer.run}}
             entry["expires"] = self._expiry(layer.task, False)
-            self._services.call("index.insertTask", self._index_path(root), entry)
+            self._client.call("index.insertTask", self._index_path(root), entry)
 
         in_parallel(point, list(self._unindexed))
         self._unindexed.clear()
@@ -155,7 +156,7 @@ class Artifacts:
 
     def _fence(self) -> None:
         """The queue lets a dead run write on. A cancelled one has no successor, and may save."""
-        if self._own and (task := self._services.status(self._own.task)):
+        if self._own and (task := self._client.status(self._own.task)):
             run = task.runs[self._own.run]
             if run.state != "running" and run.reason != "canceled":
                 raise FencedError(f"the queue has ended this run ({run.reason})")
@@ -176,16 +177,16 @@ class Artifacts:
     def _history(self, key: str) -> History:
         own = self._own if key == self._holder else None
         return self._histories.get(key) or self._histories.setdefault(
-            key, History(self._services, self.url, key, own)
+            key, History(self._client, self.url, key, own)
         )
 
     def _pointer(self, root: str) -> RunArtifacts | None:
         if root not in self._pointers:
-            entry = self._services.find("index.findTask", self._index_path(root))
+            entry = self._client.find("index.findTask", self._index_path(root))
             if entry and self._carrier and parse_time(entry["expires"]) < time.time() + _LEAST_LIFE:
                 entry = None
             run = (entry["taskId"], entry["data"]["run"]) if entry else None
-            self._pointers[root] = RunArtifacts(self._services, self._prefix, *run) if run else None
+            self._pointers[root] = RunArtifacts(self._client, self._prefix, *run) if run else None
         return self._pointers[root]
 
     def _index_path(self, root: str) -> str:
@@ -193,7 +194,7 @@ class Artifacts:
 
     def _expiry_of(self, task: str, is_checkpoint: bool) -> str:
         """The same for each write: an artifact's may be extended, but never shortened."""
-        status = self._services.status(task)
+        status = self._client.status(task)
         assert status
         soon = timestamp(status.deadline + _CHECKPOINT_LIFE)
         return min(status.expires, soon) if is_checkpoint else status.expires
@@ -202,7 +203,7 @@ class Artifacts:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except QueueError as error:
+        except RequestError as error:
             if error.may_pass:
                 raise StoreUnavailableError(str(error)) from None
             raise

@@ -1,4 +1,4 @@
-"""One key's objects, gathered from every run of every task in its line. The newest run wins."""
+"""One key's objects, gathered from every run of every task in its chain. The newest run wins."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ _BARE = re.compile(r"taskcluster-([\w-]{8}[Q-T][\w-]{13})")
 
 
 class History:
-    def __init__(self, services: Client, url: str, key: str, own: RunArtifacts | None) -> None:
+    def __init__(self, client: Client, url: str, key: str, own: RunArtifacts | None) -> None:
         """`own` is this process's run, if it is an attempt at this key."""
         self.unsent = InlineObjects({})  # from a submitter, for the next task's definition to carry
-        self.unsent_after = 0  # the length of the line when the first was written
-        self._services, self._own, self._key = services, own, key
+        self.unsent_after = 0  # the length of the chain when the first was written
+        self._client, self._own, self._key = client, own, key
         self._prefix, self._journal = artifact_prefix(url), f"{task_path(key)}/journal/"
-        self._line = TaskChain(services, url, key)
+        self._chain = TaskChain(client, url, key)
         self._known: dict[tuple[str, int], Layer] = {}
         self._layers: list[Layer] | None = None
         self._floors: dict[Layer, str] = {}
@@ -35,7 +35,7 @@ class History:
         with self._lock:
             if self._layers is None:
                 self._layers = list(self._gather())[::-1]
-                if len(self._line.tasks) > self.unsent_after:  # They are sent, or void.
+                if len(self._chain.tasks) > self.unsent_after:  # They are sent, or void.
                     self.unsent = InlineObjects({})
             return [self.unsent, *self._layers]
 
@@ -47,7 +47,7 @@ class History:
 
     def keep(self, path: str, data: bytes) -> None:
         self.layers()
-        self.unsent_after = len(self._line.tasks)
+        self.unsent_after = len(self._chain.tasks)
         self.unsent.objects[path] = data.decode()
 
     def open(self, path: str) -> Iterator[bytes] | None:
@@ -96,7 +96,7 @@ class History:
                     yield self._own
                     return
                 if run.started:
-                    fresh = RunArtifacts(self._services, self._prefix, task.id, number)
+                    fresh = RunArtifacts(self._client, self._prefix, task.id, number)
                     layer = self._known.setdefault((task.id, number), fresh)
                     assert isinstance(layer, RunArtifacts)
                     may_write = run.state == "running" or run.reason == "canceled"
@@ -106,19 +106,19 @@ class History:
             raise RespotError(f"the task {self._own.task} was not made by respot for {self._key}")
 
     def _tasks(self) -> list[Status]:
-        """A bare `exec` has its own task's runs, and no line."""
+        """A bare `exec` has its own task's runs, and no chain."""
         bare = match[1] if (match := _BARE.fullmatch(self._key)) else None
         if self._own and GENERATION_VARIABLE not in os.environ:
             bare = self._own.task
         if bare is None:
-            return self._line.refresh().tasks
-        return [task] if (task := self._services.status(bare)) else []
+            return self._chain.refresh().tasks
+        return [task] if (task := self._client.status(bare)) else []
 
     def _carried(self, task: Status) -> InlineObjects:
-        if task not in self._line.tasks:
+        if task not in self._chain.tasks:
             return InlineObjects({})
-        definition = self._services.call("queue.task", task.id)
-        # Anyone can work out a line's ids. Only one who has this scope can put it in a task.
+        definition = self._client.call("queue.task", task.id)
+        # Anyone can work out a chain's ids. Only one who has this scope can put it in a task.
         if (scope := read_scope(self._prefix)) not in definition["scopes"]:
             raise RespotError(
                 f"the task {task.id} has the id that {self._key} would have, but not the scope "

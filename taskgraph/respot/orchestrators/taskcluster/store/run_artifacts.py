@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import json
+import logging
 import os
 import string
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote, unquote
-
-import requests
 
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.files.checksums import digest
 from respot.files.reading import CHUNK
 from respot.orchestrators.taskcluster.client import Client
+from respot.store import json_records
+
+if TYPE_CHECKING:
+    from requests import Response
 
 PIECE = 4 << 30  # An artifact is one PUT, and S3 takes 5 GB in one.
 _PLAIN = "application/octet-stream"
@@ -26,6 +28,7 @@ _SAFE = string.punctuation.replace("%", "") + " "  # Names are printable ASCII.
 _LONGEST_NAME = 800
 _TIMEOUT = (30, 300)
 _sessions = threading.local()
+_log = logging.getLogger(__name__)
 
 
 class Layer(Protocol):
@@ -47,9 +50,9 @@ class InlineObjects:
 
 
 class RunArtifacts:
-    def __init__(self, services: Client, prefix: str, task: str, run: int) -> None:
+    def __init__(self, client: Client, prefix: str, task: str, run: int) -> None:
         self.task, self.run = task, run
-        self.reader = self.writer = services
+        self.reader = self.writer = client
         self.has_ended = False  # What it writes after that is best not seen.
         self._prefix = f"{prefix}/"
         self._final: Mapping[str, int] | None = None
@@ -73,14 +76,13 @@ class RunArtifacts:
         found = self.reader.find("queue.artifact", self.task, self.run, self._name(path))
         if not found or "url" not in found:
             return None
-        with _errors():
-            reply = _session().get(found["url"], stream=True, timeout=_TIMEOUT)
+        reply = _request("GET", found["url"], path, stream=True)
         if reply.status_code == 404:  # It is listed from before its first byte is sent.
             reply.close()
             return None
         _require_success(reply)
         is_whole = reply.headers.get("Content-Type") != _OF_PIECES
-        return _body(reply) if is_whole else self._pieces(b"".join(_body(reply)))
+        return _body(reply, path) if is_whole else self._pieces(b"".join(_body(reply, path)))
 
     def put(self, path: str, chunks: Iterable[bytes], size: int, expires: str) -> None:
         source = _Source(chunks, size)
@@ -91,18 +93,17 @@ class RunArtifacts:
         names = {f"{folder}/{n:04}": start for n, start in enumerate(range(0, size, PIECE))}
         for name, start in names.items():
             self._put(name, source.take(min(PIECE, size - start)), expires, _PLAIN)
-        self._put(path, json.dumps(list(names)).encode(), expires, _OF_PIECES)
+        self._put(path, json_records.encode(list(names)), expires, _OF_PIECES)
 
     def _put(self, path: str, body: bytes | _Body, expires: str, kind: str) -> None:
         request = {"storageType": "s3", "contentType": kind, "contentLength": len(body)}
         arguments = (self.task, self.run, self._name(path), request | {"expires": expires})
         url = self.writer.call("queue.createArtifact", *arguments)["putUrl"]
-        with _errors():  # The bytes go straight there: the proxy would hold them all in memory.
-            reply = _session().put(url, body, headers={"Content-Type": kind}, timeout=_TIMEOUT)
-        _require_success(reply)
+        # The bytes go straight there: the proxy would hold them all in memory.
+        _require_success(_request("PUT", url, path, data=body, headers={"Content-Type": kind}))
 
     def _pieces(self, names: bytes) -> Iterator[bytes]:
-        for name in json.loads(names):
+        for name in json_records.decode(list[str], names):
             if (chunks := self.open(name)) is None:
                 raise FileNotFoundError(name)
             yield from chunks
@@ -152,27 +153,36 @@ def _stored(path: str) -> str:
     return path if len(quote(path, _SAFE)) <= _LONGEST_NAME else f"renamed/{digest(path)}"
 
 
-def _body(reply: requests.Response) -> Iterator[bytes]:
-    with _errors(), reply:
+def _body(reply: Response, path: str) -> Iterator[bytes]:
+    with _errors("GET", path), reply:
         yield from reply.iter_content(1 << 20)
 
 
-def _session() -> requests.Session:
+def _request(method: str, url: str, path: str, **options: Any) -> Response:
+    """No message may show the URL, whose query holds a signature."""
+    import requests  # Slow to import, and `render` does without.
+
     if not hasattr(_sessions, "own"):
         _sessions.own = requests.Session()
-    session: requests.Session = _sessions.own
-    return session
+    with _errors(method, path):
+        reply: Response = _sessions.own.request(method, url, timeout=_TIMEOUT, **options)
+    if not reply.ok:
+        _log.debug("%s %s fails: %s", method, path, reply.status_code)
+    return reply
 
 
-def _require_success(reply: requests.Response) -> None:
-    if not reply.ok:  # Its URL stays out: the query holds a signature.
+def _require_success(reply: Response) -> None:
+    if not reply.ok:
         raise StoreUnavailableError(f"the artifacts' storage answers {reply.status_code}")
 
 
 @contextmanager
-def _errors() -> Iterator[None]:
+def _errors(method: str, path: str) -> Iterator[None]:
+    from requests import RequestException
+
     try:
         yield
-    except requests.RequestException as error:
+    except RequestException as error:
         kind = type(error).__name__
+        _log.debug("%s %s fails: %s", method, path, kind)
         raise StoreUnavailableError(f"cannot reach the artifacts' storage ({kind})") from None

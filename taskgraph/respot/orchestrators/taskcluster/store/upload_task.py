@@ -6,10 +6,12 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError
-from respot.orchestrators.taskcluster.client import Client, QueueError
+from respot.orchestrators.errors import RequestError
+from respot.orchestrators.taskcluster.client import Client
 from respot.orchestrators.taskcluster.definitions import HOUR, KEPT, Definition
 from respot.orchestrators.taskcluster.ids import (
     artifact_prefix,
@@ -28,14 +30,14 @@ _RECLAIM = 300
 
 
 @contextmanager
-def carrying(store: Artifacts, services: Client, block: Taskcluster) -> Iterator[None]:
+def carrying(store: Artifacts, client: Client, block: Taskcluster) -> Iterator[None]:
     """Let the store take a submitter's writes. They can be found once the block has ended."""
     prefix = artifact_prefix(store.url)
     with ExitStack() as stack:
         if run := own_run():  # A decision task has one already.
-            store.carry_with(lambda: RunArtifacts(services, prefix, *run))
+            store.carry_with(lambda: RunArtifacts(client, prefix, *run))
         else:
-            store.carry_with(lambda: stack.enter_context(_claimed(services, prefix, block)))
+            store.carry_with(lambda: stack.enter_context(_claimed(client, prefix, block)))
         yield
         store.publish()
 
@@ -49,22 +51,22 @@ def scopes_to_carry(store: str, block: Taskcluster) -> set[str]:
 
 
 @contextmanager
-def _claimed(services: Client, prefix: str, block: Taskcluster) -> Iterator[RunArtifacts]:
-    services.call("queue.createTask", task_id(os.urandom(16).hex()), _definition(block))
+def _claimed(client: Client, prefix: str, block: Taskcluster) -> Iterator[RunArtifacts]:
+    client.call("queue.createTask", task_id(os.urandom(16).hex()), _definition(block))
     # It may be another submitter's, which serves as well.
     claims = (
-        services.call("queue.claimWork", _queue(block), _WORKER | {"tasks": 1}) for _ in range(3)
+        client.call("queue.claimWork", _queue(block), _WORKER | {"tasks": 1}) for _ in range(3)
     )
     if not (claim := next((task for reply in claims for task in reply["tasks"]), None)):
         raise RespotError(f"cannot claim a task of {_queue(block)}. It must have no workers.")
     layer = RunArtifacts(
         Client(claim["credentials"]), prefix, claim["status"]["taskId"], claim["runId"]
     )
-    layer.reader, done = services, threading.Event()
+    layer.reader, done = client, threading.Event()
 
     def reclaim() -> None:
         while not done.wait(_RECLAIM):
-            with suppress(QueueError):
+            with best_effort("renewing the claim of the upload task", RequestError):
                 renewed = layer.writer.call("queue.reclaimTask", layer.task, layer.run)
                 layer.writer = Client(renewed["credentials"])
 
@@ -73,7 +75,7 @@ def _claimed(services: Client, prefix: str, block: Taskcluster) -> Iterator[RunA
         yield layer
     finally:
         done.set()
-        with suppress(QueueError):  # Its artifacts can be read however it ends.
+        with best_effort("ending the upload task, which is readable anyway", RequestError):
             layer.writer.call("queue.reportCompleted", layer.task, layer.run)
 
 
