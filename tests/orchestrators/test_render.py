@@ -6,7 +6,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from respot.base.registry import ORCHESTRATORS
 from tests.sandbox import ROOT
+from tests.standins.proxy import Server
 from tests.standins.taskcluster_server import validator
 
 PIPELINE = """
@@ -141,6 +143,20 @@ def test_tasks_depend_on_their_needs_and_rerun_on_our_exit_codes(box):
     assert (task["retries"], task["payload"]["onExitStatus"]) == (49, {"retry": [69, 75]})
     assert task["payload"]["maxRunTime"] == 43200
     assert "--time-limit=43080" in task["payload"]["command"]
+
+
+@pytest.mark.parametrize("to", ORCHESTRATORS.names)
+def test_without_upload_nothing_is_asked_and_no_client_is_imported(box, to):
+    box.pipeline(PIPELINE.replace("../store", "s3://bucket/p"))
+    asked = []
+    with Server(asked.append) as server:
+        env = dict.fromkeys(("AWS_ENDPOINT_URL", "TASKCLUSTER_ROOT_URL"), server.url)
+        done = box.respot("render", "--to", to, env=env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    assert "jinja2" in imported
+    assert not imported & {*ORCHESTRATORS.names, "obstore", "requests", "urllib3", "http.client"}
+    assert not asked
 
 
 def test_without_upload_a_rendered_task_exits_78_and_says_so(box):

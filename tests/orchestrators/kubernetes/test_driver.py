@@ -47,14 +47,12 @@ def test_killed_and_doubled_drivers_run_no_task_twice(cluster, box):
     assert Counter(box.lines("ran")) == {k: 1 + (label == "bad") for label, k in box.keys().items()}
 
 
-def test_submitting_twice_attaches_and_the_driver_outlasts_an_eviction_and_its_node(cluster, box):
+def test_the_driver_outlasts_an_eviction_and_its_node(cluster, box):
     cluster.add_nodes()
     cluster.pipeline(f"train: {{run: python stepper.py}}\nlater: {{run: '{NOTE}', needs: train}}")
-    assert "is running" in cluster.submit().stdout
+    waiting = cluster.start_waiting()
+    waiting.expect("is running")
     cluster.saying("train", "idle")
-    waiting = cluster.start_waiting("--if-exists", "override")
-    waiting.expect("Attached to the driver")
-    assert box.status()["later"]["state"] == "waiting"
     [driver] = cluster.pods("respot-")
     cluster.evict(driver)
     [driver] = until(lambda: cluster.pods("respot-"), "another driver")
@@ -63,44 +61,6 @@ def test_submitting_twice_attaches_and_the_driver_outlasts_an_eviction_and_its_n
 
     assert waiting.wait() == 0, waiting.output
     assert (box.lines("starts"), len(box.lines("ran"))) == (["train"], 1)
-    assert "Nothing to do" in cluster.submit().stdout
-
-
-def test_a_failure_stops_its_dependants_alone_and_a_new_submission_tries_again(cluster, box):
-    cluster.add_nodes()
-    cluster.pipeline("""
-    bad: {run: 'test -e "$PROBE/mended"', retries: 1}
-    after: {run: "true", needs: bad}
-    other: {run: "true"}
-    """)
-    said = cluster.submit("--wait", code=1).stdout
-
-    assert "bad: failed (the command exited with 1; no retries left)" in said
-    assert "1 done, 1 failed, 1 skipped" in said
-    assert [a["outcome"] for a in box.status()["bad"]["attempts"]] == ["failed", "failed"]
-    (box.probe / "mended").touch()
-    assert "2 done, 1 cached" in cluster.submit("--wait").stdout
-
-
-def test_cancel_saves_first_and_leaves_nothing(cluster, box):
-    cluster.add_nodes()
-    cluster.pipeline("""
-    one: {run: python stepper.py}
-    pair: {run: python stepper.py, nodes: 2}
-    after: {run: "true", needs: one}
-    """)
-    waiting = cluster.start_waiting()
-    until(lambda: len(box.lines("starts")) == 3, "the tasks")
-
-    assert "one: cancelled; step 1 is in the store" in box.respot("cancel", "one").stdout
-    waiting.expect("after: skipped")
-    assert box.status()["pair"]["state"] == "running"
-    assert "pair: cancelled; step 1 is in the store" in box.respot("cancel").stdout
-    assert [cluster.items(kind) for kind in ("jobs", "pods", "services")] == [[], [], []]
-    assert waiting.wait() == 1
-    assert [task["state"] for task in box.status().values()] == ["cancelled", "cancelled", "new"]
-    (box.probe / "go").touch()
-    assert "3 done" in cluster.submit("--wait").stdout
 
 
 def test_the_driver_outlasts_expired_watches_throttling_and_a_restart(cluster, box):

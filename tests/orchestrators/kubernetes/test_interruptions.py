@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 import yaml
 
-from tests.orchestrators.kubernetes.conftest import SPOT
+from tests.orchestrators.kubernetes.harness import SPOT
 from tests.sandbox import ROOT, until
 from tests.servers import free_ports
 from tests.standins.wandb_server import StandIn, environment_for

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.orchestrators.kubernetes.conftest import Cluster
+from tests.orchestrators.kubernetes.harness import Cluster
 from tests.orchestrators.kubernetes.plane import PATH, Plane
 from tests.sandbox import BIN, ROOT, until
 from tests.servers import TOOLS

@@ -17,7 +17,7 @@ def ran(box):
 
 
 def plan(output):
-    """What `run` first says of each task: its standing, and why."""
+    """What `run` first says of each task: its kind of plan, and why."""
     rows = (line.split(None, 2) for line in output.splitlines())
     standings = ("new", "cached", "resumed", "running")
     return {row[1]: " ".join([row[0], *row[2:]]) for row in rows if row[0] in standings}
@@ -217,6 +217,19 @@ def test_ctrl_c_saves_and_stops_and_the_same_command_goes_on(box, held):
     assert plan(box.respot("run").stdout)["train"] == "resumed from step 7"
     assert len(box.lines("steps")) == 20
     assert ran(box) == ["publish"]
+
+
+def test_debug_shows_each_decision_and_each_signal_with_its_receiver(box):
+    box.add("stepper.py")
+    box.pipeline("name: p\ntasks: {train: {run: python stepper.py}}")
+    run = box.start("run", "--debug")
+    run.expect("idle at step 1")
+    entrypoint = box.entrypoint("train")
+    run.signal(signal.SIGTERM)
+
+    assert run.wait() == 143
+    assert f"sent SIGTERM to process {entrypoint.pid}, an entrypoint of train" in run.output
+    assert "train is now stopped" in run.output
 
 
 def test_tasks_save_and_stop_when_run_itself_is_killed(box, held):

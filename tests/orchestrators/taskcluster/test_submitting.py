@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -35,34 +36,20 @@ def test_submitting_again_after_a_failure_half_way_makes_no_second_task(deployme
     queue.fault = lambda r: (
         r.method == "PUT" and "/queue/" in r.path and next(puts) >= 4 and (503, {}, b"{}")
     )
-    deployment.submit(code=1)
+    said = deployment.submit("--debug", code=1).stderr
+    assert re.search(r"queue\.createTask\['[\w-]{22}'\] fails: 503", said)
+    assert "dummy-token" not in said
     queue.fault = lambda request: None
     assert 0 < len(work(deployment)) < 4
     queue.named("a")[0].runs.clear()  # as a crash inside createTask leaves it
 
     deployment.submit()
-    assert "Attached" in deployment.submit().stdout
     assert len(queue.tasks) == 9  # with their follow-ups, and the one that holds the code
     assert [task["state"] for task in box.status().values()] == ["pending", *["waiting"] * 3]
     deployment.workers.queues = ["p/spot"]
     deployment.submit("--wait")
     assert set(work(deployment).values()) == {1}
     assert len(box.lines("ran")) == 4
-
-
-def test_finished_keys_are_reused_by_a_later_group_unless_overridden(deployment, box):
-    deployment.pipeline(CHAIN)
-    deployment.submit("--wait")
-    deployment.pipeline(CHAIN.replace("needs: b", "needs: b, env: {A: b}"))
-    said = deployment.submit("--wait").stdout
-
-    assert "1 done, 3 cached" in said
-    assert "env A changed" in said
-    assert len({task.definition["taskGroupId"] for task in deployment.queue.named("c")}) == 2
-    before = box.status()["a"]["attempts"]
-    deployment.submit("--wait", "--only=a", "--if-exists=override")
-    [after] = box.status()["a"]["attempts"]
-    assert (after["number"], after["wandb_id"] != before[0]["wandb_id"]) == (1, True)
 
 
 def test_a_changed_task_can_continue_from_the_artifacts_of_its_last_key(deployment, box):
@@ -72,6 +59,7 @@ def test_a_changed_task_can_continue_from_the_artifacts_of_its_last_key(deployme
 
     assert [int(line.split()[1]) for line in box.lines("steps")] == list(range(1, 31))
     assert len(box.curve("train", "--set=n=30")) == 30
+    assert len({task.definition["taskGroupId"] for task in deployment.queue.named("train")}) == 2
 
 
 def test_with_no_reruns_left_two_follow_ups_race_and_the_pipeline_finishes(deployment, box):
@@ -134,38 +122,15 @@ def test_with_no_control_queue_a_waiting_submitter_makes_the_successor(deploymen
     assert "its reruns are used up (worker-shutdown)" in waiting.output
 
 
-def test_a_failure_is_rerun_and_stops_its_dependants_alone(deployment, box):
-    deployment.pipeline("""
-    bad: {run: 'test -e "$PROBE/mended"', retries: 2}
-    after: {run: "true", needs: bad}
-    other: {run: "true"}
-    lacking: {run: "true", taskcluster: {env: {PATH: /nowhere}}}
-    """)
-    said = deployment.submit("--wait", code=1).stdout
+def test_debug_names_a_failed_request_for_an_artifact_but_not_its_address(deployment):
+    deployment.pipeline(CHAIN)
+    deployment.queue.fault = lambda r: (
+        r.method == "PUT" and "/api/" not in r.path and (503, {}, b"")
+    )
+    said = deployment.submit("--debug", code=1).stderr
 
-    assert "bad: failed (the command exited with 1; no retries left)" in said
-    assert "1 done, 2 failed, 1 skipped" in said
-    assert deployment.queue.named("bad")[0].reasons == ["intermittent-task"] * 2 + ["failed"]
-    assert "No such file or directory: 'respot'" in box.respot("logs", "lacking").stdout
-    deployment.settle()
-    assert deployment.queue.named("after")[0].reasons == ["canceled"]
-    (box.probe / "mended").touch()
-    assert "2 done" in deployment.submit("--wait", "--only=after").stdout
-
-
-def test_cancel_lets_a_task_save_and_starts_no_follow_up(deployment, box):
-    deployment.pipeline("train: {run: python stepper.py}\nlater: {run: 'true', needs: train}")
-    waiting = deployment.start_waiting()
-    deployment.saying("train", "idle")
-
-    assert "train: cancelled; step 1 is in the store" in box.respot("cancel").stdout
-    assert waiting.wait() == 1
-    assert {
-        t.reasons[-1] for t in deployment.queue.tasks.values() if t.name != "respot upload"
-    } == {"canceled"}
-    assert box.status()["train"]["state"] == "cancelled"
-    deployment.submit()
-    deployment.saying("train", "idle at step 2")
+    assert re.search(r"PUT code/\w+\.zip fails: 503", said)
+    assert deployment.queue.url not in said
 
 
 def test_a_missing_scope_is_named_and_those_named_are_enough(deployment, box):

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from tests.orchestrators.harness import Harness
 from tests.sandbox import until
 from tests.standins.taskcluster_server import Taskcluster
 from tests.standins.taskcluster_worker import Workers
@@ -8,14 +9,16 @@ from tests.standins.taskcluster_worker import Workers
 QUEUES = ["p/spot", "p/steady", "p/control"]
 
 
-class Deployment:
+class Deployment(Harness):
+    orchestrator, without_respot = "taskcluster", {"taskcluster": {"env": {"PATH": "/nowhere"}}}
+
     def __init__(self, queue, box):
         self.queue, self.box = queue, box
         kept = {name: value for name, value in box.env.items() if not name.startswith("AWS_")}
         self.workers = Workers(
             queue, box.top / "workers", kept | {"AWS_EC2_METADATA_DISABLED": "true"}
         )
-        self.workers.queues = list(QUEUES)
+        self.add_machines()
         box.env |= queue.environment
         box.add("trainer.py", "stepper.py")
 
@@ -30,11 +33,24 @@ class Deployment:
         text = '{% extends "taskcluster/task.json.j2" %}{% block task %}retries: N{% endblock %}'
         return self.box.write("few.j2", text.replace("N", str(count))).name
 
-    def submit(self, *arguments, **options):
-        return self.box.respot("submit", "--to", "taskcluster", *arguments, **options)
+    def add_machines(self):
+        self.workers.queues = list(QUEUES)
 
-    def start_waiting(self, *arguments):
-        return self.box.start("submit", "--to", "taskcluster", "--wait", *arguments)
+    def interrupt(self, attempt):
+        self.workers.shut_down(attempt)
+
+    def made(self):
+        return {task.id for task in self._tasks()}
+
+    def unfinished(self):
+        return [t for t in self._tasks() if t.state in ("unscheduled", "pending", "running")]
+
+    def left_by_cancel(self):
+        return [task for task in self._tasks() if task.reasons[-1:] != ["canceled"]]
+
+    def _tasks(self):
+        with self.queue.lock:
+            return [task for task in self.queue.tasks.values() if task.name != "respot upload"]
 
     def saying(self, name, *texts):
         """Wait for a live run of a task that has printed all these."""

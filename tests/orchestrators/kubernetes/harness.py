@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.orchestrators.harness import Harness
 from tests.orchestrators.kubernetes.plane import IMPATIENT, Namespace, Plane
 from tests.sandbox import until
 from tests.standins.node import Nodes
@@ -25,8 +26,10 @@ def plane():
     shutil.rmtree(folder)
 
 
-class Cluster(Namespace):
+class Cluster(Namespace, Harness):
     """A namespace with nodes, and a project whose store is on the S3 server."""
+
+    orchestrator, most_nodes, without_respot = "kubernetes", 2, {"image": "bare"}
 
     def __init__(self, plane, box, store):
         super().__init__(plane, f"test-{uuid.uuid4().hex[:8]}")
@@ -55,11 +58,20 @@ class Cluster(Namespace):
             yaml.safe_dump(whole | {"kubernetes": own, "defaults": defaults}, sort_keys=False)
         )
 
-    def submit(self, *arguments, **options):
-        return self.box.respot("submit", "--to", "kubernetes", *arguments, **options)
+    def add_machines(self):
+        self.add_nodes()
 
-    def start_waiting(self, *arguments):
-        return self.box.start("submit", "--to", "kubernetes", "--wait", *arguments)
+    def interrupt(self, attempt):
+        self.evict(attempt)
+
+    def made(self):
+        return {job["metadata"]["uid"] for job in self.items("jobs")}
+
+    def unfinished(self):
+        return [job for job in self.items("jobs") if not job["status"].get("succeeded")]
+
+    def left_by_cancel(self):
+        return [item for kind in ("jobs", "pods", "services") for item in self.items(kind)]
 
     def saying(self, prefix, text, count=1):
         """Wait for running Pods of a task, the first of which has printed something."""

@@ -1,0 +1,16 @@
+import pytest
+
+from respot.base.registry import ORCHESTRATORS
+from tests.orchestrators.kubernetes.harness import cluster, plane
+from tests.orchestrators.taskcluster.harness import deployment
+
+__all__ = ["cluster", "deployment", "plane"]
+HARNESSES = {"kubernetes": "cluster", "taskcluster": "deployment"}  # the fixture of each
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.e2e) for name in ORCHESTRATORS.names])
+def harness(request):
+    """Each registered orchestrator in turn, ready to run tasks."""
+    harness = request.getfixturevalue(HARNESSES[request.param])
+    harness.add_machines()
+    return harness

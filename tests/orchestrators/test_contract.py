@@ -1,0 +1,120 @@
+"""What every orchestrator promises, through the real program."""
+
+import subprocess
+import sys
+
+import pytest
+
+from respot.base.registry import ORCHESTRATORS
+from tests.orchestrators.conftest import HARNESSES
+from tests.sandbox import until
+
+pytestmark = pytest.mark.timeout(300)
+NOTE = 'echo "${RESPOT_KEY%-*}" >> "$PROBE/ran"'
+ANOTHER_RELEASE = """
+import respot.base.version
+respot.base.version.VERSION = "99.0"
+from respot.cli.main import main
+raise SystemExit(main())
+"""
+
+
+def outcomes(task):
+    return [attempt["outcome"] for attempt in task["attempts"]]
+
+
+def test_every_registered_orchestrator_has_a_harness():
+    assert set(HARNESSES) == set(ORCHESTRATORS.names)
+
+
+def test_tasks_run_once_in_the_order_of_their_needs_and_are_then_cached(harness, box):
+    first = {"run": f"{NOTE}; echo corpus > {{{{ output }}}}/text"}
+    second = {"run": f"{NOTE}; cat {{{{ inputs.first }}}}/text", "needs": "first"}
+    harness.pipeline({"second": second, "first": first})
+    rendered = box.respot("render", "--to", harness.orchestrator).stdout
+    assert all(f"--key={key}" in rendered for key in box.keys().values())
+    assert "problem" not in box.respot("check", "--on", harness.orchestrator).stdout
+    assert not harness.made()
+
+    assert "2 done" in harness.submit("--wait").stdout
+    assert box.lines("ran") == ["first", "second"]
+    assert [task["state"] for task in box.status().values()] == ["done", "done"]
+    assert "corpus" in box.respot("logs", "second").stdout
+    assert "Nothing to do" in harness.submit().stdout
+
+    harness.pipeline({"second": second | {"env": {"A": "b"}}, "first": first})
+    said = harness.submit("--wait").stdout
+    assert "env A changed" in said
+    assert "1 done, 1 cached" in said
+    [before] = box.status()["first"]["attempts"]
+    harness.submit("--wait", "--only=first", "--if-exists=override")
+    [after] = box.status()["first"]["attempts"]
+    assert (after["number"], after["wandb_id"] != before["wandb_id"]) == (1, True)
+    assert box.lines("ran") == ["first", "second", "second", "first"]
+
+
+def test_a_second_submit_attaches_from_any_release_and_an_interruption_is_free(harness, box):
+    train = {"run": "python stepper.py", "retries": 0, "checkpoint": {"every": "1s"}}
+    harness.pipeline({"train": train, "later": {"run": NOTE, "needs": "train"}})
+    harness.submit()
+    attempt, made = harness.saying("train", "step 1 is in the store"), harness.made()
+
+    waiting = harness.start_waiting("--if-exists=override")
+    waiting.expect("Attached")
+    command = [sys.executable, "-c", ANOTHER_RELEASE, "submit", "--to", harness.orchestrator]
+    other = subprocess.run(command, cwd=box.dir, env=box.env, capture_output=True, text=True)
+    assert "Attached" in other.stdout, other.stderr
+    assert harness.made() == made
+    assert [task["state"] for task in box.status().values()] == ["running", "waiting"]
+
+    harness.interrupt(attempt)
+    harness.saying("train", "idle at step 2")
+    (box.probe / "go").touch()
+    assert waiting.wait() == 0, waiting.output
+    assert outcomes(box.status()["train"]) in (["interrupted", "done"], ["killed", "done"])
+    assert box.lines("ran") == ["later"]
+
+
+def test_a_failure_for_good_stops_its_dependants_alone_until_the_next_submit(harness, box):
+    harness.pipeline(
+        {
+            "bad": {"run": 'test -e "$PROBE/mended"', "retries": 1},
+            "after": {"run": NOTE, "needs": "bad"},
+            "other": {"run": NOTE},
+            "lacking": {"run": NOTE, **harness.without_respot},
+        }
+    )
+    said = harness.submit("--wait", code=1).stdout
+
+    assert "bad: failed (the command exited with 1; no retries left)" in said
+    assert "1 done, 2 failed, 1 skipped" in said
+    assert outcomes(box.status()["bad"]) == ["failed", "failed"]
+    assert "respot" in box.respot("logs", "lacking").stdout
+    until(lambda: not harness.unfinished(), "all to end")
+    (box.probe / "mended").touch()
+    assert "2 done" in harness.submit("--wait", "--only=after").stdout
+    assert box.lines("ran") == ["other", "after"]
+
+
+def test_cancel_saves_first_and_leaves_nothing_and_submit_goes_on_from_there(harness, box):
+    harness.pipeline(
+        {
+            "one": {"run": "python stepper.py"},
+            "wide": {"run": "python stepper.py", "nodes": harness.most_nodes},
+            "after": {"run": "true", "needs": "one"},
+        }
+    )
+    waiting = harness.start_waiting()
+    until(lambda: len(box.lines("starts")) == 1 + harness.most_nodes, "the tasks")
+
+    assert "one: cancelled; step 1 is in the store" in box.respot("cancel", "one").stdout
+    waiting.expect("after: skipped")
+    assert box.status()["wide"]["state"] == "running"
+    assert "wide: cancelled; step 1 is in the store" in box.respot("cancel").stdout
+    assert not harness.left_by_cancel()
+    assert waiting.wait() == 1
+    assert [task["state"] for task in box.status("one", "wide").values()] == ["cancelled"] * 2
+
+    (box.probe / "go").touch()
+    assert "3 done" in harness.submit("--wait").stdout
+    assert "idle at step 2" in box.respot("logs", "one").stdout
