@@ -9,8 +9,9 @@ HARNESSES = {"kubernetes": "cluster", "taskcluster": "deployment"}  # the fixtur
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.e2e) for name in ORCHESTRATORS.names])
-def harness(request):
-    """Each registered orchestrator in turn, ready to run tasks."""
+def harness(request, box, s3):
+    """Each registered orchestrator in turn, ready to run tasks. It may use the S3 server."""
     harness = request.getfixturevalue(HARNESSES[request.param])
     harness.add_machines()
+    box.store = []  # The pipeline file names it.
     return harness

@@ -53,7 +53,7 @@ def test_tasks_run_once_in_the_order_of_their_needs_and_are_then_cached(harness,
     assert box.lines("ran") == ["first", "second", "second", "first"]
 
 
-def test_a_second_submit_attaches_from_any_release_and_an_interruption_is_free(harness, box):
+def test_a_second_submit_attaches_from_another_release_and_an_interruption_is_free(harness, box):
     train = {"run": "python stepper.py", "retries": 0, "checkpoint": {"every": "1s"}}
     harness.pipeline({"train": train, "later": {"run": NOTE, "needs": "train"}})
     harness.submit()

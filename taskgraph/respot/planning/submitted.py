@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from json import JSONDecodeError
 from typing import Any
 
@@ -12,6 +12,7 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
 from respot.files.checksums import digest
+from respot.settings.exec import SUBMITTED_BY
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.inputs import Input
@@ -50,26 +51,21 @@ class Submitted:
         """That of the submitter, for one that was read. Not every release has recorded it."""
         return self.shared.get("version")
 
-    @functools.cached_property
+    @property
     def identity(self) -> str:
-        """The same whichever release submits this graph, so that a second `submit` attaches."""
-        return digest(self._plain)
+        """What names its driver and follow-ups: its digest, or that of one that it has joined."""
+        return str(self.shared.get("identity") or self.digest)
 
     @functools.cached_property
     def digest(self) -> str:
-        """Its name in the store."""
-        return digest(self.stored)
-
-    @property
-    def stored(self) -> dict[str, Any]:
-        """An older reader digests these three fields anew, and takes more only inside `shared`."""
-        more = {"version": VERSION, "identity": self.identity}
-        return self._plain | {"shared": {**self.shared, **more}}
+        return digest(self.plain)
 
     @functools.cached_property
-    def _plain(self) -> dict[str, Any]:
+    def plain(self) -> dict[str, Any]:
+        """An older reader digests these three fields anew, and takes more only inside `shared`."""
         tasks = [vars(task) | {"inputs": list(map(vars, task.inputs))} for task in self.steps]
-        return {"orchestrator": self.orchestrator, "steps": tasks, "shared": self.shared}
+        shared = {"version": VERSION, **self.shared}
+        return {"orchestrator": self.orchestrator, "steps": tasks, "shared": shared}
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ class _Header:
 
 
 def put_submitted(store: Store, submitted: Submitted) -> None:
-    data = json_records.encode(submitted.stored)
+    data = json_records.encode(submitted.plain)
     if store.read(path := _path(submitted.digest)) != data:
         store.upload(path, [data], len(data))
 
@@ -97,9 +93,36 @@ def get_submitted(store: Store, name: str) -> Submitted:
         with best_effort("reading the submitter's version", ValueError):
             version = json_records.decode(_Header, data).shared.get("version")
         raise VersionError(f"its shape has changed ({error})", version) from None
-    # Worked out anew, these would miss the fields that are not known here.
-    vars(submitted).update(digest=name, identity=submitted.shared.get("identity", name))
+    vars(submitted)["digest"] = name  # Worked out anew, it would miss the unknown fields.
     return submitted
+
+
+def joined(store: Store, submitted: Submitted, names: Iterable[str]) -> Submitted:
+    """Give it the identity of an earlier submission that is the same but for its release."""
+    for name in set(names) - {submitted.digest}:
+        with best_effort("reading an earlier submission", RespotError):
+            earlier = get_submitted(store, name)
+            if earlier.identity != submitted.digest and _essence(earlier) == _essence(submitted):
+                return replace(submitted, shared={**submitted.shared, "identity": earlier.identity})
+    return submitted
+
+
+def _essence(submitted: Submitted) -> object:
+    """Releases differ in the version that they pass on, and in the order of `exec`'s flags."""
+
+    def reduced(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: reduced(item) for name, item in value.items()}
+        if not isinstance(value, list | tuple):
+            return value
+        if "exec" not in value or "--" not in value:
+            return list(map(reduced, value))
+        end = value.index("--")
+        flags = (word for word in value[:end] if not word.startswith(f"--env={SUBMITTED_BY}="))
+        return [*sorted(flags, key=lambda word: word.partition("=")[0]), *value[end:]]
+
+    shared = {**submitted.shared, "version": None, "identity": None}
+    return reduced(submitted.plain | {"shared": shared})
 
 
 def _path(name: str) -> str:

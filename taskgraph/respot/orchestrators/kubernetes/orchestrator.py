@@ -19,7 +19,7 @@ from respot.orchestrators.kubernetes.objects import Job, job_of, newest, refusal
 from respot.orchestrators.kubernetes.watch import Snapshot, look, release_overdue, selector
 from respot.orchestrators.reconcile import Journals, Phase, Phases, observed
 from respot.pipeline.graph import Task
-from respot.planning.submitted import Submitted, SubmittedTask
+from respot.planning.submitted import Submitted, SubmittedTask, joined
 from respot.store.api import Store
 from respot.store.heartbeat import is_live
 from respot.store.last_submission import LastTarget
@@ -63,6 +63,8 @@ class KubernetesOrchestrator(Orchestrator):
         for job in checks.jobs_to_try(tasks, submitted, driver).values():
             self._api.create("jobs", job, dry_run=True)
         snapshot, keys = self._look(), {task.key for task in tasks}
+        active = (job.submission for job in snapshot.drivers if job.is_active)
+        submitted = joined(self.planner.store, submitted, active)
         # Their failures are old news, which the driver must not hold against this submission.
         self._remove(lambda job: bool(job.failure) and job.name in keys)
         is_driven = bool(_active_drivers(snapshot, submitted))
@@ -79,7 +81,7 @@ class KubernetesOrchestrator(Orchestrator):
         )
         self.send(planned.due, submitted, here)
         self._sent = submitted, planned
-        return self._start(submitted, driver, planned.is_changed) if planned.due else ""
+        return self._start(tasks, submitted, planned.is_changed) if planned.due else ""
 
     def follow(self) -> Iterator[Phases]:
         submitted, planned = self._sent
@@ -172,14 +174,14 @@ class KubernetesOrchestrator(Orchestrator):
         submitted = manifests.define(self.submission, tasks, lambda: self._api.namespace)
         return submitted, manifests.driver(self.submission, tasks, submitted)
 
-    def _start(self, submitted: Submitted, driver: manifests.Manifest, is_changed: bool) -> str:
+    def _start(self, tasks: Sequence[Task], submitted: Submitted, is_changed: bool) -> str:
         api, snapshot = self._api, self._look()
         own = _active_drivers(snapshot, submitted)
         running = [job for job in own if not self._driver_fault(job, snapshot)]
         if running and not is_changed:
             return f"Attached to the driver {running[-1].name} in {api.namespace}."
         # One that is running may be about to end on what it read a moment ago.
-        made = api.create("jobs", driver)
+        made = api.create("jobs", manifests.driver(self.submission, tasks, submitted))
         assert made
         for old in snapshot.drivers:
             if old.submission == submitted.identity or not old.is_active:

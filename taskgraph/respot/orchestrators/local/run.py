@@ -139,19 +139,16 @@ class LocalRun:
 
     def _start(self, local: LocalTask, lock: int, state: State) -> None:
         submission, task = self._planner.submission, local.task
-        root = submission.graph.project.root
         submission.remember(self._planner.store, task)
         # A task that continues another works in that one's folder: trainers remember their paths.
         home = state.origin.first_key if state.origin else task.key
-        nodes, board = task.settings.nodes, submission.graph.tracking.tensorboard
+        nodes = task.settings.nodes
         meeting_place = loopback_variables() if nodes > 1 else {}
         local.next_attempt = state.next_attempt
         for node in range(nodes):
-            workdir = folders.default_workdir(root, home, node)
+            workdir = folders.default_workdir(submission.graph.project.root, home, node)
             rank = node if nodes > 1 else None
-            arguments = submission.exec_arguments(
-                task, str(workdir), node_rank=rank, tensorboard_dir=board and root / board.dir
-            )
+            arguments = submission.local_arguments(task, str(workdir), node_rank=rank)
             entrypoint = ExecProcess(arguments, workdir, lock, meeting_place)
             local.entrypoints.append(entrypoint)
             self._running[task.label] = local

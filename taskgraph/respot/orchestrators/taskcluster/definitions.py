@@ -112,7 +112,7 @@ def follow_up_id(submitted: Submitted, task: str) -> str:
 
 
 def follow_up_ids(submitted: Submitted, task: str) -> set[str]:
-    """Those to look for. A control image that knows no identity goes by the digest."""
+    """Those to look for. An older control image knows no identity, and goes by the digest."""
     return {follow_up_id(submitted, task), task_id("follow-up", submitted.digest, task)}
 
 

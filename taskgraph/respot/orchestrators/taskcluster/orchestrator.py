@@ -27,11 +27,11 @@ from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.orchestrators.taskcluster.store.upload_task import carrying, scopes_to_carry
 from respot.pipeline.graph import Task
 from respot.planning.plan import PlanKind
-from respot.planning.submitted import Submitted, SubmittedTask, get_submitted
+from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, joined
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.heartbeat import INTERVAL, is_live
-from respot.store.last_submission import LastTarget
+from respot.store.last_submission import LastTarget, read_last_target
 
 _FOLLOW_UP_WAIT = 600.0
 _NO_FOLLOW_UPS = (
@@ -93,6 +93,9 @@ class TaskclusterOrchestrator(Orchestrator):
                     raise RespotError(
                         f"{p.task.label} is running elsewhere: {p.why}. Stop it first."
                     )
+            last = read_last_target(store := self.planner.store, self.submission.graph.name)
+            earlier = [last.submission] if last and last.submission else []
+            submitted = successors.submitted = joined(store, submitted, earlier)
             self.send(planned.due, submitted, _target(submitted))
         self._sent = successors, planned
         return self._start(successors, planned) if planned.due else ""
