@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from respot.base.errors import explain
 
@@ -22,7 +22,10 @@ class _Handler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         clock = time.strftime("%H:%M:%S", time.localtime(record.created))
-        self._say(f"debug {clock}.{int(record.msecs):03} {record.module}: {self.format(record)}")
+        with suppress(OSError, RuntimeError):  # Nobody reads it, or a signal came during a print.
+            self._say(
+                f"debug {clock}.{int(record.msecs):03} {record.module}: {self.format(record)}"
+            )
 
 
 def _to_stderr(message: str) -> None:

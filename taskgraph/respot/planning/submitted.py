@@ -16,6 +16,7 @@ from respot.settings.exec import SUBMITTED_BY
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.inputs import Input
+from respot.store.paths import submission_path
 
 
 class VersionError(RespotError):
@@ -75,18 +76,18 @@ class _Header:
 
 def put_submitted(store: Store, submitted: Submitted) -> None:
     data = json_records.encode(submitted.plain)
-    if store.read(path := _path(submitted.digest)) != data:
+    if store.read(path := submission_path(submitted.digest)) != data:
         store.upload(path, [data], len(data))
 
 
 def get_submitted(store: Store, name: str) -> Submitted:
     """Reconcile creates what this says, so it must be what its own command line names."""
-    data = store.read(_path(name)) or b""
+    data = store.read(submission_path(name)) or b""
     try:
         submitted = json_records.decode(Submitted, data, named=name)
     except (json_records.DigestError, JSONDecodeError, UnicodeError):
         raise RespotError(
-            f"{store.url}/{_path(name)} is missing or damaged. Submit again."
+            f"{store.url}/{submission_path(name)} is missing or damaged. Submit again."
         ) from None
     except ValueError as error:
         version = None
@@ -123,7 +124,3 @@ def _essence(submitted: Submitted) -> object:
 
     shared = {**submitted.shared, "version": None, "identity": None}
     return reduced(submitted.plain | {"shared": shared})
-
-
-def _path(name: str) -> str:
-    return f"submissions/{name}.json"

@@ -11,7 +11,7 @@ from respot.base.defaults import DEFAULT_GRACE
 from respot.settings.exec import ExecSettings
 from respot.settings.fields import keys_of, setting, with_keys_of
 from respot.settings.kubernetes import Kubernetes
-from respot.settings.taskcluster import Taskcluster as Taskcluster
+from respot.settings.taskcluster import Taskcluster
 from respot.settings.tracking import TrackingSettings
 from respot.settings.values import (
     Count,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from respot.attempt.context import Context, Fields, Handlers
@@ -38,7 +39,10 @@ class ScriptRuns:
         store, base = self._claim.store, self._claim.state.wandb_id
         with self._lock, best_effort("storing the script's W&B runs", RespotError, OSError):
             for slot, run_id in list(self._opened.items()):
-                wandb_runs.write_opened(store, base, slot, wandb_runs.Opened(run_id))
+                before = wandb_runs.read_opened(store, base).get(slot, wandb_runs.Opened(""))
+                if before.id != run_id:
+                    opened = replace(before, id=run_id, has_output=False)
+                    wandb_runs.write_opened(store, base, slot, opened)
                 del self._opened[slot]
             for folder in list(self._folders):
                 self._store(folder)

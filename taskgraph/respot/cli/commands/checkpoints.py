@@ -11,10 +11,11 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, size_text
-from respot.cli import flags, values
+from respot.cli import flags
 from respot.cli.commands.get import download, require_empty
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note, table
+from respot.settings import values
 from respot.store import json_records
 from respot.store.cleanup import collect
 from respot.store.journal import Journal

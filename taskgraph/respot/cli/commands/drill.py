@@ -18,7 +18,7 @@ from respot.cli.text import note, table
 from respot.drill.run import DrillResult, DrillVerdict, drill
 from respot.drill.subject import Subject, of_command, of_task
 from respot.drill.trial import plan_interruptions
-from respot.orchestrators.local.run import LocalRun, Unwatched
+from respot.orchestrators.local.run import LocalRun, Progress
 from respot.orchestrators.reconcile import Phase
 from respot.settings import values
 from respot.settings.exec import CHECKPOINTS, ExecSettings
@@ -113,11 +113,11 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
     needs = graph.with_needs(graph.tasks[need.label] for task in tasks for need in task.needs)
     if needs:
         note(f"first, {name_some(task.label for task in needs)}")
-        local = LocalRun(planner, planner.plan(needs), 2, Unwatched())
+        local = LocalRun(planner, planner.plan(needs), 2, Progress())
         local.run()
         if local.stopped_by:
             raise KeyboardInterrupt
-        for job in (job for job in local.jobs.values() if job.phase is Phase.FAILED):
+        for job in (job for job in local.tasks.values() if job.phase is Phase.FAILED):
             raise RespotError("\n  ".join([f"{job.task.label} fails. Its last lines:", *job.tail]))
     planner.submission.upload(planner.store, tasks)
     yield from (of_task(planner.submission, task, scratch) for task in tasks)

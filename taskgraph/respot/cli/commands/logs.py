@@ -9,10 +9,11 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from respot.base.errors import RespotError, UsageError, name_some
-from respot.cli import flags, values
+from respot.cli import flags
 from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note
 from respot.report.logs import Logs
+from respot.settings import values
 from respot.store.curve import Curves
 from respot.store.journal import Journal
 

@@ -13,12 +13,12 @@ from respot.attempt.runtime import open_runtime
 from respot.base.errors import RespotError
 from respot.base.registry import ORCHESTRATORS
 from respot.base.version import VERSION
-from respot.cli import values
 from respot.cli.text import note
 from respot.journal.retries import Exit
 from respot.orchestrators.api import Orchestrator
 from respot.orchestrators.reconcile import Phase
 from respot.planning.submitted import Submitted, VersionError, get_submitted
+from respot.settings import values
 from respot.store.api import Store
 from respot.store.opening import open_store
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from respot.base.addresses import is_artifacts
 from respot.base.errors import UsageError
 from respot.base.folders import DEFAULT_STORE
-from respot.cli import flags, values
+from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.planning import settle_and_show, summarise, wanted
 from respot.cli.progress import open_progress
@@ -18,6 +18,7 @@ from respot.orchestrators.local.run import LocalRun, is_locked
 from respot.orchestrators.reconcile import Phase
 from respot.planning.if_exists import Overrides
 from respot.planning.plan import Plan, PlanKind
+from respot.settings import values
 
 
 def add_arguments(parser: ArgumentParser) -> None:

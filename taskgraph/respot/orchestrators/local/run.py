@@ -57,9 +57,6 @@ class Progress:
     def refresh(self, tasks: Sequence[LocalTask], stopping: bool) -> None: ...
 
 
-Unwatched = Progress
-
-
 class LocalRun:
     def __init__(
         self, planner: Planner, plans: Sequence[Plan], slots: int, progress: Progress
@@ -69,7 +66,6 @@ class LocalRun:
             for plan in plans
         }
         self.tasks = {p.task.label: LocalTask(p.task, self.phases[p.task.label]) for p in plans}
-        self.jobs = self.tasks
         self.stopped_by: int | None = None  # a signal
         self._planner, self._slots, self._progress = planner, slots, progress
         self._selector = selectors.DefaultSelector()

@@ -23,7 +23,6 @@ Json = dict[str, Any]
 _TIMEOUT = 90.0
 _SCOPE = re.compile(r"[a-z][\w-]*:[^\s\"`]+")
 _log = logging.getLogger(__name__)
-QueueError = RequestError
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from respot.attempt.runtime import Identity, Runtime
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.journal.retries import Exit
+from respot.orchestrators.errors import RequestError
 from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, last_moments, own_run
 from respot.store import heartbeat
 
@@ -22,11 +23,11 @@ class TaskclusterRuntime(Runtime):
         return Identity(f"{task}/{run}", task, f"taskcluster-{task}", "Taskcluster task")
 
     def load_secrets(self, source: str, names: Sequence[str]) -> None:
-        from respot.orchestrators.taskcluster.client import Client, QueueError
+        from respot.orchestrators.taskcluster.client import Client
 
         try:
             fields = Client().call("secrets.get", source)["secret"]
-        except QueueError as error:
+        except RequestError as error:
             kind = StoreUnavailableError if error.may_pass else RespotError
             raise kind(f"cannot read the secret {source}: {error}") from None
         for name in names:
@@ -38,10 +39,10 @@ class TaskclusterRuntime(Runtime):
         """The worker would kill the task at its deadline or a cancel, with no warning."""
         if not (run := own_run()):
             return None
-        from respot.orchestrators.taskcluster.client import Client, QueueError
+        from respot.orchestrators.taskcluster.client import Client
 
         client, (task, number), status = Client(), run, None
-        with best_effort("asking for the deadline, which is then a hard kill", QueueError):
+        with best_effort("asking for the deadline, which is then a hard kill", RequestError):
             status = client.status(task)
         if not status:
             return None
@@ -52,7 +53,7 @@ class TaskclusterRuntime(Runtime):
         def poll() -> None:
             while (left := due - time.time()) > 0:
                 time.sleep(min(left, heartbeat.INTERVAL))
-                with best_effort("asking whether the task is cancelled", QueueError):
+                with best_effort("asking whether the task is cancelled", RequestError):
                     if (now := client.status(task)) and now.runs[number].reason == "canceled":
                         give_notice("the task is cancelled")
                         return

@@ -12,7 +12,7 @@ from respot.orchestrators.taskcluster.chain import TaskChain
 from respot.orchestrators.taskcluster.client import Client, Status
 from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, artifact_prefix, read_scope
 from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
-from respot.store.paths import task_path
+from respot.store.paths import journal_path
 
 _BARE = re.compile(r"taskcluster-([\w-]{8}[Q-T][\w-]{13})")
 
@@ -23,7 +23,7 @@ class History:
         self.unsent = InlineObjects({})  # from a submitter, for the next task's definition to carry
         self.unsent_after = 0  # the length of the chain when the first was written
         self._client, self._own, self._key = client, own, key
-        self._prefix, self._journal = artifact_prefix(url), f"{task_path(key)}/journal/"
+        self._prefix, self._journal = artifact_prefix(url), f"{journal_path(key)}/"
         self._chain = TaskChain(client, url, key)
         self._known: dict[tuple[str, int], Layer] = {}
         self._layers: list[Layer] | None = None

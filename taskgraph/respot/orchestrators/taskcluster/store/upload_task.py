@@ -23,7 +23,7 @@ from respot.orchestrators.taskcluster.ids import (
 from respot.orchestrators.taskcluster.scopes import scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
 from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
-from respot.settings.task import Taskcluster
+from respot.settings.taskcluster import Taskcluster
 
 _WORKER = {"workerGroup": "respot", "workerId": "upload"}
 _RECLAIM = 300
