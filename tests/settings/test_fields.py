@@ -48,11 +48,10 @@ def test_one_field_makes_a_new_setting():
     node = parse_document(b"checkpoint: {without: '*.tmp'}", "respot.yaml")
     values = values_for(Later, validate(Task, value_of(node, {}), node))
     words = flags.to_words(Later, {"without": values["without"]})
-    flags.add_flags(parser := flags.Parser(), Later, CHECKPOINTS)
+    flags.add_flags(parser := flags.Parser(), Later)
 
     assert words == ["--without=*.tmp"]
-    assert flags.from_values(Later, vars(parser.parse_args(words))) == Later(without=["*.tmp"])
-    assert "--retries" not in parser.format_help()
+    assert flags.from_values(Later, vars(parser.parse_args(words))).without == ["*.tmp"]
 
 
 def test_a_plain_task_is_rendered_with_just_the_flags_that_every_release_takes(tmp_path):

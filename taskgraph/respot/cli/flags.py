@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from respot.base.registry import ORCHESTRATORS
 from respot.settings import values
@@ -28,44 +29,28 @@ def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
     return arguments
 
 
+def add_repeatable(
+    parser: ArgumentParser, flag: str, metavar: str, help: str, **options: Any
+) -> None:
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help, **options)
+
+
 def add_pipeline(
     parser: ArgumentParser, *, by_name: bool = False, only: bool = True, store: bool = True
 ) -> None:
+    add, about = parser.add_argument, "the pipeline file (respot.yaml)"
     if by_name:
-        parser.add_argument(
-            "names",
-            nargs="*",
-            metavar="[FILE] TASK",
-            help="the pipeline file (respot.yaml), then tasks, named as for --only",
-        )
+        about += ", then tasks, named as for --only"
+        add("names", nargs="*", metavar="[FILE] TASK", help=about)
     else:
-        parser.add_argument(
-            "file", nargs="?", type=Path, metavar="FILE", help="the pipeline file (respot.yaml)"
-        )
-    add = parser.add_argument
-    add(
-        "--set",
-        action="append",
-        default=[],
-        type=values.pair,
-        metavar="NAME=VALUE",
-        help="set a variable",
-    )
+        add("file", nargs="?", type=Path, metavar="FILE", help=about)
+    add_repeatable(parser, "--set", "NAME=VALUE", "set a variable", type=values.pair)
     if store:
-        add(
-            "--store",
-            type=values.address,
-            metavar="URL",
-            help="use this store in place of the file's",
-        )
+        about = "use this store in place of the file's"
+        add("--store", type=values.address, metavar="URL", help=about)
     if only:
-        add(
-            "--only",
-            action="append",
-            default=[],
-            metavar="LABEL",
-            help="just these tasks; a name means all its instances, and * is a wildcard",
-        )
+        about = "just these tasks; a name means all its instances, and * is a wildcard"
+        add_repeatable(parser, "--only", "LABEL", about)
 
 
 def add_selection(parser: ArgumentParser) -> None:
@@ -89,14 +74,8 @@ def add_earlier_state(parser: ArgumentParser) -> None:
         choices=("resume", "override", "fail"),
         help="what to do with earlier state; with --only, for just those tasks",
     )
-    parser.add_argument(
-        "--continue",
-        dest="continued",
-        action="append",
-        default=[],
-        metavar="TASK",
-        help="let a changed task take over its last key's newest checkpoint and W&B run",
-    )
+    about = "let a changed task take over its last key's newest checkpoint and W&B run"
+    add_repeatable(parser, "--continue", "TASK", about, dest="continued")
 
 
 def add_listing(parser: ArgumentParser) -> None:

@@ -81,12 +81,10 @@ def flags_of(block: type, prefix: str = "") -> dict[str, Flag]:
     return flags
 
 
-def add_flags(parser: ArgumentParser, block: type, *groups: str) -> None:
-    """Those of these groups, or of all."""
+def add_flags(parser: ArgumentParser, block: type) -> None:
     heading = functools.cache(parser.add_argument_group)
     for flag in flags_of(block).values():
-        if not groups or flag.declared.group in groups:
-            flag.declare(heading(flag.declared.group).add_argument)
+        flag.declare(heading(flag.declared.group).add_argument)
 
 
 def to_words(block: type, values: Mapping[str, object]) -> list[str]:

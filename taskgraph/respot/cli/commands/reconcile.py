@@ -13,6 +13,7 @@ from respot.attempt.runtime import open_runtime
 from respot.base.errors import RespotError
 from respot.base.registry import ORCHESTRATORS
 from respot.base.version import VERSION
+from respot.cli import flags
 from respot.cli.text import note
 from respot.journal.retries import Exit
 from respot.orchestrators.api import Orchestrator
@@ -36,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="for a follow-up, the key whose task has ended",
     )
     add("--taskcluster-secret", metavar="NAME", help="take each --secret from this secret's fields")
-    add("--secret", action="append", default=[], metavar="NAME", help="a variable for the store")
+    flags.add_repeatable(parser, "--secret", "NAME", "a variable for the store")
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
