@@ -10,7 +10,7 @@ from pathlib import Path
 
 from respot.drill.compare import Difference, differing_files, first_difference, read_results
 from respot.drill.subject import Subject
-from respot.drill.trial import ObservedAttempt, PlannedInterruption, Trial, run_trial
+from respot.drill.trial import ObservedAttempt, PlannedInterruption, run_trial
 from respot.formats.checkpoints import holds_weights
 from respot.journal.records import Attempt, position
 from respot.store.journal import Journal
@@ -57,29 +57,29 @@ def drill(
     scratch: Path,
     say: Callable[[str], None],
 ) -> DrillResult:
-    def run(name: str, doing: str, undisturbed: Trial | None = None) -> tuple[Trial, Journal]:
+    def run(
+        doing: str, whole: ObservedAttempt | None = None
+    ) -> tuple[list[ObservedAttempt], Journal]:
         say(f"{subject.label}: {doing}")
-        key = f"{name}-{next(_numbers)}"
-        trial = run_trial(subject, key, scratch, planned if undisturbed else (), undisturbed)
-        return trial, Journal(open_store(str(scratch / "store")), key)
+        key = f"{'interrupted' if whole else 'undisturbed'}-{next(_numbers)}"
+        seen = run_trial(subject, key, scratch, planned if whole else (), whole)
+        return seen, Journal(open_store(str(scratch / "store")), key)
 
-    undisturbed, journal = run("undisturbed", "an undisturbed run")
+    [undisturbed], journal = run("an undisturbed run")
     expected = read_results(journal, ignored)
-    interrupted, journal = run("interrupted", "a run with interruptions", undisturbed)
+    interrupted, journal = run("a run with interruptions", undisturbed)
     found, attempts = read_results(journal, ignored), journal.attempts()
     differing, parting = differing_files(expected, found), first_difference(expected, found)
     verdict, varying = DrillVerdict.PASSED, list[str]()
     if differing or parting:
-        again = read_results(
-            run("undisturbed", "they differ, so another undisturbed run")[1], ignored
-        )
+        again = read_results(run("they differ, so another undisturbed run")[1], ignored)
         varying, by_itself = differing_files(expected, again), first_difference(expected, again)
         has_evidence = expected.curve or set(expected.files) - set(varying)
         if by_itself or any(map(holds_weights, varying)) or not has_evidence:
             verdict, differing, varying, parting = DrillVerdict.UNREPEATABLE, varying, [], by_itself
         elif (differing := [path for path in differing if path not in varying]) or parting:
             verdict = DrillVerdict.BROKEN
-    pairs = list(itertools.pairwise(zip(interrupted.attempts, attempts, strict=False)))
+    pairs = list(itertools.pairwise(zip(interrupted, attempts, strict=False)))
     if verdict is DrillVerdict.PASSED:
         if any(_has_restarted(*after) for _, after in pairs):
             verdict = DrillVerdict.RESTARTED
@@ -91,7 +91,7 @@ def drill(
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
         s.interruption and s.interruption.is_notice and s.ended - s.struck > 0.85 * subject.grace
-        for s in interrupted.attempts
+        for s in interrupted
     )
     return DrillResult(
         subject.label,
@@ -120,15 +120,11 @@ def _interruption(
         kept: int | None = resumed.step
     else:
         kept = None if later.first_step is None else later.first_step - 1
-    saved = (
-        attempt.saved
-        if is_notice and attempt.saved and attempt.saved.written > seen.struck
-        else None
-    )
+    saved = attempt.saved if is_notice else None
     return Interruption(
         "notice" if is_notice else "kill",
         seen.last_step,
         position(resumed),
         None if kept is None or seen.last_step is None else max(0, seen.last_step - kept),
-        saved.time - seen.struck if saved else None,
+        saved.time - seen.struck if saved and saved.written > seen.struck else None,
     )

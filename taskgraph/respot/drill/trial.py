@@ -9,7 +9,7 @@ import selectors
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,12 +40,6 @@ class ObservedAttempt:
     struck: float = 0
 
 
-@dataclass(frozen=True)
-class Trial:
-    key: str
-    attempts: Sequence[ObservedAttempt]
-
-
 def plan_interruptions(seed: int, notices: int, kills: int) -> list[PlannedInterruption]:
     """Spread over the run, with a notice first, so that a kill finds a checkpoint."""
     chance, count = random.Random(seed), notices + kills
@@ -63,19 +57,18 @@ def run_trial(
     subject: Subject,
     key: str,
     scratch: Path,
-    planned: Sequence[PlannedInterruption] = (),
-    undisturbed: Trial | None = None,
-) -> Trial:
+    planned: Sequence[PlannedInterruption],
+    whole: ObservedAttempt | None,
+) -> list[ObservedAttempt]:
+    """`whole` is the one attempt of an undisturbed run, by which the interruptions are timed."""
     attempts: list[ObservedAttempt] = []
     due = deque(planned)
 
     def is_time(seen: ObservedAttempt) -> bool:
-        assert undisturbed
-        [whole] = undisturbed.attempts
+        assert whole
         if whole.last_step is not None and whole.first_step != whole.last_step:
-            target = (whole.first_step or 0) + due[0].share * (
-                whole.last_step - (whole.first_step or 0)
-            )
+            first = whole.first_step or 0
+            target = first + due[0].share * (whole.last_step - first)
             return seen.last_step is not None and seen.last_step >= target
         # With no steps to go by, the time since this attempt's first checkpoint has to do.
         since = seen.first_save if whole.first_save else seen.began
@@ -88,16 +81,15 @@ def run_trial(
             subject, key, scratch, seen, lambda s: due.popleft() if due and is_time(s) else None
         )
         if code == 0:
-            return Trial(key, attempts)
+            return attempts
         if not seen.interruption or code not in (75, -signal.SIGKILL):
-            what = (
-                f"after interruption {len(attempts) - 1}"
-                if attempts[1:]
-                else "with no interruption"
-            )
-            raise RespotError(
-                "\n  ".join([f"{subject.label} fails {what}. Its last lines:", *tail])
-            )
+            count = len(attempts) - 1
+            when = f"after interruption {count}" if count else "with no interruption"
+            raise failure(f"{subject.label} fails {when}", tail)
+
+
+def failure(problem: str, tail: Iterable[str]) -> RespotError:
+    return RespotError("\n  ".join([f"{problem}. Its last lines:", *tail]))
 
 
 def _attempt(

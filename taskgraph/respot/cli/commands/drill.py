@@ -10,14 +10,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from respot.base.defaults import DEFAULT_GRACE
-from respot.base.errors import RespotError, UsageError, name_some
+from respot.base.errors import UsageError, name_some
 from respot.base.units import count_text, duration_text
 from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.cli.text import note, table
 from respot.drill.run import DrillResult, DrillVerdict, drill
 from respot.drill.subject import Subject, of_command, of_task
-from respot.drill.trial import plan_interruptions
+from respot.drill.trial import failure, plan_interruptions
 from respot.orchestrators.local.run import LocalRun, Progress
 from respot.orchestrators.reconcile import Phase
 from respot.settings import values
@@ -58,13 +58,7 @@ def _drill_itself(parser: ArgumentParser) -> None:
     add("--notices", type=values.count, default=3, metavar="N", help="how many notices (3)")
     add("--kills", type=values.count, default=2, metavar="N", help="how many hard kills (2)")
     add("--seed", type=values.count, default=0, metavar="N", help="decides where they fall (0)")
-    add(
-        "--ignore",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="a file, or a metric's name, not to compare",
-    )
+    flags.add_repeatable(parser, "--ignore", "GLOB", "a file, or a metric's name, not to compare")
     add("--json", action="store_true", help="print JSON")
 
 
@@ -117,8 +111,9 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
         local.run()
         if local.stopped_by:
             raise KeyboardInterrupt
-        for job in (job for job in local.tasks.values() if job.phase is Phase.FAILED):
-            raise RespotError("\n  ".join([f"{job.task.label} fails. Its last lines:", *job.tail]))
+        for need in local.tasks.values():
+            if need.phase is Phase.FAILED:
+                raise failure(f"{need.task.label} fails", need.tail)
     planner.submission.upload(planner.store, tasks)
     yield from (of_task(planner.submission, task, scratch) for task in tasks)
 
