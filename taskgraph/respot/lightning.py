@@ -25,11 +25,8 @@ def __getattr__(name: str) -> Any:
         packages = [_PACKAGES[name]]
     else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    bases = (
-        LightningCallback,
-        *(importlib.import_module(package).Callback for package in packages),
-    )
-    globals()[name] = made = type(name, bases, {"__module__": __name__})
+    theirs = (importlib.import_module(package).Callback for package in packages)
+    globals()[name] = made = type(name, (LightningCallback, *theirs), {"__module__": __name__})
     return made
 
 

@@ -116,10 +116,8 @@ class Orchestrator(ABC):
         write_last_target(self.planner.store, self.submission.graph.name, target)
 
 
-def connect(
-    name: str, submission: Submission, context: str | None = None, last: LastTarget | None = None
-) -> Orchestrator:
-    orchestrator: Orchestrator = ORCHESTRATORS.load(name)(submission, context, last)
+def connect(name: str, submission: Submission, context: str | None = None) -> Orchestrator:
+    orchestrator: Orchestrator = ORCHESTRATORS.load(name)(submission, context)
     return orchestrator
 
 
@@ -128,9 +126,10 @@ def find(name: str | None, planner: Planner, context: str | None) -> Orchestrato
     last = read_last_target(planner.store, planner.submission.graph.name)
     if not (name := name or (last.orchestrator if last else None)):
         return None
-    is_as_last = last and last.orchestrator == name and not context
-    orchestrator = connect(name, planner.submission, context, last if is_as_last else None)
+    orchestrator = connect(name, planner.submission, context)
     orchestrator.planner = planner
+    if last and last.orchestrator == name and not context:
+        orchestrator.last = last
     return orchestrator
 
 

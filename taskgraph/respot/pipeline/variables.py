@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -97,9 +96,7 @@ def _override(value: Any, path: list[str], target: str, text: str) -> Any:
         if not isinstance(value, dict) or path[0] not in value:
             hint = suggest(path[0], value) if isinstance(value, dict) else ""
             raise UsageError(f'--set {target}: there is no "{path[0]}" to set.{hint}')
-        value = copy.copy(value)
-        value[path[0]] = _override(value[path[0]], path[1:], target, text)
-        return value
+        return value | {path[0]: _override(value[path[0]], path[1:], target, text)}
     if isinstance(value, list | dict) and text.lstrip().startswith(("[", "{")):
         return typed(parse_document(text.encode(errors="surrogateescape"), f"--set {target}"))
     if isinstance(value, list):

@@ -33,25 +33,18 @@ def render_template(name: str, own: Path | None = None, /, **context: object) ->
     except jinja2.TemplateSyntaxError as error:
         raise PlacedError(f"{error.filename}:{error.lineno}: {error.message}") from None
     except (Exception, OverBudget) as error:  # A template can raise anything.
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [
-            f
-            for f in frames
-            if Path(f.filename).is_relative_to(own.parent) and f.filename[-3:] != ".py"
-        ]
-        # Jinja gives a template's own line numbers only to an Exception.
-        where = (
-            f"{theirs[-1].filename}:{theirs[-1].lineno}"
-            if theirs and isinstance(error, Exception)
-            else own
-        )
-        is_missing = isinstance(error, jinja2.TemplateNotFound)
-        problem = (
-            f'there is no template "{error}". Ours is "{name}"'
-            if is_missing
-            else str(error) or OUT_OF_MEMORY
-        )
-        raise PlacedError(f"{where}: {problem}") from None
+        problem = str(error) or OUT_OF_MEMORY
+        if isinstance(error, jinja2.TemplateNotFound):
+            problem = f'there is no template "{error}". Ours is "{name}"'
+        raise PlacedError(f"{_place_of(error, own)}: {problem}") from None
+
+
+def _place_of(error: BaseException, own: Path) -> str:
+    if isinstance(error, Exception):  # Jinja gives a template's own line numbers to no other.
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if Path(frame.filename).is_relative_to(own.parent) and frame.filename[-3:] != ".py":
+                return f"{frame.filename}:{frame.lineno}"
+    return str(own)
 
 
 class CachedTemplate:

@@ -4,16 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from respot.settings.values import (
-    Image,
-    Limit,
-    Line,
-    Listed,
-    Positive,
-    Truth,
-    Variable,
-    matching,
-)
+from respot.settings.values import Image, Limit, Line, Listed, Positive, Truth, Variable, matching
 
 AbsolutePath = Annotated[Line, matching(r"/.+", "an absolute path")]
 LabelValue = Annotated[

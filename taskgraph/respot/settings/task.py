@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from respot.base import registry
 from respot.base.defaults import DEFAULT_GRACE
+from respot.base.registry import ORCHESTRATORS
 from respot.settings.exec import ExecSettings
 from respot.settings.fields import keys_of, setting, with_keys_of
 from respot.settings.kubernetes import Kubernetes
@@ -106,10 +106,9 @@ class TaskSettings:
         return DEFAULT_GRACE if self.own_grace is None else self.own_grace
 
 
-ORCHESTRATORS = registry.ORCHESTRATORS.names
 PIPELINE_KEYS = (
     *keys_of(Header),
     *("include", "vars", "vars_from", "defaults", "tasks"),
-    *ORCHESTRATORS,
+    *ORCHESTRATORS.names,
 )
 TASK_KEYS = ("run", "env", "matrix", *keys_of(Wiring), *keys_of(TaskSettings))

@@ -4,14 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from respot.settings.values import (
-    Duration,
-    Image,
-    Line,
-    Listed,
-    Variable,
-    matching,
-)
+from respot.settings.values import Duration, Image, Line, Listed, Variable, matching
 
 Queue = Annotated[
     Line, matching(r"[a-zA-Z0-9_-]{1,38}/[a-z]([-a-z0-9]{0,36}[a-z0-9])?", "like proj-x/gpu-spot")

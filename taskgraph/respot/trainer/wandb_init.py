@@ -16,6 +16,8 @@ from respot.trainer import channel, ranks, wandb_api
 from respot.trainer.channel import Message
 from respot.trainer.process import declared_role
 
+_OUTAGES = ("CommError", "AuthenticationError", "TimeoutError")
+
 
 def wrap_init(wandb: ModuleType) -> None:
     if not (init := getattr(wandb, "init", None)):  # A script's own module has this name.
@@ -29,9 +31,8 @@ def wrap_init(wandb: ModuleType) -> None:
         each, role = plan["ranks"] == "each", declared_role()
         if not each and (role or not ranks.is_lead(os.environ, plan["ranks"])):
             return init(*args, **{**kwargs, "mode": "disabled"})
-        return _start(
-            init, args, kwargs, plan, (role or ranks.rank_name(os.environ)) if each else ""
-        )
+        role = (role or ranks.rank_name(os.environ)) if each else ""
+        return _start(init, args, kwargs, plan, role)
 
     wandb.init = wrapped  # type: ignore[attr-defined]
 
@@ -65,9 +66,6 @@ def _start(
     if run.offline:
         _send(Message.WANDB_OFFLINE, folder=os.path.dirname(os.path.abspath(run.dir)))
     return _watched(run)
-
-
-_OUTAGES = ("CommError", "AuthenticationError", "TimeoutError")
 
 
 def _watched(run: Any) -> Any:

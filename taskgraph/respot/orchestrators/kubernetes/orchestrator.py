@@ -33,9 +33,8 @@ class KubernetesOrchestrator(Orchestrator):
 
     @functools.cached_property
     def _api(self) -> Api:
-        blocks = [
-            t.settings.kubernetes for t in self._chosen or self.submission.graph.tasks.values()
-        ]
+        tasks = self._chosen or self.submission.graph.tasks.values()
+        blocks = [task.settings.kubernetes for task in tasks]
         if len(places := {(block.context, block.namespace) for block in blocks}) > 1:
             raise UsageError(
                 "a pipeline has one driver, so its tasks need one namespace and context"
@@ -75,21 +74,16 @@ class KubernetesOrchestrator(Orchestrator):
             state = self.planner.journal(key).state() if is_driven else None
             return bool(state and not (state.failed or state.cancelled or state.output))
 
-        planned, here = (
-            plan(is_taken),
-            LastTarget("kubernetes", self._api.context, self._api.namespace),
-        )
+        planned = plan(is_taken)
+        here = LastTarget("kubernetes", self._api.context, self._api.namespace)
         self.send(planned.due, submitted, here)
         self._sent = submitted, planned
         return self._start(tasks, submitted, planned.is_changed) if planned.due else ""
 
     def follow(self) -> Iterator[Phases]:
         submitted, planned = self._sent
-        journals, snapshot, refused = (
-            Journals(self.planner.store),
-            Snapshot({}, {}),
-            dict[str, str](),
-        )
+        journals = Journals(self.planner.store)
+        snapshot, refused = Snapshot({}, {}), dict[str, str]()
         is_driven = is_complete = False
 
         def look() -> None:
@@ -218,9 +212,8 @@ class KubernetesOrchestrator(Orchestrator):
                 self._api.delete("jobs", driver.name, driver.uid)
                 raise RespotError(f"the driver cannot run: {fault}")
             pods = snapshot.pods_of(driver)
-            if any(pod.has_ended for pod in pods) or any(
-                job.label for job in snapshot.jobs.values()
-            ):
+            has_made_jobs = any(job.label for job in snapshot.jobs.values())
+            if has_made_jobs or any(pod.has_ended for pod in pods):
                 if any(pod.has_started for pod in pods):
                     return "is running"
             elif pods and pods[0].unschedulable_since:

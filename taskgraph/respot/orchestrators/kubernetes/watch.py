@@ -64,9 +64,7 @@ class WatchCache:
             snapshot = _snapshot(self._objects["jobs"].values(), self._objects["pods"].values())
             # A queue takes a Job's Pods away by suspending it, which is no loss.
             wanted = {job.uid for job in snapshot.jobs.values() if not job.is_suspended}
-            for uid in [
-                uid for uid in self._seen if uid not in wanted and uid not in snapshot.pods
-            ]:
+            for uid in set(self._seen).difference(wanted, snapshot.pods):
                 del self._seen[uid]
             return snapshot
 

@@ -51,8 +51,6 @@ def index_namespace(address: str) -> str:
 def own_run() -> tuple[str, int] | None:
     """The run that this process is part of, if it has the proxy."""
     task, run = os.environ.get("TASK_ID"), os.environ.get("RUN_ID", "")
-    return (
-        (task, int(run))
-        if task and run.isdecimal() and "TASKCLUSTER_PROXY_URL" in os.environ
-        else None
-    )
+    if task and run.isdecimal() and "TASKCLUSTER_PROXY_URL" in os.environ:
+        return task, int(run)
+    return None

@@ -58,10 +58,9 @@ def _wrap(label: str, definition: dict[str, Any], flags: list[str]) -> None:
     given = dict(flag.partition("=")[::2] for flag in flags)
     store = given.get("--store", "taskcluster")
     ours = [f"--store={store}", f"--name={label}"]
-    if payload["maxRunTime"] > 4 * _GRACE:  # The clock also runs while run-task checks out.
-        ours.append(
-            f"--time-limit={payload['maxRunTime'] - max(_GRACE, payload['maxRunTime'] // 20)}"
-        )
+    # The clock also runs while run-task checks out.
+    if (limit := payload["maxRunTime"]) > 4 * _GRACE:
+        ours.append(f"--time-limit={limit - max(_GRACE, limit // 20)}")
     if output := _output(payload, command):
         ours.append(f"--output={output}")
     # Inside run-task, which changes the user and passes on no signal.

@@ -118,19 +118,15 @@ class Bucket:
 
     @contextmanager
     def _request(self, operation: str, path: str) -> Iterator[None]:
-        with logged(operation, path), self._errors():
-            yield
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError as error:
-            if not any(code in str(error) for code in _NO_BUCKET):
-                raise
-            raise self._explain(error) from None
-        except (exceptions.BaseError, ValueError) as error:
-            raise self._explain(error) from None
+        with logged(operation, path):
+            try:
+                yield
+            except FileNotFoundError as error:
+                if not any(code in str(error) for code in _NO_BUCKET):
+                    raise
+                raise self._explain(error) from None
+            except (exceptions.BaseError, ValueError) as error:
+                raise self._explain(error) from None
 
     def _explain(self, error: Exception) -> RespotError:
         """One line from obstore's page. Its URLs stay out: a query can hold a signature."""

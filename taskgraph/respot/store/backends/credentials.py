@@ -103,11 +103,6 @@ def _aws() -> dict[str, Any]:
     return settings
 
 
-def _google() -> dict[str, Any]:
-    """obstore knows service account keys, gcloud's login and the metadata server by itself."""
-    return {}
-
-
 def _azure() -> dict[str, Any]:
     """obstore knows keys, tokens and identities, but not all the names that `az` has for them."""
     env = os.environ
@@ -140,6 +135,7 @@ def _azure() -> dict[str, Any]:
 
 _CLOUDS: dict[str, tuple[Callable[..., ObjectStore], Callable[[], dict[str, Any]]]] = {
     "s3": (S3Store, _aws),
-    "gs": (GCSStore, _google),
+    # obstore knows service account keys, gcloud's login and the metadata server by itself.
+    "gs": (GCSStore, dict),
     "az": (AzureStore, _azure),
 }

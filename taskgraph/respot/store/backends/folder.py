@@ -118,19 +118,15 @@ class Folder:
 
     @contextmanager
     def _request(self, operation: str, path: str) -> Iterator[None]:
-        with logged(operation, path), self._errors():
-            yield
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                message = f"the disk of the store {self.url} is full: {error.strerror}"
-                raise StoreUnavailableError(message) from None
-            kind = RespotError if error.errno in _LASTING else StoreUnavailableError
-            raise kind(f"cannot use the store {self.url}: {explain(error)}") from None
+        with logged(operation, path):
+            try:
+                yield
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    message = f"the disk of the store {self.url} is full: {error.strerror}"
+                    raise StoreUnavailableError(message) from None
+                kind = RespotError if error.errno in _LASTING else StoreUnavailableError
+                raise kind(f"cannot use the store {self.url}: {explain(error)}") from None
 
 
 def _make_folder(folder: Path) -> None:

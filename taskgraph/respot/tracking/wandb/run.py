@@ -29,15 +29,14 @@ class WandbRun(Run):
         project = settings.project_in(os.environ)
         entity = settings.entity or os.environ.get("WANDB_ENTITY")
         known = read_opened(store, name.base).get(name.slot)
-        self._id = known.id if known else name.first_id
-        if not wandb_api.run_exists(os.environ, entity, project, self._id) and known:
-            self._id = name.new_id()
-        self._opened = known or Opened(self._id)
-        self._remember(has_output=self._opened.id == self._id and self._opened.has_output)
+        self._opened = known or Opened(name.first_id)
+        if not wandb_api.run_exists(os.environ, entity, project, self._opened.id) and known:
+            self._opened = replace(known, id=name.new_id(), has_output=False)
+        write_opened(store, name.base, name.slot, self._opened)
         # The script's own run is opened only once the script has ended, and keeps its own name.
         is_ours = name.from_sender or not known
         self._run = wandb.init(
-            id=self._id,
+            id=self._opened.id,
             resume="allow",
             reinit="create_new",
             mode="online",
@@ -79,7 +78,7 @@ class WandbRun(Run):
     def log_output(self) -> None:
         if self._opened.has_output:
             return
-        journal, label = self._target.journal, self._target.label
+        journal, label, run = self._target.journal, self._target.label, self._target.name
         output = journal.state().output
         assert output
         name = re.sub(r"[^\w.-]+", "-", label, flags=re.ASCII).strip("-")[:128] or journal.key
@@ -90,14 +89,10 @@ class WandbRun(Run):
             transfer.deliver(journal.store, output, Path(folder))
             artifact.add_dir(folder, skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact).wait()
-        self._remember(has_output=True)
+        self._opened = replace(self._opened, has_output=True)
+        write_opened(journal.store, run.base, run.slot, self._opened)
 
     def close(self, end: End | None) -> None:
         if end and end.outcome is Outcome.INTERRUPTED:
             self.mark_preempting()
         self._run.finish(exit_code=end.exit_code if end else 0)
-
-    def _remember(self, *, has_output: bool) -> None:
-        name = self._target.name
-        self._opened = replace(self._opened, id=self._id, has_output=has_output)
-        write_opened(self._target.journal.store, name.base, name.slot, self._opened)

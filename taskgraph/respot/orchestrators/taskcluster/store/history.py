@@ -52,7 +52,7 @@ class History:
 
     def open(self, path: str) -> Iterator[bytes] | None:
         for layer in self.layers():
-            if path.startswith(self._journal):
+            if self.is_record(path):
                 # A dead run may have written on, past its successor's first record.
                 if (floor := self._floor(layer)) and floor <= path:
                     return layer.open(path)
@@ -63,7 +63,7 @@ class History:
     def newest_records(self) -> list[str]:
         """The paths of the records in the newest run that has any."""
         for layer in self.layers():
-            paths = sorted(path for path in layer.sizes() if path.startswith(self._journal))
+            paths = sorted(path for path in layer.sizes() if self.is_record(path))
             if paths and not _has_content(layer, paths[-1]):
                 paths.pop()
             if paths:
