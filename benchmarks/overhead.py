@@ -40,7 +40,7 @@ time.sleep(60)
 
 
 def own_seconds(entrypoint):
-    """The processor time of the entrypoint, its keeper, its sender and that one's SDK."""
+    """The processor time of the entrypoint, its reaper, its sender and that one's SDK."""
     top, seconds = psutil.Process(entrypoint.pid), 0
     for process in (top, *top.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):

@@ -20,8 +20,8 @@ def _rank():
 
 def note(name, text):
     if _rank() == 0:
-        with open(probe / name, "a") as ledger:
-            print(text, file=ledger)
+        with open(probe / name, "a") as file:
+            print(text, file=file)
 
 
 def at(point):

@@ -57,8 +57,8 @@ for step in range(start + 1, args.steps + 1):
     error = sum((w - i) * v for i, (w, v) in enumerate(zip(weights, x, strict=True)))
     velocity = [0.9 * m + error * v for m, v in zip(velocity, x, strict=True)]
     weights = [w - 0.01 * m for w, m in zip(weights, velocity, strict=True)]
-    with open(probe / "steps", "a") as ledger:
-        print(os.environ.get("RESPOT_KEY"), step, file=ledger)
+    with open(probe / "steps", "a") as file:
+        print(os.environ.get("RESPOT_KEY"), step, file=file)
     task.log({"loss": error**2}, step=step)
     time.sleep(0.004)
     struck = struck or strike(step)

@@ -69,15 +69,16 @@ def drill(
     expected = read_results(journal, ignored)
     interrupted, journal = run("a run with interruptions", undisturbed)
     found, attempts = read_results(journal, ignored), journal.attempts()
-    differing, parting = differing_files(expected, found), first_difference(expected, found)
+    differing, difference = differing_files(expected, found), first_difference(expected, found)
     verdict, varying = DrillVerdict.PASSED, list[str]()
-    if differing or parting:
+    if differing or difference:
         again = read_results(run("they differ, so another undisturbed run")[1], ignored)
         varying, by_itself = differing_files(expected, again), first_difference(expected, again)
         has_evidence = expected.curve or set(expected.files) - set(varying)
         if by_itself or any(map(holds_weights, varying)) or not has_evidence:
-            verdict, differing, varying, parting = DrillVerdict.UNREPEATABLE, varying, [], by_itself
-        elif (differing := [path for path in differing if path not in varying]) or parting:
+            verdict = DrillVerdict.UNREPEATABLE
+            differing, varying, difference = varying, [], by_itself
+        elif (differing := [path for path in differing if path not in varying]) or difference:
             verdict = DrillVerdict.BROKEN
     pairs = list(itertools.pairwise(zip(interrupted, attempts, strict=False)))
     if verdict is DrillVerdict.PASSED:
@@ -90,8 +91,9 @@ def drill(
     interruptions = [_interruption(*before, *after) for before, after in pairs]
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
-        s.interruption and s.interruption.is_notice and s.ended - s.struck > 0.85 * subject.grace
-        for s in interrupted
+        seen.ended - seen.interrupted_at > 0.85 * subject.grace
+        for seen in interrupted
+        if seen.interruption and seen.interruption.is_notice
     )
     return DrillResult(
         subject.label,
@@ -100,7 +102,7 @@ def drill(
         differing,
         varying,
         len(expected.curve),
-        parting,
+        difference,
         interruptions,
         subject.grace,
         fits_grace=False if is_cut_off else True if saves else None,
@@ -126,5 +128,5 @@ def _interruption(
         seen.last_step,
         position(resumed),
         None if kept is None or seen.last_step is None else max(0, seen.last_step - kept),
-        saved.time - seen.struck if saved and saved.written > seen.struck else None,
+        saved.time - seen.interrupted_at if saved and saved.written > seen.interrupted_at else None,
     )

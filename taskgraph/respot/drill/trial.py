@@ -37,7 +37,7 @@ class ObservedAttempt:
     last_step: int | None = None
     first_save: float | None = None
     interruption: PlannedInterruption | None = None
-    struck: float = 0
+    interrupted_at: float = 0
 
 
 def plan_interruptions(seed: int, notices: int, kills: int) -> list[PlannedInterruption]:
@@ -125,9 +125,9 @@ def _attempt(
                     tail.extend(lines or ())
                 _follow(events.readlines(), seen)
                 if not seen.interruption and (interruption := next_interruption(seen)):
-                    seen.interruption, seen.struck = interruption, time.time()
-                    victim = nodes[int(interruption.node * len(nodes))]
-                    _signal([victim], signal.SIGTERM if interruption.is_notice else signal.SIGKILL)
+                    seen.interruption, seen.interrupted_at = interruption, time.time()
+                    target = nodes[int(interruption.node * len(nodes))]
+                    _signal([target], signal.SIGTERM if interruption.is_notice else signal.SIGKILL)
         finally:
             _signal(nodes, signal.SIGKILL)
             codes = [node.wait() for node in nodes]

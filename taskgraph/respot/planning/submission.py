@@ -66,7 +66,7 @@ class Submission:
         self.upload(store, tasks)
         in_parallel(lambda task: self.remember(store, task), tasks)
 
-    def step(self, task: Task, definition: Mapping[str, Any]) -> SubmittedTask:
+    def submitted_task(self, task: Task, definition: Mapping[str, Any]) -> SubmittedTask:
         needs = [need.label for need in task.needs]
         return SubmittedTask(
             task.label, task.key, needs, self.inputs(task), task.settings.retries, definition

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from respot.orchestrators.taskcluster.ids import line_id
+from respot.orchestrators.taskcluster.ids import chain_id
 from tests.sandbox import until
 from tests.wheels import offline_requirements
 
@@ -70,7 +70,7 @@ def test_with_no_reruns_left_two_follow_ups_race_and_the_pipeline_finishes(deplo
     )
     deployment.submit()
     runs = [deployment.saying(f"train[n={n}]", "idle") for n in (1, 2)]
-    second = line_id("taskcluster://private/respot", box.keys()["join"], 1)
+    second = chain_id("taskcluster://private/respot", box.keys()["join"], 1)
     racing, met = threading.Barrier(2), []
 
     def race(request):

@@ -99,7 +99,7 @@ def test_the_other_lightning_package_on_two_ranks_with_the_stated_callback(box):
     assert undisturbed_and_interrupted(box, task, "step-4:TERM step-10:TERM step-23:TERM") == []
 
 
-def test_plain_pytorch_on_two_nodes_where_only_the_second_is_struck(box):
+def test_plain_pytorch_on_two_nodes_where_only_the_second_is_interrupted(box):
     script = (ROOT / "examples/torchrun/train.py").read_text()
     script = script.replace("import respot\n", "import respot\nimport signals, json\n")
     script = script.replace(

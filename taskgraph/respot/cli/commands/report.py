@@ -31,7 +31,8 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _entry(stored: SelectedTask) -> Entry:
-    task = stored.source[1] if stored.source else None
+def _entry(selected: SelectedTask) -> Entry:
+    task = selected.source[1] if selected.source else None
     needs = [need.label for need in task.needs] if task else []
-    return Entry(task.name if task else stored.label, needs, stored_status(stored), stored.journal)
+    name = task.name if task else selected.label
+    return Entry(name, needs, stored_status(selected), selected.journal)

@@ -56,7 +56,7 @@ def define(
         if settings.spot == "prefer" and (block.provider or block.template):
             definition["on_demand"] = _parsed(task, _job(submission, task, False))
             definition["spot_wait"] = block.spot_wait
-        defined.append(submission.step(task, definition))
+        defined.append(submission.submitted_task(task, definition))
     return Submitted("kubernetes", defined, {"namespace": namespace(), "scope": submission.scope})
 
 

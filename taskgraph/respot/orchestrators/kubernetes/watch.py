@@ -53,8 +53,8 @@ class WatchCache:
         self._objects: dict[str, dict[str, Any]] = {}  # by kind and UID; absent while out of date
         self._seen: dict[str, set[str]] = defaultdict(set)
         self._lock = threading.Lock()
-        for kind, view in (("jobs", job_of), ("pods", pod_of)):
-            threading.Thread(target=self._follow, args=(kind, view), daemon=True).start()
+        for kind, parse in (("jobs", job_of), ("pods", pod_of)):
+            threading.Thread(target=self._follow, args=(kind, parse), daemon=True).start()
 
     def snapshot(self) -> Snapshot | None:
         """None while the cluster cannot be heard."""
@@ -72,18 +72,18 @@ class WatchCache:
         with self._lock:
             return len(self._seen.get(job.uid, ()))
 
-    def _follow(self, kind: str, view: Callable[[Any], Job | Pod]) -> None:
+    def _follow(self, kind: str, parse: Callable[[Any], Job | Pod]) -> None:
         backoff = Backoff(0.1, 1)
         while True:
             try:
                 items, version = self._api.listing(kind, labelSelector=self._selector)
-                self._update(kind, {item["metadata"]["uid"]: view(item) for item in items}, True)
+                self._update(kind, {item["metadata"]["uid"]: parse(item) for item in items}, True)
                 while True:
                     for event in self._api.watch(kind, self._selector, version):
                         meta = event["object"]["metadata"]
                         version = meta["resourceVersion"]
                         if event["type"] != "BOOKMARK":
-                            now = None if event["type"] == "DELETED" else view(event["object"])
+                            now = None if event["type"] == "DELETED" else parse(event["object"])
                             self._update(kind, {meta["uid"]: now}, False)
                     backoff.succeeded()
             except RequestError as error:

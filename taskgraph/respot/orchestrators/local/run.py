@@ -139,13 +139,13 @@ class LocalRun:
         # A task that continues another works in that one's folder: trainers remember their paths.
         home = state.origin.first_key if state.origin else task.key
         nodes = task.settings.nodes
-        meeting_place = loopback_variables() if nodes > 1 else {}
+        variables = loopback_variables() if nodes > 1 else {}
         local.next_attempt = state.next_attempt
         for node in range(nodes):
             workdir = folders.default_workdir(submission.graph.project.root, home, node)
             rank = node if nodes > 1 else None
             arguments = submission.local_arguments(task, str(workdir), node_rank=rank)
-            entrypoint = ExecProcess(arguments, workdir, lock, meeting_place)
+            entrypoint = ExecProcess(arguments, workdir, lock, variables)
             local.entrypoints.append(entrypoint)
             self._running[task.label] = local
             self._selector.register(entrypoint.output, selectors.EVENT_READ, (local, node))

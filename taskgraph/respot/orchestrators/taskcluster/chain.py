@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from respot.orchestrators.taskcluster.client import Client, Status
-from respot.orchestrators.taskcluster.ids import line_id
+from respot.orchestrators.taskcluster.ids import chain_id
 
 
 class TaskChain:
@@ -23,12 +23,12 @@ class TaskChain:
 
     @property
     def next_id(self) -> str:
-        return line_id(self._store, self._key, len(self.tasks))
+        return chain_id(self._store, self._key, len(self.tasks))
 
     def refresh(self) -> TaskChain:
         tasks = [task for task in self.tasks[:-1] if task.is_resolved]
         tasks = tasks if tasks == self.tasks[: len(tasks)] else []
-        while found := self._client.status(line_id(self._store, self._key, len(tasks))):
+        while found := self._client.status(chain_id(self._store, self._key, len(tasks))):
             tasks.append(found)
         self.tasks = tasks
         return self

@@ -14,7 +14,7 @@ from respot.base.addresses import is_artifacts
 from respot.base.errors import UsageError
 from respot.journal.retries import MOVE_AFTER, Exit
 from respot.orchestrators.secrets import shared_secrets
-from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, line_id, task_id, timestamp
+from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, chain_id, task_id, timestamp
 from respot.orchestrators.taskcluster.scopes import held_form, scopes_to_create, store_scopes
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
@@ -41,7 +41,7 @@ def render(submission: Submission, tasks: Sequence[Task]) -> tuple[Submitted, st
     """A JSON object of first tasks by id, with dependencies first."""
     submitted, now = define(submission, tasks), time.time()
     store, shared = submission.graph.store, submitted.shared
-    ids = {task.label: line_id(store, task.key, 0) for task in submitted.steps}
+    ids = {task.label: chain_id(store, task.key, 0) for task in submitted.steps}
     made = {}
     for task in submitted.steps:
         own, needs = ids[task.label], [ids[need] for need in task.needs if need in ids]
@@ -80,7 +80,7 @@ def define(
         definition = {"task": _task(submission, task, scheduler, not is_steady, can_move)}
         if can_move:
             definition["on_demand"] = _task(submission, task, scheduler, False, False)
-        defined.append(submission.step(task, definition | {"grace": settings.grace}))
+        defined.append(submission.submitted_task(task, definition | {"grace": settings.grace}))
     after = _follow_up(submission, tasks, variants(defined), scheduler, group, held())
     return Submitted("taskcluster", defined, {"group": group, "follow_up": after})
 

@@ -19,7 +19,7 @@ def task_id(*parts: object) -> str:
     return base64.urlsafe_b64encode(raw).decode().rstrip("=")
 
 
-def line_id(store: str, key: str, generation: int) -> str:
+def chain_id(store: str, key: str, generation: int) -> str:
     """Artifacts are found by these, so they are part of the store's format."""
     return task_id(store, key, generation)
 

@@ -24,7 +24,7 @@ from respot.orchestrators.taskcluster.runtime import TaskclusterRuntime
 from respot.orchestrators.taskcluster.scopes import missing, scopes_to_create
 from respot.orchestrators.taskcluster.store.artifacts import Artifacts
 from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
-from respot.orchestrators.taskcluster.store.upload_task import carrying, scopes_to_carry
+from respot.orchestrators.taskcluster.store.upload_task import scopes_to_upload, uploading
 from respot.pipeline.graph import Task
 from respot.planning.plan import PlanKind
 from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, joined
@@ -110,7 +110,7 @@ class TaskclusterOrchestrator(Orchestrator):
             last = state.status if state.phase is Phase.WAITING else None
             if last and last.is_resolved and now - ended.setdefault(last.id, now) >= patience:
                 successors.follow(task.key)
-            return state.phase, state.note or _whereabouts(state.status)
+            return state.phase, state.note or _status_text(state.status)
 
         return observed(successors.submitted.steps, planned.cached, visit, self.submission.say)
 
@@ -121,7 +121,7 @@ class TaskclusterOrchestrator(Orchestrator):
             if last := state.status:
                 ended = {Phase.FAILED: "failed", Phase.STOPPED: "cancelled"}.get(state.phase)
                 word = {"pending": "pending", "running": "starting"}.get(last.state, "waiting")
-                note = "" if last.state == "running" else state.note or _whereabouts(last)
+                note = "" if last.state == "running" else state.note or _status_text(last)
                 found[task.key] = RemoteStatus(ended or word, note)
         return found
 
@@ -219,13 +219,13 @@ class TaskclusterOrchestrator(Orchestrator):
         made += filter(None, [submitted.shared["follow_up"]])
         scopes = {"queue:status:*", "queue:get-task:*"}.union(*map(scopes_to_create, made))
         if isinstance(store := self.planner.store, Artifacts):
-            scopes |= scopes_to_carry(store.url, tasks[0].settings.taskcluster)
+            scopes |= scopes_to_upload(store.url, tasks[0].settings.taskcluster)
         return missing(scopes, self._held)
 
     def _writing(self, tasks: Sequence[Task]) -> AbstractContextManager[None]:
         if not isinstance(store := self.planner.store, Artifacts):
             return nullcontext()
-        return carrying(store, self._client, tasks[0].settings.taskcluster)
+        return uploading(store, self._client, tasks[0].settings.taskcluster)
 
     def _mark_if_killed(self, successors: Successors, key: str) -> None:
         """A killed attempt's heartbeat stays fresh for a while."""
@@ -256,7 +256,7 @@ def _target(submitted: Submitted) -> LastTarget:
     return LastTarget("taskcluster", submission=submitted.digest)
 
 
-def _whereabouts(task: Status | None) -> str:
+def _status_text(task: Status | None) -> str:
     if not task:
         return ""
     return f"{task.id}, run {len(task.runs) - 1}, is {task.state}" if task.runs else f"as {task.id}"

@@ -67,7 +67,7 @@ class Successors:
     def submit(self, cached: Collection[str]) -> None:
         """Start all but the cached keys, whatever became of their earlier tasks."""
         due = [task for task in self.submitted.steps if task.label not in cached]
-        self._settle(due, dict.fromkeys(cached, TaskState(Phase.CACHED)))
+        self._reconcile(due, dict.fromkeys(cached, TaskState(Phase.CACHED)))
 
     def last(self, key: str) -> Status | None:
         return self.chain(key).refresh().last
@@ -77,7 +77,7 @@ class Successors:
         if (last := self.last(key)) and last.state == "completed":
             return {}
         tasks = self.submitted.steps
-        return self._settle(with_dependants(tasks, (t.label for t in tasks if t.key == key)), {})
+        return self._reconcile(with_dependants(tasks, (t.label for t in tasks if t.key == key)), {})
 
     def observe(self, task: SubmittedTask) -> TaskState:
         """Where a key stands by its own last task. It changes nothing."""
@@ -98,7 +98,7 @@ class Successors:
             with tolerating(409):  # Its deadline has passed.
                 self._client.find("queue.cancelTask", name)
 
-    def _settle(
+    def _reconcile(
         self, tasks: Sequence[SubmittedTask], fixed: Mapping[str, TaskState]
     ) -> dict[str, TaskState]:
         own = {task.label for task in tasks}
@@ -109,8 +109,8 @@ class Successors:
             seen = zip(outside, in_parallel(self.observe, outside), strict=True)
             states = {**fixed, **{task.label: state for task, state in seen}}
             for level in _levels(tasks):
-                found = in_parallel(lambda s: self._tend(s, states), level)  # noqa: B023
-                states |= {s.label: state for s, state in zip(level, found, strict=True)}
+                found = in_parallel(lambda t: self._tend(t, states), level)  # noqa: B023
+                states |= {t.label: state for t, state in zip(level, found, strict=True)}
             for label in (task.label for task in tasks):
                 _log.debug("%s is %s. %s", label, states[label].phase.value, states[label].note)
             if not self._has_changed:
@@ -139,7 +139,7 @@ class Successors:
                 self._record(task, status)
                 return state
             finding = self._record(task, status)
-        return self._succeed(task, chain, wanted, finding)
+        return self._make_successor(task, chain, wanted, finding)
 
     def _can_start(self, task: SubmittedTask, status: Status, wanted: Sequence[str]) -> bool:
         """Whether an unscheduled task waits for just what it should."""
@@ -160,7 +160,7 @@ class Successors:
         ended = [t.runs[-1].resolved or 0 for t in others if t]
         return time.time() - max(ended, default=0) < _RESENDABLE
 
-    def _succeed(
+    def _make_successor(
         self, task: SubmittedTask, chain: TaskChain, needs: Sequence[str], finding: Finding | None
     ) -> TaskState:
         old, name, generation, now = chain.last, chain.next_id, len(chain.tasks), time.time()

@@ -1,6 +1,6 @@
 """A store made of Taskcluster's artifacts.
 
-An attempt writes to its own run. A submitter writes the code and data to a carrier run, which the
+An attempt writes to its own run. A submitter writes the code and data to an upload run, which the
 index points to, and its journal records travel in the definition of the key's next task.
 """
 
@@ -51,7 +51,7 @@ class Artifacts:
         self._pointers: dict[str, RunArtifacts | None] = {}
         self._unindexed: dict[str, RunArtifacts] = {}
         self._loose = InlineObjects({})
-        self._carrier: Callable[[], RunArtifacts] | None = None
+        self._open_run: Callable[[], RunArtifacts] | None = None
         self._expiry = functools.cache(self._expiry_of)
         self._lock = threading.RLock()
         if holder and self._own:
@@ -89,7 +89,7 @@ class Artifacts:
         return [Object(path, size) for path, size in sizes.items()]
 
     def write(self, path: str, data: bytes) -> None:
-        if not _root(path) or self.read(path) != data:  # Submitting twice needs no carrier.
+        if not _root(path) or self.read(path) != data:  # Submitting twice needs no upload run.
             self.upload(path, [data], len(data))
 
     def create(self, path: str, data: bytes) -> bool:
@@ -104,9 +104,9 @@ class Artifacts:
         with self._errors():
             if root := _root(path):
                 with self._lock:
-                    if not self._carrier:
+                    if not self._open_run:
                         raise RespotError(f"only `submit` can store {path} in {self.url}")
-                    layer = self._carrier()
+                    layer = self._open_run()
                 layer.put(path, chunks, size, self._expiry(layer.task, False))
                 self._pointers[root] = self._unindexed[root] = layer
             elif self._own:
@@ -122,12 +122,12 @@ class Artifacts:
     def delete(self, paths: Sequence[str]) -> None:
         """Artifacts only expire."""
 
-    def carry_with(self, carrier: Callable[[], RunArtifacts]) -> None:
-        """Become a submitter. `carrier` gives a run to write to, when one is first needed."""
-        self._carrier = functools.cache(carrier)
+    def upload_with(self, open_run: Callable[[], RunArtifacts]) -> None:
+        """Become a submitter. `open_run` gives a run to write to, when one is first needed."""
+        self._open_run = functools.cache(open_run)
 
     def publish(self) -> None:
-        """Let others find what was written to the carrier, now that all of it is there."""
+        """Let others find what was written to the upload run, now that all of it is there."""
 
         def point(root: str) -> None:
             layer = self._unindexed[root]
@@ -183,7 +183,8 @@ class Artifacts:
     def _pointer(self, root: str) -> RunArtifacts | None:
         if root not in self._pointers:
             entry = self._client.find("index.findTask", self._index_path(root))
-            if entry and self._carrier and parse_time(entry["expires"]) < time.time() + _LEAST_LIFE:
+            needed_until = time.time() + _LEAST_LIFE
+            if entry and self._open_run and parse_time(entry["expires"]) < needed_until:
                 entry = None
             run = (entry["taskId"], entry["data"]["run"]) if entry else None
             self._pointers[root] = RunArtifacts(self._client, self._prefix, *run) if run else None

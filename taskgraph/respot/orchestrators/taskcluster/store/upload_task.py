@@ -30,19 +30,19 @@ _RECLAIM = 300
 
 
 @contextmanager
-def carrying(store: Artifacts, client: Client, block: Taskcluster) -> Iterator[None]:
+def uploading(store: Artifacts, client: Client, block: Taskcluster) -> Iterator[None]:
     """Let the store take a submitter's writes. They can be found once the block has ended."""
     prefix = artifact_prefix(store.url)
     with ExitStack() as stack:
         if run := own_run():  # A decision task has one already.
-            store.carry_with(lambda: RunArtifacts(client, prefix, *run))
+            store.upload_with(lambda: RunArtifacts(client, prefix, *run))
         else:
-            store.carry_with(lambda: stack.enter_context(_claimed(client, prefix, block)))
+            store.upload_with(lambda: stack.enter_context(_claimed(client, prefix, block)))
         yield
         store.publish()
 
 
-def scopes_to_carry(store: str, block: Taskcluster) -> set[str]:
+def scopes_to_upload(store: str, block: Taskcluster) -> set[str]:
     scopes = {f"index:insert-task:{index_namespace(store)}.*"}
     if not own_run():
         scopes |= scopes_to_create(_definition(block))
