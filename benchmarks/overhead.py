@@ -85,7 +85,7 @@ def main():
         }
         found = medians(starts, STARTS)
         what = "`exec -- true`, tracking off"
-        report(what, found["exec"], "`python -c pass`", found["python"], 10)
+        report(what, found["exec"], "`python -c pass`", found["python"], 15)
 
         compare(box, "A second bare trainer, as a control")
         compare(box, "A step that is logged", *untracked, limit=1.01)

@@ -7,10 +7,8 @@ import zipfile
 
 import pytest
 
-from respot.files.listing import scan
 from respot.formats.checkpoints import parse_format
-from respot.formats.folder_scan import Completeness, FolderScan, recognise
-from respot.formats.ignored_names import is_noise
+from respot.formats.explaining import explain
 
 
 def zipped():
@@ -47,20 +45,12 @@ def newest(root, written, format="auto", companions=()):
             (root / path).symlink_to(content[0])
             continue
         (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
-        os.utime(root / path, (1000 + second, 1000 + second))
-    listing = scan(root, skip=is_noise)
-    view = FolderScan(
-        root,
-        listing,
-        recognise(root, listing) if format == "auto" else parse_format(format),
-        companions,
-    )
-    for candidate in reversed(view.candidates):
-        entries = view.with_companions(candidate)
-        if view.judge(candidate, entries)[0] is not Completeness.INCOMPLETE:
-            tops = sorted({entry.path.partition("/")[0] for entry in entries})
-            return candidate.name, candidate.step, " ".join(tops)
-    return None
+        os.utime(root / path, (1000 + second / 50, 1000 + second / 50))
+    found = explain(root, parse_format(format), companions, ())
+    if not found.save:
+        return None
+    tops = sorted({entry.path.partition("/")[0] for entry in found.contents.listing})
+    return found.save.name, found.save.step, " ".join(tops)
 
 
 MARIAN_SET = (
@@ -70,7 +60,7 @@ OLD_HF = ("checkpoint-9", 9, "checkpoint-9")
 CASES = {
     "huggingface, with its best": (
         [*hf(5), *hf(9), *hf(10, best=5), ("runs/events.out.tfevents.1", "x")],
-        ("checkpoint-10", 10, "checkpoint-10 checkpoint-5"),
+        ("checkpoint-10", 10, "checkpoint-10 checkpoint-5 runs"),
     ),
     "huggingface, before its state": ([*hf(9), *hf(10, **{"trainer_state.json": None})], OLD_HF),
     "huggingface, in its state": ([*hf(9), *hf(10, **{"trainer_state.json": '{"a'})], OLD_HF),
@@ -109,7 +99,7 @@ CASES = {
             ("model.npz$$", "x"),
             ("train.log", "x"),
         ],
-        ("model.npz", 7, f"{MARIAN_SET} vocab.spm"),
+        ("model.npz", 7, f"model.iter7.npz {MARIAN_SET} train.log vocab.spm"),
     ),
     "marian, after a validation": (
         [*marian(7), ("model.npz.best-chrf.npz", ZIP)],
@@ -142,7 +132,7 @@ CASES = {
             ("wandb/a", "x"),
             ("s.json", "{}"),
         ],
-        ("ckpt.pt", None, "ckpt.pt"),
+        ("ckpt.pt", None, "ckpt.pt config.json log.txt s.json wandb"),
     ),
     "plain, with its best": (
         [("last.pt", "x"), ("best.pt", "x")],
@@ -152,7 +142,11 @@ CASES = {
         [("step_3.pt", "x"), ("current", ("step_3.pt",))],
         ("step_3.pt", 3, "current step_3.pt"),
     ),
-    "plain, by step": ([("step-10/a", "x"), ("step-9/a", "x")], ("step-10", 10, "step-10")),
+    "plain, by step": ([("step-9/a", "x"), ("step-10/a", "x")], ("step-10", 10, "step-10")),
+    "plain, in the order of completion": (
+        [("step-10/a", "x"), ("step-9/a", "x")],
+        ("step-9", 9, "step-10 step-9"),
+    ),
     "plain, where a number may be an epoch": (
         [("ckpt-3.json", "{}")],
         ("ckpt-3.json", None, "ckpt-3.json"),
@@ -160,7 +154,7 @@ CASES = {
     "plain, temporary names": (
         [
             (name, "x")
-            for name in ("a.pt.tmp", "tmpk3j2", ".b.pt", "9.orbax-checkpoint-tmp/a", "c.part")
+            for name in ("a.pt.tmp", "tmpk3j2_x9a", ".b.pt", "9.orbax-checkpoint-tmp/a", "c.part")
         ],
         None,
     ),
@@ -171,7 +165,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_auto_finds_the_newest_complete_checkpoint_and_its_companions(tmp_path, case):
+def test_auto_finds_the_newest_complete_checkpoint_and_keeps_the_rest(tmp_path, case):
     written, expected = CASES[case]
 
     assert newest(tmp_path, written) == expected
@@ -189,7 +183,7 @@ def test_a_marker_must_be_there_and_be_written_last(tmp_path):
     assert newest(tmp_path, written, "marker:ok.txt") == ("5", 5, "5")
 
 
-def test_with_adds_companions_that_are_no_checkpoints_themselves(tmp_path):
+def test_what_with_names_is_not_the_path_to_resume_from(tmp_path):
     written = [("model.pt", "x"), ("optimizer.pt", "x"), ("data/state.yml", "x")]
 
     assert newest(tmp_path, written, companions=["optim*", "data"]) == (

@@ -80,6 +80,37 @@ def test_other_inputs_start_a_key_afresh_under_a_new_run_id():
     assert fresh.wandb_id != done.wandb_id
 
 
+def test_going_back_brings_the_checkpoints_and_the_run_id_but_not_the_attempt_numbers():
+    first = save(claim(State("key")), 5)
+    back = claim(rules.go_back(claim(first, inputs="other"), first, 7))
+
+    assert (back.checkpoints, back.wandb_id) == (first.checkpoints, first.wandb_id)
+    assert (back.attempt.number, back.earlier_record) == (2, 7)
+
+
+def in_series(state, series, step):
+    files = FileSet(f"{series}/{step}", "sum", f"{series}{step}", 1)
+    checkpoint = Checkpoint(f"{series}-{step}", step, state.attempt.number, 0, files, series=series)
+    return rules.commit(replace(state, failures=2), checkpoint, keep=3)
+
+
+def test_steps_compare_only_within_a_series():
+    second = claim(in_series(claim(State("key")), "one", 60))
+
+    assert in_series(second, "one", 10).failures == 2
+    assert in_series(second, "two", 10).failures == 0
+    assert in_series(claim(in_series(second, "two", 10)), "two", 20).failures == 0
+
+
+def test_more_files_for_the_same_save_push_no_checkpoint_out():
+    state = save(claim(State("key")), 1)
+    for number in range(3):
+        files = FileSet(f"upload-{number}", "sum", str(number), 1)
+        state = rules.commit(state, Checkpoint("c", 2, 0, 0, files, written=9.5), keep=2)
+
+    assert [c.files.path for c in state.checkpoints] == ["0/1", "upload-2"]
+
+
 def test_a_rule_that_is_applied_twice_counts_once():
     claimed = claim(State("key"))
     again = rules.claim(

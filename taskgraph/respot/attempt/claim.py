@@ -25,14 +25,14 @@ class Claim:
         self.number = state.attempt.number
         self.state = state
         self.ready = 0.0
-        self._journal = journal
+        self.journal = journal
         self._lost = ""  # why
         self._lock = threading.Lock()
 
     def append(self, event: str, change: Callable[[State], State]) -> State:
         with self._lock:
             with self._fenced():
-                self.state = self._journal.append(
+                self.state = self.journal.append(
                     event, lambda s, _: self._with_ready(change(self._fence(s)))
                 )
             return self.state
@@ -40,7 +40,7 @@ class Claim:
     def renew(self) -> None:
         """Ask the store whether the key is still ours."""
         with self._lock, self._fenced():
-            self.state = self._fence(self._journal.state())
+            self.state = self._fence(self.journal.state())
 
     def check(self) -> None:
         """Raise if the key is known to be lost."""

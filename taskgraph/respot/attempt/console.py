@@ -15,6 +15,7 @@ from respot.base.debug import best_effort
 from respot.formats.metrics import LineReader, Parser
 
 STDOUT, STDERR = 1, 2
+_MOST_WARNINGS, _LONGEST_WARNING = 8, 600
 
 
 class Masker:
@@ -49,6 +50,8 @@ class Console:
         self.last_output = time.monotonic()
         self._secrets = [os.fsencode(secret.strip()) for secret in secrets]
         self._log: Callable[[bytes], None] | None = None
+        self.warnings: list[str] = []  # the first few, masked
+        self.warned = threading.Event()
         self._said: set[str] = set()
         self._mid_line = False
         self._closing = False
@@ -90,6 +93,16 @@ class Console:
         if message not in self._said:
             self._said.add(message)
             self.say(message)
+
+    def warn(self, message: str) -> None:
+        """Say once that something will not come back. `status` and the report show it too."""
+        if (line := f"warning: {message}") not in self._said:
+            self.say_once(line)
+            if len(self.warnings) < _MOST_WARNINGS:
+                masker, data = self.masker(), message.encode(errors="backslashreplace")
+                masked = (masker.feed(data) + masker.finish()).decode(errors="replace")
+                self.warnings.append(masked[:_LONGEST_WARNING])
+                self.warned.set()
 
     def report_crash(self, error: BaseException | None) -> str:
         """Show an error that respot did not expect. Gives a line for the end record."""

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from respot.attempt.admission import claim_key, settle_inputs
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
@@ -22,13 +23,11 @@ from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import with_own_workdir
 from respot.base import debug
 from respot.base.errors import RespotError, StoreUnavailableError, explain
-from respot.journal import rules
 from respot.journal.records import State
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
-from respot.store.heartbeat import this_process
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 
@@ -117,26 +116,11 @@ def _enter(
     console: Console,
 ) -> State | None:
     """The state with this attempt in it, or that of a finished key. None until all nodes meet."""
-    read, state = inputs.fingerprint((s.path, s.content) for s in sources), journal.state()
+    read = inputs.fingerprint((source.path, source.content) for source in sources)
+    state = settle_inputs(journal, sources, settings.node, console)
     if state.output and state.inputs == read:
         return state
     if settings.node:
         return journal.state() if rendezvous.is_chosen() else None
-    if (gang := rendezvous.gather() if settings.nodes > 1 else ()) is None:
-        return None
-    if state.inputs not in ("", read):
-        console.say("the inputs are not the ones that earlier attempts read; starting afresh")
-    return journal.append(
-        "claim",
-        lambda state, number: rules.claim(
-            state,
-            this_process(identity.orchestrator_id, identity.job),
-            after=number,
-            label=settings.label or state.label or journal.key,
-            inputs=read,
-            code=settings.code or "",
-            salt=os.urandom(16).hex(),
-            now=time.time(),
-            gang=gang,
-        ),
-    )
+    group = rendezvous.gather() if settings.nodes > 1 else ()
+    return None if group is None else claim_key(journal, settings, identity, sources, group)

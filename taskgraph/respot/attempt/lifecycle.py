@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from respot.attempt.checkpoints.choice import Checkpoints, Destination
+from respot.attempt.checkpoints.choice import Checkpoints
 from respot.attempt.checkpoints.early_upload import LargeFileFinder
-from respot.attempt.checkpoints.own_loop import OwnLoopSource
-from respot.attempt.checkpoints.restore import restore
+from respot.attempt.checkpoints.folders import TaskFolders
+from respot.attempt.checkpoints.restore import Restored, restore
 from respot.attempt.checkpoints.uploader import Uploader
-from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
 from respot.attempt.environment import environment_for, node_variables, require_secrets
 from respot.attempt.messages import TrainerMessages
-from respot.attempt.nodes.files import FileCollector, FileSender
+from respot.attempt.nodes.file_sender import FileSender
+from respot.attempt.nodes.files import FileCollector
 from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import NoticedError
 from respot.attempt.outputs import upload_output
@@ -32,7 +32,7 @@ from respot.base import folders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.journal import rules
-from respot.journal.records import Checkpoint, End, FileSet, Outcome, State
+from respot.journal.records import End, FileSet, Outcome, State
 from respot.journal.retries import Ending, Exit, reason_to_stop
 from respot.settings.exec import ExecSettings
 from respot.shell.resume_args import with_resume
@@ -40,6 +40,8 @@ from respot.store import inputs, project_copy
 from respot.store.progress import Meter
 from respot.store.wandb_runs import Opened, read_opened
 from respot.tracking.sync import remember_settings
+
+_MARKER = ".respot-node-0-"
 
 
 def command_for(settings: ExecSettings, resume_from: Path | None) -> Sequence[str]:
@@ -99,10 +101,10 @@ class Node(ABC):
         return end.exit_code
 
     @abstractmethod
-    def _restore(self, workspace: Workspace) -> Checkpoint | None: ...
+    def _restore(self, workspace: Workspace) -> Restored | None: ...
 
     @abstractmethod
-    def _train(self, workspace: Workspace, resumed: Checkpoint | None) -> Ending: ...
+    def _train(self, workspace: Workspace, restored: Restored | None) -> Ending: ...
 
     @abstractmethod
     def _end(self, ending: Ending) -> End: ...
@@ -114,19 +116,19 @@ class Node(ABC):
         )
         return self._train(workspace, self.retry_store(lambda: self._set_up(workspace, sources)))
 
-    def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Checkpoint | None:
+    def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Restored | None:
         """Fill the workspace, and return the checkpoint to resume from."""
         workspace.clear()
         if self.settings.code:
             project_copy.get_code(self.claim.store, self.settings.code, workspace.cwd)
+            workspace.check()
         size = sum(source.size for source in sources)
         meter = Meter("fetching the inputs", size, self.console.say, self._check)
         for source in sources:
             source.fetch(workspace.root / folders.INPUTS / source.path, meter)
         workspace.checkpoints.mkdir(parents=True, exist_ok=True)
-        resumed = self._restore(workspace)
         workspace.output.mkdir(parents=True, exist_ok=True)
-        return resumed
+        return self._restore(workspace)
 
     def _supervisor(self, checkpoints: Checkpoints) -> Supervisor:
         messages = TrainerMessages(self.context, self.recorder)
@@ -137,8 +139,8 @@ class Node(ABC):
         supervisor.chores.append(self.sender.tend)
         return supervisor
 
-    def _start(self, workspace: Workspace, resumed: Checkpoint | None) -> Command:
-        opened = self.retry_store(self._set_up_tracking)
+    def _start(self, workspace: Workspace, restored: Restored | None) -> Command:
+        opened, resumed = self.retry_store(self._set_up_tracking), restored and restored.checkpoint
         self.group.start(resumed.files.path if resumed else "", self._check)
         self._check()
         resume_from = workspace.checkpoints / resumed.name if resumed else None
@@ -156,10 +158,12 @@ class Node(ABC):
         remember_settings(claim.store, claim.key, settings.tracking, settings.environment)
         return read_opened(claim.store, claim.state.wandb_id)
 
-    def _marker(self, workspace: Workspace) -> Path:
-        """Node 0 makes it. Another node that sees it shares the checkpoint folder."""
+    def _markers(self, workspace: Workspace) -> dict[str, Path]:
+        """By prefix. Node 0 makes them, and another node that sees one shares that folder."""
         assert self.claim.state.attempt
-        return workspace.checkpoints / f".respot-node-0-{self.claim.state.attempt.gang[0]}"
+        name = f"{_MARKER}{self.claim.state.attempt.gang[0]}"
+        roots = workspace.roots.by_prefix()
+        return {prefix: root / name for prefix, root in roots if not workspace.is_fresh(root)}
 
     def _check(self) -> None:
         self.notices.check()
@@ -177,38 +181,40 @@ class FirstNode(Node):
 
     _output: FileSet | None = None
 
-    def _restore(self, workspace: Workspace) -> Checkpoint | None:
+    def _restore(self, workspace: Workspace) -> Restored | None:
         if self.group.reports:
-            for stale in workspace.checkpoints.glob(".respot-node-0-*"):
-                stale.unlink()
-            self._marker(workspace).touch()
+            for marker in self._markers(workspace).values():
+                for stale in marker.parent.glob(f"{_MARKER}*"):
+                    stale.unlink()
+                marker.touch()
             self.group.tell(marked=True)
-        return restore(self.context, workspace, self._check)
+        return restore(self.context, workspace, (), self._check)
 
-    def _train(self, workspace: Workspace, resumed: Checkpoint | None) -> Ending:
-        context, folder = self.context, workspace.checkpoints
+    def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
+        context, task_folders = self.context, TaskFolders(self.context, workspace, restored)
         others = FileCollector(context, self.group)
         uploader = Uploader(context, workspace, self.recorder, others)
-        checkpoints = Checkpoints(
-            context,
-            WatchedFolderSource(context, folder, resumed),
-            OwnLoopSource(context, folder, uploader.unsent),
-            Destination(uploader.offer, uploader.unsent),
-        )
+        uploader.start(task_folders.state.files)
+        checkpoints = Checkpoints(context, workspace, task_folders, uploader)
         supervisor = self._supervisor(checkpoints)
-        supervisor.chores.append(LargeFileFinder(context, folder, uploader.start_early).poll)
-        with closing(self._start(workspace, resumed)) as command:
+        supervisor.chores += [
+            uploader.poll,
+            LargeFileFinder(task_folders, uploader.start_early).poll,
+        ]
+        with closing(self._start(workspace, restored)) as command:
+            for marker in self._markers(workspace).values() if self.group.reports else ():
+                marker.unlink(missing_ok=True)
             ending = supervisor.run(command)
         self.recorder.phase = "uploading"
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         ending = self.group.conclude(ending)
+        uploader.poll()
         self.retry_store(uploader.finish)
         self.console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
-            older = checkpoints.sources[0].older_checkpoints()
             known = self.retry_store(uploader.known)
             self._output = self.retry_store(
-                lambda: upload_output(context, workspace, older, known, others)
+                lambda: upload_output(context, workspace, checkpoints, others, known)
             )
         return ending
 
@@ -226,26 +232,28 @@ class FirstNode(Node):
 class OtherNode(Node):
     """Any other node. It stores its files when node 0 asks, and ends as the journal says."""
 
-    def _restore(self, workspace: Workspace) -> Checkpoint | None:
-        if not workspace.is_fresh:
-            self.group.await_all(lambda report: report.marked, self._check)
-            if self._marker(workspace).exists():
-                self.group.await_all(lambda report: report.restored is not None, self._check)
-                self.claim.renew()
-                return self.claim.state.checkpoint
-        return restore(self.context, workspace, self._check)
+    _shared: Sequence[str] = ()  # the prefixes of the folders that node 0 has too
 
-    def _train(self, workspace: Workspace, resumed: Checkpoint | None) -> Ending:
+    def _restore(self, workspace: Workspace) -> Restored | None:
+        if markers := self._markers(workspace):
+            self.group.await_all(lambda report: report.marked, self._check)
+            self._shared = [prefix for prefix, marker in markers.items() if marker.exists()]
+        if self._shared:
+            self.group.await_all(lambda report: report.restored is not None, self._check)
+            self.claim.renew()
+        return restore(self.context, workspace, self._shared, self._check)
+
+    def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
+        task_folders = TaskFolders(self.context, workspace, restored)
         part = FileSender(self.context, self.group, workspace, self.recorder)
-        to = Destination(lambda save: part.saved(save.step), lambda: [part.sending])
-        own_loop = OwnLoopSource(self.context, workspace.checkpoints, to.unsent)
-        own_loop.tidies = not self._marker(workspace).exists()
-        supervisor = self._supervisor(Checkpoints(self.context, None, own_loop, to))
-        with closing(self._start(workspace, resumed)) as command:
+        checkpoints = Checkpoints(self.context, workspace, task_folders, part)
+        part.shared, checkpoints.tidies = self._shared, "" not in self._shared
+        part.start(checkpoints)
+        supervisor = self._supervisor(checkpoints)
+        with closing(self._start(workspace, restored)) as command:
             ending = supervisor.run(command)
-            part.killed_at = None if supervisor.exited_cleanly else time.time()
         self.recorder.phase = "uploading"
-        supervisor.take_last_save(finished=False)
+        supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         part.has_ended = True
         self.console.close(give_up=lambda: self.notices.expired)
         return ending

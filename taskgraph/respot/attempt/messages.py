@@ -28,9 +28,10 @@ class TrainerMessages:
         self._rows: list[bytes] = []
         self._path.touch()
         (context.scratch / channel.NOTICE).write_bytes(b"\0")
+        self._read = os.open(context.scratch / channel.READ, os.O_WRONLY | os.O_CREAT)
         self.register(
             {
-                Message.WARNING: lambda m: context.console.say_once(f"warning: {m['text']}"),
+                Message.WARNING: lambda m: context.console.warn(m["text"]),
                 Message.NOTICED: lambda _: context.notices.give("another node has a notice"),
             }
         )
@@ -63,6 +64,7 @@ class TrainerMessages:
                 linux.free_start(file.fileno(), self._offset)
                 self._freed = self._offset
         self._keep_rows()
+        os.pwrite(self._read, self._offset.to_bytes(8, "little"), 0)
 
     def _handle(self, line: bytes) -> None:
         try:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
+from respot.attempt.checkpoints.choice import Checkpoints
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
+from respot.base.errors import name_some
 from respot.files.listing import total_size
+from respot.files.reading import read_unchanged
+from respot.files.snapshot import NODES, OUTPUT
 from respot.journal.records import FileSet
 from respot.store import transfer
 from respot.store.api import Store
@@ -20,26 +25,37 @@ from respot.store.progress import Meter
 def upload_output(
     context: Context,
     workspace: Workspace,
-    older: Collection[str],
-    known: transfer.UploadedFiles,
+    checkpoints: Checkpoints,
     others: FileCollector,
+    known: transfer.UploadedFiles,
 ) -> FileSet:
-    """The output folder or, if that is empty, the checkpoint folder less `older` checkpoints."""
-    claim, console = context.claim, context.console
+    """The output folder or, if that is empty, the checkpoint folder less its earlier saves."""
+    claim, console, files = context.claim, context.console, checkpoints.files
 
     def send(path: str, root: Path, left_out: Collection[str]) -> FileSet | None:
-        listing, of_output = scan_output(root, left_out), root is workspace.output
+        of_output = root is workspace.output
+        prefix = f"{OUTPUT}/" if of_output else ""
+        listing = scan_output(root, left_out)
+        listing = [e for e in listing if not others.is_others(files.get(prefix + e.path, e))]
         others.ask(path, Request(of_output, left_out=sorted(left_out), held=held(listing)))
         meter = Meter("uploading the output", total_size(listing), console.say, claim.check)
-        sent = transfer.send_files(claim.store, path, root, listing, meter, known)
+        read = partial(read_unchanged, root)
+        sent = transfer.send_files(claim.store, path, read, listing, meter, known)
         if not (joined := others.collect(path, sent)) and of_output:
             return None
+        if apart := [entry.path for entry in joined if entry.path.startswith(f"{NODES}/")]:
+            console.warn(
+                f"nodes wrote different files of one name, so the output has {name_some(apart)} "
+                "beside node 0's. Give each node's files a name of their own"
+            )
         return transfer.put_listing(claim.store, path, joined)
 
     path = output_path(claim.key, claim.number)
     # The other nodes know a request by its path.
     second = path if others.is_alone else f"{path}/checkpoints"
-    file_set = send(path, workspace.output, ()) or send(second, workspace.checkpoints, older)
+    file_set = send(path, workspace.output, ()) or send(
+        second, workspace.checkpoints, checkpoints.older_checkpoints()
+    )
     assert file_set
     return file_set
 

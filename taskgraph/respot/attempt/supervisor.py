@@ -58,6 +58,7 @@ class Supervisor:
         self._waiting_for_wandb: set[int] = set()
         self._crashed: tuple[int, float] | None = None  # one of those after an exception, and when
         self._killed_crashed = False
+        self._ticked = 0.0
         messages.register(
             {
                 Message.LISTENING: lambda m: self._listeners.add(m["pid"]),
@@ -101,7 +102,13 @@ class Supervisor:
         self.checkpoints.finish(clean_exit=self.exited_cleanly, finished=finished)
 
     def _tick(self) -> None:
-        self.command.wait(_HURRIED_TICK if self.notices.received else _TICK)
+        if self.notices.received:
+            self.command.wait(_HURRIED_TICK)
+        else:
+            self.command.wait(_TICK, self.checkpoints.folders.descriptors)
+            if (early := self._ticked + _HURRIED_TICK - time.monotonic()) > 0:
+                self.command.wait(early)  # A file may change all the time.
+        self._ticked = time.monotonic()
         self.messages.drain()
         if self.command.status is None:
             self.checkpoints.poll()
@@ -159,7 +166,7 @@ class Supervisor:
         if not self._wait_for(trainers, deadline):
             self.console.say("warning: the command is still running, and is killed")
             return
-        if (self.checkpoints.is_watching or not self._listeners) and was_between_saves:
+        if (self.checkpoints.folders.is_watched or not self._listeners) and was_between_saves:
             self.exited_cleanly = self._all_exited_cleanly(
                 roles.heads, min(deadline, time.monotonic() + 2)
             )

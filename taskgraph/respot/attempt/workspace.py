@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from respot.base import folders
 from respot.base.errors import RespotError
+from respot.files.snapshot import Roots
+from respot.formats.contents import skipping
 from respot.settings.exec import ExecSettings
 
 _LOCK = ".respot-lock"
@@ -24,6 +26,7 @@ class Workspace(NamedTuple):
     output: Path
     checkpoints: Path
     lock: int
+    settings: ExecSettings
 
     @property
     def staging(self) -> Path:
@@ -31,9 +34,41 @@ class Workspace(NamedTuple):
         return self.root / _STAGING
 
     @property
-    def is_fresh(self) -> bool:
-        """Whether the checkpoint folder is one of ours, with nothing left of earlier attempts."""
-        return any(self.checkpoints.is_relative_to(self.root / part) for part in _PARTS)
+    def roots(self) -> Roots:
+        """What a checkpoint is the state of. An output folder that holds the project is not."""
+        is_apart = not (_is_in(self.output, self.checkpoints) or self.is_in_output)
+        return Roots(self.checkpoints, self.output if is_apart else None)
+
+    @property
+    def is_in_output(self) -> bool:
+        return _is_in(self.cwd, self.output)
+
+    def is_fresh(self, folder: Path) -> bool:
+        """Whether it is one of ours, with nothing left of earlier attempts."""
+        return any(_is_in(folder, self.root / part) for part in _PARTS)
+
+    def skip_in(self, folder: Path) -> Callable[[str, bool], bool]:
+        """What a scan of one of the `roots` passes over. A link may lead to one of our folders."""
+        skip = skipping(self.settings.companions, self.settings.without)
+        ours = (self.root, self.cwd, Path(self.settings.store), self.checkpoints)
+        own = {os.path.realpath(path) for path in ours} - {os.path.realpath(folder)}
+
+        def is_skipped(path: str, is_folder: bool) -> bool:
+            return skip(path, is_folder) or (is_folder and os.path.realpath(folder / path) in own)
+
+        return is_skipped
+
+    def check(self) -> None:
+        """Refuse folders that cannot be stored. A project copy may bring links that matter here."""
+        if _is_in(self.cwd, self.checkpoints):
+            raise RespotError(
+                f"the checkpoint folder {self.checkpoints} holds the command's own folder. "
+                "Give checkpoints a folder to themselves."
+            )
+        store = Path(self.settings.store)
+        for folder in (self.checkpoints, self.output):
+            if store.is_absolute() and _is_scanned(store, folder):
+                raise RespotError(f"the store {store} must not lie inside {folder}")
 
     def clear(self) -> None:
         """Remove respot's own folders. Those that the user named are never touched."""
@@ -80,21 +115,24 @@ def take_workspace(
             os.path.normpath(cwd / (settings.checkpoint_dir or root / folders.CHECKPOINTS))
         ),
         lock=lock,
+        settings=settings,
     )
-    if cwd.is_relative_to(workspace.checkpoints):
-        raise RespotError(
-            f"the checkpoint folder {workspace.checkpoints} holds the command's own folder. "
-            "Give checkpoints a folder to themselves."
-        )
-    for folder in (workspace.checkpoints, workspace.output):
-        if Path(settings.store).is_relative_to(folder) and not _is_hidden(settings.store, folder):
-            raise RespotError(f"the store {settings.store} must not lie inside {folder}")
+    workspace.check()
     return workspace
 
 
-def _is_hidden(path: str, folder: Path) -> bool:
-    """Whether scans of a folder pass over a path in it."""
-    return str(Path(path).relative_to(folder)).startswith(folders.HOME)
+def _is_in(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
+
+
+def _is_scanned(path: Path, folder: Path) -> bool:
+    """Whether a scan of the folder comes to the path, or to a link that is part of it."""
+    links = (way.parent.resolve() / way.name for way in (path, *path.parents) if way.is_symlink())
+    real = folder.resolve()
+    return any(
+        place.is_relative_to(real) and not str(place.relative_to(real)).startswith(folders.HOME)
+        for place in (path.resolve(), *links)
+    )
 
 
 def _try_lock(root: Path) -> int | None:

@@ -34,7 +34,7 @@ COMMANDS = {
     "drill": "check that a task resumes exactly, before a cluster does",
     "get": "download a finished task's output",
     "sync": "send the trackers all that they lack",
-    "checkpoints": "list, download and clean up checkpoints",
+    "checkpoints": "list, download, explain and clean up checkpoints",
     "exec": "run one attempt of a command: restore, supervise, upload",
     "reconcile": "keep a submitted graph going; the driver and follow-ups run it",
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,15 +45,19 @@ def of_command(
     command: Sequence[str], flags: Sequence[str], own: Collection[Path], grace: float, scratch: Path
 ) -> Subject:
     """It runs among links to the current folder's files, less the `own` folders that it fills."""
+    here = Path.cwd()
     for path in own:
-        if path.is_absolute() or ".." in path.parts or not path.parts:
+        if path.is_absolute() or ".." in path.parts or here.is_relative_to(path.resolve()):
             raise UsageError(
                 f"a drill needs its own copy of {path}. Name a folder inside this one."
             )
+    filled = {_within(here, path) or path for path in own}
 
     def prepare(key: str) -> Sequence[tuple[Sequence[str], Path]]:
         folders.remove(scratch / "work")
-        _mirror(Path.cwd(), scratch / "work", {*own, Path(folders.HOME)})
+        _mirror(here, scratch / "work", {*filled, Path(folders.HOME)}, scratch / "work")
+        for path in filled:
+            (scratch / "work" / path).mkdir(parents=True, exist_ok=True)
         ours = [f"--store={scratch / 'store'}", f"--key={key}", "--wandb-mode=disabled"]
         ours.append(f"--workdir={scratch / 'work' / folders.HOME}")
         return [(["exec", *ours, *flags, "--", *command], scratch / "work")]
@@ -60,11 +65,19 @@ def of_command(
     return Subject(" ".join(command), grace, prepare)
 
 
-def _mirror(source: Path, target: Path, left_out: Collection[Path]) -> None:
+def _within(folder: Path, path: Path) -> Path | None:
+    real = Path(os.path.realpath(path))
+    return real.relative_to(folder) if real.is_relative_to(folder) else None
+
+
+def _mirror(source: Path, target: Path, left_out: Collection[Path], top: Path) -> None:
+    """A link within the current folder stays within `top`, or it could lead to the user's saves."""
     target.mkdir()
     for path in source.iterdir():
         within = {Path(*own.parts[1:]) for own in left_out if own.parts[0] == path.name}
         if not within:
-            (target / path.name).symlink_to(path)
+            inner = _within(Path.cwd(), path) if path.is_symlink() else None
+            is_mirrored = inner and folders.HOME not in inner.parts
+            (target / path.name).symlink_to(top / inner if inner and is_mirrored else path)
         elif Path() not in within:
-            _mirror(path, target / path.name, within)
+            _mirror(path, target / path.name, within, top)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 
 def matching(glob: str, paths: Iterable[str]) -> list[str]:
     """The paths that the glob names, or that lie in a folder that it names."""
+    return list(filter(matcher([glob]), paths))
+
+
+def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+    """Whether any of the globs names a path, or a folder that it lies in."""
+    if not globs:
+        return lambda path: False
     from pathspec import GitIgnoreSpec  # Slow to import, and most tasks have no glob.
 
-    spec = GitIgnoreSpec.from_lines(["/" + glob.removeprefix("./").lstrip("/")])
-    return [path for path in paths if spec.match_file(path)]
+    lines = ["/" + glob.removeprefix("./").lstrip("/") for glob in globs]
+    return GitIgnoreSpec.from_lines(lines).match_file

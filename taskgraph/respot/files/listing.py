@@ -26,19 +26,29 @@ class Entry:
     target: str = ""
     object: str = ""  # where the store has this file
     modified: int = 0  # nanoseconds; restored, but no part of the content
+    origin: str = ""  # in a checkpoint: SAVE, GIVEN or neither
+    node: int = 0  # the one that wrote it
     stamp: tuple[int, ...] = ()  # changes whenever the local file does; never stored
 
 
 Listing = Sequence[Entry]
+SAVE = "save"  # part of the save itself
+GIVEN = "given"  # It was there before the command, which has not written it.
 
 
 def scan(
-    root: Path, names: Iterable[str] | None = None, skip: Callable[[str, bool], bool] | None = None
+    root: Path,
+    names: Iterable[str] | None = None,
+    skip: Callable[[str, bool], bool] | None = None,
+    entering: Callable[[str], object] | None = None,
 ) -> list[Entry]:
     """List `root`, or just `names` in it, without checksums. `skip(path, is_folder)` prunes.
 
     A link to something in the listing becomes a relative link. Any other would dangle on the next
     machine, so it is listed as what it points to. What vanishes meanwhile is left out.
+
+    `entering` hears of each folder before it is read. It is for updating a listing of all of
+    `root`, so `names` then sets no bounds to links, and a folder that may not be read is empty.
     """
     tops = sorted(os.listdir(root) if names is None else names)
 
@@ -47,12 +57,12 @@ def scan(
         steps = ["/".join(parts[: n + 1]) for n in range(len(parts))]
         return (
             parts[0] != ".."
-            and (names is None or any(step in tops for step in steps))
+            and (names is None or bool(entering) or any(step in tops for step in steps))
             and not (skip and any(skip(step, (root / step).is_dir()) for step in steps))
         )
 
     def visit(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-        with suppress(FileNotFoundError):  # It has vanished meanwhile.
+        with suppress(FileNotFoundError, NotADirectoryError):  # It has vanished meanwhile.
             yield from describe(path, above)
 
     def describe(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
@@ -62,9 +72,9 @@ def scan(
             if skip and skip(path, os.path.isdir(full)):
                 return
             target = os.readlink(full)
-            pointed = os.path.relpath(os.path.join(os.path.dirname(full), target), root)
+            pointed = _pointed(root, os.path.join(os.path.dirname(full), target))
             if is_listed(pointed) and os.path.isabs(target):
-                target = os.path.relpath(target, os.path.dirname(full))
+                target = os.path.relpath(root / pointed, os.path.dirname(full))
             if is_listed(pointed) or not os.path.exists(full):
                 yield Entry(path, "link", target=target)
                 return
@@ -73,8 +83,11 @@ def scan(
         if (skip and skip(path, is_folder)) or identity in above:
             return
         if is_folder:
+            if entering:
+                entering(path)
             yield Entry(path, "folder", modified=info.st_mtime_ns)
-            for name in sorted(os.listdir(full)):
+            is_closed = entering and not os.access(full, os.R_OK | os.X_OK)
+            for name in () if is_closed else sorted(os.listdir(full)):
                 yield from visit(f"{path}/{name}", above | {identity})
         elif stat.S_ISREG(info.st_mode):
             yield Entry(
@@ -90,6 +103,18 @@ def scan(
     return [entry for name in tops for entry in visit(name, frozenset({(top.st_dev, top.st_ino)}))]
 
 
+def _pointed(root: Path, target: str) -> str:
+    """A link's target from `root`, which it may name by another way through links."""
+    if not (pointed := os.path.relpath(target, root)).startswith(".."):
+        return pointed
+    folder, name = os.path.split(target)
+    return os.path.relpath(os.path.join(os.path.realpath(folder), name), os.path.realpath(root))
+
+
+def link_target(link: Entry) -> str:
+    return os.path.normpath(os.path.join(os.path.dirname(link.path), link.target))
+
+
 def stamp_of(info: os.stat_result) -> tuple[int, ...]:
     return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
@@ -99,11 +124,7 @@ def select(listing: Listing, paths: Iterable[str]) -> list[Entry]:
     wanted = set(paths)
     while True:
         chosen = [entry for entry in listing if is_under(entry.path, wanted)]
-        targets = {
-            os.path.normpath(os.path.join(os.path.dirname(entry.path), entry.target))
-            for entry in chosen
-            if entry.kind == "link"
-        }
+        targets = {link_target(entry) for entry in chosen if entry.kind == "link"}
         if targets <= wanted:
             return chosen
         wanted |= targets
@@ -124,7 +145,18 @@ def total_size(listing: Listing) -> int:
     return sum(entry.size for entry in listing)
 
 
-_STORED = ("path", "kind", "size", "checksum", "executable", "target", "modified", "object")
+_STORED = (
+    "path",
+    "kind",
+    "size",
+    "checksum",
+    "executable",
+    "target",
+    "modified",
+    "object",
+    "origin",
+    "node",
+)
 
 
 def encode_listing(listing: Listing) -> bytes:

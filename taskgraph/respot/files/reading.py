@@ -29,6 +29,8 @@ def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
             size, info = file.tell(), os.fstat(file.fileno())
     except FileNotFoundError:
         raise ChangedError(f"{path} was deleted before it could be read") from None
+    except (PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise ChangedError(f"cannot read {explain(error)}") from None
     except OSError as error:
         raise RespotError(f"cannot read {explain(error)}") from None
     fields = None if info.st_nlink else -1  # Deleting it moved its change time.

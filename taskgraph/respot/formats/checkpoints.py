@@ -1,4 +1,4 @@
-"""Checkpoint formats: when a trainer's checkpoint is complete, and which companions it needs.
+"""Checkpoint formats: when a trainer's checkpoint is complete.
 
 In the globs, {name} is the checkpoint's path and {beside} the folder that it lies in.
 """
@@ -21,8 +21,8 @@ class Format(NamedTuple):
     unless: str = ""  # a file that exists only during a save
     pointer: str = ""  # a file that names the newest complete checkpoint
     stragglers: str = ""  # files that other ranks write, with no barrier before `last`
-    companions: tuple[str, ...] = ()
-    best: tuple[str, str] | None = None  # a file, and a regex for the best checkpoint's name in it
+    is_whole: bool = True  # Otherwise it proves one part, and a save may have several.
+    keeps_all: bool = False  # The trainer's state refers to every save that it has not deleted.
     step: tuple[str, str] | None = None  # a file, or "" for the name, and a regex for the step
     optimizer: tuple[str, ...] = ()  # a checkpoint with none of these gets a warning
 
@@ -34,7 +34,6 @@ HUGGINGFACE = Format(
     last="{name}/trainer_state.json",
     unless="{name}/checkpoint-is-incomplete.txt",
     stragglers="{name}/rng_state_*.pth",
-    best=("{name}/trainer_state.json", r'"best_model_checkpoint":\s*"[^"]*?(checkpoint-\d+)/?"'),
     step=("", r"(\d+)$"),
     optimizer=("{name}/optimizer*", "{name}/*-optimizer.pt", "{name}/global_step*"),
 )
@@ -42,7 +41,8 @@ LIGHTNING = Format(  # A file is complete when its zip directory reads; FSDP mak
     "lightning",
     path=r"(.*?\.ckpt)",
     sign=r".*\.ckpt(/meta\.pt)?",
-    companions=("*.ckpt",),  # last.ckpt and the top k
+    is_whole=False,
+    keeps_all=True,  # the top k
 )
 DCP = Format(
     "dcp",
@@ -50,6 +50,7 @@ DCP = Format(
     sign=r".*\.distcp",
     last="{name}/.metadata",
     after=("{name}/*.distcp",),
+    is_whole=False,
 )
 MARIAN = Format(
     "marian",
@@ -58,7 +59,6 @@ MARIAN = Format(
     members=("{name}", "{name}.yml", "{name}.progress.yml", "{name}.optimizer.npz"),
     last="{name}.optimizer.npz",
     after=("{name}", "{name}.progress.yml"),
-    companions=("{name}.*", "{beside}*.spm", "{beside}vocab*"),
     step=("{name}.progress.yml", r"(?m)^batches: (\d+)"),
 )
 DEEPSPEED = Format(
@@ -72,11 +72,12 @@ MEGATRON = Format(
     path=r"((?:.*/)?iter_\d+)",
     sign=r"(.*/)?latest_checkpointed_iteration\.txt",
     pointer="{beside}latest_checkpointed_iteration.txt",
+    step=("", r"(\d+)$"),
 )
 # What `auto` tries, in this order: several of them hold another's files.
 RECOGNISED = (HUGGINGFACE, LIGHTNING, MEGATRON, DCP, MARIAN, DEEPSPEED)
-# Where it knows none, each file or folder is one checkpoint.
-AUTO = Format("auto", path=r"([^/]+)", companions=("best*", "*[-_.]best*"))
+AUTO = Format("auto", path="(?!)")  # until it knows one
+
 _WEIGHTS = {
     *("pt", "pth", "ckpt", "bin", "npz", "npy", "safetensors", "distcp"),
     *("pkl", "pickle", "h5", "keras", "msgpack", "tar"),

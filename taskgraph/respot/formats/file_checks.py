@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 from pathlib import Path
 
@@ -15,6 +16,30 @@ def is_zip(path: Path) -> bool:
             return file.read(4) == b"PK\x03\x04"
     except OSError:
         return False
+
+
+def is_text(path: Path) -> bool:
+    try:
+        with open(path, "rb") as file:
+            start = file.read(1024)
+        codecs.getincrementaldecoder("utf-8")().decode(start)
+    except OSError:
+        return True
+    except UnicodeDecodeError:
+        return False
+    return b"\0" not in start
+
+
+def pickle_in(path: Path) -> bytes:
+    """The part of `torch.save`'s archive that is not tensors. Empty for any other file."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            found = [m for m in archive.infolist() if m.filename.endswith("/data.pkl")]
+            return archive.read(found[0]) if found and found[0].file_size < _LARGEST_HEADER else b""
+    except (OSError, zipfile.BadZipFile):
+        return b""
 
 
 def is_complete_file(path: Path) -> bool | None:

@@ -40,6 +40,11 @@ class Checkpoint(Extensible):
     files: FileSet
     written: float = 0  # when the trainer finished it
     ranks: int | None = None
+    # Respot 0.1.0 has none of these.
+    content: str = ""  # the same for the same save, whatever lies beside it
+    series: str = ""  # Steps compare only within one.
+    is_label: bool = False  # The step was only read from a name.
+    is_announced: bool = False  # The trainer said that it was complete.
 
     def __str__(self) -> str:
         return self.name if self.step is None else f"step {self.step}"
@@ -86,6 +91,7 @@ class Attempt(Extensible):
     gone: bool = False  # Its orchestrator knows that it was killed.
     gang: tuple[str, ...] = ()  # with several nodes, the nonce of each
     version: str = ""  # of the respot that made it; 0.1.0 did not say
+    warnings: tuple[str, ...] = ()  # of what it will not bring back
 
 
 @dataclass(frozen=True)
@@ -121,10 +127,18 @@ class State(Extensible):
     on_demand: bool = False
     note: str = ""  # from reconcile: why it failed, or cannot start
     faulted: str = ""  # the last job whose failure reconcile has counted
+    may_reset: bool = False  # It was submitted anew, so changed inputs may start it afresh.
+    earlier_record: int | None = None  # the last one before it started afresh or went back
+    collected: int = -1  # `gc` has deleted what was set aside up to this record.
 
     @property
     def checkpoint(self) -> Checkpoint | None:
         return self.checkpoints[-1] if self.checkpoints else None
+
+    @property
+    def work(self) -> str:
+        """What a fresh start would set aside, if anything."""
+        return "its output" if self.output else str(self.checkpoint or "")
 
     @property
     def reason(self) -> str:

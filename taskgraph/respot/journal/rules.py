@@ -3,19 +3,40 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
 from respot.journal.records import Attempt, Checkpoint, Claimant, FileSet, Origin, Outcome, State
-from respot.journal.retention import trim
+from respot.journal.retention import add
 from respot.journal.retries import Ending, Policy, judge, tally
 
 
-def reset(state: State) -> State:
-    """Start the key from nothing. Attempt numbers go on, so no earlier file is written over."""
-    fresh = State(state.key, state.label, next_attempt=state.next_attempt, lent=state.lent)
-    return replace(fresh, unknown=state.unknown)
+def reset(state: State, record: int) -> State:
+    """Start the key from nothing. What it had as of `record` is set aside, and can come back."""
+    return go_back(state, State(state.key), record)
+
+
+def go_back(state: State, earlier: State, record: int) -> State:
+    """Go on from a state that was set aside. Attempt numbers go on, so no file is written over."""
+    return replace(
+        resubmit(earlier, may_reset=False),
+        label=state.label,
+        next_attempt=state.next_attempt,
+        lent=state.lent,
+        earlier_record=record,
+        collected=state.collected,
+        unknown=state.unknown,
+    )
+
+
+def refuse(state: State, problem: str) -> State:
+    return replace(state, failed=True, note=problem)
+
+
+def forget_set_aside(state: State) -> State:
+    return replace(state, collected=max(state.collected, state.earlier_record or -1))
 
 
 def run_id(key: str, salt: str) -> str:
@@ -30,12 +51,12 @@ def lend(state: State, salt: str) -> State:
     return replace(state, lent=lent, wandb_id=run_id(state.key, salt))
 
 
-def adopt(state: State, source: State, record: int) -> State:
+def adopt(state: State, own_record: int, source: State, record: int) -> State:
     """Begin with the newest checkpoint and the run of `source`, as of its journal's `record`."""
     assert source.checkpoint
     first_key = source.origin.first_key if source.origin else source.key
     return replace(
-        reset(state),
+        reset(state, own_record),
         label=source.label,
         wandb_id=source.wandb_id,
         origin=Origin(source.key, record, first_key),
@@ -44,10 +65,10 @@ def adopt(state: State, source: State, record: int) -> State:
     )
 
 
-def resubmit(state: State) -> State:
+def resubmit(state: State, *, may_reset: bool) -> State:
     """Give an unfinished task its retries afresh."""
     state = replace(state, failed=False, cancelled=False, on_demand=False, note="")
-    return replace(state, failures=0, interruptions=0)
+    return replace(state, failures=0, interruptions=0, may_reset=may_reset)
 
 
 def cancel(state: State) -> State:
@@ -100,7 +121,7 @@ def claim(
     if state.attempt and state.attempt.claimant == claimant:
         return state
     if state.inputs not in ("", inputs):
-        state = reset(state)
+        state = reset(state, after)
     if state.output:
         return state
     if state.attempt is None:
@@ -118,7 +139,7 @@ def claim(
         gang=gang,
         version=VERSION,
     )
-    state = replace(state, failed=False, note="")
+    state = replace(state, failed=False, note="", may_reset=False)
     return replace(state, label=label, attempt=attempt, next_attempt=attempt.number + 1)
 
 
@@ -132,14 +153,30 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
         attempt = replace(attempt, progressed=True)
         step = state.highest_step if checkpoint.step is None else checkpoint.step
         state = replace(state, failures=0, interruptions=0, highest_step=step)
-    return trim(replace(state, attempt=attempt, checkpoints=(*state.checkpoints, checkpoint)), keep)
+    return add(replace(state, attempt=attempt), checkpoint, keep)
 
 
 def is_progress(state: State, checkpoint: Checkpoint) -> bool:
-    """Progress is a higher step or, where steps are unknown, new content."""
+    """Progress is a higher step in the same series or, where that cannot be told, a new save."""
+    kept, newest = state.checkpoints, state.checkpoint
     if checkpoint.step is None:
-        return all(kept.files.content != checkpoint.files.content for kept in state.checkpoints)
-    return state.highest_step is None or checkpoint.step > state.highest_step
+        return all(_content(other) != _content(checkpoint) for other in kept)
+    if newest and (checkpoint.is_label or newest.series not in ("", checkpoint.series)):
+        return all((other.name, other.step) != (checkpoint.name, checkpoint.step) for other in kept)
+    # Within one attempt, a step that goes back begins a second stage.
+    is_stage = (
+        newest and newest.attempt == checkpoint.attempt and checkpoint.step < (newest.step or 0)
+    )
+    return bool(is_stage) or state.highest_step is None or checkpoint.step > state.highest_step
+
+
+def _content(checkpoint: Checkpoint) -> str:
+    return checkpoint.content or checkpoint.files.content
+
+
+def warn(state: State, warnings: Sequence[str]) -> State:
+    assert state.attempt
+    return replace(state, attempt=replace(state.attempt, warnings=tuple(warnings)))
 
 
 def fall_back(state: State, sound: Checkpoint) -> State:

@@ -242,6 +242,6 @@ def _data(family: _Family, name: str, text: str, root: Path) -> Data:
         raise place.error(f"the data {error}") from None
     if not is_bucket(address) and not os.path.exists(address):
         raise place.error(f'the data "{name}" is at {address}, which does not exist')
-    if root.is_relative_to(address):
+    if root.is_relative_to(address) or root.resolve().is_relative_to(os.path.realpath(address)):
         raise place.error(f'the data "{name}" must not hold the project folder itself')
     return Data(name, address)

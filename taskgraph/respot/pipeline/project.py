@@ -14,7 +14,7 @@ from respot.base import folders
 from respot.base.errors import UsageError, explain
 from respot.base.units import size_text
 from respot.files.checksums import checksum_of
-from respot.files.listing import Entry, content_digest, scan, total_size
+from respot.files.listing import Entry, content_digest, is_under, scan, total_size
 from respot.files.reading import read_chunks
 
 if TYPE_CHECKING:
@@ -26,17 +26,17 @@ _NEVER = {".git", ".env", "__pycache__", folders.HOME, folders.DOWNLOADS}
 
 class Project:
     def __init__(self, root: Path, left_out: Iterable[Path], sources: Iterable[Path]) -> None:
-        """`left_out` has data and the store. `sources` has the files that define the pipeline."""
+        """`left_out` has the store, then data and such. `sources` define the pipeline."""
         self.root = root
         self.sources = _inside(root, sources)
-        try:
-            self._entries = scan(root, skip=_Ignored(root, _inside(root, left_out)))
-        except OSError as error:
-            raise UsageError(f"cannot read the project folder: {explain(error)}") from None
+        store, *others = left_out
+        self._ignored = _Ignored(root, _inside(root, [store, *others]), store)
+        self._entries = self._scan(())
+        self._aliases = _aliases(root, self._entries, others)
         self.files = {entry.path for entry in self._entries if entry.kind == "file"}
         self._links = tuple(f"{entry.path}/" for entry in self._entries if entry.kind == "link")
         self._checksums: dict[str, str] = {}
-        self._check_size()
+        self._check_size([e for e in self._entries if not is_under(e.path, self._aliases)])
 
     def has(self, path: str) -> bool:
         """Whether the copy has this file, be it through a link."""
@@ -55,19 +55,34 @@ class Project:
     @functools.cached_property
     def listing(self) -> list[Entry]:
         """With checksums, and without times, which a checkout does not keep."""
+        entries = self._entries
+        if self._aliases:  # Data under a second name stays behind too, unless a key counts on it.
+            keyed = [(self.root / path).resolve() for path in self._checksums]
+            unused = {
+                path
+                for path, real in self._aliases.items()
+                if not any(file.is_relative_to(real) for file in keyed)
+            }
+            self._check_size(entries := self._scan(unused))
         return [
             replace(e, modified=0, checksum=self.checksum(e.path) if e.kind == "file" else "")
-            for e in self._entries
+            for e in entries
         ]
 
     @functools.cached_property
     def digest(self) -> str:
         return content_digest(self.listing)
 
-    def _check_size(self) -> None:
-        if (size := total_size(self._entries)) > MAX_SIZE:
+    def _scan(self, but: Collection[str]) -> list[Entry]:
+        try:
+            return scan(self.root, skip=lambda path, kind: path in but or self._ignored(path, kind))
+        except OSError as error:
+            raise UsageError(f"cannot read the project folder: {explain(error)}") from None
+
+    def _check_size(self, entries: list[Entry]) -> None:
+        if (size := total_size(entries)) > MAX_SIZE:
             tops: dict[str, int] = {}
-            for entry in self._entries:
+            for entry in entries:
                 top = entry.path if entry.size > MAX_SIZE / 20 else entry.path.partition("/")[0]
                 tops[top] = tops.get(top, 0) + entry.size
             big = sorted(tops, key=tops.__getitem__, reverse=True)[:5]
@@ -82,8 +97,10 @@ class Project:
 class _Ignored:
     """Says what stays behind, for `scan`."""
 
-    def __init__(self, root: Path, left_out: Collection[str]) -> None:
+    def __init__(self, root: Path, left_out: Collection[str], store: Path) -> None:
         self._root = root
+        home = root / folders.HOME
+        self._ours = {os.path.realpath(path) for path in (store, home, home / "work")}
         self._paths = set(left_out)
         self._specs: dict[str, list[tuple[str, GitIgnoreSpec]]] = {}
         self._in_git = False
@@ -94,6 +111,8 @@ class _Ignored:
         if name in _NEVER or path in self._paths:
             return True
         if any(spec.match_file(path[len(base) :] + "/" * is_folder) for base, spec in specs):
+            return True
+        if is_folder and os.path.realpath(self._root / path) in self._ours:
             return True
         marks = ("pyvenv.cfg", "conda-meta")
         return is_folder and any(os.path.exists(self._root / path / mark) for mark in marks)
@@ -132,6 +151,15 @@ def _ignored_by_git(folder: Path) -> list[str] | None:
         return None
     paths = [os.fsdecode(path).rstrip("/") for path in listed.split(b"\0") if path]
     return None if "." in paths else paths
+
+
+def _aliases(root: Path, entries: Iterable[Entry], paths: Iterable[Path]) -> dict[str, str]:
+    """The entries that are one of `paths` by way of a link, each with its real path."""
+    real = {os.path.realpath(path) for path in set(paths) if os.path.exists(path)}
+    inodes = {os.stat(path).st_ino for path in real}
+    alike = (e.path for e in entries if e.kind == "folder" or (e.stamp and e.stamp[0] in inodes))
+    found = {path: os.path.realpath(root / path) for path in alike} if real else {}
+    return {path: target for path, target in found.items() if target in real}
 
 
 def _inside(root: Path, paths: Iterable[Path]) -> set[str]:

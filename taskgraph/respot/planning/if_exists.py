@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
@@ -52,13 +52,24 @@ def apply(
         if label in sources:
             _take_over(planner, plan, sources[label])
         elif label in overridden:
-            journal.append("override", lambda state, _: rules.reset(state))
+            journal.append("override", rules.reset)
             done[label] = "if_exists is override"
-        elif plan.kind is not PlanKind.CACHED:
-            journal.append("submit", lambda state, _: rules.resubmit(state))
+        elif plan.kind is not PlanKind.CACHED or plan.state.failed:
+            may_reset = _may_reset(plan)
+            journal.append("submit", lambda state, _: rules.resubmit(state, may_reset=may_reset))
 
     in_parallel(record, idle)
     return done
+
+
+def allow_resets(planner: Planner, plans: Sequence[Plan]) -> None:
+    """A task that is rendered anew may start afresh on changed inputs, like one submitted."""
+    for plan in filter(_may_reset, plans):
+        planner.journal(plan.task.key).append("render", lambda s, _: replace(s, may_reset=True))
+
+
+def _may_reset(plan: Plan) -> bool:
+    return plan.kind is PlanKind.NEW and bool(plan.state.work)
 
 
 def _sources(
@@ -68,7 +79,7 @@ def _sources(
     sources, lacking = {}, []
     for plan in plans:
         task, state = plan.task, plan.state
-        if (state.checkpoints or state.output) and task.label not in overridden:
+        if (state.work or plan.kind is PlanKind.RESUMED) and task.label not in overridden:
             # It has a line of its own, which only new inputs would end.
             if plan.kind is PlanKind.NEW and state.checkpoints:
                 sources[task.label] = task.key
@@ -92,7 +103,7 @@ def _sources(
 def _take_over(planner: Planner, plan: Plan, key: str) -> None:
     journal = planner.journal(plan.task.key)
     if key == plan.task.key:
-        journal.append("continue", lambda state, number: rules.adopt(state, state, number))
+        journal.append("continue", lambda state, number: rules.adopt(state, number, state, number))
         return
     lent: list[tuple[State, int]] = []
 
@@ -101,5 +112,5 @@ def _take_over(planner: Planner, plan: Plan, key: str) -> None:
         return rules.lend(state, salt=os.urandom(16).hex())
 
     planner.journal(key).append("lend", lend)
-    journal.append("continue", lambda state, _: rules.adopt(state, *lent[0]))
+    journal.append("continue", lambda state, number: rules.adopt(state, number, *lent[0]))
     planner.submission.remember(planner.store, plan.task)

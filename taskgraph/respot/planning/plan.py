@@ -7,14 +7,16 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError, name_some
 from respot.base.parallel import in_parallel
 from respot.journal.records import State
 from respot.pipeline.graph import Task
 from respot.planning.changes import why_changed
+from respot.planning.local_data import list_data
 from respot.planning.submission import Submission
-from respot.store import inputs
+from respot.store import changed_inputs, inputs
 from respot.store.api import Store
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
@@ -90,13 +92,39 @@ class Planner:
         except RespotError as error:  # The attempt will meet this too, and fail with it.
             return PlanKind.NEW, str(error)
         if state.inputs != fingerprint:
-            names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
-            return PlanKind.NEW, f"its inputs ({name_some(names)}) are not the ones that it read"
+            return self._with_other_inputs(task, state, fingerprint)
         if state.output:
             return PlanKind.CACHED, ""
         if state.checkpoint:
             return PlanKind.RESUMED, f"from {state.checkpoint}"
         return PlanKind.NEW, "its earlier attempts left no checkpoint"
+
+    def _with_other_inputs(
+        self, task: Task, state: State, fingerprint: str
+    ) -> tuple[PlanKind, str]:
+        if earlier := changed_inputs.set_aside_for(self.journal(task.key), state, fingerprint):
+            return PlanKind.RESUMED, f"from {earlier.work}, as its inputs are as they were then"
+        names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
+        why = f"its inputs ({name_some(names)}) are not the ones that it read"
+        if differing := changed_inputs.differences(self.store, state, self._versions(task)):
+            why += f": {differing}"
+        if state.checkpoint and not state.output:
+            why += f". To go back to {state.checkpoint}, put them back and run it again"
+        return PlanKind.NEW, why
+
+    def _versions(self, task: Task) -> dict[str, str]:
+        """Of its inputs' files. Local data may not be in the store yet."""
+        root, versions = self.submission.graph.project.root, dict[str, str]()
+        addresses = {data.name: data.address for data in task.data}
+        for item in self.submission.inputs(task):
+            if item.data:
+                found = inputs.versions_in(list_data(Path(addresses[item.path]), root).listing)
+            else:
+                found = {
+                    **inputs.resolve(self.store, item, lambda k: self.journal(k).state()).versions
+                }
+            versions |= {f"{item.path}/{path}": version for path, version in found.items()}
+        return versions
 
     def _fingerprint(self, task: Task) -> str:
         return inputs.current_fingerprint(

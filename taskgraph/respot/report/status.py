@@ -12,6 +12,8 @@ from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.wandb_runs import Opened, read_opened
 
+_MOST_WARNINGS = 10
+
 
 @dataclass(frozen=True)
 class AttemptStatus:
@@ -27,6 +29,7 @@ class AttemptStatus:
     lost_seconds: float  # of work that came after its last checkpoint
     resumed_from: int | str | None
     saved: int | str | None
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class TaskStatus:
     checkpoint: int | str | None = None
     heartbeat: Heartbeat | None = None  # of a running attempt
     attempts: tuple[AttemptStatus, ...] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Each once, with the last attempt that gave it."""
+        last = {text: attempt.number for attempt in self.attempts for text in attempt.warnings}
+        newest = sorted(last.items(), key=lambda pair: pair[1])[-_MOST_WARNINGS:]
+        return [f"attempt {number}: {text}" for text, number in newest]
 
 
 def task_status(journal: Journal) -> TaskStatus:
@@ -106,4 +116,5 @@ def _attempt_status(
         lost_seconds=0 if outcome in ("done", "running") else until - safe,
         resumed_from=position(attempt.resumed),
         saved=position(attempt.saved),
+        warnings=attempt.warnings,
     )

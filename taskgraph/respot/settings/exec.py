@@ -87,7 +87,14 @@ class ExecSettings:
         attribute="companions",
         flag="--checkpoint-with",
         metavar="GLOB",
-        help="more files to keep with each checkpoint",
+        help="files that every checkpoint must have",
+    )
+    without: Listed[Line] = _checkpoints(
+        (),
+        key="checkpoint.without",
+        flag="--checkpoint-without",
+        metavar="GLOB",
+        help="files to leave out of checkpoints",
     )
     resume_args: Line | None = _checkpoints(
         None,

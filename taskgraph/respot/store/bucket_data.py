@@ -26,6 +26,13 @@ class BucketData:
         return digest(sorted(rows))
 
     @property
+    def versions(self) -> dict[str, str]:
+        return {
+            path: found.version.strip('"') or str(found.size)
+            for path, found in self.objects.items()
+        }
+
+    @property
     def size(self) -> int:
         return sum(found.size for found in self.objects.values())
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from respot.base.errors import RespotError
 from respot.files.listing import Listing
+from respot.journal import rules
 from respot.journal.records import FileSet, State
 from respot.journal.retention import trim
 from respot.store import transfer
@@ -43,6 +44,8 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"])
     ]
     before = state = journal.state()
+    if not dry_run:
+        before = state = journal.append("gc", lambda current, _: rules.forget_set_aside(current))
     if keep:
         state = trim(state, keep)
         if not dry_run:

@@ -51,6 +51,8 @@ class Curves:
         self._rows: dict[str, dict[int, Row]] = {}
         self._begun: tuple[str, int] | None = None
         self._unsure: set[str] = set()  # roles whose rows a resume from an unknown step may void
+        self._last_step: dict[str, int] = {}  # by role, in the attempt that is being read
+        self._has_stages, self._kept_until = False, 0.0
 
     @property
     def roles(self) -> list[str]:
@@ -84,7 +86,7 @@ class Curves:
         """A step that no resume will go back behind."""
         if checkpoint is None:
             return -1
-        if checkpoint.step is not None:
+        if checkpoint.step is not None and not checkpoint.is_label:
             return checkpoint.step
         before = (
             row.step
@@ -95,12 +97,16 @@ class Curves:
 
     def _resume(self, checkpoint: Checkpoint | None) -> None:
         step = checkpoint.step if checkpoint else -1
-        if step is None:  # The attempt's first row will tell where it is.
-            self._unsure.update(self._rows)
-            return
+        # Rows from before the save stay, if their steps are higher only as an earlier stage's.
+        self._kept_until = checkpoint.written if checkpoint and self._has_stages else 0
         self._unsure.clear()
+        self._last_step.clear()
         for role in self._rows:
-            self._void(role, step)
+            is_label = checkpoint and checkpoint.is_label
+            if step is None or (is_label and self.saved_step(role, checkpoint) != step):
+                self._unsure.add(role)  # The attempt's first row will tell where it is.
+            else:
+                self._void(role, step)
 
     def _add(self, row: _Stored, attempt: tuple[str, int]) -> None:
         role, step = row.role, row.step
@@ -108,9 +114,12 @@ class Curves:
             self._unsure.remove(role)
             self._void(role, step)
         rows = self._rows.setdefault(role, {})
+        self._has_stages |= step < self._last_step.get(role, 0)
+        self._last_step[role] = step
         if step >= self._first_wanted(role):
             earlier = rows[step].metrics if step in rows else {}
             rows[step] = Row(step, row.time, attempt, earlier | row.metrics)
 
     def _void(self, role: str, after: int) -> None:
-        self._rows[role] = {step: row for step, row in self._rows[role].items() if step <= after}
+        rows = self._rows[role].items()
+        self._rows[role] = {s: row for s, row in rows if s <= after or row.time < self._kept_until}

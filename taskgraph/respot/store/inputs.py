@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Source(NamedTuple):
     content: str
     size: int
     fetch: Callable[[Path, transfer.Progress], None]
+    versions: Mapping[str, str]  # by path, something that changes with the file
 
 
 def inputs_name(inputs: Sequence[Input]) -> str:
@@ -75,7 +76,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         from respot.store.bucket_data import list_bucket_data
 
         data = list_bucket_data(item.url)
-        return Source(item.path, data.content, data.size, data.fetch)
+        return Source(item.path, data.content, data.size, data.fetch, data.versions)
     if item.data:
         file_set = transfer.find_file_set(store, data_path(item.data))
         if file_set is None:
@@ -84,7 +85,20 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         raise RespotError(f"this task needs {item.key}, which has not finished")
     listing = _select(transfer.read_listing(store, file_set), item)
     fetch = functools.partial(transfer.download, store, listing)
-    return Source(item.path, content_digest(listing), total_size(listing), fetch)
+    return Source(
+        item.path, content_digest(listing), total_size(listing), fetch, versions_in(listing)
+    )
+
+
+def versions_in(listing: Listing) -> dict[str, str]:
+    files = (entry for entry in listing if entry.kind != "folder")
+    return {
+        entry.path: (entry.checksum or entry.target) + "x" * entry.executable for entry in files
+    }
+
+
+def versions_of(sources: Iterable[Source]) -> dict[str, str]:
+    return {f"{s.path}/{path}": version for s in sources for path, version in s.versions.items()}
 
 
 def current_fingerprint(

@@ -27,6 +27,9 @@ class Journal:
         """The state as the store has it now."""
         return self._catch_up().state
 
+    def at(self, record: int) -> State:
+        return self._require(record).state
+
     def append(self, event: str, change: Callable[[State, int], State]) -> State:
         """Record `change(state, number of its record)`, unless it changes nothing.
 
@@ -59,6 +62,14 @@ class Journal:
         origin = (self.state() if at is None else self._require(at).state).origin
         earlier = Journal(self.store, origin.key).lineage(origin.record) if origin else []
         return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
+
+    def every_attempt(self) -> list[Attempt]:
+        """Also those from before the key started afresh."""
+        found, record = dict.fromkeys(self.lineage()), self.state().earlier_record
+        while record is not None:
+            found |= dict.fromkeys(self.lineage(record))
+            record = self.at(record).earlier_record
+        return [attempt for _, attempt in found]
 
     def _create(self, record: Record) -> bool:
         path = record_path(self.key, record.number)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +35,10 @@ class Report:
     listed: str = ""  # the others': the last upload that they have looked at,
     sent: str = ""  # have stored their part of,
     refused: str = ""  # or have no sound part of
+    late: str = ""  # the others': an upload that they found their part of only afterwards
+    replaced: Sequence[
+        str
+    ] = ()  # the others': newer versions of files on a disk shared with node 0
     step: int | None = None
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     activity: float = 0  # changes with each sign of life from its command

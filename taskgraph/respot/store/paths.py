@@ -27,6 +27,14 @@ def tracking_path(key: str) -> str:
     return f"{task_path(key)}/tracking.json"
 
 
+def read_inputs_path(key: str, fingerprint: str) -> str:
+    return f"{task_path(key)}/inputs/{fingerprint}.json"
+
+
+def given_path(key: str, node: int) -> str:
+    return f"{task_path(key)}/given/{node}.json"
+
+
 def attempts_path(key: str) -> str:
     return f"{task_path(key)}/attempts"
 

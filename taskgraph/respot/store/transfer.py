@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -20,7 +21,7 @@ from respot.files.listing import (
     is_inner_path,
     total_size,
 )
-from respot.files.reading import read_unchanged
+from respot.files.reading import ChangedError, read_unchanged
 from respot.journal.records import FileSet
 from respot.store import json_records
 from respot.store.api import Object, Store
@@ -28,6 +29,7 @@ from respot.store.paths import file_path, listing_path
 
 # Called with the size of each chunk that moves. It stops the transfer by raising.
 Progress = Callable[[int], None]
+Read = Callable[[Entry], Iterator[bytes]]
 
 # Buckets refuse control characters, non-UTF-8 and long names; some turn a backslash into a slash
 # or drop a final dot.
@@ -44,26 +46,30 @@ class UploadedFiles:
 
     def __init__(self, listing: Listing = ()) -> None:
         self._by_stamp: dict[tuple[str, tuple[int, ...]], Entry] = {}
+        self._by_path: dict[str, Entry] = {}
         self._by_shape: dict[tuple[str, int], dict[str, Entry]] = {}
         for entry in listing:
             self.add(entry)
 
     def add(self, entry: Entry) -> None:
         if entry.object:
-            self._by_stamp[entry.path, entry.stamp] = entry
+            self._by_stamp[entry.path, entry.stamp] = self._by_path[entry.path] = entry
             self._by_shape.setdefault(_shape(entry), {})[entry.checksum] = entry
+
+    def by_path(self, path: str) -> Entry | None:
+        return self._by_path.get(path)
 
     def untouched(self, entry: Entry) -> Entry | None:
         """Its stored twin, if the local file has not been written since that was sent."""
         return self._by_stamp.get((entry.path, entry.stamp)) if entry.stamp else None
 
-    def twin(self, root: Path, entry: Entry) -> Entry | None:
+    def twin(self, read: Read, entry: Entry) -> Entry | None:
         """A stored file of the same name and content. Finding out may take a read."""
-        return self.untouched(entry) or self.alike(root, entry)
+        return self.untouched(entry) or self.alike(read, entry)
 
-    def alike(self, root: Path, entry: Entry) -> Entry | None:
+    def alike(self, read: Read, entry: Entry) -> Entry | None:
         alike = self._by_shape.get(_shape(entry))
-        return alike.get(checksum_of(read_unchanged(root, entry))) if alike else None
+        return alike.get(checksum_of(read(entry))) if alike else None
 
 
 def unwatched(size: int) -> None:
@@ -79,45 +85,52 @@ def upload(
     known: UploadedFiles | None = None,
 ) -> FileSet:
     """Store files under `path`, and their listing last."""
-    return put_listing(store, path, send_files(store, path, root, listing, progress, known))
+    read = functools.partial(read_unchanged, root)
+    return put_listing(store, path, send_files(store, path, read, listing, progress, known))
 
 
 def send_files(
     store: Store,
     path: str,
-    root: Path,
+    read: Read,
     listing: Listing,
     progress: Progress,
     known: UploadedFiles | None,
+    instead: Callable[[Entry, ChangedError], Entry | None] | None = None,
 ) -> list[Entry]:
     """Store files exactly as they were listed, and say where each is.
 
-    Raises `files.ChangedError` if one is no longer that. `known` learns of each file sent, so a
-    second try goes on where the first one failed.
+    One that is no longer that raises ChangedError, unless `instead` gives what stands in for it.
+    `known` learns of each file sent, so a second try goes on where the first one failed.
     """
-    sent_before = known or UploadedFiles()
+    fresh: list[Entry] = []
 
-    def send(entry: Entry) -> Entry:
+    def send(entry: Entry) -> Entry | None:
         if entry.kind != "file":
             return entry
-        if known and (twin := known.twin(root, entry)):
-            progress(entry.size)
-            return replace(entry, checksum=twin.checksum, object=twin.object)
-        entry = send_file(store, object_path(path, entry.path), root, entry, progress)
+        try:
+            if known and (twin := known.twin(read, entry)):
+                progress(entry.size)
+                return replace(entry, checksum=twin.checksum, object=twin.object)
+            entry = send_file(store, object_path(path, entry.path), read, entry, progress)
+        except ChangedError as error:
+            if not instead:
+                raise
+            return instead(entry, error)
         fresh.append(entry)
         return entry
 
-    fresh: list[Entry] = []
     try:
-        return in_parallel(send, listing)
+        return [entry for entry in in_parallel(send, listing) if entry]
     finally:
-        for entry in fresh:
-            sent_before.add(entry)
+        if known:
+            for entry in fresh:
+                known.add(entry)
 
 
-def send_file(store: Store, target: str, root: Path, entry: Entry, progress: Progress) -> Entry:
+def send_file(store: Store, target: str, read: Read, entry: Entry, progress: Progress) -> Entry:
     checksum = Checksum()
-    chunks = checksum.over(reported(read_unchanged(root, entry), progress))
+    chunks = checksum.over(reported(read(entry), progress))
     store.upload(target, chunks, entry.size)
     return replace(entry, checksum=checksum.value, object=target)
 

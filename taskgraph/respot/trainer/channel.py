@@ -2,7 +2,7 @@
 
 The channel is a private folder. The command appends JSON lines to one file, which never blocks
 it and outlives its crash. The entrypoint gives a notice by setting the one byte of another, which
-the command maps into its memory.
+the command maps into its memory. Only after a save does the command wait for an answer.
 """
 
 from __future__ import annotations
@@ -27,10 +27,12 @@ RESUME_VARIABLE = "RESPOT_RESUME_FROM"
 TRACE_VARIABLE = "RESPOT_TRACE"  # a file, in which a drill follows the steps and saves
 EVENTS = "events.jsonl"
 NOTICE = "notice"
+READ = "read"  # how much of the events the entrypoint has acted on, in 8 bytes
 
 INTERRUPTED = 75  # how a trainer exits after its last save
 
 RowWriter = Callable[[int, dict[str, object]], None]
+_LONGEST_WAIT = 10.0
 _ROW = '"row":'
 
 
@@ -46,11 +48,11 @@ class Message:
     WANDB_OFFLINE = "wandb offline"  # pid, folder
     WANDB_WAIT = "wandb wait"  # pid, crashed
     WANDB_DONE = "wandb done"  # pid
-    LISTENING = "listening"  # pid: an own loop will see a notice
+    LISTENING = "listening"  # pid, asks (when to save): an own loop will see a notice
     HOOKED = "hooked"  # pid, format: a callback will
     UNHOOKED = "unhooked"  # pid
     STEP = "step"  # pid, step, role
-    SAVED = "saved"  # pid, step, seconds, and from the first rank a name: a callback has saved
+    SAVED = "saved"  # pid, name, step, seconds: a callback has saved
     RANKS = "ranks"  # count
     NOTICED = "noticed"  # Another node has a notice.
 
@@ -70,6 +72,18 @@ def send(event: str, **fields: object) -> None:
     """Outside respot nobody listens, and it does nothing."""
     if (descriptor := open_events()) is not None:
         append_line(descriptor, {"event": event, **fields})
+
+
+def announce(event: str, **fields: object) -> None:
+    """Send word of a save, and wait until the files beside it have been noted as they are now."""
+    send(event, **fields)
+    if (descriptor := open_events()) is not None:
+        end, deadline = os.lseek(descriptor, 0, os.SEEK_CUR), time.monotonic() + _LONGEST_WAIT
+        with open(os.path.join(os.environ[FOLDER_VARIABLE], READ), "rb") as file:
+            while time.monotonic() < deadline:
+                if int.from_bytes(os.pread(file.fileno(), 8, 0), "little") >= end:
+                    return
+                time.sleep(0.001)
 
 
 @functools.cache

@@ -120,7 +120,7 @@ class _Supervised:
         return channel.row_writer(self._events, role, sender)
 
     def saved(self, step: int, seconds: float) -> None:
-        channel.send(Message.CHECKPOINT, step=step, seconds=seconds)
+        channel.announce(Message.CHECKPOINT, step=step, seconds=seconds)
 
 
 class _Standalone:

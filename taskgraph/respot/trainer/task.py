@@ -44,7 +44,7 @@ class Task:
     def __init__(self) -> None:
         self._process = this_process()
         self._saved_at = time.monotonic()
-        self._listening = False
+        self._listening = self._asks = False
 
     def __reduce__(self) -> tuple[Callable[[], Task], tuple[()]]:
         """A copy, or one that is passed to another process, is that process's own."""
@@ -58,7 +58,8 @@ class Task:
     @property
     def resume_from(self) -> Path | None:
         """The folder of the checkpoint to go on from, or None to start from nothing."""
-        self._listen()
+        if not self._listening:
+            self._listen()
         return self._process.home.resume_from
 
     def log(self, metrics: Mapping[str, object], step: int) -> None:
@@ -74,7 +75,9 @@ class Task:
 
         Every rank must ask at the same step, and gets the same answer.
         """
-        self._listen()
+        if not self._asks:
+            self._asks = True
+            self._listen()
         return self._process.should_save(self._saved_at)
 
     @contextmanager
@@ -109,11 +112,10 @@ class Task:
     def _listen(self) -> None:
         # Only a loop that resumes or asks when to save will see a flag. A script that just logs
         # or writes its output must still get SIGTERM, or each notice would last the whole grace.
-        if not self._listening:
-            self._listening = True
-            channel.send(Message.LISTENING, pid=os.getpid())
-            if "SLURM_JOB_ID" in os.environ and channel.open_events() is not None:
-                _survive_slurms_sigterm(self._process.home.noticed)
+        self._listening = True
+        channel.send(Message.LISTENING, pid=os.getpid(), asks=self._asks)
+        if "SLURM_JOB_ID" in os.environ and channel.open_events() is not None:
+            _survive_slurms_sigterm(self._process.home.noticed)
 
 
 def _survive_slurms_sigterm(noticed: Callable[[], bool]) -> None:

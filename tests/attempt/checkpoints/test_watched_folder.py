@@ -177,19 +177,15 @@ def test_with_nothing_to_resume_only_what_earlier_attempts_left_is_moved(box):
     ]
 
 
-def test_files_that_may_belong_together_get_advice_and_with_keeps_them_together(box):
-    script = trainer("put('model.pt'); put('optim.pt'); put('latest'); signal.pause()")
-    for key, flags in [
-        ("plain", []),
-        ("job", ["--checkpoint-with=optim.pt", "--checkpoint-with=latest"]),
-    ]:
-        attempt = box.start_exec(*flags, *script, key=key)
-        attempt.expect("is in the store")
-        attempt.signal(signal.SIGTERM)
-        attempt.wait()
-        advice = ["name the others in `with`", "not kept with checkpoints: latest"]
-        assert [text in attempt.output for text in advice] == [not flags] * 2
+def test_files_that_are_written_together_come_back_together(box):
+    attempt = box.start_exec(
+        *trainer("put('model.pt'); put('optim.pt'); put('latest'); signal.pause()")
+    )
+    attempt.expect("model.pt is in the store")
+    attempt.signal(signal.SIGKILL)
+    attempt.wait()
 
+    assert "warning" not in attempt.output
     assert restored(box) == ["latest x", "model.pt x", "optim.pt x"]
 
 

@@ -133,3 +133,65 @@ def test_run_starts_every_node_and_restarts_all_when_one_is_killed(box):
 
     assert run.wait() == 0
     assert "t | [node 1] idle at step 1" in run.output
+
+
+def test_two_nodes_that_write_one_name_each_get_their_own_back(box):
+    script = """
+import os, respot
+task, node = respot.current(), os.environ["NODE_RANK"]
+if task.resume_from:
+    print("has", (task.resume_from / "loader").read_text(), (task.output / "log").read_text())
+    raise SystemExit
+(task.output / "log").write_text(node)
+with task.checkpoint(1) as folder:
+    (folder / "loader").write_text(node)
+os.system("sleep 1000")
+"""
+    nodes = start(box, "--grace=2", "python", "-c", script)
+    nodes[0].expect("is in the store")
+    nodes[0].signal(signal.SIGTERM)
+    assert [node.wait() for node in nodes] == [75, 75]
+
+    nodes = start(box, "python", "-c", script)
+    assert [node.wait() for node in nodes] == [0, 0]
+    assert ["has 0 0" in nodes[0].output, "has 1 1" in nodes[1].output] == [True, True]
+    assert "the output has .respot-nodes/1/log beside node 0's" in nodes[0].output
+
+
+SLOW = """
+import os, sys, time, zipfile
+node, probe = os.environ["NODE_RANK"], os.environ["PROBE"]
+os.chdir(os.environ["RESPOT_CHECKPOINT_DIR"])
+for step in (1, 2):
+    while not os.path.exists(f"{probe}/{node}-{step}"):
+        time.sleep(0.01)
+    os.makedirs(folder := sys.argv[1].format(step), exist_ok=True)
+    open(f"{folder}/rank{node}.pt", "w").write(str(step))
+time.sleep(1000)
+"""
+
+
+@pytest.mark.parametrize("folder", ["step-{}", "last"])
+def test_a_watched_save_is_complete_only_when_the_slower_node_has_its_part(box, folder):
+    nodes = start(box, "--debug", "python", "-c", SLOW, folder)
+    for step in (1, 2):
+        (box.probe / f"0-{step}").touch()
+        nodes[0].expect("is complete")
+        until(lambda: list(box.dir.rglob("request.json")), "node 0 to ask")
+        assert len(box.checkpoints()) == step - 1
+        (box.probe / f"1-{step}").touch()
+        nodes[0].expect("is in the store")
+        assert stored(box) == {f"{folder.format(step)}/rank{n}.pt": str(step) for n in (0, 1)}
+        until(lambda: not list(box.dir.rglob("request.json")), "node 0 to tidy up")
+    nodes[0].signal(signal.SIGTERM)
+    assert [node.wait() for node in nodes] == [75, 75]
+
+
+def test_a_node_that_saves_nothing_holds_no_checkpoint_back(box):
+    script = '[ $NODE_RANK = 1 ] || echo 1 > "$RESPOT_CHECKPOINT_DIR/last.pt"; sleep 1000'
+    nodes = start(box, "sh", "-c", script)
+    nodes[0].expect("is in the store")
+    nodes[0].signal(signal.SIGTERM)
+
+    assert [node.wait() for node in nodes] == [75, 75]
+    assert stored(box) == {"last.pt": "1\n"}

@@ -1,35 +1,50 @@
-"""A framework's callback says which checkpoints are places to resume from."""
+"""A trainer's own word that it has saved. It waits until its other files have been noted."""
 
 from __future__ import annotations
 
-from respot.attempt.checkpoints.source import CheckpointSource, Save
-from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
-from respot.files.listing import is_under, select
-from respot.formats.checkpoints import parse_format
-from respot.formats.folder_scan import Candidate
+import time
+from dataclasses import replace
+
+from respot.attempt.checkpoints.folders import TaskFolders
+from respot.attempt.checkpoints.source import CheckpointSource
+from respot.files.listing import Listing, select
+from respot.formats.checkpoints import AUTO, Format
+from respot.formats.contents import Save, placed
+from respot.formats.file_checks import is_complete_file
 
 
 class CallbackSource(CheckpointSource):
-    def __init__(self, folder: WatchedFolderSource, format: str) -> None:
-        self._folder = folder
+    def __init__(self, folders: TaskFolders) -> None:
+        self.format: Format = AUTO
+        self._folders = folders
         self._save: Save | None = None
-        folder.read_as(parse_format(format))
+        self._announced: Listing = ()
 
     def saved(self, name: str, step: int, seconds: float) -> None:
-        view = self._folder.scan()
-        candidate = Candidate(name, step, select(view.listing, [name]))
-        if candidate.members and not self._folder.is_behind(candidate):
-            # The trainer has gone on, and may be in the middle of a later companion.
-            newest = max(entry.modified for entry in candidate.members)
-            entries = view.with_companions(candidate)
-            later = {e.path for e in entries if e.modified > newest and e.path.endswith(".ckpt")}
-            entries = [entry for entry in entries if not is_under(entry.path, later)]
-            self._folder.remember(candidate, entries)
-            self._save = Save(name, step, entries, seconds, is_settled=True)
+        folders, state = self._folders, self._folders.state
+        folders.refresh([name], thorough=True)
+        own = self._files_of(name)
+        if not own or own == self._announced:  # Each rank says it.
+            return
+        self._announced, members = own, frozenset(e.path for e in own if e.kind == "file")
+        if others := state.recent.keys() - {entry.path for entry in own}:
+            still_open = others.intersection(folders.writing())
+            state.always_open = {
+                path
+                for path in still_open
+                if is_complete_file(state.roots.locate(path)) is not False
+            }
+        state.pin_recent(members)
+        snapshot = state.take(members)
+        snapshot = replace(snapshot, files={**snapshot.files, **{e.path: e for e in own}})
+        written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
+        save = Save(name, members, snapshot, written, step, seconds=seconds, format=self.format)
+        self._save = placed(replace(save, is_announced=True), name)
+        folders.finder.adopt(self._save)
 
     def poll(self) -> Save | None:
         save, self._save = self._save, None
         return save
 
-    def older_checkpoints(self) -> set[str]:
-        return self._folder.older_checkpoints()
+    def _files_of(self, name: str) -> Listing:
+        return select(list(self._folders.state.files.values()), [name])

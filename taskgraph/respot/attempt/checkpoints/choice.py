@@ -1,88 +1,184 @@
-"""Which source says when this trainer's checkpoints are complete."""
+"""Which source says when this trainer's saves are complete, and what becomes of each."""
 
 from __future__ import annotations
 
 import logging
+import threading
 import time
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Protocol
 
+from respot.attempt.checkpoints.accounting import Accounting
 from respot.attempt.checkpoints.callback import CallbackSource
+from respot.attempt.checkpoints.folders import TaskFolders
 from respot.attempt.checkpoints.own_loop import OwnLoopSource
-from respot.attempt.checkpoints.source import CheckpointSource, Save
+from respot.attempt.checkpoints.restarts import Restarts
+from respot.attempt.checkpoints.source import CheckpointSource
 from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
 from respot.attempt.context import Context, Fields, Handlers
-from respot.formats.checkpoints import AUTO
-from respot.formats.folder_scan import name_pattern
+from respot.attempt.workspace import Workspace
+from respot.files.listing import Entry, Listing
+from respot.formats.checkpoints import AUTO, parse_format
+from respot.formats.contents import Save, contents_of, earlier_saves_in
+from respot.formats.names import Rank
+from respot.trainer import channel
 from respot.trainer.channel import Message
 
 _log = logging.getLogger(__name__)
 
 
-class Destination(NamedTuple):
+class Destination(Protocol):
     """The uploader or, on a further node, what answers node 0."""
 
-    offer: Callable[[Save], None]
-    unsent: Callable[[], Collection[str]]
+    def offer(self, save: Save, listing: Listing) -> None: ...
+
+    def unsent(self) -> Collection[Save]:
+        """Those whose files it has yet to read."""
 
 
 class Checkpoints:
     """Passes saves from the chosen sources on. The supervisor sees no more of them than this."""
 
     def __init__(
-        self,
-        context: Context,
-        watched: WatchedFolderSource | None,
-        own_loop: OwnLoopSource,
-        to: Destination,
+        self, context: Context, workspace: Workspace, folders: TaskFolders, to: Destination
     ) -> None:
-        """Of several nodes, only the first watches."""
         self.last_save: float | None = None
-        self._context, self._watched, self._own_loop, self._to = context, watched, own_loop, to
-        self._callback: CallbackSource | None = None
-        self._is_own_loop = False
-        heard = (Message.LISTENING, Message.HOOKED, Message.CHECKPOINT, Message.SAVED)
+        self.tidies = True
+        self.folders = folders
+        self._settings, self._console, self._to = context.settings, context.console, to
+        self._watched, self._callback = WatchedFolderSource(folders), CallbackSource(folders)
+        self._own_loop = OwnLoopSource(context, folders)
+        # Node 0 answers for all.
+        is_first, resumed = not context.settings.node, folders.finder.last
+        self._accounting = Accounting(context, workspace, folders) if is_first else None
+        self._restarts = Restarts(resumed if is_first else None)
+        self._hooked: set[int] = set()
+        is_own = resumed and channel.checkpoint_step(resumed.name) is not None
+        self._is_own_loop = bool(resumed and is_own and resumed.is_announced)
+        self._lock = threading.RLock()
+        heard = (
+            Message.LISTENING,
+            Message.CHECKPOINT,
+            Message.HOOKED,
+            Message.UNHOOKED,
+            Message.SAVED,
+        )
         self.handlers: Handlers = dict.fromkeys(heard, self._hear)
-
-    @property
-    def sources(self) -> list[CheckpointSource]:
-        """The trainer's own word replaces the watched folder, unless a format is stated."""
-        is_watched = not self._is_own_loop or self._context.settings.format is not AUTO
-        first = self._callback or (self._watched if is_watched else None)
-        return [first, self._own_loop] if first else [self._own_loop]
-
-    @property
-    def is_watching(self) -> bool:
-        return self._watched in self.sources
+        self._choose()
 
     @property
     def is_exposed(self) -> bool:
         """Whether another save would overwrite a checkpoint that is not in the store yet."""
-        return any(name and name_pattern(name) == name for name in self._to.unsent())
+        return any(save.place is None and not save.is_announced for save in self._to.unsent())
+
+    @property
+    def is_saving(self) -> bool:
+        return self.folders.finder.is_saving
+
+    @property
+    def is_stuck(self) -> bool:
+        stuck = self.folders.finder.stuck()
+        return bool(stuck and time.monotonic() - stuck[1] > 1)
+
+    @property
+    def files(self) -> Mapping[str, Entry]:
+        return self.folders.state.files
+
+    @property
+    def has_saves(self) -> bool:
+        """Whether this node is known to write a part of each save."""
+        return not self.folders.is_watched or self.folders.finder.has_habits
 
     def poll(self) -> None:
-        self._pass_on(source.poll() for source in self.sources)
+        with self._lock:
+            self.folders.refresh()
+            self._pass_on(source.poll() for source in self._sources)
+            if self._accounting:
+                self._accounting.poll()
 
     def is_between_saves(self) -> bool:
-        is_between = all(source.is_between_saves() for source in self.sources)
-        self.poll()
-        return is_between
+        with self._lock:
+            is_between = all(source.is_between_saves() for source in self._sources)
+            self._pass_on(source.poll() for source in self._sources)
+            return is_between
 
     def finish(self, *, clean_exit: bool, finished: bool) -> None:
-        self._pass_on(s.finish(clean_exit=clean_exit, finished=finished) for s in self.sources)
+        with self._lock:
+            self.folders.refresh(["."])
+            sources = self._sources
+            self._pass_on(s.finish(clean_exit=clean_exit, finished=finished) for s in sources)
+            if self._accounting:
+                self._accounting.finish(finished=finished)
+
+    def as_it_stands(self) -> tuple[Save, Listing]:
+        """The folders of a node that has no part in a save."""
+        with self._lock:
+            state = self.folders.state
+            state.pin_recent(())
+            save = Save("", frozenset(), state.take(()), time.time())
+            return save, contents_of(save, state, self._settings.companions).listing
+
+    def older_checkpoints(self) -> set[str]:
+        """The paths that a finished task does not pass on."""
+        with self._lock:
+            finder, companions = self.folders.finder, self._settings.companions
+            members = finder.last.members if finder.last else ()
+            return set(earlier_saves_in(self.folders.state, members, finder.format, companions))
+
+    def _choose(self) -> None:
+        """The trainer's own word replaces the watched folder. A stated format keeps that too."""
+        is_unwatched = self._is_own_loop and self._settings.format is AUTO
+        self.folders.is_watched = not (self._hooked or is_unwatched)
+        self._sources: list[CheckpointSource] = [self._callback, self._own_loop]
+        if self.folders.is_watched:
+            self._sources.insert(0, self._watched)
+        else:
+            self.folders.finder.stand_down()
+        if self._accounting and not self.folders.is_watched:
+            self._accounting.silent_source = (
+                "its Trainer has not saved yet"
+                if self._hooked
+                else "a script that asks `should_save` saves only through `task.checkpoint`"
+            )
 
     def _hear(self, message: Fields) -> None:
-        event = message["event"]
-        self._is_own_loop |= event in (Message.LISTENING, Message.CHECKPOINT)
-        if event == Message.CHECKPOINT:
-            self._own_loop.saved(message["step"], message["seconds"])
-        elif event == Message.HOOKED and self._watched and not self._callback:
-            self._callback = CallbackSource(self._watched, message["format"])
-        elif event == Message.SAVED and self._callback and message["name"]:
-            self._callback.saved(message["name"], message["step"], message["seconds"])
+        with self._lock:
+            match message["event"]:
+                case Message.LISTENING:
+                    self._is_own_loop |= message["asks"]
+                    # It may yet use `task.checkpoint`, and must then get nothing else back.
+                    self.folders.finder.roles.least_rank = Rank.MODEL
+                case Message.HOOKED:
+                    self._hooked.add(message["pid"])
+                    self._callback.format = parse_format(message["format"])
+                case Message.UNHOOKED:
+                    self._hooked.discard(message["pid"])
+                case Message.CHECKPOINT:
+                    self._is_own_loop = True
+            self._choose()
+            if message["event"] == Message.CHECKPOINT:
+                name = channel.checkpoint_name(message["step"])
+                self._own_loop.saved(name, message["step"], message["seconds"])
+            elif message["event"] == Message.SAVED and message["name"]:
+                self._callback.saved(message["name"], message["step"], message["seconds"])
 
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
         for save in filter(None, saves):
-            _log.debug("%s is complete, with %d files and folders", save.name, len(save.listing))
             self.last_save = time.monotonic()
-            self._to.offer(save)
+            contents = contents_of(save, self.folders.state, self._settings.companions)
+            _log.debug("%s is complete, with %d files of its own", save.name, len(save.members))
+            for path, why in (contents.earlier | contents.unfinished).items():
+                _log.debug("%s is left out: %s", path, why)
+            if self._accounting:
+                self._accounting.stored(save, contents)
+            if ahead := self._restarts.behind(save):
+                self._console.warn(
+                    f"the command is saving from before {ahead}, where it was to resume. That is "
+                    "not stored until it gets there again. Did the command resume? To start over "
+                    "on purpose, use `--if-exists override` or another --key"
+                )
+            else:
+                self._to.offer(save, contents.listing)
+            if self.tidies:
+                kept = {entry.path for entry in contents.listing if entry.kind == "folder"}
+                self._own_loop.tidy(kept.union(unsent.name for unsent in self._to.unsent()))

@@ -13,16 +13,18 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from respot.attempt.context import Context
-from respot.attempt.process.open_files import OpenFiles
+from respot.attempt.checkpoints.folders import TaskFolders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.checksums import Checksum
-from respot.files.listing import Entry, Listing, scan
-from respot.files.reading import ChangedError, read_growing
-from respot.formats.ignored_names import is_log, is_noise, is_temporary
+from respot.files.index import Changes
+from respot.files.listing import Entry, Listing
+from respot.files.reading import ChangedError, read_growing, read_unchanged
+from respot.files.snapshot import OUTPUT
+from respot.formats.names import is_temporary
 from respot.store import transfer
 from respot.store.api import Store
 
@@ -50,7 +52,7 @@ class EarlyUpload(transfer.UploadedFiles):
     def __init__(self, store: Store, path: str, root: Path, base: Listing) -> None:
         super().__init__(base)
         self.path = path
-        self._store, self._root = store, root
+        self._store, self._root, self._read = store, root, partial(read_unchanged, root)
         self._namesakes = {os.path.basename(e.path): e.object for e in base if e.size}
         self._files: dict[str, _File] = {}  # Each is stored once at most.
         self._followed: set[str] = set()
@@ -133,12 +135,12 @@ class EarlyUpload(transfer.UploadedFiles):
                 return
         self._check(file)
         entry = replace(file.closed, path=self._local_path(file))
-        if twin := self.alike(self._root, entry):
+        if twin := self.alike(self._read, entry):
             entry = replace(entry, checksum=twin.checksum, object=twin.object)
         else:
             target = self._target(file)
             entry = transfer.send_file(
-                self._store, target, self._root, entry, lambda _: self._check(file)
+                self._store, target, self._read, entry, lambda _: self._check(file)
             )
         self.add(replace(entry, path=file.path))
 
@@ -178,50 +180,39 @@ class EarlyUpload(transfer.UploadedFiles):
 
 
 _SMALLEST = 1 << 20
-_POLL, _HURRIED_POLL = 0.5, 0.03
+_POLL = 0.03
 _OWN_PARTIAL = re.compile(r"^\.(step-\d+)\.[0-9a-f]+\.tmp/")
 
 
 class LargeFileFinder:
-    def __init__(self, context: Context, root: Path, offer: Callable[[Entry, bool], None]) -> None:
-        """Call it before the command starts. `offer` is told whether the file is still growing."""
-        self._root, self._offer = root, offer
-        self._notices, self._open_files = context.notices, OpenFiles(context)
-        self._before = self._scan()
-        self._offered = set(self._before)
-        self._last_poll, self._cost, self._is_saving = 0.0, 0.0, False
+    def __init__(self, folders: TaskFolders, offer: Callable[[Entry, bool], None]) -> None:
+        """`offer` is told whether the file is still growing."""
+        self._folders, self._offer = folders, offer
+        self._sizes: dict[str, int] = {}  # of the files to offer, when they were last looked at
+        self._next_poll = 0.0
+        folders.on_changes.append(self._note)
 
     def poll(self) -> None:
-        began, is_hurried = time.monotonic(), self._notices.received
-        pause = _HURRIED_POLL if is_hurried or self._is_saving else _POLL
-        if began - self._last_poll < max(pause, self._cost * (5 if is_hurried else 20)):
+        if not self._sizes or (began := time.monotonic()) < self._next_poll:
             return
-        now = self._scan()
-        self._offered.intersection_update(now)
-        if fresh := now - self._offered:
-            is_open, sizes = (
-                self._open_files.writing(self._root),
-                {e.path: e.size for e in self._before},
-            )
-            # A file that is closed now may have grown since the scan.
-            closed = self._scan([entry.path for entry in fresh if entry.path not in is_open])
-            for entry in sorted(closed, key=lambda entry: entry.modified):
-                if entry in fresh:
-                    self._offer(entry, False)
-                    self._offered.add(entry)
-            for entry in fresh:  # One that has its size from the start is filled in any order.
-                if entry.path in is_open and entry.size > sizes.get(entry.path, entry.size):
+        state, is_open = self._folders.state, self._folders.writing()
+        wanted = (state.files[path] for path in self._sizes if not state.only_grows(path))
+        entries, before, self._sizes = sorted(wanted, key=lambda e: e.modified), self._sizes, {}
+        for entry in entries:
+            if entry.path in is_open:
+                self._sizes[entry.path] = entry.size
+                if entry.size > before[entry.path]:  # One of its full size is filled in any order.
                     self._offer(entry, True)
-        self._before, self._is_saving = now, now != self._before
-        self._last_poll, self._cost = began, time.monotonic() - began
+            elif entry.path in state.recent and state.is_current(entry):
+                self._offer(entry, False)
+        self._next_poll = began + max(_POLL, 5 * (time.monotonic() - began))
 
-    def _scan(self, paths: list[str] | None = None) -> set[Entry]:
-        try:
-            listing = scan(self._root, paths, skip=is_noise)
-        except OSError:
-            return set()
-        large = (entry for entry in listing if entry.size >= _SMALLEST and not is_log(entry.path))
-        return {entry for entry in large if not is_temporary(final_path(entry.path))}
+    def _note(self, changes: Changes) -> None:
+        for path, entry in changes.items():
+            if not entry or entry.size < _SMALLEST or path.startswith(f"{OUTPUT}/"):
+                self._sizes.pop(path, None)
+            elif not is_temporary(final_path(path)):
+                self._sizes.setdefault(path, entry.size)
 
 
 def final_path(path: str) -> str:

@@ -1,72 +1,90 @@
-"""Bringing back the newest sound checkpoint, with nothing beside it that could pass for one."""
+"""Bringing the task's folders back as they stood at the newest sound checkpoint."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from respot.attempt.claim import Claim
-from respot.attempt.console import Console
+from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output, is_users
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base import folders
-from respot.base.debug import best_effort
-from respot.base.errors import RespotError, name_some
+from respot.base.errors import RespotError
 from respot.base.units import duration_text, size_text
-from respot.files.listing import Entry, Listing, scan
+from respot.files.listing import Listing
+from respot.files.snapshot import OUTPUT, as_seen_by
 from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import transfer
 from respot.store.progress import Meter
 
-_LEFTOVERS = ".respot-leftovers"
 _STAGING = ".respot-restore"
 
 
-def restore(context: Context, workspace: Workspace, check: Callable[[], None]) -> Checkpoint | None:
-    """Put the checkpoint to resume from into the checkpoint folder."""
-    claim, console = context.claim, context.console
-    folder, began = workspace.checkpoints, time.monotonic()
-    for stale in folder.glob(f"{_STAGING}-*"):
+class Restored(NamedTuple):
+    checkpoint: Checkpoint
+    listing: Listing  # as this node has it
+
+
+def restore(
+    context: Context, workspace: Workspace, shared: Collection[str], check: Callable[[], None]
+) -> Restored | None:
+    """Fill the folders, but for those whose prefix is in `shared`: node 0 fills these."""
+    claim, console, began = context.claim, context.console, time.monotonic()
+    roots = {prefix: root for prefix, root in workspace.roots.by_prefix() if prefix not in shared}
+    staging = {prefix: root / f"{_STAGING}-{claim.number}" for prefix, root in roots.items()}
+    for stale in [path for root in roots.values() for path in root.glob(f"{_STAGING}-*")]:
         folders.remove(stale)
     if not claim.state.checkpoints:
-        if claim.number and not workspace.is_fresh:
-            _move_aside(claim, folder, _written_since(folder, claim.state.began), console)
+        Leftovers(context, workspace, roots).move_aside(None, ())
         console.say(f"attempt {claim.number} starts from nothing")
         return None
-    staging = folder / f"{_STAGING}-{claim.number}"
     try:
-        checkpoint, listing = _fetch_newest_sound(claim, staging, console, check)
+        restored, fetched = _fetch_newest_sound(context, workspace, staging, check)
+        checkpoint = restored.checkpoint
         if checkpoint != claim.state.checkpoint and not claim.node:
             claim.append("fall back", lambda state: rules.fall_back(state, checkpoint))
-        if not workspace.is_fresh:
-            _move_aside(claim, folder, _unvouched(claim, folder, listing), console)
-        _merge(staging, folder)
+        # A checkpoint of respot 0.1.0 has no output, so it can say nothing against what is there.
+        covered = [prefix for prefix in roots if checkpoint.content or not prefix]
+        Leftovers(context, workspace, covered).move_aside(checkpoint, fetched)
+        for prefix, root in roots.items():
+            _merge(staging[prefix], root)
     finally:
-        folders.remove(staging)
-    console.say(
-        f"attempt {claim.number} resumes from {checkpoint} "
-        f"({size_text(checkpoint.files.size)} in {duration_text(time.monotonic() - began)})"
-    )
-    return checkpoint
+        for folder in staging.values():
+            folders.remove(folder)
+    if "" in roots:
+        size, seconds = size_text(checkpoint.files.size), duration_text(time.monotonic() - began)
+        console.say(f"attempt {claim.number} resumes from {checkpoint} ({size} in {seconds})")
+    return restored
 
 
 def _fetch_newest_sound(
-    claim: Claim, staging: Path, console: Console, check: Callable[[], None]
-) -> tuple[Checkpoint, Listing]:
+    context: Context, workspace: Workspace, staging: dict[str, Path], check: Callable[[], None]
+) -> tuple[Restored, Listing]:
+    """It, and those of its files that were fetched."""
+    claim, console = context.claim, context.console
     for checkpoint in reversed(claim.state.checkpoints):
         meter = Meter(f"restoring {checkpoint}", checkpoint.files.size, console.say, check)
         try:
-            listing = transfer.read_listing(claim.store, checkpoint.files)
-            transfer.download(claim.store, listing, staging, meter)
+            listing = as_seen_by(claim.node, transfer.read_listing(claim.store, checkpoint.files))
+            local = ((entry, workspace.roots.locate(entry.path)) for entry in listing)
+            wanted = [e for e, path in local if not (is_users(e, path) or is_our_own_output(path))]
+            for prefix, folder in staging.items():
+                own = (e for e in wanted if _prefix_of(e.path, workspace) == prefix)
+                part = [replace(entry, path=entry.path.removeprefix(prefix)) for entry in own]
+                transfer.download(claim.store, part, folder, meter)
         except transfer.DamagedError as error:
             claim.renew()  # A successor may have dropped it.
-            console.say(f"warning: cannot resume from {checkpoint}: {error}")
-            folders.remove(staging)
+            console.warn(f"cannot resume from {checkpoint}: {error}")
+            for folder in staging.values():
+                folders.remove(folder)
         else:
-            return checkpoint, listing
+            return Restored(checkpoint, listing), wanted
     raise RespotError(
         f"no checkpoint of {claim.key} is sound, and respot will not train from nothing in its "
         "place. Repair the files named above, or start afresh: with `run --if-exists override`, "
@@ -74,50 +92,19 @@ def _fetch_newest_sound(
     )
 
 
-def _unvouched(claim: Claim, folder: Path, restored: Listing) -> list[str]:
-    """What is in the folder, less the unchanged files of checkpoints that the store keeps."""
-    kept = list(restored)
-    for checkpoint in claim.state.checkpoints[:-1]:
-        with best_effort("reading an older listing", transfer.DamagedError):
-            kept += transfer.read_listing(claim.store, checkpoint.files)
-    vouched = set(map(_version, kept))
-    listing = scan(folder, _names(folder))
-    doubtful = (e for e in listing if e.kind != "folder" and _version(e) not in vouched)
-    hollow = set(_names(folder)) - {e.path.partition("/")[0] for e in listing if e.kind != "folder"}
-    return sorted({entry.path.partition("/")[0] for entry in doubtful} | hollow)
-
-
-def _version(entry: Entry) -> tuple[object, ...]:
-    return entry.path, entry.kind, entry.size, entry.modified, entry.target
-
-
-def _written_since(folder: Path, moment: float) -> list[str]:
-    """What earlier attempts left. Older files are the user's, and may be what to start from."""
-    listing = scan(folder, _names(folder))
-    return sorted({e.path.partition("/")[0] for e in listing if e.modified >= moment * 1e9})
-
-
-def _names(folder: Path) -> list[str]:
-    return [n for n in os.listdir(folder) if not n.startswith(".respot") and n != "lost+found"]
-
-
-def _move_aside(claim: Claim, folder: Path, names: Iterable[str], console: Console) -> None:
-    if names := list(names):
-        aside = folder / _LEFTOVERS / f"attempt-{claim.number}-{os.urandom(2).hex()}"
-        aside.mkdir(parents=True)
-        for name in names:
-            (folder / name).rename(aside / name)
-        console.say(f"moved to {aside}, as the store does not vouch for them: {name_some(names)}")
+def _prefix_of(path: str, workspace: Workspace) -> str:
+    """With no output folder of its own this time, what a checkpoint has of one stays hidden."""
+    return f"{OUTPUT}/" if workspace.roots.output and path.startswith(f"{OUTPUT}/") else ""
 
 
 def _merge(source: Path, target: Path) -> None:
     """Whatever is still in the way is the store's own, or part of a fresh project copy."""
     for name in os.listdir(source):
         new, old = source / name, target / name
-        if all(path.is_dir() and not path.is_symlink() for path in (new, old)):
+        if new.is_dir() and not new.is_symlink() and old.is_dir():
             times = new.stat()
             _merge(new, old)
             os.utime(old, ns=(times.st_atime_ns, times.st_mtime_ns))
         else:
             folders.remove(old)
-            new.rename(old)
+            shutil.move(new, old)  # A link on the way may lead to another disk.

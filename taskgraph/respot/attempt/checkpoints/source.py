@@ -2,20 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from respot.files.listing import Listing
-
-
-class Save(NamedTuple):
-    """A complete checkpoint in the checkpoint folder, with its companions."""
-
-    name: str
-    step: int | None
-    listing: Listing
-    seconds: float  # that the command took to write it
-    is_settled: bool = False  # The ranks have said that they are all done with it.
-    is_everywhere: bool = False  # Every node has its folder.
+from respot.formats.contents import Save
 
 
 class CheckpointSource(Protocol):
@@ -29,6 +18,3 @@ class CheckpointSource(Protocol):
     def finish(self, *, clean_exit: bool, finished: bool) -> Save | None:
         """The last one, once every process of the command has gone."""
         return self.poll()
-
-    def older_checkpoints(self) -> set[str]:
-        """The paths that a finished task does not pass on."""

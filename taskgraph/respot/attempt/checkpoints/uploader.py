@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from respot.attempt.checkpoints.early_upload import EarlyUpload
-from respot.attempt.checkpoints.source import Save
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
-from respot.attempt.nodes.files import FileCollector, Request, held, roots
+from respot.attempt.nodes.files import FileCollector, Request, held
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base import folders
@@ -18,8 +19,10 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.retry import Backoff
 from respot.base.units import duration_text, size_text
-from respot.files.listing import Entry, Listing, scan, select, total_size
-from respot.files.reading import ChangedError, read_unchanged
+from respot.files.listing import SAVE, Entry, Listing, content_digest, total_size
+from respot.files.reading import ChangedError, read_chunks
+from respot.formats.contents import Save, without_the_unreadable
+from respot.formats.names import has_parts
 from respot.journal import rules
 from respot.journal.records import Checkpoint, FileSet, State
 from respot.store import cleanup, transfer
@@ -27,11 +30,17 @@ from respot.store.paths import checkpoint_path
 from respot.store.progress import Meter
 
 
+class _Offer(NamedTuple):
+    save: Save
+    listing: Listing
+    after: float  # halfway from the save before it
+
+
 @dataclass
 class _Upload:
     """Tries at one save. Each goes on where the last one failed."""
 
-    save: Save
+    offer: _Offer
     path: str
     base: Checkpoint | None  # whose files it may share
     known: transfer.UploadedFiles
@@ -46,8 +55,10 @@ class Uploader:
         self._claim, self._notices, self._console = context.claim, context.notices, context.console
         self._workspace, self._recorder, self._others = workspace, recorder, others
         self._keep = context.settings.keep
-        self._active = ""
-        self._pending: Save | None = None
+        self._active: _Offer | None = None
+        self._pending: _Offer | None = None
+        self._newest: _Offer | None = None
+        self._restored: Mapping[str, Entry] = {}
         self._upload: _Upload | None = None
         self._uploads = 0
         self._early: EarlyUpload | None = None
@@ -58,22 +69,40 @@ class Uploader:
         self._stopped = False
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self, restored: Mapping[str, Entry]) -> None:
+        """`restored` is what the folders hold before the command starts."""
+        self._restored = dict(restored)
         self._thread.start()
 
-    def unsent(self) -> set[str]:
-        """The names of the checkpoints that it has yet to read."""
-        return {self._active, save.name} if (save := self._pending) else set()
+    def unsent(self) -> list[Save]:
+        """Those whose files it has yet to read."""
+        return [offer.save for offer in (self._active, self._pending) if offer]
 
-    def offer(self, save: Save) -> None:
+    def offer(self, save: Save, listing: Listing) -> None:
+        before, after = self._newest, 0.0
+        if before:
+            is_same = before.save.written == save.written
+            after = before.after if is_same else (before.save.written + save.written) / 2
+        own = [entry for entry in listing if not self._others.is_others(entry)]
+        self._put(_Offer(save, own, after))
+
+    def poll(self) -> None:
+        """A save is complete when it is on every node, so one with a late part is stored again."""
+        if self._others.has_late_part() and self._newest:
+            self._put(self._newest._replace())
+
+    def _put(self, offer: _Offer) -> None:
         with self._changed:
-            self._pending = save
+            self._pending = self._newest = offer
             self._changed.notify()
 
     def start_early(self, entry: Entry, is_growing: bool) -> None:
         """Send a file of a save that is not complete yet, unless an upload is going on."""
         claim = self._claim
         with self._changed:
-            if self._pending or self._stopped or claim.store.objects_expire:
+            # Where the trainer outruns the store, an early upload would only delay the copy.
+            if self._pending or self._stopped or self._copies_first or claim.store.objects_expire:
                 return
             if self._early is None:
                 base = self._early_base = claim.state.checkpoint
@@ -108,53 +137,71 @@ class Uploader:
     def _run(self) -> None:
         pause, backoff = 0.0, Backoff(0.25, 10)
         with best_effort("reading the last listing", RespotError):
-            self.known()  # for `start_early`
+            self._note_restored()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped, timeout=pause)
                 self._changed.wait_for(lambda: self._pending or self._stopped)
-                if self._stopped or not (save := self._pending):
+                if self._stopped or not (offer := self._pending):
                     return
-                self._active = save.name
+                self._active = offer
             try:
-                self._send(save)
+                self._send(offer)
             except SupersededError:
                 return
             except (RespotError, OSError) as error:
                 if not pause:
-                    self._console.say(f"warning: {save.name} is not stored yet: {explain(error)}")
+                    self._console.say(
+                        f"warning: {offer.save.name} is not stored yet: {explain(error)}"
+                    )
                 pause = min(backoff.failed(), 1 if self._notices.received else 10)
                 continue
             pause = 0
             backoff.succeeded()
             with self._changed:
-                self._active = ""
-                if self._pending is save:
+                self._active = None
+                if self._pending is offer:
                     self._pending = None
 
-    def _send(self, save: Save) -> None:
-        began, claim = time.monotonic(), self._claim
-        upload = self._upload_of(save)
+    def _note_restored(self) -> None:
+        """Know the restored files by their stamps, so that none is read again to be compared."""
+        if resumed := self._claim.state.checkpoint:
+            stored = self._listing_of(resumed.files)
+            own = {entry.path: entry for entry in stored}
+            for path, entry in own.items():
+                local = self._restored.get(path, entry)
+                if (local.size, local.modified) == (entry.size, entry.modified):
+                    own[path] = replace(entry, stamp=local.stamp)
+            self._listings[resumed.files] = [own.get(entry.path, entry) for entry in stored]
+        self._restored = {}
+
+    def _send(self, offer: _Offer) -> None:
+        began, claim, save = time.monotonic(), self._claim, offer.save
+        upload = self._upload_of(offer)
         if upload.checkpoint is None:
             try:
                 file_set = self._transfer(upload)
             except ChangedError as error:
                 # From now on a local copy comes first, or a fast trainer could outrun us for good.
                 self._copies_first = True
-                if self._pending is save:
-                    self._console.say(f"{save.name} is skipped: {error}")
+                if self._pending is offer:
+                    self._console.say(
+                        f"warning: {save.name} is skipped: {error}. Later saves are copied first"
+                    )
                 self._abandon()
                 return
-            own = select(save.listing, [save.name]) or save.listing
-            written = max(entry.modified for entry in own) / 1e9
             upload.checkpoint = Checkpoint(
                 save.name,
                 save.step,
                 claim.number,
                 time.time(),
                 file_set,
-                written,
+                save.written,
                 self._recorder.ranks,
+                content=content_digest([e for e in self._listings[file_set] if e.origin == SAVE]),
+                series=save.series,
+                is_label=save.is_label and save.step is not None,
+                is_announced=save.is_announced,
             )
         checkpoint = upload.checkpoint
 
@@ -177,17 +224,17 @@ class Uploader:
                 upload.early.discard(self._listing_of(checkpoint.files))
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
 
-    def _upload_of(self, save: Save) -> _Upload:
-        if self._upload and self._upload.save is not save:
+    def _upload_of(self, offer: _Offer) -> _Upload:
+        if self._upload and self._upload.offer is not offer:
             self._abandon()
         if self._upload is None:
             self._claim.renew()
             with self._changed:
                 early, self._early = self._early, None
-            base, fits = self._claim.state.checkpoint, early and early.seal(save.listing)
+            base, fits = self._claim.state.checkpoint, early and early.seal(offer.listing)
             known = early if early and self._early_base == base else self.known()
             path = early.path if early and fits and known is early else self._next_path()
-            self._upload = _Upload(save, path, base, known, early)
+            self._upload = _Upload(offer, path, base, known, early)
         return self._upload
 
     def _next_path(self) -> str:
@@ -204,57 +251,61 @@ class Uploader:
                 store.delete([found.path for found in store.walk(upload.path)])
 
     def _transfer(self, upload: _Upload) -> FileSet:
-        root, listing = self._workspace.checkpoints, upload.save.listing
-        size = total_size(listing)
-        meter = Meter(f"uploading {upload.save.name}", size, self._console.say, self._claim.check)
-        self._ask_others(upload)
+        (save, listing, _), store = upload.offer, self._claim.store
+        meter = Meter(
+            f"uploading {save.name}", total_size(listing), self._console.say, self._claim.check
+        )
+        instead = without_the_unreadable(save, upload.known.by_path, self._console.warn)
         try:
-            if self._copies_first and not self._stopped and (copied := self._copy(upload)):
-                root, listing = self._workspace.staging, copied
+            read = (
+                self._copy(upload)
+                if self._copies_first and not self._stopped
+                else save.snapshot.read
+            )
+            self._ask_others(upload)
             sent = transfer.send_files(
-                self._claim.store, upload.path, root, listing, meter, upload.known
+                store, upload.path, read, listing, meter, upload.known, instead
             )
         finally:
             folders.remove(self._workspace.staging)
-        originals = zip(sent, upload.save.listing, strict=True)
-        sent = [replace(entry, stamp=local.stamp) for entry, local in originals]
         joined = self._others.collect(upload.path, sent)
-        file_set = transfer.put_listing(self._claim.store, upload.path, joined)
-        self._others.tidy(upload.path)
+        file_set = transfer.put_listing(store, upload.path, joined)
+        self._others.tidy(upload.path, joined)
         self._listings[file_set] = joined
         return file_set
 
     def _ask_others(self, upload: _Upload) -> None:
-        save, root = upload.save, self._workspace.checkpoints
-        if self._others.is_alone:
-            return
-        names = roots(save.listing)
-        request = Request(
-            names=[save.name, *names],
-            is_settled=save.is_settled,
-            step=save.step if save.is_everywhere else None,
-            held=held(save.listing),
-        )
-        self._others.ask(upload.path, request)
-        # The ranks save in step. While our files are unchanged, theirs were of the same save.
-        if not {e for e in save.listing if e.kind == "file"} <= set(scan(root, names)):
-            raise ChangedError("it changed before the other nodes had listed their files")
-
-    def _copy(self, upload: _Upload) -> list[Entry] | None:
-        """The listing of a private copy of what must be sent; None if the disk has no room."""
-        listing, root = upload.save.listing, self._workspace.checkpoints
-        wanted = {e for e in listing if e.kind == "file" and not upload.known.untouched(e)}
-        try:
-            transfer.materialise(
-                list(wanted),
-                self._workspace.staging,
-                lambda entry: read_unchanged(root, entry),
+        save, listing, after = upload.offer
+        if not self._others.is_alone:
+            request = Request(
+                names=[save.name],
+                is_settled=save.is_announced,
+                step=save.step if save.is_announced else None,
+                held=held(listing),
+                place=save.place,
+                written=save.written,
+                after=after,
+                has_parts=any(map(has_parts, save.members)),
             )
+            self._others.ask(upload.path, request)
+
+    def _copy(self, upload: _Upload) -> transfer.Read:
+        """Read the save from a private copy, if the disk has room for one."""
+        (save, listing, _), staging = upload.offer, self._workspace.staging
+        wanted = {e for e in listing if e.path in save.members and not upload.known.untouched(e)}
+        try:
+            transfer.materialise(list(wanted), staging, save.snapshot.read)
         except ChangedError:
             raise
         except RespotError:
-            return None
-        return [replace(entry, stamp=()) if entry in wanted else entry for entry in listing]
+            return save.snapshot.read
+
+        def read(entry: Entry) -> Iterator[bytes]:
+            return (
+                read_chunks(staging / entry.path) if entry in wanted else save.snapshot.read(entry)
+            )
+
+        return read
 
     def _listing_of(self, file_set: FileSet) -> Listing:
         if file_set not in self._listings:
@@ -271,8 +322,8 @@ class Uploader:
         self._console.say(f"{checkpoint} is in the store ({size} in {duration_text(seconds)})")
         if save.seconds + seconds > self._notices.grace and not self._warned_of_grace:
             self._warned_of_grace = True
-            self._console.say(
-                f"warning: saving and uploading took {duration_text(save.seconds + seconds)}, but "
+            self._console.warn(
+                f"saving and uploading took {duration_text(save.seconds + seconds)}, but "
                 f"a notice leaves {grace}. An interruption would lose the steps since the last "
                 "timed save; raise `grace` if the machine allows, or save more often."
             )

@@ -53,10 +53,10 @@ class Command:
             self.close()
             raise RespotError(f'cannot run "{arguments[0]}": {error}')
 
-    def wait(self, seconds: float) -> None:
-        """Wait that long, or until the command ends and `status` is set."""
+    def wait(self, seconds: float, others: Sequence[int] = ()) -> None:
+        """Wait that long, until one of `others` is readable, or until `status` is set."""
         if self.status is None:
-            self.status = self._receive(seconds).get("status")
+            self.status = self._receive(seconds, others).get("status")
         else:
             select.select([], [], [], seconds)
 
@@ -74,9 +74,10 @@ class Command:
             if self._reaper.wait(timeout=1):
                 kill_descendants()
 
-    def _receive(self, seconds: float | None) -> dict[str, Any]:
+    def _receive(self, seconds: float | None, others: Sequence[int] = ()) -> dict[str, Any]:
         while b"\n" not in self._buffer:
-            if not select.select([self._line], [], [], seconds)[0]:
+            own = self._line.fileno()
+            if own not in select.select([own, *others], [], [], seconds)[0]:
                 return {}
             data = b""
             with suppress(ConnectionResetError):  # as good as its end

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
@@ -21,29 +19,26 @@ class OpenFiles:
         self._root = psutil.Process(context.reaper[0].pid)
         self._trainers: list[psutil.Process] = []
         self._refreshed = -math.inf
-        self._last_death = -math.inf
+        self.last_death = -math.inf
 
     def check(self) -> None:
         """Note whether a trainer has gone. Call it often: it dates the death."""
         now = time.monotonic()
         has_died = not all(map(is_working, self._trainers))
         if has_died:
-            self._last_death = now
+            self.last_death = now
         if has_died or not self._trainers or now - self._refreshed > _REFRESH:
             found = find_roles(self._root, halt=False).trainers
             self._trainers, self._refreshed = list(filter(is_working, found)), now
 
-    def died_since(self, moment: float) -> bool:
-        return self._last_death >= moment
-
-    def writing(self, folder: Path) -> set[str]:
-        """The paths in a folder that any process of the command has open for writing."""
-        prefix, paths = os.path.realpath(folder) + "/", set()
+    def writing(self) -> set[str]:
+        """The real paths that any process of the command has open for writing."""
+        paths: set[str] = set()
         with suppress(psutil.Error):  # Any of them may end meanwhile.
             for process in self._root.children(recursive=True):
                 with suppress(psutil.Error, OSError):
-                    for file in process.open_files():
-                        # Only Linux tells the mode.
-                        if file.path.startswith(prefix) and getattr(file, "mode", "w") != "r":
-                            paths.add(file.path.removeprefix(prefix))
+                    # Only Linux tells the mode.
+                    paths.update(
+                        f.path for f in process.open_files() if getattr(f, "mode", "w") != "r"
+                    )
         return paths

@@ -13,6 +13,7 @@ from respot.attempt.context import Context, Fields, Handlers
 from respot.base import linux
 from respot.base.errors import RespotError
 from respot.base.units import count_text
+from respot.journal import rules
 from respot.store import heartbeat
 from respot.store.paths import role_log, rows_of
 from respot.store.streams import StreamWriter
@@ -39,7 +40,7 @@ class Recorder:
         self._scratch = scratch
         self._claim = claim
         self._console = console
-        self._stopped = threading.Event()
+        self._is_stopped = False
         self.handlers: Handlers = {
             Message.ROW: lambda m: self._stepped(m["row"]["step"], m["role"]),
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
@@ -72,11 +73,16 @@ class Recorder:
             self.reach(step)
 
     def flush(self) -> None:
+        claim, warnings = self._claim, tuple(self._console.warnings)
+        attempt = claim.state.attempt
+        if attempt and attempt.warnings != warnings and not (claim.node or attempt.end):
+            claim.append("warning", lambda state: rules.warn(state, warnings))
         for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
             stream.flush()
 
     def close(self) -> None:
-        self._stopped.set()
+        self._is_stopped = True
+        self._console.warned.set()
 
     def _stepped(self, step: int, role: str) -> None:
         self.reach(step)
@@ -120,7 +126,11 @@ class Recorder:
 
     def _run(self) -> None:
         claim, troubled, pause = self._claim, False, 0.0
-        while not self._stopped.wait(pause):
+        while True:
+            self._console.warned.wait(pause)
+            self._console.warned.clear()
+            if self._is_stopped:
+                return
             pause = heartbeat.INTERVAL
             linux.release_buffers()  # What a transfer has left is the trainer's to use.
             try:
@@ -137,6 +147,6 @@ class Recorder:
             except SupersededError:
                 return
             except (RespotError, OSError) as error:
-                if not troubled and not self._stopped.is_set():
+                if not troubled and not self._is_stopped:
                     self._console.say(f"warning: {error}; the command goes on meanwhile")
                 troubled = True

@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from pathlib import Path
 
 from respot.base import folders
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import count_text, size_text
-from respot.cli import flags
+from respot.cli import explain, flags
 from respot.cli.commands.get import download, require_empty
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note, table
+from respot.files.snapshot import OUTPUT
 from respot.settings import values
 from respot.store import json_records
 from respot.store.cleanup import collect
@@ -56,11 +56,12 @@ def _add_gc(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    ACTIONS[arguments.action][2](arguments, selected_tasks(arguments))
+    ACTIONS[arguments.action][2](arguments)
     return 0
 
 
-def _ls(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
+def _ls(arguments: Namespace) -> None:
+    tasks = selected_tasks(arguments)
     found = [(t.label, j, c) for t in tasks for j in [_journal(t)] for c in j.state().checkpoints]
     if arguments.json:
         rows = [
@@ -94,7 +95,8 @@ def _ls(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
     print(table([header, *lines]) if lines else "There are no checkpoints.")
 
 
-def _get(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
+def _get(arguments: Namespace) -> None:
+    tasks = selected_tasks(arguments)
     if len(tasks) > 1:
         raise UsageError(f"name one task, not {name_some(task.label for task in tasks)}")
     [task] = tasks
@@ -113,9 +115,12 @@ def _get(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
     download(journal.store, checkpoint.files, folder)
     size = size_text(checkpoint.files.size)
     print(f"{task.label}: {checkpoint}, {size}, in {folder / checkpoint.name}")
+    if (folder / OUTPUT).is_dir():
+        print(f"Its output folder, as it was then, is {folder / OUTPUT}")
 
 
-def _gc(arguments: Namespace, tasks: Sequence[SelectedTask]) -> None:
+def _gc(arguments: Namespace) -> None:
+    tasks = selected_tasks(arguments)
     drop, delete = ("would drop", "delete") if arguments.dry_run else ("dropped", "deleted")
     for task in tasks:
         garbage = collect(task.journal, arguments.keep, dry_run=arguments.dry_run)
@@ -136,6 +141,7 @@ def _journal(task: SelectedTask) -> Journal:
 
 ACTIONS = {
     "ls": ("list the checkpoints that the store keeps", flags.add_listing, _ls),
-    "get": ("download a checkpoint with its companions, verified", _add_get, _get),
+    "get": ("download a checkpoint, verified", _add_get, _get),
     "gc": ("delete uploaded files that no checkpoint or output refers to", _add_gc, _gc),
+    "explain": ("say what respot makes of a trainer's folder", explain.add_arguments, explain.run),
 }

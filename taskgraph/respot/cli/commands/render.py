@@ -12,6 +12,7 @@ from respot.cli import flags
 from respot.cli.loading import load_graph
 from respot.cli.text import note
 from respot.orchestrators.api import connect
+from respot.planning.if_exists import allow_resets
 from respot.planning.submission import Submission
 
 
@@ -26,7 +27,9 @@ def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     gc.disable()  # It would walk the growing definitions again and again, and find nothing.
     orchestrator = connect(arguments.to, Submission(graph, note))
-    text = orchestrator.render(graph.select(arguments.only), upload=arguments.upload)
+    text = orchestrator.render(tasks := graph.select(arguments.only), upload=arguments.upload)
+    if arguments.upload and not orchestrator.planner.store.objects_expire:
+        allow_resets(orchestrator.planner, orchestrator.planner.plan(tasks))
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
     if not is_bucket(graph.store):

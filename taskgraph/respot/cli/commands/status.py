@@ -91,7 +91,7 @@ def _text(status: TaskStatus) -> str:
         lines += [f"  {tracker}: {state}" for tracker, state in beat.trackers.items()]
     if status.attempts:
         lines.append(table([[*_HEADER, ""], *map(_row, status.attempts)], indent="  "))
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"  warning, {text}" for text in status.warnings)])
 
 
 def _row(attempt: AttemptStatus) -> list[str]:

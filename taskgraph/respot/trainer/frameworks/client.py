@@ -44,8 +44,12 @@ class CallbackClient:
         self._leave_if_noticed()
 
     def name_of(self, path: Path) -> str | None:
-        path, folder = Path(os.path.realpath(path)), Path(os.path.realpath(self.folder))
-        return str(path.relative_to(folder)) if path.is_relative_to(folder) else None
+        """Its path from the checkpoint folder, where a link may lead on to another disk."""
+        path, folder = Path(os.path.abspath(path)), os.path.realpath(self.folder)
+        for start in (path, *path.parents):
+            if (real := Path(os.path.realpath(start))).is_relative_to(folder):
+                return str(real.relative_to(folder) / path.relative_to(start))
+        return None
 
     def stepped(self, step: int) -> None:
         self._send(Message.STEP, step=step, role=self._process.name or "main")
@@ -57,12 +61,12 @@ class CallbackClient:
     def should_save(self) -> bool:
         return self._process.should_save(self._saved_at)
 
-    def saved(self, path: Path, step: int, began: float, *, is_first_rank: bool) -> None:
+    def saved(self, path: Path, step: int, began: float) -> None:
         """Say that a checkpoint is one to resume from, once every rank has written its part."""
         vote.highest(0)
         self._saved_at = time.monotonic()
-        name = self.name_of(path) if is_first_rank else None
-        self._send(Message.SAVED, name=name, step=step, seconds=self._saved_at - began)
+        seconds = self._saved_at - began
+        channel.announce(Message.SAVED, name=self.name_of(path), step=step, seconds=seconds)
         self._leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
 
     def _leave_if_noticed(self) -> None:

@@ -89,9 +89,7 @@ class Callback(TrainerCallback):  # type: ignore[misc]
                     shutil.rmtree(old, ignore_errors=True)
         self._is_due = self._was_put_off = self._is_extra = False
         self._saved_step = state.global_step
-        self._client.saved(
-            folder, state.global_step, self._began, is_first_rank=state.is_world_process_zero
-        )
+        self._client.saved(folder, state.global_step, self._began)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         client, self._client = self._client, None

@@ -132,4 +132,4 @@ class LightningCallback:
         if trainer.local_rank == 0:
             for old in set(folder.glob(f"{_OWN}-step=*.ckpt")) - {path}:
                 folders.remove(old)
-        self._client.saved(path, step, began, is_first_rank=trainer.is_global_zero)
+        self._client.saved(path, step, began)

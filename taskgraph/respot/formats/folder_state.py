@@ -1,0 +1,180 @@
+"""What a task's folders hold, and what its command has done to them since its last save."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from respot.base.debug import best_effort
+from respot.files.listing import Entry, stamp_of
+from respot.files.reading import ChangedError
+from respot.files.snapshot import IN_MEMORY, Copy, Roots, Snapshot, copy_of, start_of
+from respot.formats.checkpoints import holds_weights
+from respot.formats.file_checks import is_complete_file
+from respot.formats.names import is_log, is_temporary
+
+# Bounds on the copies that one save makes of the files around it.
+MOST_COPIES, _MOST_ON_DISK = 200, 32
+_LARGEST_COPY, _ALL_COPIES = 64 << 20, 256 << 20
+_END = 64
+
+
+class FolderState:
+    """While a save may be complete, the files around it are pinned as they stood then."""
+
+    def __init__(
+        self, roots: Roots, files: Iterable[Entry], spool: Path | None, node: int = 0
+    ) -> None:
+        """With no `spool` it makes no copies, as nothing will change."""
+        self.roots, self.node = roots, node
+        self.files = {entry.path: entry for entry in files}
+        self.recent: Counter[str] = Counter()  # how often each has changed since the last save
+        self.emptied: set[str] = set()  # They had content, and are being written anew.
+        self.always_open: set[str] = set()
+        self.pins: dict[str, Entry | None] | None = None
+        self._spool = spool
+        self._copies: dict[str, Copy] = {}
+        self._ends: dict[str, tuple[Entry, bytes]] = {}
+        self._appends: Counter[str] = Counter()
+
+    def apply(self, path: str, entry: Entry | None) -> bool:
+        """Take in one change. True if a file's content is new."""
+        old = self.files.get(path)
+        if entry is None:
+            for table in (self.files, self.recent, self._ends, self._appends, self.pins or {}):
+                table.pop(path, None)
+            self.emptied.discard(path)
+            self.always_open.discard(path)
+            return False
+        if old and old.kind == entry.kind != "link" and old.stamp[:3] == entry.stamp[:3]:
+            self.files[path] = replace(entry, origin=old.origin, node=old.node)  # Say, a chmod.
+            if self.pins and self.pins.get(path) == old:
+                self.pins[path] = self.files[path]
+            return False
+        if self.pins is not None:
+            self.pins.setdefault(path, old)
+        self.files[path] = replace(entry, node=self.node) if self.node else entry
+        self.recent[path] += 1
+        if entry.size:
+            self.emptied.discard(path)
+        elif old and old.size:
+            self.emptied.add(path)
+        if old and (entry.size <= old.size or entry.stamp[:1] != old.stamp[:1]):
+            self._appends.pop(path, None)
+        if path in self._ends:
+            self._appends[path] = self._appends[path] + 1 if self.is_append(entry) else 0
+            del self._ends[path]
+        return entry.kind == "file"
+
+    def is_current(self, entry: Entry) -> bool:
+        """Whether the disk still has this version."""
+        try:
+            return stamp_of(os.stat(self.roots.locate(entry.path))) == entry.stamp
+        except OSError:
+            return False
+
+    def note_closed(self, entry: Entry) -> None:
+        """Remember how a closed file begins and ends, to know an append from a rewrite."""
+        self._ends[entry.path] = (entry, self._ends_of(entry))
+
+    def is_append(self, entry: Entry) -> bool:
+        before, ends = self._ends.get(entry.path, (entry, b""))
+        has_grown = before.stamp[:1] == entry.stamp[:1] and 0 < before.size < entry.size
+        return has_grown and self._ends_of(before) == ends
+
+    def only_grows(self, path: str) -> bool:
+        return self._appends[path] > 1 or path in self.always_open or is_log(path)
+
+    def pin_recent(self, but: Collection[str]) -> None:
+        """Hold on to the present version of what has changed, the most restless first."""
+        self.pins = {}
+        current = [
+            (path, copy)
+            for path, copy in self._copies.items()
+            if path in self.files and self.files[path].stamp == copy.entry.stamp
+            if path in self.recent or copy.entry.size <= IN_MEMORY
+        ]
+        self._copies = dict(current[-MOST_COPIES:])
+        paths = sorted(self.recent.keys() - but, key=self.recent.__getitem__, reverse=True)
+        self.pin(paths[:MOST_COPIES])
+
+    def pin(self, paths: Iterable[str]) -> None:
+        assert self.pins is not None
+        for path in paths:
+            entry = self.pins[path] = self.files[path]
+            if entry.kind == "file" and not is_temporary(path):
+                with best_effort(f"copying {path}", OSError, ChangedError):
+                    self.pins[path] = self._copy(entry)
+
+    def pin_members(self, members: Collection[str]) -> None:
+        """A save's own files count in just the version that was checked."""
+        assert self.pins is not None
+        for number, path in enumerate(members):
+            entry = self.pins[path] = self.files[path]
+            if number < MOST_COPIES and entry.size <= IN_MEMORY:
+                with best_effort(f"copying {path}", OSError, ChangedError):
+                    self._copy(entry)
+
+    def can_give(self, entry: Entry) -> bool:
+        copy = self._copies.get(entry.path)
+        return bool(copy and copy.entry.stamp == entry.stamp) or self.is_current(entry)
+
+    def take(self, members: Collection[str], *, is_extra: bool = False) -> Snapshot:
+        """The folders as pinned. An extra to the last save leaves the other changes recent."""
+        pins, unfinished = self.pins or {}, {}
+        files = {path: entry for path, entry in (self.files | pins).items() if entry}
+        later = {path for path, entry in pins.items() if entry != self.files[path]}
+        for path in self.recent.keys() - members:
+            if is_temporary(path):
+                unfinished[path] = "its name is a temporary one"
+            elif path not in later and self._is_cut(path):
+                unfinished[path] = "it is cut short"
+        for copy in self._copies.values():
+            if copy.entry.size > IN_MEMORY:  # It may soon be too large to copy.
+                self.note_closed(copy.entry)
+        if is_extra:
+            self.forget(members)
+        else:
+            self.recent = Counter(later)
+        self.pins = None
+        return Snapshot(self.roots, files, dict(self._copies), unfinished)
+
+    def forget(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.recent.pop(path, None)
+
+    def _is_cut(self, path: str) -> bool:
+        if self.files[path].kind != "file" or self.only_grows(path) or path.endswith(".json"):
+            return False  # JSON may be a log, with an object a line.
+        is_emptied = path in self.emptied and holds_weights(path)
+        return is_emptied or is_complete_file(self.roots.locate(path)) is False
+
+    def _copy(self, entry: Entry) -> Entry:
+        path, copy = entry.path, self._copies.pop(entry.path, None)
+        if self._spool and not (copy and copy.entry.stamp == entry.stamp):
+            file, copy = self.roots.locate(path), None
+            if entry.size <= IN_MEMORY or self._has_room(entry.size):
+                had_content = path in self.emptied or entry.size > 0
+                is_rewritten = had_content and not self.only_grows(path)
+                copy = copy_of(file, entry, self._spool, is_rewritten=is_rewritten)
+            elif self.only_grows(path):
+                copy = start_of(file, entry)
+        if copy:
+            self._copies[path] = copy
+        return copy.entry if copy else entry
+
+    def _has_room(self, size: int) -> bool:
+        sizes = [copy.entry.size for copy in self._copies.values()]
+        large = [found for found in sizes if IN_MEMORY < found <= _LARGEST_COPY]
+        return size <= _LARGEST_COPY and len(large) < _MOST_ON_DISK and sum(large) < _ALL_COPIES
+
+    def _ends_of(self, entry: Entry) -> bytes:
+        with suppress(OSError), open(self.roots.locate(entry.path), "rb") as file:  # It has gone.
+            start = file.read(min(_END, entry.size))
+            file.seek(max(0, entry.size - _END))
+            return start + file.read(min(_END, entry.size))
+        return b""

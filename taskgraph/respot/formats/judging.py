@@ -1,0 +1,114 @@
+"""What a format, and the files' own bytes, say of files that were written together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from respot.files.globs import matcher
+from respot.files.listing import Entry
+from respot.formats.checkpoints import AUTO, Format, holds_weights
+from respot.formats.file_checks import is_complete_file
+from respot.formats.folder_scan import FolderScan, recognise
+from respot.formats.folder_state import FolderState
+from respot.formats.names import Counts, Rank, pattern_of, place_of, rank_of, resume_path
+
+
+class Judgement(NamedTuple):
+    lack: str = ""  # why it is not complete
+    name: str = ""  # `{path}`
+    main: str = ""  # the path that places it in a series
+    members: Collection[str] = ()
+    format: Format = AUTO  # the one that knows it
+    step: int | None = None
+    is_checked: bool = False  # Each of its files reads to its end.
+    has_stragglers: bool = False
+    lacks_optimizer: bool = False
+
+
+def around(state: FolderState, members: Collection[str]) -> list[Entry]:
+    """What a format needs to see. What changes at every step would only mislead it."""
+    tops = {path.partition("/")[0] for path in (*members, *state.recent)}
+    return [
+        entry
+        for path, entry in state.files.items()
+        if "/" not in path or path.partition("/")[0] in tops
+        if path in members or not (state.recent[path] > 2 or state.only_grows(path))
+        if not path.startswith(".respot")
+    ]
+
+
+def format_of(state: FolderState, members: Collection[str], known: Format) -> Format:
+    return recognise(state.roots.checkpoints, around(state, members)) or known
+
+
+def judge(
+    state: FolderState, members: Mapping[str, Entry], format: Format, companions: Sequence[str]
+) -> Judgement:
+    root = state.roots.checkpoints
+    main = _main(members)
+    found = Judgement("", resume_path(main, list(members)), main, set(members))
+    if format is not AUTO:
+        found = _by_format(FolderScan(root, around(state, members), format), found, format, state)
+    checks = {path: is_complete_file(root / path) for path in members}
+    for path in sorted(found.members):
+        is_empty = not state.files[path].size and (len(found.members) == 1 or holds_weights(path))
+        if path in state.emptied or (is_empty and found.format is AUTO):
+            return found._replace(lack=f"{path} is empty")
+        if checks.get(path) is False and (found.format is AUTO or not path.endswith(".json")):
+            return found._replace(lack=f"{path} is cut short")
+    for glob in companions:
+        if not any(map(matcher([glob]), state.files)):
+            return found._replace(lack=found.lack or f"there is no {glob}, which `with` names")
+    return found._replace(is_checked=all(checks.values()))
+
+
+def _by_format(scan: FolderScan, found: Judgement, format: Format, state: FolderState) -> Judgement:
+    written = found.members
+    touched = [c for c in scan.candidates if any(entry.path in written for entry in c.members)]
+    touched = touched or [
+        c for c in scan.candidates if scan.pointer(c.name) in written and not scan.lack(c)
+    ]
+    if not touched:
+        return found
+    touched.sort(
+        key=lambda c: (rank_of(c.name) is not Rank.BEST, max(e.modified for e in c.members))
+    )
+    name = touched[-1].name
+    # A pointer names one save. Without it, each that was begun must be finished.
+    lack = next(filter(None, map(scan.lack, touched[-1:] if format.pointer else touched)), "")
+    members = {*written, *(entry.path for candidate in touched for entry in candidate.members)}
+    folders = [c.name for c in touched if c.name not in members and c.name != "."]
+    if not format.is_whole and len(folders) > 1 and (shared := os.path.commonpath(folders)):
+        name = shared
+    return Judgement(
+        lack,
+        name,
+        name,
+        members,
+        format,
+        scan.step(name),
+        has_stragglers=scan.has_stragglers(name),
+        lacks_optimizer=scan.lacks_optimizer(name),
+    )
+
+
+def _main(members: Mapping[str, Entry]) -> str:
+    """The newest of those most like a model. Of its namesakes from other ranks, the first."""
+
+    def likeness(path: str) -> tuple[bool, Rank, int, str]:
+        rank = rank_of(path)
+        return holds_weights(path) and rank > Rank.BEST, rank, members[path].modified, path
+
+    best = max(members, key=likeness)
+    place = place_of(best)
+
+    def is_namesake(path: str) -> bool:
+        other = place_of(path)
+        is_same_time = (
+            not (place and other and place.counts is Counts.SURELY) or place.time == other.time
+        )
+        return pattern_of(path) == pattern_of(best) and is_same_time
+
+    return min(filter(is_namesake, members))

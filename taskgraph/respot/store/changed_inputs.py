@@ -1,0 +1,42 @@
+"""A key whose inputs have changed: which files differ, and the way back to what it had."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from respot.base.errors import name_some
+from respot.journal.records import State
+from respot.store import json_records, transfer
+from respot.store.api import Store
+from respot.store.journal import Journal
+from respot.store.paths import read_inputs_path
+
+Versions = Mapping[str, str]  # by a file's path under `inputs`, something that changes with it
+
+
+def remember(store: Store, key: str, fingerprint: str, versions: Versions) -> None:
+    json_records.write(store, read_inputs_path(key, fingerprint), versions)
+
+
+def differences(store: Store, state: State, now: Versions) -> str:
+    """From what the key has read. Empty if that is not on record, as respot 0.1.0 kept none."""
+    then = json_records.read(store, read_inputs_path(state.key, state.inputs), dict[str, str])
+    if then is None:
+        return ""
+    return name_some(
+        f"{path} {'is new' if path not in then else 'has changed' if path in now else 'is gone'}"
+        for path in sorted({*then, *now})
+        if then.get(path) != now.get(path)
+    )
+
+
+def set_aside_for(journal: Journal, state: State, fingerprint: str) -> State | None:
+    """The state that the key last had with these inputs, if it has anything to go back to."""
+    record = state.earlier_record
+    while record is not None and record > state.collected:
+        earlier = journal.at(record)
+        if earlier.inputs == fingerprint:
+            files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
+            return earlier if files and transfer.find_file_set(journal.store, files.path) else None
+        record = earlier.earlier_record
+    return None

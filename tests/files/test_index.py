@@ -1,0 +1,41 @@
+"""The listing that is kept current equals a fresh one, whatever was done to the folder."""
+
+import os
+import random
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from respot.files.index import FolderIndex
+from respot.files.listing import scan
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_it_follows_writes_renames_and_removals(tmp_path, seed):
+    rng, root = random.Random(seed), tmp_path / "root"
+    root.mkdir()
+    index, seen = FolderIndex(root, lambda path, is_folder: False), {}
+
+    def some_path():
+        return root.joinpath(*rng.choices("abc", k=rng.randint(1, 3)))
+
+    def remake():
+        shutil.rmtree(root)
+        root.mkdir()
+
+    actions = [
+        *[lambda: some_path().write_bytes(rng.randbytes(rng.randrange(9)))] * 4,
+        *[lambda: some_path().mkdir(parents=True)] * 4,
+        *[lambda: some_path().rename(some_path())] * 3,
+        lambda: some_path().unlink(),
+        lambda: shutil.rmtree(some_path()),
+        lambda: os.utime(some_path(), (5, rng.randrange(1000))),
+        lambda: rng.random() < 0.1 and remake(),
+    ]
+    for _ in range(100):
+        for action in rng.choices(actions, k=rng.randint(1, 4)):
+            with suppress(OSError):
+                action()
+        seen |= index.refresh()
+        assert {p: e for p, e in seen.items() if e} == {e.path: e for e in scan(root)}

@@ -1,0 +1,275 @@
+"""When a watched save is complete, and what its checkpoint holds. Real files, and a set clock."""
+
+import os
+import shutil
+
+import pytest
+
+from respot.files.index import FolderIndex
+from respot.files.snapshot import Roots
+from respot.formats.checkpoints import parse_format
+from respot.formats.contents import contents_of, skipping
+from respot.formats.folder_state import FolderState
+from respot.formats.saves import SaveFinder
+from tests.formats.test_folder_scan import ZIP
+
+
+class Folder:
+    """A trainer's folder, looked at after each write and every 50 ms of its own time."""
+
+    def __init__(self, top, format="auto", companions=(), without=()):
+        self.root, self.now, self.open, self.checkpoints = top / "out", 1000.0, set(), []
+        self.root.mkdir()
+        self._companions = companions
+        self._index = FolderIndex(self.root, skipping(companions, without))
+        self._state = FolderState(Roots(self.root), self._index.rescan().values(), top)
+        self.finder = SaveFinder(self._state, parse_format(format), companions)
+
+    def put(self, path, text="x", mode="wb"):
+        """Weights get a byte that no text has."""
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        is_text = path.endswith((".json", ".txt", ".csv", ".log", ".yaml", "DONE"))
+        with open(self.root / path, mode) as file:
+            file.write(
+                text if isinstance(text, bytes) else b"\0" * (not is_text) + str(text).encode()
+            )
+        os.utime(self.root / path, (self.now, self.now))
+        self.wait(0.01)
+
+    def save(self, text, *paths, then=3):
+        for path in paths:
+            self.put(path, text)
+        self.wait(then)
+
+    def wait(self, seconds):
+        end = self.now + seconds
+        while self.now < end:
+            self.finder.observe(self._index.refresh(), self.now, lambda: self.open)
+            if save := self.finder.look(self.now, lambda: self.open):
+                listing = contents_of(save, self._state, self._companions).listing
+                files = (entry for entry in listing if entry.kind == "file")
+                read = {e.path: b"".join(save.snapshot.read(e)).strip(b"\0") for e in files}
+                self.checkpoints.append((save, {p: t.decode("latin-1") for p, t in read.items()}))
+            self.now += min(0.05, seconds)
+
+    @property
+    def newest(self):
+        return self.checkpoints[-1][1]
+
+    @property
+    def path(self):
+        return self.checkpoints[-1][0].name
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path)
+
+
+# Each is a save's files, with {} for a number, and then its {path}.
+LAYOUTS = [
+    (["distill_temp2/last.pt"], "distill_temp2"),
+    (["tmp/model.pt"], "tmp"),
+    (["runs/exp1/last.pt"], "runs/exp1/last.pt"),
+    (["logs/a b/step_{}/model.pt", "logs/a b/step_{}/optimizer.pt"], "logs/a b/step_30"),
+    (["step_{}/model/w.bin", "step_{}/optimizer/w.bin", "step_{}/data.pt"], "step_30"),
+    (["step{}_rank0.pt", "step{}_rank1.pt", "step{}_rank2.pt"], "step30_rank0.pt"),
+    (["model_0.pt", "model_1.pt", "model_2.pt"], "model_0.pt"),
+    (["model-00001-of-00002.bin", "model-00002-of-00002.bin"], "model-00001-of-00002.bin"),
+    (["optimizer_{}.pt", "model_{}.pt"], "model_30.pt"),
+    (["simclr_temp0.5_step{}.pt"], "simclr_temp0.5_step30.pt"),
+    (["epoch={}-val_loss=0.{}.h5"], "epoch=30-val_loss=0.30.h5"),
+    (["weights.{}-0.{}.h5"], "weights.30-0.30.h5"),
+    (["rl_model_{}_steps.zip"], "rl_model_30_steps.zip"),
+    (["resnet_{}.pth"], "resnet_30.pth"),
+    (["{}/params", "{}/opt_state"], "30"),
+    (["model.pt", "state.json"], "model.pt"),
+    (["state.json"], "state.json"),
+]
+
+
+@pytest.mark.parametrize("pause", [3, 0.4], ids=["seldom", "often"])
+@pytest.mark.parametrize(("layout", "path"), LAYOUTS, ids=[paths[0] for paths, _ in LAYOUTS])
+def test_a_checkpoint_is_the_whole_newest_save_and_no_earlier_one(folder, layout, path, pause):
+    for step in (10, 20, 30):
+        folder.save(step, *(name.replace("{}", str(step)) for name in layout), then=pause)
+    folder.wait(1)
+
+    assert folder.newest == {name.replace("{}", "30"): "30" for name in layout}
+    assert folder.path == path
+    assert all(len(set(files.values())) == 1 for _, files in folder.checkpoints[-1:])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["fold_{}/model.pt", "seed{}.pt", "stage{}/last.pt", "layer_{}.pt", "samples/step_{}.npy",
+     "preds_epoch{}.npy", "step_{}.png", "lr0.{}_last.pt"],
+)  # fmt: skip
+def test_a_number_that_counts_parts_or_results_makes_no_series(folder, name):
+    for number in (1, 2, 3):
+        folder.save(number, name.format(number), "last.ckpt")
+
+    assert {name.format(number) for number in (1, 2, 3)} <= set(folder.newest)
+
+
+def test_the_order_is_that_of_completion_and_an_epoch_outweighs_a_step(folder):
+    for name in ("epoch1_step200.pt", "epoch1_step300.pt", "epoch2_step100.pt"):
+        folder.save("x", name)
+
+    assert (folder.path, list(folder.newest)) == ("epoch2_step100.pt", ["epoch2_step100.pt"])
+
+
+def test_a_second_stage_may_count_from_the_start_and_the_first_ones_end_stays(folder):
+    for name in ("one/step_50.pt", "one/step_60.pt", "two/step_10.pt", "two/step_20.pt"):
+        folder.save("x", name)
+
+    assert (folder.path, list(folder.newest)) == ("two", ["one/step_60.pt", "two/step_20.pt"])
+
+
+@pytest.mark.parametrize("by", ["link", "state", "with"])
+def test_an_earlier_save_stays_if_something_refers_to_it(tmp_path, by):
+    folder = Folder(tmp_path, companions=["step_1.pt"] * (by == "with"))
+    folder.save(1, "step_1.pt")
+    if by == "link":
+        (folder.root / "best").symlink_to("step_1.pt")
+    folder.put("state.json", '{"best": "/elsewhere/step_1.pt"}' if by == "state" else "{}")
+    folder.put("train.log", "saved step_1.pt and step_2.pt")
+    folder.save(2, "step_2.pt")
+    folder.save(3, "step_3.pt")
+
+    assert [path for path in folder.newest if ".pt" in path] == ["step_1.pt", "step_3.pt"]
+
+
+@pytest.mark.parametrize(
+    "name", ["position.json", "feeder.state", "rng.pkl", "metrics.csv", "x.bin"]
+)
+def test_a_file_that_changes_at_each_step_is_taken_as_it_stood_at_the_save(folder, name):
+    for step in range(1, 46):
+        folder.put(name, f"{step},", mode="ab" if name in ("metrics.csv", "x.bin") else "wb")
+        folder.save(step, *["model.pt"] * (step % 20 == 0), then=0.2)
+
+    saves = [files for _, files in folder.checkpoints if "model.pt" in files]
+    assert [files["model.pt"] for files in saves] == ["20", "40"]
+    assert all(files[name].endswith(files["model.pt"] + ",") for files in saves)
+
+
+@pytest.mark.parametrize("name", ["exp/train.log", "stdout", "replay.bin", "events.h5"])
+@pytest.mark.parametrize("before", [5, 0])
+def test_a_file_that_stays_open_holds_no_save_back(folder, name, before):
+    folder.open.add(name)
+    folder.save("opened", name, then=before)
+    for step in (1, 2):
+        folder.put(name, step, mode="ab")
+        folder.save(step, "exp/last.pt")
+
+    assert folder.newest["exp/last.pt"] == "2"
+    assert folder.newest[name].endswith("2")
+
+
+def test_a_slow_file_of_the_save_does_hold_it_back(folder):
+    folder.open.add("rank1.pt")
+    folder.save("half", "rank1.pt", then=5)
+    folder.save("whole", "rank0.pt", then=20)
+    assert folder.checkpoints == []
+
+    folder.open.clear()
+    folder.save("whole", "rank1.pt")
+    assert folder.newest == {"rank0.pt": "whole", "rank1.pt": "whole"}
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [["model.pt", "optimizer.pt"], ["optimizer.pt", "model.pt"], ["rank0.pt", "rank1.pt"],
+     ["model.pt", "state.json"], ["step_{}/a.pt", "step_{}/b.pt"], ["model_{}.pt", "optim_{}.pt"]],
+    ids=" ".join,
+)  # fmt: skip
+@pytest.mark.parametrize("first_pause", [0, 4])
+def test_a_pause_inside_a_later_save_mixes_nothing(folder, layout, first_pause):
+    for step, pause in ((1, first_pause), (2, 10), (3, 10)):
+        one, other = (name.format(step) for name in layout)
+        folder.save(step, one, then=pause)
+        folder.save(step, other, then=12)
+        folder.checkpoints = folder.checkpoints[-1:] if step == 1 else folder.checkpoints
+
+    assert [list(files.values()) for _, files in folder.checkpoints] == [[s, s] for s in "123"]
+
+
+def test_a_trainer_that_changes_its_habit_is_followed(folder):
+    folder.save(1, "model.pt", "teacher.pt")
+    for step in (2, 3, 4):
+        folder.save(step, "model.pt")
+
+    assert folder.newest == {"model.pt": "4", "teacher.pt": "1"}
+
+
+def test_a_best_model_at_another_moment_joins_the_last_save(folder):
+    folder.put("position.json", 1)
+    folder.save(1, "last.pt")
+    folder.put("position.json", 2)
+    folder.save(2, "best.pt")
+
+    assert folder.path == "last.pt"
+    assert folder.newest == {"best.pt": "2", "last.pt": "1", "position.json": "1"}
+
+
+@pytest.mark.parametrize("delay", [0, 0.05, 3])
+def test_a_link_that_is_moved_to_a_save_comes_back_with_that_save(folder, delay):
+    for step in (1, 2, 3):
+        folder.save(step, f"step_{step}/model.pt", then=delay)
+        (folder.root / "latest").unlink(missing_ok=True)
+        (folder.root / "latest").symlink_to(f"step_{step}")
+        folder.wait(3)
+
+    assert folder.checkpoints[-1][0].snapshot.files["latest"].target == "step_3"
+    assert folder.newest == {"step_3/model.pt": "3"}
+
+
+def test_a_save_that_has_been_begun_is_left_out(folder):
+    folder.put("step_1/model.pt", ZIP)
+    folder.wait(0.5)
+    folder.put("step_2/model.pt", ZIP[:-5])
+    folder.put("step_3.pt.tmp")
+    folder.wait(60)
+
+    assert [list(files) for _, files in folder.checkpoints] == [["step_1/model.pt"]]
+    assert folder.finder.lack == "step_2/model.pt is cut short"
+
+
+def test_a_rename_from_a_temporary_name_and_the_trainers_own_rotation(folder):
+    for step in (1, 2, 3):
+        folder.save(step, f"tmp-checkpoint-{step}/a.pt", f"tmp-checkpoint-{step}/b.pt")
+        (folder.root / f"tmp-checkpoint-{step}").rename(folder.root / f"checkpoint-{step}")
+        shutil.rmtree(folder.root / f"checkpoint-{step - 1}", ignore_errors=True)
+        folder.wait(3)
+
+    assert [save.name for save, _ in folder.checkpoints] == [f"checkpoint-{n}" for n in "123"]
+    assert folder.newest == {"checkpoint-3/a.pt": "3", "checkpoint-3/b.pt": "3"}
+
+
+@pytest.mark.parametrize("name", ["optimizer.pt", "history.csv"])
+def test_a_file_that_with_names_must_be_there_first(tmp_path, name):
+    folder = Folder(tmp_path, companions=[name])
+    folder.save(1, "model.pt", then=60)
+    assert (folder.checkpoints, folder.finder.lack) == (
+        [],
+        f"there is no {name}, which `with` names",
+    )
+
+    folder.save(1, name)
+    assert folder.newest == {"model.pt": "1", name: "1"}
+
+
+def test_without_leaves_files_out_unless_with_names_them(tmp_path):
+    folder = Folder(tmp_path, companions=["cache/index.txt"], without=["cache", "**/*.png"])
+    folder.save(1, "cache/index.txt", "cache/big.bin", "a/b.png", "model.pt")
+
+    assert list(folder.newest) == ["cache/index.txt", "model.pt"]
+
+
+def test_a_stated_format_decides_when_and_the_rest_comes_along(tmp_path):
+    folder = Folder(tmp_path, format="marker:DONE")
+    folder.save(1, "notes.txt", "a/model.pt", then=60)
+    assert folder.checkpoints == []
+
+    folder.save(1, "a/DONE")
+    assert (folder.path, list(folder.newest)) == ("a", ["a/DONE", "a/model.pt", "notes.txt"])
