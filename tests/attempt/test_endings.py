@@ -116,7 +116,7 @@ def test_a_workdir_with_somebody_elses_files_is_not_emptied(box):
     assert precious.read_text() == "three years"
 
 
-@pytest.mark.parametrize("victim", ["entrypoint", "keeper"])
+@pytest.mark.parametrize("victim", ["entrypoint", "reaper"])
 def test_no_process_is_left_when_respot_itself_is_killed(box, victim):
     attempt = box.start_exec("sh", "-c", f"{BROOD} wait")
     until(lambda: len(brood(box)) == 3, "the command's processes to start")

@@ -26,8 +26,8 @@ def claim(state, inputs="same"):
 
 
 def save(state, step, content="a"):
-    bundle = FileSet(f"{state.attempt.number}/{step}", "sum", content, 1)
-    return rules.commit(state, Checkpoint("c", step, state.attempt.number, 0, bundle), keep=2)
+    file_set = FileSet(f"{state.attempt.number}/{step}", "sum", content, 1)
+    return rules.commit(state, Checkpoint("c", step, state.attempt.number, 0, file_set), keep=2)
 
 
 def exit_codes(story, policy):

@@ -74,6 +74,6 @@ def claim_key(
             code=settings.code or "",
             salt=os.urandom(16).hex(),
             now=time.time(),
-            gang=group,
+            group=group,
         ),
     )

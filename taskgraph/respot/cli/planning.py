@@ -26,7 +26,7 @@ def wanted(graph: Graph, arguments: Namespace) -> tuple[list[Task], Overrides]:
     return graph.with_needs([*chosen, *continued]), overrides
 
 
-def settle_and_show(
+def apply_and_show(
     planner: Planner, plans: Sequence[Plan], overrides: Overrides, is_taken: Callable[[str], bool]
 ) -> Sequence[Plan]:
     reasons = apply(planner, plans, overrides, is_taken)

@@ -115,7 +115,7 @@ def claim(
     code: str,
     salt: str,
     now: float,
-    gang: tuple[str, ...] = (),
+    group: tuple[str, ...] = (),
 ) -> State:
     """Begin the next attempt, following record `after`. A finished key stays as it is."""
     if state.attempt and state.attempt.claimant == claimant:
@@ -136,7 +136,7 @@ def claim(
         wandb_id=state.wandb_id,
         previous=after if state.attempt else None,
         resumed=state.checkpoint,
-        gang=gang,
+        gang=group,
         version=VERSION,
     )
     state = replace(state, failed=False, note="", may_reset=False)

@@ -12,7 +12,7 @@ from respot.base.errors import UsageError
 from respot.base.folders import DEFAULT_STORE
 from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
-from respot.cli.planning import settle_and_show, summarise, wanted
+from respot.cli.planning import apply_and_show, summarise, wanted
 from respot.cli.progress import open_progress
 from respot.orchestrators.local.run import LocalRun, is_locked
 from respot.orchestrators.reconcile import Phase
@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> int:
     planner = open_planner(graph, write=True)
     plans: Sequence[Plan] = planner.plan(tasks)
     _require_secrets(plans, overrides)
-    plans = settle_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
+    plans = apply_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
     with open_progress() as progress:
         local = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), progress)
         local.run()

@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from respot.cli import flags
 from respot.cli.loading import load_graph
-from respot.cli.planning import settle_and_show, summarise, wanted
+from respot.cli.planning import apply_and_show, summarise, wanted
 from respot.cli.text import note
 from respot.orchestrators.api import IsTaken, Orchestrator, Planned, connect
 from respot.orchestrators.reconcile import Phase, Phases
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
 
     def plan(is_taken: IsTaken) -> Planned:
         before = orchestrator.planner.plan(tasks)
-        plans = settle_and_show(orchestrator.planner, before, overrides, is_taken)
+        plans = apply_and_show(orchestrator.planner, before, overrides, is_taken)
         is_changed = any(
             old.state.failed or old.state.cancelled or old.kind is not new.kind
             for old, new in zip(before, plans, strict=True)
