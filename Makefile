@@ -24,9 +24,10 @@ e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2
 kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rP -m kubelet'
 
-# 200 seeded kills on each store, of which `test` and `e2e` make a few.
+# 200 seeded kills on each store and 1,000 random trainers, of which `test` and `e2e` make a few.
 kills: $(VENV)/.dev $(SERVERS)
 	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 50 tests/store/test_kills.py
+	$(BIN)/pytest -rP -m e2e --seeds 0-999 --trainers-at-once 12 tests/attempt/checkpoints/random_trainers
 
 # One of them: make bench BENCHMARKS=graphs
 bench: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/peers

@@ -12,6 +12,8 @@ from tests.sandbox import Sandbox  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="seeded kills for each store and trainer")
+    parser.addoption("--seeds", default="10-49", help="of random trainers, as in 7,20-29")
+    parser.addoption("--trainers-at-once", type=int, default=6, help="random trainers at a time")
 
 
 @pytest.fixture(scope="session", autouse=True)
