@@ -25,7 +25,7 @@ class Folder:
         self._state = FolderState(Roots(self.root), self._index.rescan().values(), top)
         self.finder = SaveFinder(self._state, parse_format(format), companions)
 
-    def put(self, path, text="x", mode="wb"):
+    def put(self, path, text="x", mode="wb", is_seen=True):
         """Weights get a byte that no text has."""
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         is_text = path.endswith((".json", ".txt", ".csv", ".log", ".yaml", "DONE"))
@@ -34,7 +34,8 @@ class Folder:
                 text if isinstance(text, bytes) else b"\0" * (not is_text) + str(text).encode()
             )
         os.utime(self.root / path, (self.now, self.now))
-        self.wait(0.01)
+        self.now += 0.01
+        self.wait(0.001 * is_seen)
 
     def save(self, text, *paths, then=3):
         for path in paths:
@@ -44,7 +45,8 @@ class Folder:
     def wait(self, seconds):
         end = self.now + seconds
         while self.now < end:
-            self.finder.observe(self._index.refresh(), self.now, lambda: self.open)
+            changes = self._index.refresh()
+            self.finder.observe(changes, self.now, lambda: self.open, self._index.rounds)
             if save := self.finder.look(self.now, lambda: self.open):
                 listing = contents_of(save, self._state, self._companions).listing
                 files = (entry for entry in listing if entry.kind == "file")
@@ -85,6 +87,7 @@ LAYOUTS = [
     (["{}/params", "{}/opt_state"], "30"),
     (["model.pt", "state.json"], "model.pt"),
     (["state.json"], "state.json"),
+    (["logs/x/step_{}/model.json", "logs/x/step_{}/optimizer.json"], "logs/x/step_30"),
 ]
 
 
@@ -153,7 +156,9 @@ def test_a_file_that_changes_at_each_step_is_taken_as_it_stood_at_the_save(folde
     assert all(files[name].endswith(files["model.pt"] + ",") for files in saves)
 
 
-@pytest.mark.parametrize("name", ["exp/train.log", "stdout", "replay.bin", "events.h5"])
+@pytest.mark.parametrize(
+    "name", ["exp/train.log", "stdout", "usage.txt", "replay.bin", "events.h5"]
+)
 @pytest.mark.parametrize("before", [5, 0])
 def test_a_file_that_stays_open_holds_no_save_back(folder, name, before):
     folder.open.add(name)
@@ -192,6 +197,33 @@ def test_a_pause_inside_a_later_save_mixes_nothing(folder, layout, first_pause):
         folder.checkpoints = folder.checkpoints[-1:] if step == 1 else folder.checkpoints
 
     assert [list(files.values()) for _, files in folder.checkpoints] == [[s, s] for s in "123"]
+
+
+@pytest.mark.parametrize(
+    "layout", [["model.pt", "optimizer.pt", "progress.json"], ["r0.pt", "r1.pt"]]
+)
+def test_a_save_that_begins_before_the_last_one_was_seen_is_not_mixed_with_it(folder, layout):
+    folder.save(1, *layout)
+    for path in layout:
+        folder.put(path, 2, is_seen=False)
+    folder.save(3, layout[0], then=10)
+    folder.save(3, *layout[1:])
+
+    assert [set(files.values()) for _, files in folder.checkpoints] == [{"1"}, {"3"}]
+
+
+def test_a_result_that_comes_just_after_one_save_is_not_asked_of_the_next(folder):
+    folder.save(1, "step_1/model.pt", "seed0/scores.json")
+    folder.save(2, "step_2/model.pt")
+
+    assert folder.newest == {"seed0/scores.json": "1", "step_2/model.pt": "2"}
+
+
+def test_a_best_model_does_not_keep_text_from_being_a_save(folder):
+    folder.save(1, "best.pt", "iter_1/model.json")
+    folder.save(2, "iter_2/model.json")
+
+    assert folder.newest == {"best.pt": "1", "iter_2/model.json": "2"}
 
 
 def test_a_trainer_that_changes_its_habit_is_followed(folder):

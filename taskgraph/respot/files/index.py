@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -30,6 +31,7 @@ Changes = dict[str, Entry | None]  # None for what has gone
 class FolderIndex:
     def __init__(self, root: Path, skip: Callable[[str, bool], bool]) -> None:
         self.entries: dict[str, Entry] = {}
+        self.rounds: Counter[str] = Counter()  # how often each was written, as of the last refresh
         self.unreadable: set[str] = set()
         self._root, self._skip = root, skip
         self._inotify: INotify | None = None
@@ -79,7 +81,7 @@ class FolderIndex:
 
     def _events(self) -> tuple[set[str], set[str]]:
         """The paths to list again, and the folders whose own time may have moved."""
-        dirty, touched = set[str](), set[str]()
+        dirty, touched, self.rounds = set[str](), set[str](), Counter()
         for event in self._inotify.read(timeout=0) if self._inotify else ():
             folder = self._watched.get(event.wd)
             if event.mask & flags.Q_OVERFLOW or (folder == "" and event.mask & _OF_ITSELF):
@@ -91,6 +93,8 @@ class FolderIndex:
                 is_renamed = event.mask & _OF_NAMES
                 (dirty if is_renamed or not event.mask & flags.ISDIR else touched).add(path)
                 touched.update([folder] if is_renamed else ())
+                if event.mask & (flags.CLOSE_WRITE | flags.MOVED_TO):
+                    self.rounds[path] += 1
         return dirty, touched
 
     def _scan(self, paths: Collection[str] | None) -> dict[str, Entry]:

@@ -74,6 +74,28 @@ def skipping(companions: Sequence[str], without: Sequence[str]) -> Callable[[str
     return skip
 
 
+def restored_members(state: FolderState, name: str) -> frozenset[str]:
+    """The files of the restored save. Respot 0.1.0 did not mark them."""
+    files = [entry for entry in state.files.values() if entry.kind == "file"]
+    marked = [entry for entry in files if entry.origin == SAVE]
+    return frozenset(e.path for e in marked or files if marked or is_under(e.path, {name}))
+
+
+def with_extra(last: Save, now: Snapshot, paths: set[str]) -> Save:
+    """The last save with more files. The rest stays as it stood, to agree with its weights."""
+    folders = {path.rpartition("/")[0] for path in paths}
+    folders = {f for f in folders if f and not any(is_under(p, {f}) for p in last.members)}
+    fresh = {p: e for p, e in now.files.items() if p in paths or is_under(p, folders)}
+    files = {p: e for p, e in last.snapshot.files.items() if p in now.files or p in last.members}
+    snapshot = Snapshot(
+        now.roots,
+        files | fresh,
+        {**last.snapshot.copies, **{p: copy for p, copy in now.copies.items() if p in fresh}},
+        {p: why for p, why in last.snapshot.unfinished.items() if p not in fresh},
+    )
+    return replace(last, snapshot=snapshot, warnings=())
+
+
 def contents_of(save: Save, state: FolderState, companions: Sequence[str]) -> Contents:
     snapshot, is_named = save.snapshot, matcher(companions)
     own = [e for e in snapshot.files.values() if not e.path.startswith(f"{OUTPUT}/")]

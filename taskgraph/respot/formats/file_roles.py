@@ -53,8 +53,10 @@ class FileRoles:
         if rank < self.least_rank or (self.is_named(path) and rank < Rank.MODEL):
             return Role.JOINS
         if not is_weights:  # Beside weights, text is a data position or the like.
-            return Role.MAKES if self._largest < 0 or names.says_checkpoint(path) else Role.JOINS
-        self._largest = max(self._largest, entry.size)
+            is_outweighed = self._has_model or (self._largest >= 0 and rank < Rank.MODEL)
+            return Role.JOINS if is_outweighed and not names.says_checkpoint(path) else Role.MAKES
+        if rank > Rank.BEST:
+            self._largest = max(self._largest, entry.size)
         self._has_model |= rank is Rank.MODEL
         is_minor = entry.size < _SMALL and (self._has_model or 100 * entry.size < self._largest)
         return Role.JOINS if is_minor and rank is Rank.PLAIN else Role.MAKES

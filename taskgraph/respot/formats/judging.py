@@ -26,6 +26,11 @@ class Judgement(NamedTuple):
     has_stragglers: bool = False
     lacks_optimizer: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether a format vouches for all of the save."""
+        return self.format is not AUTO and self.format.is_whole
+
 
 def around(state: FolderState, members: Collection[str]) -> list[Entry]:
     """What a format needs to see. What changes at every step would only mislead it."""

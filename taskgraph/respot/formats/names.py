@@ -128,7 +128,10 @@ def is_log(path: str) -> bool:
 def is_no_save(path: str, *, is_text: bool) -> bool:
     """Pictures, logs and settings. They are kept with a save, and are no reason for one."""
     top, name = path.partition("/")[0], path.rpartition("/")[2]
-    is_plain = is_log(path) or _SETTINGS.fullmatch(name) or _LOG_FOLDER.fullmatch(top)
+    is_filed = (
+        _LOG_FOLDER.fullmatch(top) and not name.endswith(".json") and rank_of(path) < Rank.MODEL
+    )
+    is_plain = is_log(path) or _SETTINGS.fullmatch(name) or is_filed
     return bool(_NO_SAVE.fullmatch(path) or (is_text and is_plain and not says_checkpoint(path)))
 
 

@@ -81,10 +81,11 @@ def flags_of(block: type, prefix: str = "") -> dict[str, Flag]:
     return flags
 
 
-def add_flags(parser: ArgumentParser, block: type) -> None:
+def add_flags(parser: ArgumentParser, block: type, group: str | None = None) -> None:
     heading = functools.cache(parser.add_argument_group)
     for flag in flags_of(block).values():
-        flag.declare(heading(flag.declared.group).add_argument)
+        if group in (None, flag.declared.group):
+            flag.declare(heading(flag.declared.group).add_argument)
 
 
 def to_words(block: type, values: Mapping[str, object]) -> list[str]:

@@ -87,7 +87,7 @@ class Checkpoints:
     @property
     def has_saves(self) -> bool:
         """Whether this node is known to write a part of each save."""
-        return not self.folders.is_watched or self.folders.finder.has_habits
+        return not self.folders.is_watched or bool(self.folders.finder.habits)
 
     def poll(self) -> None:
         with self._lock:

@@ -14,9 +14,9 @@ from respot.attempt.workspace import Workspace
 from respot.files.index import Changes, FolderIndex
 from respot.files.listing import GIVEN, Entry
 from respot.files.snapshot import OUTPUT, Snapshot
-from respot.formats.contents import Save, placed
+from respot.formats.contents import Save, placed, restored_members
 from respot.formats.folder_state import FolderState
-from respot.formats.saves import SaveFinder, restored_members
+from respot.formats.saves import SaveFinder
 
 
 class TaskFolders:
@@ -52,20 +52,19 @@ class TaskFolders:
     def unreadable(self) -> list[str]:
         return [pre + path for pre, index in self._indexes.items() for path in index.unreadable]
 
-    def refresh(self, also: Collection[str] = (), *, thorough: bool = False) -> bool:
-        """Take in what has changed, and say whether anything has."""
+    def refresh(self, also: Collection[str] = (), *, thorough: bool = False) -> None:
+        """Take in what has changed."""
         own = self._indexes[""]
         changes = self._changes(lambda i: i.refresh(also if i is own else (), thorough=thorough))
-        if not changes:
-            return False
+        if not changes and not own.rounds:
+            return
         if self.is_watched:
-            self.finder.observe(changes, time.monotonic(), self.writing)
+            self.finder.observe(changes, time.monotonic(), self.writing, own.rounds)
         else:
             for path, entry in changes.items():
                 self.state.apply(path, entry)
         for hear in self.on_changes:
             hear(changes)
-        return True
 
     def writing(self) -> set[str]:
         """The paths that the command has open for writing."""
