@@ -212,6 +212,13 @@ def test_a_save_that_begins_before_the_last_one_was_seen_is_not_mixed_with_it(fo
     assert [set(files.values()) for _, files in folder.checkpoints] == [{"1"}, {"3"}]
 
 
+def test_saves_with_bare_numbers_are_told_apart_however_close_they_come(folder):
+    for step, pause in ((1, 3), (2, 0), (3, 3), (4, 3)):
+        folder.save(step, f"model_{step}.pt", f"optimizer_{step}.pt", then=pause)
+
+    assert [save.name for save, _ in folder.checkpoints] == [f"model_{n}.pt" for n in "1234"]
+
+
 def test_a_result_that_comes_just_after_one_save_is_not_asked_of_the_next(folder):
     folder.save(1, "step_1/model.pt", "seed0/scores.json")
     folder.save(2, "step_2/model.pt")

@@ -27,7 +27,8 @@ class Habit(NamedTuple):
         wanted = self.required.union(map(pattern_of, members))  # One rank's file needs the others'.
         if not any(map(_is_numbered, members)):
             wanted -= self.numbered
-        return sorted(pattern for pattern in wanted if seen[pattern] < self.counts[pattern])
+        short = (pattern for pattern in wanted if seen[pattern] < self.counts[pattern])
+        return sorted(pattern.replace("#", "N") for pattern in short)
 
     def behind(self, rounds: Mapping[str, int], makers: Collection[str]) -> list[str]:
         """The files that have been written less often than the rest, and so are a save older."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from respot.formats.checkpoints import holds_weights
 
 _TOKEN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+(?:\.\d+)?(?:e-\d+)?")
+_NUMBER = re.compile(r"(?i)((?:fold|seed|stage|phase|task)[-_=]?\d+)|\d+(?:\.\d+)?")
 _SUFFIX = re.compile(r"\.[A-Za-z]\w{0,11}$")
 
 
@@ -158,7 +159,7 @@ def place_of(path: str) -> Place | None:
 @functools.lru_cache(4096)
 def pattern_of(path: str) -> str:
     """What a file has in common with its namesakes in other saves, and of other ranks."""
-    return re.sub(r"(?i)((?:fold|seed|stage|phase|task)[-_=]?\d+)|\d+(?:\.\d+)?", r"\1#", path)
+    return _NUMBER.sub(lambda match: match[1] or "#", path)
 
 
 @functools.lru_cache(4096)

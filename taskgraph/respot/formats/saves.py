@@ -25,7 +25,7 @@ from respot.formats.folder_scan import is_sign, recognise
 from respot.formats.folder_state import FolderState
 from respot.formats.habits import Habits, is_in_numbered_folder
 from respot.formats.judging import Judgement, format_of, judge
-from respot.formats.names import Counts, Rank, is_temporary, place_of, rank_of
+from respot.formats.names import Counts, Rank, is_temporary, pattern_of, place_of, rank_of
 
 # Seconds that a burst must have been quiet.
 _PROVEN = 0.1
@@ -251,6 +251,11 @@ class SaveFinder:
         is_new = entry.path not in self._state.recent
         if (self.format is not AUTO and self.format.is_whole) or _HINT.fullmatch(entry.path):
             return is_new and theirs.place.time != ours.place.time
+        habit, pattern = self.habits.of([entry.path]), pattern_of(entry.path)
+        is_later = entry.path not in self._state.files and theirs.place.time > ours.place.time
+        # A bare number counts time, not parts, once the burst has as many as a save has.
+        if habit and is_later and burst.shape[pattern] >= habit.counts[pattern]:
+            return True
         is_restart = is_new and theirs.place.counts is Counts.SURELY
         return series.follows(ours, theirs) or (is_restart and theirs.place.time < ours.place.time)
 

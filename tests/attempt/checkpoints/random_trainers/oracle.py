@@ -64,6 +64,8 @@ def compare(plan, found, moments, index, stood_still, disk, warnings):
             pass  # A newer result does no harm.
         elif is_newer and may_be_early and now.startswith("-> "):
             pass
+        elif is_newer and number and link_target(path, now) in plan["saves"][number - 1]["entries"]:
+            pass  # A link that was moved to this very save goes with it.
         elif path.endswith("/latest") and plan["is_stated"] and not is_dangling(path, found):
             pass  # The format called the save complete before the link was moved.
         elif not now and path in earlier:
@@ -94,8 +96,12 @@ def earlier_saves(plan, number, files):
     }
 
 
+def link_target(link, description):
+    return join(dirname(link), description[3:]).rstrip("/")
+
+
 def is_dangling(link, files):
-    target = join(dirname(link), files.get(link, "")[3:]).rstrip("/")
+    target = link_target(link, files.get(link, ""))
     return not any(path == target or path.startswith(f"{target}/") for path in files)
 
 
