@@ -40,15 +40,16 @@ class Habit(NamedTuple):
     def awaits_riders(self, written: Iterable[str]) -> bool:
         return bool(self.riders) and not self.riders <= set(map(pattern_of, written))
 
-    def moved_to(self, members: Collection[str]) -> Habit | None:
+    def moved_to(self, patterns: Collection[str]) -> Habit | None:
         """The same habit in another folder, if that is where files of its names now are."""
-        ours, theirs = _folder_of(self.counts), _folder_of(map(pattern_of, members))
+        own = Counter({p: count for p, count in self.counts.items() if rank_of(p) is not Rank.BEST})
+        ours, theirs = _folder_of(own), _folder_of(patterns)
 
         def moved(patterns: Iterable[str]) -> list[str]:
             return [theirs + pattern.removeprefix(ours) for pattern in patterns]
 
-        counts = Counter(moved(self.counts.elements()))
-        if not (ours and theirs) or counts.keys().isdisjoint(map(pattern_of, members)):
+        counts = Counter(moved(own.elements()))
+        if not (ours and theirs) or counts.keys().isdisjoint(patterns):
             return None
         return Habit(counts, frozenset(moved(self.required)))
 
@@ -75,7 +76,7 @@ class Habits:
         own = {pattern_of(path) for path in members if rank_of(path) is not Rank.BEST}
         patterns = own or set(map(pattern_of, members))
         found = (h for h in reversed(self._all) if not patterns.isdisjoint(h.counts))
-        moved = (habit.moved_to(members) for habit in self._all[-1:])
+        moved = (habit.moved_to(own) for habit in self._all[-1:])
         habit = next(found, None) or next(moved, None)
         return None if habit and habit.required and not own else habit
 

@@ -102,9 +102,10 @@ def _by_format(scan: FolderScan, found: Judgement, format: Format, state: Folder
 def _main(members: Mapping[str, Entry]) -> str:
     """The newest of those most like a model. Of its namesakes from other ranks, the first."""
 
-    def likeness(path: str) -> tuple[bool, Rank, int, str]:
-        rank = rank_of(path)
-        return holds_weights(path) and rank > Rank.BEST, rank, members[path].modified, path
+    def likeness(path: str) -> tuple[bool, Rank, bool, int, str]:
+        rank, is_weights = rank_of(path), holds_weights(path)
+        is_no_pointer = rank > Rank.BEST and (is_weights or place_of(path) is not None)
+        return is_no_pointer, rank, is_weights, members[path].modified, path
 
     best = max(members, key=likeness)
     place = place_of(best)

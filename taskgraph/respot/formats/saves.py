@@ -432,10 +432,9 @@ def _replaces(judgement: Judgement, last: Save) -> bool:
     """Whether it is the last save's successor, and not more of it."""
     if not last.members.isdisjoint(judgement.members):
         return True
-    place = place_of(judgement.main)
-    if not place or place.series != last.series:
-        return False
-    return not any(is_under(path, {place.path}) for path in last.members)
+    before = {place.series: place.time for place in map(place_of, last.members) if place}
+    places = filter(None, map(place_of, judgement.members))
+    return any(before.get(place.series, place.time) != place.time for place in places)
 
 
 def _in_order(entry: Entry) -> tuple[float, tuple[float, ...], str]:

@@ -63,13 +63,13 @@ class Journal:
         earlier = Journal(self.store, origin.key).lineage(origin.record) if origin else []
         return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
 
-    def every_attempt(self) -> list[Attempt]:
-        """Also those from before the key started afresh."""
+    def every_attempt(self) -> list[tuple[str, Attempt]]:
+        """The lineage, and that of each state that was set aside."""
         found, record = dict.fromkeys(self.lineage()), self.state().earlier_record
         while record is not None:
             found |= dict.fromkeys(self.lineage(record))
             record = self.at(record).earlier_record
-        return [attempt for _, attempt in found]
+        return list(found)
 
     def _create(self, record: Record) -> bool:
         path = record_path(self.key, record.number)

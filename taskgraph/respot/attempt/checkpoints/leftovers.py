@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
@@ -17,11 +18,19 @@ from respot.base.errors import name_some
 from respot.files.listing import GIVEN, Entry, Listing, is_under, scan
 from respot.files.snapshot import shown
 from respot.formats.checkpoints import holds_weights
-from respot.journal.records import Checkpoint
+from respot.journal.records import Attempt, Checkpoint
 from respot.store import json_records
+from respot.store.heartbeat import read_heartbeat
 from respot.store.paths import given_path
 
 _LEFTOVERS = ".respot-leftovers"
+_SILENCE = 600.0  # A killed attempt may have gone on this long unheard, while its store was away.
+
+
+class _Span(NamedTuple):
+    key: str
+    attempt: Attempt
+    latest_end: float
 
 
 class Leftovers:
@@ -34,10 +43,11 @@ class Leftovers:
             if prefix in prefixes and not workspace.is_fresh(root) and root.is_dir():
                 found = scan(root, skip=workspace.skip_in(root), entering=lambda path: None)
                 self._local |= {prefix + e.path: replace(e, path=prefix + e.path) for e in found}
+        self._heartbeats: dict[_Span, float] = {}
         self._path = given_path(self._claim.key, self._claim.node)
         store = self._claim.store
-        recorded = json_records.read(store, self._path, list[str]) if self._local else None
-        self._recorded = set(recorded or ())
+        recorded = json_records.read(store, self._path, dict[str, int]) if self._local else None
+        self._recorded = recorded or {}  # the size of each that was there before the command
 
     def move_aside(self, resumed: Checkpoint | None, listing: Listing) -> None:
         """`listing` is what is about to be put in place. Nothing is deleted."""
@@ -74,14 +84,22 @@ class Leftovers:
         return (entry.modified or os.lstat(self._roots.locate(entry.path)).st_mtime_ns) / 1e9
 
     def _is_in_attempt(self, moment: float) -> bool:
-        return any(began <= moment <= ended for began, ended in self._spans)
+        spans = (span for span in self._spans if span.attempt.started <= moment <= span.latest_end)
+        return any(span.attempt.end or moment <= self._last_life(span) + _SILENCE for span in spans)
 
     @functools.cached_property
-    def _spans(self) -> Sequence[tuple[float, float]]:
-        """When the earlier attempts ran. One that was killed may have until the next began."""
-        attempts = sorted(self._claim.journal.every_attempt(), key=lambda attempt: attempt.started)
-        pairs = itertools.pairwise(attempts)
-        return [(one.started, one.end.time if one.end else later.started) for one, later in pairs]
+    def _spans(self) -> Sequence[_Span]:
+        attempts = sorted(self._claim.journal.every_attempt(), key=lambda pair: pair[1].started)
+        return [
+            _Span(key, attempt, attempt.end.time if attempt.end else later.started)
+            for (key, attempt), (_, later) in itertools.pairwise(attempts)
+        ]
+
+    def _last_life(self, span: _Span) -> float:
+        if span not in self._heartbeats:
+            beat = read_heartbeat(self._claim.store, span.key, span.attempt.number)
+            self._heartbeats[span] = beat.time if beat else span.attempt.started
+        return self._heartbeats[span]
 
     def _remember_given(
         self, stored: Collection[str], doomed: Collection[str], resumed: Checkpoint | None
@@ -89,13 +107,16 @@ class Leftovers:
         """The command may yet write to these, and they must then still be known as the user's."""
         others = [e for e in self._local.values() if e.path not in doomed and e.path not in stored]
         given = [entry for entry in others if not self._is_in_attempt(self._modified(entry))]
-        if new := {entry.path for entry in given} - self._recorded:
-            self._recorded |= new
-            json_records.write(self._claim.store, self._path, sorted(self._recorded))
+        if any(self._recorded.get(entry.path) != entry.size for entry in given):
+            self._recorded |= {entry.path: entry.size for entry in given}
+            json_records.write(self._claim.store, self._path, self._recorded)
+        # A new machine's copy of a file has a new time too, and is no cause for a warning.
         changed = [
             shown(entry.path)
             for entry in others
             if entry.kind == "file" and entry.path in self._recorded
+            if entry.size != self._recorded[entry.path]
+            or (holds_weights(entry.path) and not resumed)
             if self._is_later(entry, resumed)
         ]
         if changed:
