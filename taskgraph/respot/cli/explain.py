@@ -65,7 +65,7 @@ def _text(folder: Path, found: Explanation, resume_args: str | None) -> str:
         step = "" if save.step is None else f", step {save.step}{' by its name' * save.is_label}"
         format = "" if save.format is AUTO else f" ({save.format.name})"
         files = [entry for entry in found.contents.listing if entry.kind != "folder"]
-        lines += [f"The newest complete save is {save.name}{step}{format}.", ""]
+        lines += [f"The newest complete save is {save}{step}{format}.", ""]
         lines += _section("The save", [e for e in files if e.path in save.members])
         lines += _section("Kept with it", [e for e in files if e.path not in save.members])
     else:

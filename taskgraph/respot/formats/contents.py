@@ -36,6 +36,10 @@ class Save:
     format: Format = AUTO
     is_announced: bool = False
     warnings: Sequence[str] = ()
+    within: str = ""  # its own path, where `{path}` is a folder of several saves
+
+    def __str__(self) -> str:
+        return self.within or self.name
 
 
 class Contents(NamedTuple):
@@ -51,7 +55,8 @@ def placed(save: Save, path: str) -> Save:
         return replace(save, series=place.series if place else path, place=(save.step,))
     if not place:
         return replace(save, series=save.name)
-    time = sure_time(place) or None
+    time, within = sure_time(place) or None, place.path * place.path.startswith(f"{save.name}/")
+    save = replace(save, within=within)
     return replace(save, series=place.series, place=time, step=place.step, is_label=True)
 
 
@@ -194,7 +199,7 @@ def _later_saves(save: Save, found: dict[str, list[series.Unit]], own: Listing) 
         place = place_of(folder)
         if place and place.series == save.series and place.path == folder and folder not in filled:
             later += [folder] * (place.time > ours[-1].place.time)
-    return dict.fromkeys(later, f"it was begun after {save.name}")
+    return dict.fromkeys(later, f"it was begun after {save}")
 
 
 def _state_in(snapshot: Snapshot, entry: Entry) -> bytes:

@@ -48,7 +48,7 @@ class FileRoles:
             self._state.only_grows(path) and not (is_weights and names.is_log(path))
         ):
             return Role.RIDES
-        if names.is_no_save(path, is_text=not is_weights):
+        if names.is_no_save(path, is_text=not is_weights) or names.is_result(path):
             return Role.JOINS if self.is_named(path) else Role.RIDES
         if rank < self.least_rank or (self.is_named(path) and rank < Rank.MODEL):
             return Role.JOINS

@@ -31,13 +31,14 @@ _METRIC = _words(
 )
 _CHECKPOINT = _words("ckpt checkpoint chkpt snapshot")
 _MODEL = _CHECKPOINT | _words(
-    "model weight param net network last latest save agent policy generator discriminator"
+    "model weight param net network last latest save agent policy generator discriminator g d"
 )
 _BEST = _words("best ema")
 _STATE = _words("optim optimizer opt sched scheduler scaler rng random lr")
-_OTHER = _words(
-    "position pos cursor loader dataloader sampler feeder data dataset sample pred prediction "
-    "cache feature embedding episode replay buffer eval history status pid arg hparam config "
+_RESULT = _words("sample pred prediction eval")
+_OTHER = _RESULT | _words(
+    "position pos cursor loader dataloader sampler feeder data dataset "
+    "cache feature embedding episode replay buffer history status pid arg hparam config "
     "vocab tokenizer meta"
 )
 _FILLER = _TIME | _PART | _words("state train training val test")
@@ -103,6 +104,12 @@ def rank_of(path: str) -> Rank:
 
 def says_checkpoint(path: str) -> bool:
     return bool(_words_in(path.rpartition("/")[2]) & _CHECKPOINT)
+
+
+def is_result(path: str) -> bool:
+    """Samples and the like, which come at moments of their own."""
+    words = {word for name in path.split("/") for word in _words_in(name)}
+    return rank_of(path) is Rank.PART and bool(words & _RESULT)
 
 
 def has_parts(path: str) -> bool:

@@ -42,12 +42,13 @@ class Checkpoint(Extensible):
     ranks: int | None = None
     # Respot 0.1.0 has none of these.
     content: str = ""  # the same for the same save, whatever lies beside it
+    within: str = ""  # its own path, where `name` is a folder of several saves
     series: str = ""  # Steps compare only within one.
     is_label: bool = False  # The step was only read from a name.
     is_announced: bool = False  # The trainer said that it was complete.
 
     def __str__(self) -> str:
-        return self.name if self.step is None else f"step {self.step}"
+        return (self.within or self.name) if self.step is None else f"step {self.step}"
 
 
 def position(checkpoint: Checkpoint | None) -> int | str | None:

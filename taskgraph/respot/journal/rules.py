@@ -162,12 +162,16 @@ def is_progress(state: State, checkpoint: Checkpoint) -> bool:
     if checkpoint.step is None:
         return all(_content(other) != _content(checkpoint) for other in kept)
     if newest and (checkpoint.is_label or newest.series not in ("", checkpoint.series)):
-        return all((other.name, other.step) != (checkpoint.name, checkpoint.step) for other in kept)
+        return all(_label(other) != _label(checkpoint) for other in kept)
     # Within one attempt, a step that goes back begins a second stage.
     is_stage = (
         newest and newest.attempt == checkpoint.attempt and checkpoint.step < (newest.step or 0)
     )
     return bool(is_stage) or state.highest_step is None or checkpoint.step > state.highest_step
+
+
+def _label(checkpoint: Checkpoint) -> tuple[str, int | None]:
+    return checkpoint.within or checkpoint.name, checkpoint.step
 
 
 def _content(checkpoint: Checkpoint) -> str:

@@ -109,7 +109,7 @@ class Accounting:
                 self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
             if later := self._written():
                 self._context.console.say(
-                    f"not kept, as written after {self._last.name}: {name_some(map(shown, later))}"
+                    f"not kept, as written after {self._last}: {name_some(map(shown, later))}"
                 )
 
     def _say_nothing_is_stored(self) -> None:

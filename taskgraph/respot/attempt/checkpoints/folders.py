@@ -91,6 +91,9 @@ class TaskFolders:
         snapshot = Snapshot(state.roots, dict(state.files), {}, {})
         step = None if checkpoint.is_label else checkpoint.step
         save = Save(checkpoint.name, members, snapshot, checkpoint.written, step)
-        save = placed(replace(save, is_announced=checkpoint.is_announced), checkpoint.name)
+        save = placed(
+            replace(save, is_announced=checkpoint.is_announced),
+            checkpoint.within or checkpoint.name,
+        )
         is_label, series = checkpoint.is_label, checkpoint.series or save.series
         self.finder.resume(replace(save, step=checkpoint.step, is_label=is_label, series=series))

@@ -199,6 +199,7 @@ class Uploader:
                 save.written,
                 self._recorder.ranks,
                 content=content_digest([e for e in self._listings[file_set] if e.origin == SAVE]),
+                within=save.within,
                 series=save.series,
                 is_label=save.is_label and save.step is not None,
                 is_announced=save.is_announced,
