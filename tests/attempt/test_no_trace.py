@@ -35,7 +35,9 @@ def undisturbed(box):
     assert train(box, "undisturbed") == [0]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, pytest.param(1, marks=pytest.mark.e2e), pytest.param(2, marks=pytest.mark.e2e)]
+)
 def test_notices_and_kills_give_the_same_weights_and_curve(box, undisturbed, seed):
     codes = train(
         box, "interrupted", "--signals", signals(seed, ["TERM", "INT", "KILL", "KILL", "KILL"])
@@ -49,7 +51,7 @@ def test_notices_and_kills_give_the_same_weights_and_curve(box, undisturbed, see
     assert len({attempt["wandb_id"] for attempt in box.attempts("interrupted")}) == 1
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.e2e)])
 def test_a_notice_costs_no_repeated_step(box, undisturbed, seed):
     schedule = "1:TERM," + signals(seed, ["TERM", "TERM", "INT"])
     codes = train(box, "interrupted", "--save-every", 1000, "--signals", schedule)

@@ -53,6 +53,7 @@ def test_logs_has_every_attempt_or_one(box, finished):
     assert "no attempt 5" in box.respot("logs", "--attempt", 5, code=1).stderr
 
 
+@pytest.mark.e2e
 def test_logs_follows_a_running_task_to_its_end(box):
     script = 'echo early; while [ ! -e "$PROBE/go" ]; do sleep 0.01; done; echo late'
     attempt = box.start_exec("sh", "-c", script)

@@ -22,7 +22,7 @@ def test_json_lines_give_their_numbers():
     assert read("json", lines) == [(3, {"val/acc": 0.5}), (None, {"f1": 1})]
 
 
-@pytest.mark.parametrize("size", [1, 7, 1 << 16])
+@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.e2e), 7, 1 << 16])
 def test_bars_colours_bad_bytes_and_long_lines_do_no_harm(size):
     data = b"\r 10%\rstep 1: loss 2.5\r\n\x1b[32mstep \x1b[1m2\x1b[0m: loss 1e-3\n"
     data += b"\xff\xfe step 1,000: loss nan\n"

@@ -219,6 +219,15 @@ def test_saves_with_bare_numbers_are_told_apart_however_close_they_come(folder):
     assert [save.name for save, _ in folder.checkpoints] == [f"model_{n}.pt" for n in "1234"]
 
 
+def test_a_file_that_leaves_a_finished_save_is_no_fault(tmp_path):
+    folder = Folder(tmp_path, format="marker:DONE")
+    folder.save(1, "a/scratch.yaml", "a/model.pt", "a/DONE", then=0)
+    (folder.root / "a/scratch.yaml").unlink()
+    folder.wait(3)
+
+    assert list(folder.newest) == ["a/DONE", "a/model.pt"]
+
+
 def test_a_result_that_comes_just_after_one_save_is_not_asked_of_the_next(folder):
     folder.save(1, "step_1/model.pt", "seed0/scores.json")
     folder.save(2, "step_2/model.pt")

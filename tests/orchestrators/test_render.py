@@ -186,7 +186,14 @@ def test_a_setting_that_an_orchestrator_needs_is_asked_for(box, to, missing):
     assert missing in message
 
 
-@pytest.mark.parametrize("orchestrator", ["local", "kubernetes", "taskcluster"])
+@pytest.mark.parametrize(
+    "orchestrator",
+    [
+        "local",
+        pytest.param("kubernetes", marks=pytest.mark.e2e),
+        pytest.param("taskcluster", marks=pytest.mark.e2e),
+    ],
+)
 def test_awkward_values_reach_the_command_as_typed_under_distinct_names(box, orchestrator):
     box.add("echo.py")
     box.pipeline(AWKWARD_PIPELINE)

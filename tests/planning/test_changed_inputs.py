@@ -45,6 +45,7 @@ def test_a_new_run_starts_afresh_names_the_file_and_can_be_undone(box, trained):
     assert "has already finished" in run(box, "", code=0)
 
 
+@pytest.mark.e2e
 def test_after_gc_there_is_no_way_back_and_none_is_promised(box, trained):
     stray = box.write("corpus/notes.txt", "stray")
     run(box, "1")

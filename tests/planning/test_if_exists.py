@@ -48,6 +48,7 @@ def test_continue_trains_for_longer_in_the_same_run_as_if_from_the_start(box, tr
     assert box.curve("train", *longer) == box.curve("train", *undisturbed)
 
 
+@pytest.mark.e2e
 def test_what_was_lent_survives_the_old_keys_override_and_gc(box, trained):
     old_key = box.keys()["train"]
     box.write(

@@ -249,6 +249,7 @@ def test_gc_between_an_upload_and_its_commit_harms_nothing(box, s3):
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [2, 3]
 
 
+@pytest.mark.e2e
 def test_gc_without_pause_beside_a_trainer_that_saves_without_pause(box, place):
     box.add("restless.py")
     command = ["--keep", 2, "python", "restless.py", "own loop", 0.01]

@@ -42,6 +42,8 @@ class Burst:
     def remove(self, path: str, now: float) -> None:
         self.joining.pop(path, None)
         self.riders.discard(path)
+        if self.judgement and path in self.judgement.members:
+            self.judgement = None
         if self.members.pop(path, None):
             self.judgement = None
             if self.makers.pop(path, None) is not None:

@@ -111,8 +111,10 @@ class SaveFinder:
             self._rounds[path] += rounds.get(path, 0)
             if state.apply(path, entry):
                 self._note(state.files[path], is_again, now)
-            elif entry.kind == "link":
-                self._note_link(entry)
+            elif entry.kind != "file":
+                self._remove(path, now)  # It may have been a file until now.
+                if entry.kind == "link":
+                    self._note_link(entry)
             elif self._burst and path in self._burst.members:
                 self._burst.members[path] = state.files[path]
         if self._burst and state.pins is None:

@@ -112,6 +112,7 @@ def test_a_finished_task_passes_on_all_but_its_earlier_saves(box):
     assert set(files_in(box.dir / "got")) == set(names) - {"step_1.pt"}
 
 
+@pytest.mark.e2e
 def test_unchanged_files_are_sent_once_and_a_large_rest_is_pointed_out(box, place):
     (box.dir / "out").mkdir()
     with open(box.dir / "out/corpus.dat", "wb") as file:

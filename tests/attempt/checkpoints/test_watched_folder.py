@@ -55,7 +55,9 @@ def test_a_notice_lets_a_save_that_is_going_on_finish(box):
 
 
 @pytest.mark.parametrize(
-    "wrapper", ['exec "$@"', '"$@" || sleep 2; exit 1'], ids=["bare", "lingering"]
+    "wrapper",
+    ['exec "$@"', pytest.param('"$@" || sleep 2; exit 1', marks=pytest.mark.e2e)],
+    ids=["bare", "lingering"],
 )
 @pytest.mark.parametrize("death", ["os.kill(os.getpid(), 9)", "file.close(); exit(1)"])
 def test_what_a_trainer_was_writing_when_it_died_is_not_stored(box, wrapper, death):
@@ -75,7 +77,11 @@ file.flush()
     assert restored(box) == ["ckpt.pt whole"]
 
 
-@pytest.mark.parametrize("shell", [[], ["sh", "-c", '"$@"; echo next', "sh"]], ids=["bare", "sh"])
+@pytest.mark.parametrize(
+    "shell",
+    [[], pytest.param(["sh", "-c", '"$@"; echo next', "sh"], marks=pytest.mark.e2e)],
+    ids=["bare", "sh"],
+)
 @pytest.mark.parametrize(
     ("ending", "kept"), [("exit(0)", "last"), ("exit(143)", "last"), ("1/0", "timed")]
 )
@@ -97,6 +103,7 @@ put("ckpt.pt", "last")
 
 
 @pytest.mark.parametrize("second", ["state", "state-2"], ids=["in place", "a new folder"])
+@pytest.mark.e2e
 def test_a_long_pause_between_a_folders_files_does_not_make_half_a_checkpoint(box, second):
     script = f"""
 put("state/model", "1"); time.sleep(0.02); put("state/optimizer", "1")

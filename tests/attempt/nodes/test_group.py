@@ -195,3 +195,21 @@ def test_a_node_that_saves_nothing_holds_no_checkpoint_back(box):
 
     assert [node.wait() for node in nodes] == [75, 75]
     assert stored(box) == {"last.pt": "1\n"}
+
+
+def test_a_callbacks_save_that_only_the_first_node_writes_keeps_the_others_files_too(box):
+    script = """
+import os, time
+from respot.trainer.frameworks.client import open_client
+client, node = open_client("lightning", None, False), os.environ["NODE_RANK"]
+(client.folder / ("step=1.ckpt" if node == "0" else "position")).write_text(node)
+client.saved(client.folder / "step=1.ckpt", 1, 0)
+time.sleep(1000)
+"""
+    nodes = start(box, "--grace=2", "python", "-c", script)
+    nodes[0].expect("is in the store")
+    until(lambda: stored(box) == {"step=1.ckpt": "0", "position": "1"}, "both nodes' files")
+    nodes[0].signal(signal.SIGTERM)
+
+    assert [node.wait() for node in nodes] == [75, 75]
+    assert "not stored" not in nodes[1].output

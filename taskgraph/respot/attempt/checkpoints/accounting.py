@@ -52,7 +52,7 @@ class Accounting:
         self._context, self._workspace, self._folders = context, workspace, folders
         self._warn = context.console.warn
         self._began = self._sampled = self._searched = time.monotonic()
-        self._began_ns = time.time_ns() - 10**7  # File systems' clocks lag by a tick.
+        self._began_ns = time.time_ns()
         self._last: Save | None = None
         self._unfinished: set[str] = set()
         self._here, self._elsewhere = _SecondSave(), _SecondSave()

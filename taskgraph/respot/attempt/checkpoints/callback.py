@@ -18,15 +18,16 @@ class CallbackSource(CheckpointSource):
         self.format: Format = AUTO
         self._folders = folders
         self._save: Save | None = None
-        self._announced: Listing = ()
+        self._announced: tuple[int, Listing] | None = None
 
     def saved(self, name: str, step: int, seconds: float) -> None:
         folders, state = self._folders, self._folders.state
         folders.refresh([name], thorough=True)
         own = self._files_of(name)
-        if not own or own == self._announced:  # Each rank says it.
+        # Each rank says it. Where only the first writes, a further node has no file of it.
+        if (step, own) == self._announced or not (own or state.node):
             return
-        self._announced, members = own, frozenset(e.path for e in own if e.kind == "file")
+        self._announced, members = (step, own), frozenset(e.path for e in own if e.kind == "file")
         if others := state.recent.keys() - {entry.path for entry in own}:
             still_open = others.intersection(folders.writing())
             state.always_open = {

@@ -20,7 +20,7 @@ from respot.attempt.workspace import Workspace
 from respot.files.listing import Entry, Listing
 from respot.formats.checkpoints import AUTO, parse_format
 from respot.formats.contents import Save, contents_of, earlier_saves_in
-from respot.formats.names import Rank
+from respot.formats.names import Rank, place_of
 from respot.trainer import channel
 from respot.trainer.channel import Message
 
@@ -69,7 +69,7 @@ class Checkpoints:
     @property
     def is_exposed(self) -> bool:
         """Whether another save would overwrite a checkpoint that is not in the store yet."""
-        return any(save.place is None and not save.is_announced for save in self._to.unsent())
+        return any(not (s.is_announced or place_of(str(s))) for s in self._to.unsent())
 
     @property
     def is_saving(self) -> bool:

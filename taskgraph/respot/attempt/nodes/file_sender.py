@@ -23,6 +23,7 @@ from respot.formats.contents import Save, without_the_unreadable
 from respot.formats.saves import SUSPECT
 from respot.store import json_records, transfer
 from respot.store.paths import node_part_path, request_path
+from respot.trainer.channel import checkpoint_name
 
 # Seconds after node 0's save within which a node that has never saved may begin its part.
 _FIRST_PART, _FIRST_OF_SEVERAL = 1.0, 10.0
@@ -134,9 +135,10 @@ class FileSender:
         """This node's part of the very save that node 0 has, or its folders if it writes none."""
         local, since, self._missed = self._local, time.monotonic(), None
         first = _FIRST_OF_SEVERAL if request.has_parts else _FIRST_PART
+        is_own_loop = request.is_settled and request.names == [checkpoint_name(request.step or 0)]
         while True:
             has_ended, is_saving = self.has_ended, local.is_saving
-            is_expected = local.has_saves and not self._has_stopped_saving
+            is_expected = is_own_loop or (local.has_saves and not self._has_stopped_saving)
             if found := [part for part in self._parts if _is_of(part, request)]:
                 part = found[0 if request.place is None and not request.is_settled else -1]
                 part.used_for = request.written
