@@ -321,3 +321,33 @@ def test_a_stated_format_decides_when_and_the_rest_comes_along(tmp_path):
 
     folder.save(1, "a/DONE")
     assert (folder.path, list(folder.newest)) == ("a", ["a/DONE", "a/model.pt", "notes.txt"])
+
+
+def test_a_usual_file_that_is_cut_short_holds_its_save_back(folder):
+    for step, progress in enumerate(['{"step": 0}', '{"step": 1}', '{"st']):
+        folder.put("model.pt", step)
+        folder.save(progress, "progress.json", then=60)
+
+    assert folder.newest == {"model.pt": "1", "progress.json": '{"step": 1}'}
+    assert folder.finder.lack == "progress.json is cut short"
+
+
+def test_json_with_an_object_a_line_is_not_cut_short(folder):
+    for step in range(4):
+        folder.put("model.pt", step)
+        folder.put("progress.json", "{}\n", mode="ab")
+        folder.wait(3)
+        assert folder.newest == {"model.pt": str(step), "progress.json": "{}\n" * (step + 1)}
+
+
+@pytest.mark.parametrize(
+    "together",
+    [["one/step_2/model.pt", "fold_1.npz"], ["zero/step_9/model.pt", "one/step_2/model.pt"]],
+    ids=["a result", "another stage's save"],
+)
+def test_what_came_once_by_chance_beside_a_saves_folder_is_not_waited_for(folder, together):
+    folder.save("x", together[0].replace("2", "1").replace("9", "8"))
+    folder.save("x", *together)
+    folder.save("x", "one/step_3/model.pt")
+
+    assert "one/step_3/model.pt" in folder.newest

@@ -87,6 +87,7 @@ def copy_of(file: Path, entry: Entry, spool: Path, *, is_rewritten: bool) -> Cop
                     )
                     copy = Copy(now, os.dup(target.fileno()))
             is_steady = size and stamp_of(os.fstat(source.fileno())) == now.stamp
+        is_rewritten |= now.size < entry.size
         if size == now.size and (is_steady or not is_rewritten or not tries_left):
             return copy
         time.sleep(0.002)

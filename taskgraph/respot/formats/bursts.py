@@ -88,7 +88,7 @@ class Burst:
     def _belongs(self, path: str) -> bool:
         """Text in another folder is a result that came at the same time, and not of the save."""
         if is_complete_file(self._state.roots.locate(path)) is False:
-            return False
+            return self._habits.is_usual(path)  # Then the save is cut short too.
         is_beside = not self.makers or any(_top(path) == _top(maker) for maker in self.makers)
         return is_beside or self._roles.is_named(path) or self._roles.holds_weights(path)
 

@@ -53,10 +53,17 @@ def is_complete_file(path: Path) -> bool | None:
         if path.suffix == ".safetensors":
             return _safetensors_are_whole(path)
         if path.suffix == ".json" and path.stat().st_size <= _LARGEST_HEADER:
-            return isinstance(json.loads(path.read_bytes()), dict | list) or None
+            return _json_is_whole(path)
     except Exception:  # Parsers raise all sorts on half a file.
         return False
     return None
+
+
+def _json_is_whole(path: Path) -> bool | None:
+    try:
+        return isinstance(json.loads(path.read_bytes()), dict | list) or None
+    except json.JSONDecodeError as error:  # With more after one value, it has an object a line.
+        return None if error.msg == "Extra data" else False
 
 
 def _safetensors_are_whole(path: Path) -> bool | None:

@@ -158,9 +158,8 @@ class FolderState:
         if self._spool and not (copy and copy.entry.stamp == entry.stamp):
             file, copy = self.roots.locate(path), None
             if entry.size <= IN_MEMORY or self._has_room(entry.size):
-                had_content = path in self.emptied or entry.size > 0
-                is_rewritten = had_content and not self.only_grows(path)
-                copy = copy_of(file, entry, self._spool, is_rewritten=is_rewritten)
+                is_anew = path in self.emptied or (entry.size > 0 and not self.only_grows(path))
+                copy = copy_of(file, entry, self._spool, is_rewritten=is_anew)
             elif self.only_grows(path):
                 copy = start_of(file, entry)
         if copy:

@@ -91,14 +91,16 @@ class Habits:
     ) -> None:
         """A file is required if it came last or twice, is in the save's folder, or is in `with`."""
         needed = [entry for entry in members if _may_be_required(entry.path)]
-        newest, before = (
-            max((e.modified for e in needed), default=0),
-            replaced if is_again else None,
-        )
+        inside = [entry for entry in needed if is_in_numbered_folder(entry.path)]
+        last = max(inside or needed, key=lambda entry: entry.modified, default=None)
+        # What lies beside the save's folder, or in that of another step, may be there by chance.
+        others = {e.path for e in inside if last and _time_of(e.path) != _time_of(last.path)}
+        before = replaced if is_again else None
         required = [
             entry.path
             for entry in needed
-            if entry.modified == newest
+            if entry.path not in others
+            if (last and not inside and entry.modified == last.modified)
             or (before and pattern_of(entry.path) in before.counts)
             or is_in_numbered_folder(entry.path)
             or self._is_named(entry.path)
@@ -125,6 +127,10 @@ def is_in_numbered_folder(path: str) -> bool:
 
 def _folder_of(paths: Iterable[str]) -> str:
     return os.path.commonpath([os.path.dirname(path) for path in paths] or [""])
+
+
+def _time_of(path: str) -> tuple[float, ...] | None:
+    return place.time if (place := place_of(path)) else None
 
 
 def _is_numbered(path: str) -> bool:
