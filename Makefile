@@ -7,8 +7,9 @@ BENCHMARKS ?= checkpoints graphs overhead notices scaling round_trip watching
 TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
+OLDER := $(TOOLS)/transformers-4.57 $(TOOLS)/lightning-2.2
 
-.PHONY: demo test e2e kubelet kills bench lint format
+.PHONY: demo test e2e thorough kubelet kills bench lint format
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
@@ -17,17 +18,23 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 -m 'not e2e and not kubelet'
 
 # Real servers on loopback, and what is too slow for `make test`.
-e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2
-	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet'
+e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(OLDER)
+	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet and not thorough'
+
+# Further combinations of frameworks, versions and ranks. Run it after a change to a hook.
+thorough: $(VENV)/.frameworks $(OLDER)
+	$(BIN)/pytest -n 2 -m thorough
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.
 kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rP -m kubelet'
 
-# 200 seeded kills on each store and 1,000 random trainers, of which `test` and `e2e` make a few.
+# 200 seeded kills on each store, 1,000 random trainers and 1,000 schedules of store faults.
+# `test` and `e2e` make a few of each.
 kills: $(VENV)/.dev $(SERVERS)
 	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 50 tests/store/test_kills.py
 	$(BIN)/pytest -rP -m e2e --seeds 0-999 --trainers-at-once 12 tests/attempt/checkpoints/random_trainers
+	$(BIN)/pytest -rP --timeout 0 --schedules 0-999 --schedules-at-once 12 tests/store/faults
 
 # One of them: make bench BENCHMARKS=graphs
 bench: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/peers
@@ -65,6 +72,14 @@ $(VENV)/.frameworks: $(VENV)/.dev
 $(TOOLS)/distilgpt2: | $(VENV)/.frameworks
 	-HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/hf download --quiet --local-dir $@ distilbert/distilgpt2 \
 		config.json model.safetensors tokenizer.json tokenizer_config.json vocab.json merges.txt
+
+# The oldest releases that the hook claims. Tests put them before the newest, and torch is shared.
+$(TOOLS)/transformers-4.57: | $(VENV)/.frameworks
+	$(BIN)/pip install --quiet --no-deps --target $@ \
+		'transformers==4.57.*' 'tokenizers==0.22.1' 'huggingface_hub==0.36.*' 'datasets==4.*' 'peft==0.18.*'
+
+$(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
+	$(BIN)/pip install --quiet --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
 
 $(TOOLS)/seaweedfs/bin/weed:
 	@command -v micromamba >/dev/null || { echo "The S3 server comes from conda-forge: install micromamba."; exit 1; }

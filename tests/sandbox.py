@@ -60,6 +60,13 @@ class Running:
     def signal(self, number):
         self.process.send_signal(number)
 
+    def signal_all(self, number):
+        """As Slurm and systemd do. Its own turn comes last."""
+        top = psutil.Process(self.pid)
+        for process in [*top.children(recursive=True)[::-1], top]:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
     def wait(self):
         with self.process.stdout as stream:
             self.output += stream.read()

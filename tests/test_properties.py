@@ -11,7 +11,7 @@ import yaml
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from respot.attempt.console import Masker
+from respot.base.secrets import Masker
 from respot.formats.metrics import LineReader, parse_metrics
 from respot.orchestrators.taskcluster.ids import task_id
 from respot.pipeline.keys import Recipe

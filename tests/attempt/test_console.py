@@ -1,6 +1,10 @@
+import re
+import signal
+
 import pytest
 
-from respot.attempt.console import Masker
+from respot.base.secrets import Masker
+from tests.sandbox import until
 
 
 def test_output_passes_through_unchanged_and_respot_speaks_on_stderr(box):
@@ -65,3 +69,30 @@ for step in (9, 10):
 
     got = sorted(str(path.relative_to(box.dir / "got")) for path in (box.dir / "got").rglob("*"))
     assert got == ["step-10", "step-10/model", "vocab.txt"]
+
+
+@pytest.mark.e2e
+def test_no_secret_reaches_the_store_by_any_road_declared_or_not(box):
+    env = {
+        "TOKEN": 'decl"ared-sécret',
+        "AWS_SECRET_ACCESS_KEY": "the-stores-own-key",
+        "MLFLOW_TRACKING_PASSWORD": "the-trackers-own",
+        "DATABASE": "postgres://me:in-an-address@127.0.0.1/db",
+    }
+    script = f"""
+import os, respot, time
+task, text = respot.current(), " ".join(os.environ[name] for name in {list(env)})
+print(text)
+task.log({{"loss": 1.5, "config": {{text: [text]}}}}, step=1)
+task.heartbeat("loader", source=text)
+time.sleep(1000)
+"""
+    attempt = box.start_exec("--secret", "TOKEN", "python", "-c", script, env=env)
+    until(lambda: "source=" in box.respot("status", "--key", "job", code=None).stdout, "a beat")
+    attempt.signal(signal.SIGTERM)
+    attempt.wait()
+
+    text = "*** *** *** postgres://me:***@127.0.0.1/db"
+    assert box.curve("--key", "job")[0]["metrics"] == {"loss": 1.5, "config": {text: [text]}}
+    stored = b"".join(f.read_bytes() for f in (box.dir / ".respot").rglob("*") if f.is_file())
+    assert not re.search(rb"ared-s|-own|in-an-address", stored)

@@ -58,7 +58,7 @@ def test_a_thread_that_dies_is_reported_and_ends_the_attempt_with_its_checkpoint
 
 
 def test_a_fault_in_the_main_thread_is_a_recorded_failure(box):
-    code, output = with_fault(box, "events.jsonl", "main")
+    code, output = with_fault(box, "/cmdline", "main")
 
     assert (code, "this is a fault in respot" in output) == (1, True)
     assert box.outcomes() == ["failed"]

@@ -136,3 +136,37 @@ def test_a_finished_key_does_not_run_again_but_still_gives_its_output(box):
     assert "already finished" in done.stderr
     assert box.lines("runs") == ["run"]
     assert (box.dir / "second/answer").read_text() == "42\n"
+
+
+@pytest.mark.e2e
+def test_a_save_that_the_crash_itself_writes_is_no_progress(box):
+    script = """
+import os, zipfile
+try:
+    raise MemoryError
+finally:
+    with zipfile.ZipFile(os.environ["RESPOT_CHECKPOINT_DIR"] + "/last.pt", "w") as archive:
+        archive.writestr("state", os.urandom(8))
+"""
+    for code in (75, 75, 1):
+        box.exec("--retries", 2, "python", "-c", script, code=code)
+
+    assert len(box.checkpoints()) == 3
+
+
+@pytest.mark.e2e
+def test_a_program_that_is_missing_after_training_is_no_set_up_error(box):
+    box.add("trainer.py")
+    box.exec("--retries", 1, "sh", "-c", "python trainer.py && no-such-program", code=75)
+
+
+@pytest.mark.e2e
+def test_max_time_ends_a_task_after_a_save_and_until_it_is_raised(box):
+    box.add("trainer.py")
+    command = ["--retries", 5, "python", "trainer.py", "--hold-at", 3]
+    assert "used its max_time of 4" in box.exec("--max-time", 4, *command, code=124).stderr
+    assert box.attempts()[0]["saved"] == 3
+
+    box.exec("--max-time", 4, *command, code=124)
+    assert len(box.lines("steps")) == 3
+    assert "resumes from step 3" in box.exec("--max-time", "1h", *command).stderr

@@ -13,7 +13,9 @@ def interrupt(box, *arguments, cue="ready", number=signal.SIGTERM):
     return attempt.output
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
+)
 def test_exit_zero_after_a_notice_is_not_success(box, number):
     box.add("polite.py")
     interrupt(box, "python", "polite.py", number=number)

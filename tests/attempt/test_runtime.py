@@ -3,8 +3,10 @@ import signal
 
 import pytest
 
+from respot.attempt.runtime import find_runtime
 from tests.sandbox import until
 
+TASK_ID = "fN1SbArXTPSVFNUvaOlinQ"
 DUMP = ["python", "-c", "import json, os; print(json.dumps(dict(os.environ))); exit(1)"]
 
 
@@ -15,7 +17,7 @@ def test_with_no_key_and_no_orchestrator_it_refuses(box):
 @pytest.mark.parametrize(
     ("first", "second", "key"),
     [
-        ({"TASK_ID": "Ab_-c", "RUN_ID": "0"}, {"RUN_ID": "1"}, "taskcluster-Ab_-c"),
+        ({"TASK_ID": TASK_ID, "RUN_ID": "0"}, {"RUN_ID": "1"}, f"taskcluster-{TASK_ID}"),
         ({"RESPOT_JOB_UID": "5f-1"}, {}, "job-5f-1"),
         ({"SLURM_JOB_ID": "812"}, {"SLURM_RESTART_COUNT": "1"}, "slurm-812"),
     ],
@@ -62,3 +64,18 @@ signal.pause()
     attempt.signal(signal.SIGKILL)
     attempt.wait()
     assert box.outcomes() == ["killed"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "key"),
+    [
+        ("TASK_ID=3 RUN_ID=0", ""),
+        ("TASK_ID=3 RUN_ID=0 SLURM_JOB_ID=812", "slurm-812"),
+        ("TASK_ID=mnli RUN_ID=first TASKCLUSTER_ROOT_URL=http://127.0.0.1", ""),
+        ("TASK_ID=a RUN_ID=0 TASKCLUSTER_ROOT_URL=http://127.0.0.1", "taskcluster-a"),
+    ],
+)
+def test_a_users_own_task_id_does_not_pass_for_taskclusters(variables, key):
+    environment = dict(pair.split("=") for pair in variables.split())
+
+    assert find_runtime(environment, 1)[1].key == key

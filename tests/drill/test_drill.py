@@ -79,6 +79,30 @@ def test_a_trainer_with_no_steps_is_drilled_in_its_own_copy_of_its_folder(box):
     assert (box.dir / "runs/out/ckpt.json").read_text() == "the user's own"
 
 
+def test_a_script_that_finds_its_folder_from_its_real_path_leaves_the_users_saves_alone(box):
+    box.write("out/ckpt.json", "the user's own")
+    box.write(
+        "lib/paths.py", "import pathlib; OUT = pathlib.Path(__file__).resolve().parents[1] / 'out'"
+    )
+    box.write(
+        "tools/bin/train.py",
+        """
+        import pathlib, sys
+        sys.path.append("lib")
+        from paths import OUT
+        (OUT / "ckpt.json").write_text("[1]")
+        (pathlib.Path(__file__).resolve().parents[2] / "out/more.json").write_text("[1]")
+        """,
+    )
+    flags = ("--checkpoint-dir=out", "--notices=1", "--kills=0")
+    done = box.respot("drill", *flags, "--", "python", "tools/bin/train.py", code=None)
+
+    assert {p.name: p.read_text() for p in (box.dir / "out").iterdir()} == {
+        "ckpt.json": "the user's own"
+    }
+    assert "match (2 files)" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [
@@ -94,3 +118,32 @@ def test_what_cannot_be_drilled_is_said(box, arguments, code, said):
     box.pipeline("name: p\ntasks:\n  a: {run: exit 3, retries: 0}\n  b: {run: 'true', needs: a}")
 
     assert said in box.respot("drill", *arguments, code=code).stderr
+
+
+OWN_RUN = """
+import os, random, sys, time, wandb
+from pathlib import Path
+
+wandb.init()
+wandb.log({"size": 7})
+resumed = os.environ.get("RESPOT_RESUME_FROM") if sys.argv[1] != "starts over" else None
+chance = random.Random(0)
+for step in range(int(Path(resumed).read_text()) + 1 if resumed else 1, 61):
+    time.sleep(0.03)
+    wandb.log({"loss": chance.random() if sys.argv[1] == "random" else 1 / step}, step=step)
+    if step % 5 == 0:
+        Path(os.environ["RESPOT_CHECKPOINT_DIR"], f"step-{step}.json").write_text(str(step))
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [("nothing", "passed"), ("random", "broken resume"), ("starts over", "does not resume")],
+)
+def test_what_a_script_logs_to_wandb_is_compared(box, fault, verdict):
+    box.write("own.py", OWN_RUN)
+    flags = ("--notices=1", "--kills=0", "--seed=0", "--json")
+    said = box.respot("drill", *flags, "--", "python", "own.py", fault, code=None).stdout
+
+    [result] = json.loads(said)["tasks"]
+    assert (result["verdict"], result["steps"]) == (verdict, 61)

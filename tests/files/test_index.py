@@ -39,3 +39,15 @@ def test_it_follows_writes_renames_and_removals(tmp_path, seed):
                 action()
         seen |= index.refresh()
         assert {p: e for p, e in seen.items() if e} == {e.path: e for e in scan(root)}
+
+
+def test_it_follows_a_file_under_all_its_names(tmp_path):
+    first, second = tmp_path / "last.pt", tmp_path / "best.pt"
+    first.write_text("1")
+    index = FolderIndex(tmp_path, lambda path, is_folder: False)
+    index.rescan()
+
+    for action in (lambda: os.link(first, second), lambda: second.write_text("22"), first.unlink):
+        action()
+        index.refresh()
+        assert index.entries == {entry.path: entry for entry in scan(tmp_path)}

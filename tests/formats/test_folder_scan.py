@@ -37,6 +37,16 @@ def marian(step):
     return [(f"model.npz{suffix}", text) for suffix, text in [*saved, (".optimizer.npz", ZIP)]]
 
 
+def orbax(folder):
+    inside = ("_CHECKPOINT_METADATA", "default/manifest.ocdbt", "commit_success.txt")
+    return [(f"{folder}/{name}", "x") for name in inside]
+
+
+def accelerate(folder):
+    rest = [(f"{folder}/{name}", ZIP) for name in ("optimizer.bin", "random_states_0.pkl")]
+    return [(f"{folder}/model.safetensors", TENSORS), *rest]
+
+
 def newest(root, written, format="auto", companions=()):
     """Write the files in order. Return the newest that may be stored: name, step and top names."""
     for second, (path, content) in enumerate(written):
@@ -124,6 +134,20 @@ CASES = {
         ],
         ("iter_0000005", 5, "iter_0000005 latest_checkpointed_iteration.txt"),
     ),
+    "orbax, with what its manager has kept": (
+        [*orbax("10"), *orbax("20")],
+        ("20", 20, "10 20"),
+    ),
+    "orbax, written in place": ([*orbax("10"), *orbax("20")[:2]], ("10", 10, "10")),
+    "accelerate, in a folder of the run": (
+        [*accelerate("run/step_10"), *accelerate("run/step_20")],
+        ("run/step_20", 20, "run"),
+    ),
+    "accelerate, before its random state": (
+        [*accelerate("step_10"), *accelerate("step_20")[:2]],
+        ("step_10", 10, "step_10"),
+    ),
+    "accelerate, over an old one": ([*accelerate("last"), *accelerate("last")[:2]], None),
     "plain, among logs and settings": (
         [
             ("ckpt.pt", "x"),

@@ -351,3 +351,28 @@ def test_what_came_once_by_chance_beside_a_saves_folder_is_not_waited_for(folder
     folder.save("x", "one/step_3/model.pt")
 
     assert "one/step_3/model.pt" in folder.newest
+
+
+def test_each_save_is_taken_though_the_trainer_then_links_it_under_more_names(folder):
+    for epoch in (1, 2, 3):
+        folder.put("tmp.pth.tar", epoch)
+        (folder.root / "tmp.pth.tar").replace(folder.root / "last.pth.tar")
+        for name in (f"checkpoint-{epoch}.pth.tar", "model_best.pth.tar"):
+            folder.wait(0.01)
+            (folder.root / name).unlink(missing_ok=True)
+            os.link(folder.root / "last.pth.tar", folder.root / name)
+        folder.wait(3)
+
+        assert folder.newest["last.pth.tar"] == folder.newest["model_best.pth.tar"] == str(epoch)
+
+
+def test_quick_saves_by_way_of_timms_temporary_name_are_taken(folder):
+    for _ in range(3):
+        folder.open.add("toy/tmp.pth.tar")
+        folder.put("toy/tmp.pth.tar", ZIP)
+        folder.wait(0.05)
+        folder.open.clear()
+        (folder.root / "toy/tmp.pth.tar").replace(folder.root / "toy/last.pth.tar")
+        folder.wait(0.7)
+
+    assert set(folder.newest) == {"toy/last.pth.tar"}

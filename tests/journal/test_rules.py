@@ -144,3 +144,40 @@ def test_a_record_reads_back_and_does_not_grow_with_the_history():
 
 def test_the_run_id_of_a_key_and_salt_never_changes():
     assert rules.run_id("train-0123456789abcdef", "00ff") == "4d1abc77fd27acbc"
+
+
+def crashes_until_final(saves, ran, step=None):
+    """Each attempt writes new bytes at each of `saves` seconds, and crashes after `ran`."""
+    state = State("key")
+    for crashes in range(1, 50):
+        state = claim(state)
+        for at in saves:
+            files = FileSet(f"{crashes}/{at}", "sum", f"{crashes}/{at}", 1)
+            number = step and crashes * 1000 + at
+            checkpoint = Checkpoint("c", number, crashes, at, files, at, is_label=step == "label")
+            state = rules.commit(state, checkpoint, keep=2)
+        if (state := rules.end(state, Ending(Outcome.FAILED), Policy(2), None, ran)).failed:
+            return crashes
+    return None
+
+
+def test_new_bytes_alone_do_not_keep_a_crashing_trainer_going():
+    assert crashes_until_final([3600], 3610) == 3
+    assert crashes_until_final([10, 300], 310) == 11
+    assert crashes_until_final([10], 11, step="label") == 11
+
+
+def test_a_trainer_that_gets_somewhere_between_its_crashes_goes_on():
+    assert crashes_until_final([600, 3600], 3610) is None
+    assert crashes_until_final([10], 11, step="stated") is None
+
+
+def test_running_time_adds_up_over_attempts_and_submissions():
+    state = State("key")
+    for number, (now, last_seen) in enumerate([(100, 0), (1000, 130), (2000, 1005)]):
+        claimant = Claimant("pod", "machine", number, 0)
+        given = {"after": 0, "label": "l", "inputs": "", "code": "", "salt": ""}
+        state = rules.claim(state, claimant, now=now, last_seen=last_seen, **given)
+        state = rules.resubmit(state, may_reset=False)
+
+    assert state.spent == 35

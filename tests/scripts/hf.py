@@ -12,6 +12,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--resume_from_checkpoint")
 parser.add_argument("--by", default="steps")
 parser.add_argument("--workers", type=int, default=0)
+parser.add_argument("--masked", action="store_true")
 parser.add_argument("--stated", action="store_true")
 args = parser.parse_args()
 signals.at("start")
@@ -33,6 +34,12 @@ class Interruptible(Trainer):
     def _save_optimizer_and_scheduler(self, folder):
         signals.at(f"saving-{self.state.global_step}")
         super()._save_optimizer_and_scheduler(folder)
+
+
+class Masked(list):
+    def __getitem__(self, index):
+        row = super().__getitem__(index)
+        return row | {"input_ids": row["input_ids"] * (torch.rand(8) > 0.1)}
 
 
 torch.manual_seed(0)
@@ -71,8 +78,9 @@ trainer = Interruptible(
         save_on_each_node="NNODES" in os.environ,
         load_best_model_at_end=True,
         disable_tqdm=True,
+        report_to="none",
     ),
-    train_dataset=rows[:96],
+    train_dataset=Masked(rows[:96]) if args.masked else rows[:96],
     eval_dataset=rows[96:],
     callbacks=callbacks,
 )
@@ -86,5 +94,5 @@ if trainer.is_world_process_zero():
     ]
     weights = [parameter.tolist() for parameter in trainer.model.parameters()]
     with open(f"{output}/result.json", "w") as file:
-        best = os.path.basename(trainer.state.best_model_checkpoint)
+        best = os.path.basename(trainer.state.best_model_checkpoint or "")
         json.dump({"best": best, "weights": weights, "last": last.tolist()}, file)

@@ -17,6 +17,7 @@ parser.add_argument("--package", default="lightning.pytorch")
 parser.add_argument("--devices", type=int, default=1)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--stated", action="store_true")
+parser.add_argument("--early-best", action="store_true")
 args = parser.parse_args()
 pl = importlib.import_module(args.package)
 signals.at("start")
@@ -44,6 +45,7 @@ class Model(pl.LightningModule):
     def validation_step(self, batch):
         signals.at(f"evaluating-{self.global_step}")
         self.log("held_out", nn.functional.mse_loss(self.net(batch[0]), batch[1]), sync_dist=True)
+        self.log("age", float(self.global_step))
 
     def on_save_checkpoint(self, checkpoint):
         signals.at(f"saving-{self.global_step}")
@@ -57,6 +59,11 @@ pl.seed_everything(0)
 x, y = torch.randn(96, 8), torch.randn(96, 1)
 top = pl.callbacks.ModelCheckpoint(monitor="held_out", save_top_k=2, save_last=True)
 callbacks = [top]
+if args.early_best:  # The second is due at step 3, and waits for the first validation.
+    callbacks = [
+        top := pl.callbacks.ModelCheckpoint(monitor="age", save_last=True),
+        pl.callbacks.ModelCheckpoint(monitor="age", every_n_train_steps=3, filename="by-{step}"),
+    ]
 if args.stated:
     import respot.lightning
 
@@ -82,4 +89,6 @@ signals.note("exports", "done")
 if trainer.is_global_zero:
     kept = {Path(path).name: torch.load(path)["global_step"] for path in top.best_k_models}
     result = {"top": sorted(kept.items()), "weights": [p.tolist() for p in model.parameters()]}
+    result["last"] = torch.load(top.last_model_path)["global_step"]
+    result["best"] = [Path(each.best_model_path).name for each in trainer.checkpoint_callbacks]
     Path(os.environ.get("RESPOT_OUTPUT_DIR", "."), "result.json").write_text(json.dumps(result))

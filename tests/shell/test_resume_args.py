@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
@@ -39,3 +41,24 @@ def test_hydra_reads_the_path(path):
     [_, word] = with_resume(["x"], "ckpt_path='{path}'", path)
 
     assert OverridesParser.create().parse_override(word).value() == path
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python t.py --src sh -c config.yml",
+        "uv run t.py --src sh -c 'my config.yml'",
+        "./translate en sh -c config.yml",
+        "./train.sh -c config.yaml",
+    ],
+)
+def test_an_argument_is_not_a_shell_because_of_its_name(line):
+    assert with_resume(shlex.split(line), "-r", "path") == [*shlex.split(line), "-r"]
+    assert with_resume(["sh", "-ec", line], "-r", "path") == ["sh", "-ec", f"{line} -r"]
+
+
+@pytest.mark.parametrize("start", ["srun --pty", "timeout 1h", "mywrapper", "python launch.py --"])
+def test_a_shell_that_something_else_starts_is_one(start):
+    command = [*start.split(), "bash", "-c"]
+
+    assert with_resume([*command, "./t --lr 1"], "-r", "path") == [*command, "./t --lr 1 -r"]

@@ -66,6 +66,11 @@ class Proxy(Server):
             connection.close()
 
 
+def refusal(status, code, more=""):
+    """An error as S3 words it."""
+    return status, {}, f"<Error><Code>{code}</Code>{more}</Error>".encode()
+
+
 def as_google(request, forward):
     """A stand-in for Google Cloud Storage, whose XML API is S3's but for a few headers."""
     if request.headers.pop("authorization", None) != "Bearer dummy-token":

@@ -45,6 +45,7 @@ class Run:
     signals: list[Json] = field(default_factory=list)  # exit codes and preemption marks
     files: dict[str, str] = field(default_factory=dict)
     deleted: bool = False  # set it to have the id refused with 409
+    stopped: bool = False  # set it to press the Stop button; nothing clears it
 
     def lines(self, name: str) -> list[str]:
         return [line for _, line in sorted(self.streams.get(name, {}).items())]
@@ -139,14 +140,14 @@ class StandIn(ThreadingHTTPServer):
                 self.runs[match[2]].absorb(json.loads(body))
             else:
                 self.runs[match[2]].files[match[3]] = body.decode(errors="replace")
-            return 200, {"exitcode": None, "limits": {}}
+            return 200, {"exitcode": None, "limits": {}, "stopped": self.runs[match[2]].stopped}
 
     def _graphql(self, request: Json) -> tuple[int, Json]:
         match = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])
         operation, args = match[1] if match else "", request.get("variables") or {}
         self.operations.append((operation, args))
-        project = args.get("project") or "uncategorized"
-        name = args.get("name") or args.get("runName") or args.get("run") or ""
+        project = args.get("project") or args.get("projectName") or "uncategorized"
+        name = next(filter(None, map(args.get, ("name", "runName", "run", "runId"))), "")
         key = args.get("id") or f"{project}/{name}"
         run = self.runs.get(key)
         data: Json
@@ -170,7 +171,7 @@ class StandIn(ThreadingHTTPServer):
         elif "Artifact" in operation and (answer := self._artifact(operation, args)):
             data = answer
         elif operation == "RunStoppedStatus":
-            data = {"project": {"run": {"stopped": False}}}
+            data = {"project": {"run": {"stopped": bool(run and run.stopped)}}}
         elif "__type(" in request["query"]:  # older SDKs probe the schema
             aliases = re.findall(r"(\w+):\s*__type", request["query"])
             data = {alias: {"fields": [], "inputFields": []} for alias in aliases}

@@ -55,7 +55,7 @@ def test_single_sign_on(box, aws):
         box.env["AWS_ENDPOINT_URL_SSO"] = server.url
         assert (
             "cannot get AWS credentials: Error loading SSO Token"
-            in box.exec("true", code=78).stderr
+            in box.exec("--store-timeout", 0, "true", code=78).stderr
         )
 
         (aws / "sso/cache").mkdir(parents=True)
@@ -95,7 +95,7 @@ def test_web_identity(box, aws):
     [({}, "found no AWS credentials"), ({"AWS_PROFILE": "nope"}, "(nope) could not be found")],
 )
 def test_missing_credentials_are_explained(box, aws, env, message):
-    [line] = box.exec("true", env=env, code=78).stderr.splitlines()
+    [line] = box.exec("--store-timeout", 0.5, "true", env=env, code=78).stderr.splitlines()
 
     assert message in line
 

@@ -77,6 +77,7 @@ with respot.current().checkpoint(2) as folder:
     [("/model", b"Model-2"), ("/model", b"mod"), ("/model", None), ("/listing.jsonl", b"")],
     ids=["flipped", "truncated", "missing", "listing"],
 )
+@pytest.mark.e2e
 def test_a_damaged_checkpoint_falls_back_and_with_none_sound_it_stops(box, place, file, content):
     def damage(path):
         place.objects.delete([path]) if content is None else place.objects.write(path, content)
@@ -160,7 +161,7 @@ def test_a_store_that_cannot_be_read_never_means_training_from_nothing(box, plac
         journal = box.top / "store/tasks/job/journal"
         journal.rename(box.top / "journal")
         journal.touch()
-        done = save(box, code=78)
+        done = save(box, flags=["--store-timeout", 0], code=78)
         assert ("cannot use the store" in done.stderr, done.stdout) == (True, "")
 
 
@@ -173,7 +174,7 @@ def test_a_store_that_cannot_be_read_never_means_training_from_nothing(box, plac
     ],
 )
 def test_a_store_that_refuses_stops_the_attempt_with_one_line(box, s3, env, url, message):
-    done = save(box, flags=["--store", url or s3.url], env=env, code=78)
+    done = save(box, flags=["--store", url or s3.url, "--store-timeout", 1], env=env, code=78)
 
     [line] = done.stderr.splitlines()
     assert (message in line, done.stdout) == (True, "")
@@ -272,7 +273,7 @@ def test_gc_without_pause_beside_a_trainer_that_saves_without_pause(box, place):
     ("flags", "code", "message"),
     [
         (["--store", "small/store"], 69, "/small/store is full: No space left on device"),
-        (["--checkpoint-dir", "small/out"], 78, "No space left on device"),
+        (["--checkpoint-dir", "small/out"], 69, "No space left on device"),
     ],
 )
 def test_a_full_disk_is_a_clear_error(box, flags, code, message):

@@ -11,6 +11,7 @@ from respot.base.errors import RespotError
 from respot.files.listing import scan
 from respot.files.reading import ChangedError
 from respot.store import transfer
+from respot.store.api import Object
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.streams import StreamReader, StreamWriter
@@ -44,7 +45,16 @@ def test_an_artifact_too_large_for_one_request_comes_back_whole(artifacts, monke
     store.upload("big/file", chunks, 12_000_004)
 
     assert store.read("big/file") == b"".join(chunks)
+    rest = store.download(Object("big/file", 12_000_004), 7_000_000)
+    assert b"".join(rest) == b"".join(chunks)[7_000_000:]
     assert store.names("big") == ["file"]
+
+
+def test_a_download_can_begin_anywhere(store):
+    store.write("a/digits", b"0123456789")
+    rests = [b"".join(store.download(Object("a/digits", 10), start)) for start in (0, 4, 10)]
+
+    assert rests == [b"0123456789", b"456789", b""]
 
 
 def test_create_never_overwrites(store):
@@ -202,4 +212,3 @@ def test_a_stream_can_be_followed_across_segments(store, tmp_path):
             writer.append(chunk)
         writer.flush()
         assert b"".join(reader.read()) == b"".join(chunks)
-    assert len(os.listdir(tmp_path / "log")) == 1

@@ -1,6 +1,8 @@
 """The sender and the real W&B SDK, against a stand-in for W&B's server."""
 
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -213,3 +215,37 @@ def test_the_api_key_is_in_no_definition_log_or_stored_file(box, wandb):
     assert any(file.suffix == ".wandb" for file in stored)
     assert "WANDB_API_KEY=***" in box.respot("logs").stdout
     assert not any(b"d" * 40 in data for data in [*texts, *(file.read_bytes() for file in stored)])
+
+
+def test_the_tasks_variables_are_for_the_trackers_and_not_for_the_store(box, place, wandb):
+    own = {name: box.env.pop(name) for name in ("WANDB_BASE_URL", "WANDB_API_KEY")}
+    own |= dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), wandb.url)
+    own |= {"AWS_ACCESS_KEY_ID": "for-the-data", "AWS_PROFILE": "data"}
+    done = box.exec(*(f"--env={name}={value}" for name, value in own.items()), "python", "curve.py")
+
+    [run] = wandb.runs.values()
+    assert (steps(run), "warning" in done.stderr) == (STEPS, False)
+
+
+@pytest.mark.parametrize("harm", ["signals", "its folder is gone", "its folder is unusable"])
+def test_the_sender_outlives_what_hits_a_whole_job(box, wandb, harm):
+    attempt = box.start_exec("python", "curve.py", "hold=15", env=FAST)
+    until(lambda: any(14 in steps(run) for run in list(wandb.runs.values())), "rows")
+    [sender] = [p for p in box.processes() if "respot.tracking.sender" in p.cmdline()]
+    folder = Path(sender.cwd())
+    if harm != "signals":
+        shutil.rmtree(folder)
+    if harm == "its folder is unusable":
+        folder.touch()
+    if harm != "its folder is gone":
+        for process in (sender, *sender.children()):
+            for name in ("USR1", "USR2", "HUP", "INT", "TERM"):
+                process.send_signal(signal.Signals[f"SIG{name}"])
+    attempt.signal(signal.SIGTERM)
+
+    assert attempt.wait() == 75
+    assert "died" not in attempt.output
+    [run] = wandb.runs.values()
+    if harm != "its folder is unusable":
+        assert "warning" not in attempt.output
+        assert (steps(run), run.signals[-1]["exitcode"]) == (STEPS[:14], 75)

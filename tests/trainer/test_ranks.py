@@ -17,6 +17,10 @@ from respot.trainer.ranks import is_lead
         ("PMI_RANK=2 PMI_SIZE=3", "last"),
         ("JOB_COMPLETION_INDEX=0", "first last"),
         ("JOB_COMPLETION_INDEX=2", ""),
+        ("RANK=16", "first last"),  # LoRA's
+        ("RANK=16 WORLD_SIZE=2 LOCAL_RANK=0", "first"),
+        ("RANK=16 NODE_RANK=1 NNODES=2 MASTER_ADDR=job-0", "last"),
+        ("LOCAL_RANK=1", "first last"),
     ],
 )
 def test_each_launchers_variables_tell_which_rank_leads(variables, leads):

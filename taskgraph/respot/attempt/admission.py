@@ -1,20 +1,69 @@
-"""Claiming the key for the inputs that there are now, which may not be those that it read."""
+"""Which key an attempt is of, and claiming it. Its inputs or its output may have changed."""
 
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from respot.attempt.console import Console
 from respot.attempt.runtime import Identity
 from respot.base.errors import RespotError
+from respot.files.checksums import digest
 from respot.journal import rules
 from respot.journal.records import State
 from respot.settings.exec import ExecSettings
 from respot.store import changed_inputs, inputs
-from respot.store.heartbeat import this_process
+from respot.store.api import Store
+from respot.store.expiry import what_has_gone
+from respot.store.heartbeat import last_seen, this_process
 from respot.store.journal import Journal
+
+
+def command_digest(settings: ExecSettings) -> str:
+    """What tells one `exec` line from another. A pipeline's task has its command in its key."""
+    if settings.code:
+        return ""
+    words = list(settings.command)
+    if not settings.key:
+        words += map(str, (settings.output, settings.checkpoint_dir, *settings.env.items()))
+    if settings.nodes > 1:  # Each node may have its rank in them.
+        words = [re.sub(r"\d+", "", word) for word in words]
+    return digest(words)[:16]
+
+
+def own_key(store: Store, settings: ExecSettings, identity: Identity) -> str:
+    """With no --key: the job's id for its first `exec` line, and a key beside it for any other."""
+    command = command_digest(settings)
+    further = f"{identity.key}-{command[:8]}"
+    if store.objects_expire:  # An artifact store has one key to a task.
+        return identity.key
+    if Journal(store, further).confirmed().attempt:
+        return further
+
+    def take(state: State, _: int) -> State:
+        attempt = state.attempt
+        # A line may differ from one restart to the next, as by a port's number.
+        is_restart = attempt and attempt.claimant.orchestrator_id != identity.orchestrator_id
+        is_free = not state.command or (is_restart and not state.output)
+        is_of_old = state.output and not state.command  # respot 0.1.0 kept no command.
+        return replace(state, command=command) if is_free and not is_of_old else state
+
+    taken_by = Journal(store, identity.key).append("name", take).command
+    return identity.key if taken_by in ("", command) else further
+
+
+def is_finished(journal: Journal, state: State, node: int, console: Console) -> bool:
+    """A key whose output has gone from the store is not, and starts afresh."""
+    if not (output := state.output):
+        return False
+    if gone := what_has_gone(journal.store, output):
+        console.say_once(f"the output has gone from the store ({gone}), so the task runs again")
+        if not node:
+            journal.append("expire", lambda s, n: rules.reset(s, n) if s.output == output else s)
+    return not gone
 
 
 def settle_inputs(
@@ -75,5 +124,7 @@ def claim_key(
             salt=os.urandom(16).hex(),
             now=time.time(),
             group=group,
+            command=command_digest(settings),
+            last_seen=last_seen(journal.store, state),
         ),
     )

@@ -26,6 +26,7 @@ class Claim:
         self.state = state
         self.ready = 0.0
         self.journal = journal
+        self.riders: list[Callable[[State], State]] = []  # changes that go with the next record
         self._lost = ""  # why
         self._lock = threading.Lock()
 
@@ -33,7 +34,7 @@ class Claim:
         with self._lock:
             with self._fenced():
                 self.state = self.journal.append(
-                    event, lambda s, _: self._with_ready(change(self._fence(s)))
+                    event, lambda s, _: self._with_riders(change(self._fence(s)))
                 )
             return self.state
 
@@ -55,7 +56,9 @@ class Claim:
             self._lost = str(error)
             self.check()
 
-    def _with_ready(self, state: State) -> State:
+    def _with_riders(self, state: State) -> State:
+        for rider in self.riders:
+            state = rider(state)
         assert state.attempt
         return replace(state, attempt=replace(state.attempt, ready=self.ready))
 

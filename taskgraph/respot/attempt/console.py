@@ -3,52 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
 import select
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from respot.base.debug import best_effort
+from respot.base.secrets import Masker, masked
 from respot.formats.metrics import LineReader, Parser
 
 STDOUT, STDERR = 1, 2
 _MOST_WARNINGS, _LONGEST_WARNING = 8, 600
 
 
-class Masker:
-    """Replaces secrets in a stream, also one that is split between chunks."""
-
-    def __init__(self, secrets: Iterable[bytes]) -> None:
-        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
-        self._held = b""
-
-    def feed(self, chunk: bytes) -> bytes:
-        if not self._secrets:
-            return chunk
-        data = self._held + chunk
-        tail = range(max(0, len(data) - len(self._secrets[0]) + 1), len(data))
-        cut = next((at for at in tail if self._may_begin(data[at:])), len(data))
-        for match in self._pattern.finditer(data):
-            if match.start() < cut < match.end():
-                cut = match.start()
-        self._held = data[cut:]
-        return self._pattern.sub(b"***", data[:cut])
-
-    def finish(self) -> bytes:
-        return self._pattern.sub(b"***", self._held) if self._held else b""
-
-    def _may_begin(self, tail: bytes) -> bool:
-        return any(len(tail) < len(secret) and secret.startswith(tail) for secret in self._secrets)
-
-
 class Console:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self) -> None:
         self.last_output = time.monotonic()
-        self._secrets = [os.fsencode(secret.strip()) for secret in secrets]
         self._log: Callable[[bytes], None] | None = None
         self.warnings: list[str] = []  # the first few, masked
         self.warned = threading.Event()
@@ -69,9 +40,6 @@ class Console:
     ) -> None:
         self._parsers, self._keep_row = parsers, keep
 
-    def masker(self) -> Masker:
-        return Masker(self._secrets)
-
     def catch_up(self) -> None:
         """Wait a moment for metrics that the command has printed and we have yet to read."""
         deadline = time.monotonic() + 1
@@ -84,10 +52,9 @@ class Console:
     def say(self, message: str) -> None:
         """Print one of respot's own lines."""
         start, self._mid_line = "\n" if self._mid_line else "", False
-        line = f"{start}respot: {message}\n".encode(errors="backslashreplace")
-        masker = self.masker()
-        self._keep(masker.feed(line) + masker.finish())
-        _write(STDERR, line)
+        line = f"{start}respot: {message}\n"
+        self._keep(masked(line).encode(errors="backslashreplace"))
+        _write(STDERR, line.encode(errors="backslashreplace"))
 
     def say_once(self, message: str) -> None:
         if message not in self._said:
@@ -99,9 +66,8 @@ class Console:
         if (line := f"warning: {message}") not in self._said:
             self.say_once(line)
             if len(self.warnings) < _MOST_WARNINGS:
-                masker, data = self.masker(), message.encode(errors="backslashreplace")
-                masked = (masker.feed(data) + masker.finish()).decode(errors="replace")
-                self.warnings.append(masked[:_LONGEST_WARNING])
+                text = masked(message).encode(errors="backslashreplace").decode()
+                self.warnings.append(text[:_LONGEST_WARNING])
                 self.warned.set()
 
     def report_crash(self, error: BaseException | None) -> str:
@@ -139,16 +105,15 @@ class Console:
         return sink
 
     def _pump(self, source: int, target: int) -> None:
-        masker, lines = self.masker(), LineReader(self._parsers)
+        masker, lines = Masker(), LineReader(self._parsers)
         while True:
             closing = self._closing
             if not select.select([source], [], [], 0.5)[0] and not closing:
                 continue
             with self._reading:
                 chunk = os.read(source, 1 << 16) if select.select([source], [], [], 0)[0] else b""
-                with best_effort("keeping printed metrics", OSError):
-                    for row in lines.feed(chunk or b"\n") if self._parsers else ():
-                        self._keep_row(*row)
+                for row in lines.feed(chunk or b"\n") if self._parsers else ():
+                    self._keep_row(*row)
                 if not chunk:
                     self._sources.remove(source)
                     break
@@ -161,8 +126,7 @@ class Console:
 
     def _keep(self, data: bytes) -> None:
         if self._log and data:
-            with suppress(OSError):  # A full disk must not block the command's output.
-                self._log(data)
+            self._log(data)
 
 
 def _write(descriptor: int, data: bytes) -> None:

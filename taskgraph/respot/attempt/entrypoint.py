@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 import threading
@@ -9,20 +10,21 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from respot.attempt.admission import claim_key, settle_inputs
+from respot.attempt.admission import claim_key, command_digest, is_finished, own_key, settle_inputs
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
-from respot.attempt.environment import secret_values
+from respot.attempt.environment import note_secrets
 from respot.attempt.lifecycle import FirstNode, OtherNode, command_for
 from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.outputs import fetch_output
+from respot.attempt.process.endings import may_pass
 from respot.attempt.runtime import Identity, find_runtime, open_runtime
 from respot.attempt.store_retry import StoreRetry
-from respot.attempt.workspace import with_own_workdir
-from respot.base import debug
-from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.attempt.workspace import has_run_here, with_own_workdir
+from respot.base import debug, folders
+from respot.base.errors import RespotError, explain
 from respot.journal.records import State
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
@@ -30,16 +32,17 @@ from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.journal import Journal
 from respot.store.opening import open_store
+from respot.store.rereading import AbsentError, DamagedError, reread
 
 
 def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
     """Return the exit code for the orchestrator."""
     notices = Notices(settings.grace, settings.time_limit)
-    console = Console(())
+    console = Console()
     try:
         if settings.taskcluster_secret:
             open_runtime("taskcluster").load_secrets(settings.taskcluster_secret, settings.secrets)
-        console = Console(secret_values(settings))
+        note_secrets(settings)
         settings = with_own_workdir(settings)
         debug.show_if_asked(console.say)
         # What a dead thread was to do stays undone, so the command saves and the attempt ends.
@@ -48,12 +51,9 @@ def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
     except NoticedError:
         console.say(f"{notices.cause} while waiting for the other nodes")
         return Exit.AGAIN
-    except StoreUnavailableError as error:
-        console.say(str(error))
-        return Exit.STORE_UNAVAILABLE
     except (RespotError, OSError) as error:
         console.say(explain(error))
-        return Exit.SETUP_ERROR
+        return Exit.STORE_UNAVAILABLE if may_pass(error) else Exit.SETUP_ERROR
 
 
 def _claim_and_run(
@@ -64,8 +64,6 @@ def _claim_and_run(
         raise RespotError(
             "there is no key to tell this task's attempts from another's. Give --key NAME."
         )
-    if not settings.key:
-        console.say(f"no --key, so the key is {key}; a new {identity.noun} would start afresh")
     command_for(settings, None)  # A fault in the resume arguments shows now, not at a resume.
     if settings.cloud:
         from respot.attempt.cloud_notices import watch_cloud
@@ -75,9 +73,16 @@ def _claim_and_run(
         console.say("the deadline is too near, so the key goes on in a new task")
         return too_late
     retry_store = StoreRetry(settings.store_timeout, notices, console)
-    store = retry_store(lambda: open_store(settings.store, write=True, holder=key))
-    sources = retry_store(lambda: _find_sources(store, settings))
+    retry_store.has_run = identity.is_retry or has_run_here(settings, key)
+    store = retry_store(
+        lambda: open_store(settings.store, write=True, holder=key, patience=settings.store_timeout)
+    )
+    if not settings.key:
+        key = retry_store(lambda: own_key(store, settings, identity))
+        console.say(f"no --key, so the key is {key}; a new {identity.noun} would start afresh")
     journal = Journal(store, key)
+    retry_store.has_run = retry_store(journal.confirmed).has_run
+    sources = retry_store(lambda: _find_sources(store, settings))
     rendezvous = Rendezvous(journal, settings.nodes, settings.node, console.say_once)
     while not (
         state := retry_store(
@@ -90,13 +95,23 @@ def _claim_and_run(
         time.sleep(0.2)
     if finished := state.output:
         console.say(f"{key} has already finished, so the command does not run")
+        if state.command not in ("", command_digest(settings)):
+            console.say(
+                f"warning: it was another command that finished {key}. "
+                "To run this one, give it a --key of its own"
+            )
         if output := settings.output:
-            retry_store(lambda: fetch_output(store, finished, output))
+            retry_store(lambda: fetch_output(store, finished, output, console, retry_store.step))
         return Exit.DONE
-    with tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True) as folder:
+    with retry_store(_make_scratch) as folder:
+        folders.keep_from_cleaners(Path(folder))
         claim = Claim(journal, state, settings.node)
         context = Context(settings, claim, notices, console, retry_store, Path(folder), reaper)
         return (OtherNode if settings.node else FirstNode)(context, rendezvous.host).run(sources)
+
+
+def _make_scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True)
 
 
 def _find_sources(store: Store, settings: ExecSettings) -> list[inputs.Source]:
@@ -104,7 +119,14 @@ def _find_sources(store: Store, settings: ExecSettings) -> list[inputs.Source]:
     if settings.code:
         project_copy.require_code(store, settings.code)
     wanted = inputs.get_inputs(store, settings.inputs) if settings.inputs else []
-    return [inputs.resolve(store, item, lambda key: Journal(store, key).state()) for item in wanted]
+
+    def resolve(item: inputs.Input) -> inputs.Source:
+        try:
+            return inputs.resolve(store, item, lambda key: Journal(store, key).confirmed())
+        except AbsentError as error:  # It would end the task for good, so it has to last.
+            raise DamagedError(str(error)) from None
+
+    return [reread(store, functools.partial(resolve, item)) for item in wanted]
 
 
 def _enter(
@@ -118,7 +140,7 @@ def _enter(
     """The state with this attempt in it, or that of a finished key. None until all nodes meet."""
     read = inputs.fingerprint((source.path, source.content) for source in sources)
     state = settle_inputs(journal, sources, settings.node, console)
-    if state.output and state.inputs == read:
+    if state.inputs == read and is_finished(journal, state, settings.node, console):
         return state
     if settings.node:
         return journal.state() if rendezvous.is_chosen() else None

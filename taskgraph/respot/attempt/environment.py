@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import respot
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
+from respot.base import secrets
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
 from respot.settings.exec import ExecSettings
@@ -18,9 +21,15 @@ from respot.trainer import channel
 from respot.trainer.frameworks import table
 from respot.trainer.wandb_api import api_key
 
+_WORKERS_HOOK = "multiprocessing.process:respot.trainer.signals:shield_workers"
 
-def secret_values(settings: ExecSettings) -> list[str]:
-    return [*(os.environ.get(name, "") for name in settings.secrets), api_key(os.environ) or ""]
+
+def note_secrets(settings: ExecSettings) -> None:
+    """From now on these are masked in all that goes to the store."""
+    for environment in (os.environ, settings.env):
+        secrets.declare(environment.get(name, "") for name in settings.secrets)
+        secrets.discover_in(environment)
+    secrets.discover([api_key(settings.environment)])
 
 
 def require_secrets(settings: ExecSettings) -> None:
@@ -52,14 +61,18 @@ def environment_for(
         channel.CHECKPOINTS_VARIABLE: str(workspace.checkpoints),
         channel.OUTPUT_VARIABLE: str(workspace.output),
         **table.variables(settings.hook),
+        channel.RESUME_ARGS_VARIABLE: "1" if settings.resume_args else "",
         channel.FOLDER_VARIABLE: str(scratch),
         channel.EVERY_VARIABLE: str(settings.every),
         "PYTHONPATH": os.pathsep.join(
             filter(None, [_lend(scratch, settings.hook), environment.get("PYTHONPATH")])
         ),
     }
+    if settings.hook:
+        environment[channel.HOOK_VARIABLE] += f" {_WORKERS_HOOK}"
+    environment.pop(channel.PROJECT_VARIABLE, None)
     if settings.code:
-        environment["PWD"] = str(workspace.cwd)
+        environment["PWD"] = environment[channel.PROJECT_VARIABLE] = str(workspace.cwd)
     environment.pop(channel.RESUME_VARIABLE, None)
     if resume_from:
         environment[channel.RESUME_VARIABLE] = str(resume_from)
@@ -83,15 +96,24 @@ def node_variables(settings: ExecSettings, host: str, given: Mapping[str, str]) 
     return named | {"JAX_COORDINATOR_ADDRESS": f"{address}:{port}"}
 
 
+def lend_again(context: Context) -> None:
+    """After the temporary folder has been cleaned, the command's next Python needs it too."""
+    lent = (context.scratch / "python" / name for name in ("respot", "sitecustomize.py"))
+    if not all(map(os.path.lexists, lent)):
+        with best_effort("lending respot again", OSError):
+            _lend(context.scratch, context.settings.hook)
+
+
 def _lend(scratch: Path, hook: bool) -> str:
     """A folder with this very respot, for any Python to import, and its start-up hook."""
     folder = scratch / "python"
-    folder.mkdir()
-    package = Path(respot.__file__).parent
-    (folder / "respot").symlink_to(package)
-    (folder / "sitecustomize.py").symlink_to(package / "trainer" / "sitecustomize.py")
+    folder.mkdir(exist_ok=True)
     if hook:  # Lightning finds callbacks through entry points.
-        (about := folder / "respot_hook-0.dist-info").mkdir()
+        (about := folder / "respot_hook-0.dist-info").mkdir(exist_ok=True)
         (about / "METADATA").write_text("Metadata-Version: 2.1\nName: respot-hook\nVersion: 0\n")
         (about / "entry_points.txt").write_text(table.entry_points())
+    package = Path(respot.__file__).parent
+    for target in (package, package / "trainer" / "sitecustomize.py"):
+        with suppress(FileExistsError):
+            (folder / target.name).symlink_to(target)
     return str(folder)

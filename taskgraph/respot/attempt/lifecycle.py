@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from respot.attempt.checkpoints.choice import Checkpoints
@@ -15,7 +17,7 @@ from respot.attempt.checkpoints.restore import Restored, restore
 from respot.attempt.checkpoints.uploader import Uploader
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
-from respot.attempt.environment import environment_for, node_variables, require_secrets
+from respot.attempt.environment import environment_for, lend_again, node_variables, require_secrets
 from respot.attempt.messages import TrainerMessages
 from respot.attempt.nodes.file_sender import FileSender
 from respot.attempt.nodes.files import FileCollector
@@ -23,6 +25,8 @@ from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import NoticedError
 from respot.attempt.outputs import upload_output
 from respot.attempt.process.command import Command
+from respot.attempt.process.endings import may_pass
+from respot.attempt.recording.reads import Reads
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.sender import SenderControl
@@ -31,10 +35,13 @@ from respot.attempt.workspace import Workspace, take_workspace
 from respot.base import folders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.secrets import masked
+from respot.base.units import duration_text
 from respot.journal import rules
 from respot.journal.records import End, FileSet, Outcome, State
 from respot.journal.retries import Ending, Exit, reason_to_stop
 from respot.settings.exec import ExecSettings
+from respot.shell.pipes import with_guarded_pipes
 from respot.shell.resume_args import with_resume
 from respot.store import inputs, project_copy
 from respot.store.progress import Meter
@@ -46,10 +53,10 @@ _MARKER = ".respot-node-0-"
 
 def command_for(settings: ExecSettings, resume_from: Path | None) -> Sequence[str]:
     if settings.resume_args is None:
-        return settings.command
+        return with_guarded_pipes(settings.command)
     path = str(resume_from) if resume_from else None
     try:
-        return with_resume(settings.command, settings.resume_args, path)
+        return with_guarded_pipes(with_resume(settings.command, settings.resume_args, path))
     except ValueError as error:
         raise RespotError(f"--resume-args: {error}") from None
 
@@ -71,6 +78,7 @@ class Node(ABC):
 
     def _attempt(self, sources: Sequence[inputs.Source]) -> Ending:
         try:
+            self._mind_max_time()
             return reason_to_stop(self.claim.state, self.settings.policy) or self._work(sources)
         except NoticedError:
             return Ending(Outcome.INTERRUPTED, f"{self.notices.cause} during start-up")
@@ -79,11 +87,30 @@ class Node(ABC):
         except (SupersededError, StoreUnavailableError):
             raise
         except (RespotError, OSError) as error:
-            return Ending(Outcome.SETUP_ERROR, explain(error))
+            if may_pass(error):
+                raise StoreUnavailableError(explain(error)) from None
+            outcome = Outcome.FAILED if self.claim.ready else Outcome.SETUP_ERROR
+            return Ending(outcome, explain(error))
         except Exception as error:
             return Ending(Outcome.FAILED, self.console.report_crash(error))
 
+    def _mind_max_time(self) -> None:
+        if not (limit := self.settings.max_time):
+            return
+        cause = f"the task has used its max_time of {duration_text(limit)}. Raise that to go on"
+        if (left := limit - self.claim.state.spent) <= 0:
+            self.notices.stop(cause, Outcome.TIMED_OUT)
+            raise NoticedError
+        timer = threading.Timer(
+            min(left, threading.TIMEOUT_MAX), self.notices.stop, (cause, Outcome.TIMED_OUT)
+        )
+        timer.daemon = True
+        timer.start()
+
     def _conclude(self, ending: Ending) -> int:
+        if self.notices.final and ending.outcome is not Outcome.DONE:
+            ending = self.notices.final
+        self.recorder.report_losses()
         self.retry_store(self.recorder.flush)
         end = self._end(self.group.conclude(ending))
         self.script_runs.flush()
@@ -111,32 +138,38 @@ class Node(ABC):
 
     def _work(self, sources: Sequence[inputs.Source]) -> Ending:
         require_secrets(self.settings)
-        self.workspace = workspace = take_workspace(
-            self.settings, self.claim.key, self.claim.number, self._waiting_for
+        self.workspace = workspace = self.retry_store.step(  # The disk may be full.
+            lambda: take_workspace(
+                self.settings, self.claim.key, self.claim.number, self._waiting_for
+            )
         )
         return self._train(workspace, self.retry_store(lambda: self._set_up(workspace, sources)))
 
     def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Restored | None:
         """Fill the workspace, and return the checkpoint to resume from."""
+        step = self.retry_store.step  # so that an outage does not undo what is fetched
         workspace.clear()
         if self.settings.code:
-            project_copy.get_code(self.claim.store, self.settings.code, workspace.cwd)
+            project_copy.get_code(self.claim.store, self.settings.code, workspace.cwd, step)
             workspace.check()
         size = sum(source.size for source in sources)
         meter = Meter("fetching the inputs", size, self.console.say, self._check)
         for source in sources:
-            source.fetch(workspace.root / folders.INPUTS / source.path, meter)
+            source.fetch(workspace.root / folders.INPUTS / source.path, meter, step)
         workspace.checkpoints.mkdir(parents=True, exist_ok=True)
         workspace.output.mkdir(parents=True, exist_ok=True)
         return self._restore(workspace)
 
-    def _supervisor(self, checkpoints: Checkpoints) -> Supervisor:
-        messages = TrainerMessages(self.context, self.recorder)
-        for part in (self.recorder, self.script_runs, checkpoints):
+    def _supervisor(self, workspace: Workspace, checkpoints: Checkpoints) -> Supervisor:
+        messages = self.retry_store(lambda: TrainerMessages(self.context, self.recorder))
+        reads = self.retry_store(lambda: Reads(self.context, workspace.cwd))
+        self.claim.riders.append(reads.record)
+        for part in (self.recorder, self.script_runs, checkpoints, reads):
             messages.register(part.handlers)
+        self.recorder.on_printed_step = checkpoints.see_step
         self.group.own_activity = lambda: max(self.console.last_output, messages.last_message)
         supervisor = Supervisor(self.context, messages, checkpoints, self.group)
-        supervisor.chores.append(self.sender.tend)
+        supervisor.chores += [self.sender.tend, lambda: lend_again(self.context)]
         return supervisor
 
     def _start(self, workspace: Workspace, restored: Restored | None) -> Command:
@@ -144,7 +177,9 @@ class Node(ABC):
         self.group.start(resumed.files.path if resumed else "", self._check)
         self._check()
         resume_from = workspace.checkpoints / resumed.name if resumed else None
-        environment = environment_for(self.context, workspace, resume_from, opened)
+        environment = self.retry_store(
+            lambda: environment_for(self.context, workspace, resume_from, opened)
+        )
         environment |= node_variables(self.settings, self.group.host, environment)
         command = Command(
             self.context, command_for(self.settings, resume_from), environment, workspace
@@ -196,7 +231,7 @@ class FirstNode(Node):
         uploader = Uploader(context, workspace, self.recorder, others)
         uploader.start(task_folders.state.files)
         checkpoints = Checkpoints(context, workspace, task_folders, uploader)
-        supervisor = self._supervisor(checkpoints)
+        supervisor = self._supervisor(workspace, checkpoints)
         supervisor.chores += [
             uploader.poll,
             LargeFileFinder(task_folders, uploader.start_early).poll,
@@ -204,7 +239,7 @@ class FirstNode(Node):
         with closing(self._start(workspace, restored)) as command:
             for marker in self._markers(workspace).values() if self.group.reports else ():
                 marker.unlink(missing_ok=True)
-            ending = supervisor.run(command)
+            ending = supervisor.run(command, workspace)
         self.recorder.phase = "uploading"
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         ending = self.group.conclude(ending)
@@ -220,6 +255,7 @@ class FirstNode(Node):
 
     def _end(self, ending: Ending) -> End:
         output = self._output if ending.outcome is Outcome.DONE else None
+        ending = replace(ending, reason=masked(ending.reason))
 
         def close(state: State) -> State:
             return rules.end(state, ending, self.settings.policy, output, time.time())
@@ -249,9 +285,9 @@ class OtherNode(Node):
         checkpoints = Checkpoints(self.context, workspace, task_folders, part)
         part.shared, checkpoints.tidies = self._shared, "" not in self._shared
         part.start(checkpoints)
-        supervisor = self._supervisor(checkpoints)
+        supervisor = self._supervisor(workspace, checkpoints)
         with closing(self._start(workspace, restored)) as command:
-            ending = supervisor.run(command)
+            ending = supervisor.run(command, workspace)
         self.recorder.phase = "uploading"
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         part.has_ended = True

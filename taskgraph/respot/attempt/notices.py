@@ -7,6 +7,10 @@ import signal
 import time
 from types import FrameType
 
+from respot.base.notice_signals import on_notice
+from respot.journal.records import Outcome
+from respot.journal.retries import Ending
+
 
 class NoticedError(Exception):
     """A notice came before the command had started."""
@@ -15,15 +19,13 @@ class NoticedError(Exception):
 class Notices:
     def __init__(self, grace: float, time_limit: float | None) -> None:
         self.grace = grace
-        self.signal = ""  # the name of the first one that came
+        self.signal: signal.Signals | None = None  # the first that came
         self.hurried = False  # A second Ctrl-C: stop now, saved or not.
+        self.final: Ending | None = None  # how the task ends for good, once it has saved
         self._signalled = math.inf
         self._cause = "notice received"
         self._limit = time.monotonic() + time_limit - grace if time_limit else math.inf
-        signal.signal(signal.SIGTERM, self._on_signal)
-        signal.signal(signal.SIGINT, self._on_signal)
-        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup
-            signal.signal(signal.SIGHUP, self._on_signal)
+        on_notice(self._on_signal)
 
     @property
     def received(self) -> bool:
@@ -46,6 +48,11 @@ class Notices:
         if not self.received:
             self._cause, self._signalled = cause, time.monotonic()
 
+    def stop(self, cause: str, outcome: Outcome = Outcome.GAVE_UP) -> None:
+        """A notice after which the task ends for good."""
+        self.final = self.final or Ending(outcome, cause, is_final=True)
+        self.give(cause)
+
     def check(self) -> None:
         if self.received:
             raise NoticedError
@@ -54,5 +61,5 @@ class Notices:
         # Wrappers such as `timeout` deliver one Ctrl-C twice, in the same instant.
         if number == signal.SIGINT and time.monotonic() - self._signalled > 0.25:
             self.hurried = True
-        self.signal = self.signal or signal.Signals(number).name
+        self.signal = self.signal or signal.Signals(number)
         self._signalled = min(self._signalled, time.monotonic())

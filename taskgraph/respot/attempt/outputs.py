@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
 from respot.attempt.checkpoints.choice import Checkpoints
+from respot.attempt.checkpoints.leftovers import LEFTOVERS, is_our_own_output
+from respot.attempt.console import Console
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
+from respot.base.retry import Retry
 from respot.files.listing import total_size
 from respot.files.reading import read_unchanged
 from respot.files.snapshot import NODES, OUTPUT
 from respot.journal.records import FileSet
-from respot.store import transfer
+from respot.store import delivery, transfer
 from respot.store.api import Store
 from respot.store.paths import output_path
 from respot.store.progress import Meter
@@ -31,16 +35,17 @@ def upload_output(
 ) -> FileSet:
     """The output folder or, if that is empty, the checkpoint folder less its earlier saves."""
     claim, console, files = context.claim, context.console, checkpoints.files
+    went_on = context.retry_store.went_on
 
     def send(path: str, root: Path, left_out: Collection[str]) -> FileSet | None:
         of_output = root is workspace.output
         prefix = f"{OUTPUT}/" if of_output else ""
-        listing = scan_output(root, left_out)
+        listing = scan_output(workspace, root, left_out, console.warn)
         listing = [e for e in listing if not others.is_others(files.get(prefix + e.path, e))]
         others.ask(path, Request(of_output, left_out=sorted(left_out), held=held(listing)))
         meter = Meter("uploading the output", total_size(listing), console.say, claim.check)
         read = partial(read_unchanged, root)
-        sent = transfer.send_files(claim.store, path, read, listing, meter, known)
+        sent = transfer.send_files(claim.store, path, read, listing, meter, known, landed=went_on)
         if not (joined := others.collect(path, sent)) and of_output:
             return None
         if apart := [entry.path for entry in joined if entry.path.startswith(f"{NODES}/")]:
@@ -60,7 +65,29 @@ def upload_output(
     return file_set
 
 
-def fetch_output(store: Store, output: FileSet, folder: Path) -> None:
-    """Give a script that calls `exec` the finished output, as if the command had just run."""
-    if not folder.exists() or not os.listdir(folder):
-        transfer.deliver(store, output, folder)
+def fetch_output(
+    store: Store, output: FileSet, folder: Path, console: Console, retry: Retry
+) -> None:
+    """Give a script that calls `exec` the finished output, as if the command had just run.
+
+    An older version of a file is what an unfinished attempt left here. A newer one is the user's.
+    """
+    listing = transfer.read_listing(store, output, retry)
+    present = (entry for entry in listing if os.path.lexists(folder / entry.path))
+    unlike = [
+        e for e in present if not (delivery.has(folder, e) or is_our_own_output(folder / e.path))
+    ]
+    older = [e.path for e in unlike if (folder / e.path).lstat().st_mtime_ns < e.modified]
+    aside = folder / LEFTOVERS / f"output-{os.urandom(2).hex()}"
+    for path in older:
+        (aside / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(folder / path, aside / path)
+    if older:
+        console.say(f"moved to {aside}, as older than the finished output: {name_some(older)}")
+    if newer := [entry.path for entry in unlike if entry.path not in older]:
+        console.warn(
+            f"{folder} keeps its own {name_some(newer)}, which is not as the task left it. "
+            "Remove it to get the stored one"
+        )
+    meter = Meter("fetching the output", output.size, console.say)
+    delivery.fill(store, output, folder, meter, retry)

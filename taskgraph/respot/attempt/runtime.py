@@ -18,6 +18,7 @@ class Identity(NamedTuple):
     job: str = ""
     stable_name: str = ""  # the same through the orchestrator's retries
     noun: str = ""  # for what `stable_name` names
+    is_retry: bool = False  # as far as the orchestrator tells
 
     @property
     def key(self) -> str:

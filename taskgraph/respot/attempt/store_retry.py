@@ -1,4 +1,4 @@
-"""Waiting out a store that is unavailable."""
+"""Waiting out a store that is unavailable, or that refuses and may think again."""
 
 from __future__ import annotations
 
@@ -9,31 +9,50 @@ from typing import TypeVar
 
 from respot.attempt.console import Console
 from respot.attempt.notices import Notices
-from respot.base.errors import StoreUnavailableError
-from respot.base.retry import Backoff
+from respot.base.errors import RespotError, StoreRefusedError, StoreUnavailableError
+from respot.base.retry import Backoff, Patience
 from respot.base.units import duration_text
 
 _Result = TypeVar("_Result")
+_BENEFIT_OF_DOUBT = 10.0
 
 
 class StoreRetry:
     def __init__(self, seconds: float, notices: Notices, console: Console) -> None:
-        self._seconds = seconds
-        self._notices = notices
-        self._console = console
+        self.has_run = False  # whether the task is known to have used its store before
+        self._doubt = min(seconds, _BENEFIT_OF_DOUBT)
+        self._notices, self._console = notices, console
+        self._patience = Patience(seconds, console.say, lambda: notices.expired)
+        self.went_on = self._patience.went_on
 
     def __call__(self, action: Callable[[], _Result]) -> _Result:
         """Repeat an action until it works, the time is up, or the grace after a notice is."""
-        deadline, backoff = None, Backoff(0.1, 2)
+        return self.step(lambda: self._listening(action))
+
+    def step(self, action: Callable[[], _Result]) -> _Result:
+        """The same for one step of such an action, so that the steps before it stay done."""
+        return self._patience(lambda: self._doubting(action))
+
+    def _doubting(self, action: Callable[[], _Result]) -> _Result:
+        """Judge a refusal of something that this process has not yet seen work.
+
+        It may be of a kind that heals, and the task may have run before. With both it is an
+        outage, with one it gets a few seconds, and with neither it is final.
+        """
+        deadline, backoff = None, Backoff(0.1, 1)
         while True:
             try:
-                return self._listening(action)
-            except StoreUnavailableError as error:
-                if self._notices.expired or (deadline and time.monotonic() >= deadline):
+                return action()
+            except StoreRefusedError as error:
+                if not (error.may_heal or self.has_run):
                     raise
-                if deadline is None:
-                    deadline = time.monotonic() + self._seconds
-                    self._console.say(f"{error}; trying for {duration_text(self._seconds)}")
+                if (error.may_heal and self.has_run) or self._notices.received:
+                    raise StoreUnavailableError(str(error)) from None
+                deadline = deadline or time.monotonic() + self._doubt
+                if time.monotonic() >= deadline:
+                    raise RespotError(str(error)) from None
+                if self.has_run:
+                    self._console.say_once(f"{error}; trying for {duration_text(self._doubt)}")
             time.sleep(backoff.failed())
 
     def _listening(self, action: Callable[[], _Result]) -> _Result:

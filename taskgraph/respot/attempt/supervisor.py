@@ -2,40 +2,28 @@
 
 from __future__ import annotations
 
-import logging
-import os
 import signal
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
-
-import psutil
+from collections.abc import Callable
 
 from respot.attempt.checkpoints.choice import Checkpoints
+from respot.attempt.checkpoints.late_writers import LateWriters
 from respot.attempt.context import Context, Fields
 from respot.attempt.messages import TrainerMessages
 from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.process import tree
 from respot.attempt.process.command import Command
-from respot.attempt.process.tree import (
-    find_roles,
-    freeze,
-    is_alive,
-    kill_descendants,
-    zombie_status,
-)
+from respot.attempt.process.endings import OF_A_NOTICE, ending_of
+from respot.attempt.process.wind_down import WindDown
+from respot.attempt.workspace import Workspace
+from respot.base.errors import name_some
 from respot.base.units import duration_text
 from respot.journal.records import Outcome
-from respot.journal.retries import Ending, Exit
-from respot.shell.quoting import SHELLS
+from respot.journal.retries import Ending
 from respot.trainer.channel import Message
 
 _TICK, _HURRIED_TICK = 0.05, 0.01
 _LAST_WORDS = 10.0
-_NOT_FOUND = 127
-_TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
-_CLEAN = (0, Exit.AGAIN, 128 + signal.SIGINT, *_TERMINATED)
-_log = logging.getLogger(__name__)
 
 
 class Supervisor:
@@ -54,22 +42,20 @@ class Supervisor:
         self.chores: list[Callable[[], None]] = []  # for each tick
         # Whether the command left of its own will, so that the files it closed are complete.
         self.exited_cleanly = False
-        self._listeners: set[int] = set()  # processes that will see the notice flag
         self._waiting_for_wandb: set[int] = set()
         self._crashed: tuple[int, float] | None = None  # one of those after an exception, and when
         self._killed_crashed = False
         self._ticked = 0.0
+        self._winding = WindDown(context, messages.channel, checkpoints, self._tick)
+        messages.register(self._winding.handlers)
         messages.register(
             {
-                Message.LISTENING: lambda m: self._listeners.add(m["pid"]),
-                Message.HOOKED: lambda m: self._listeners.add(m["pid"]),
-                Message.UNHOOKED: lambda m: self._listeners.discard(m["pid"]),
                 Message.WANDB_WAIT: self._note_wandb_wait,
                 Message.WANDB_DONE: lambda m: self._waiting_for_wandb.discard(m["pid"]),
             }
         )
 
-    def run(self, command: Command) -> Ending:
+    def run(self, command: Command, workspace: Workspace) -> Ending:
         """Return when the command has ended or must. The caller kills what is left of it."""
         self.command, started, timeout = command, time.monotonic(), self.settings.timeout
         while True:
@@ -78,13 +64,9 @@ class Supervisor:
                 self._wind_down(self.notices.cause, self.notices.grace - self.notices.elapsed)
                 return Ending(Outcome.INTERRUPTED, self.notices.cause)
             if self.command.status is not None:
-                if self.command.status in _TERMINATED and self._notice_follows():
+                if self._notice_follows():
                     continue
-                self.console.wait(0.5)  # For the likes of `tee`, which outlive their writer.
-                self.exited_cleanly = self.command.status == 0
-                if self._killed_crashed and self.command.status:
-                    return Ending(Outcome.FAILED, "the trainer ended with an exception")
-                return ending_of(self.settings.command, self.command.status)
+                return self._ending(workspace)
             if trouble := self.group.trouble:
                 return trouble
             if timeout and time.monotonic() - started > timeout:
@@ -100,6 +82,42 @@ class Supervisor:
         """Call it once every process of the command has gone."""
         self.messages.drain()
         self.checkpoints.finish(clean_exit=self.exited_cleanly, finished=finished)
+
+    def _ending(self, workspace: Workspace) -> Ending:
+        """Of a command that has exited with no notice."""
+        status = self.command.status
+        assert status is not None
+        self.console.wait(0.5)  # For the likes of `tee`, which outlive their writer.
+        if status == 0 and (cut_short := self._await_writers(workspace)):
+            return cut_short
+        self.exited_cleanly = status == 0
+        if self._killed_crashed and status:
+            return Ending(Outcome.FAILED, "the trainer ended with an exception")
+        has_worked = bool(self.claim.state.checkpoints or self.checkpoints.last_save)
+        return ending_of(self.settings.command, status, has_worked=has_worked)
+
+    def _await_writers(self, workspace: Workspace) -> Ending | None:
+        """The task is done only once the processes that its command left have stopped writing."""
+        deadline, writers = time.monotonic() + self.notices.grace, None
+        while left := name_some(tree.names_beneath(self.command.root)):
+            writers = writers or LateWriters(workspace, self.checkpoints.folders)
+            if self.notices.received:
+                return Ending(Outcome.INTERRUPTED, self.notices.cause)
+            if (paths := writers.unfinished()) is None:
+                self.console.say(
+                    f"the command has left {left} running, which is now killed. "
+                    "If it has work to do, `wait` for it"
+                )
+                break
+            if paths and time.monotonic() > deadline:
+                return Ending(
+                    Outcome.FAILED,
+                    f"the command has exited, but after {duration_text(self.notices.grace)} "
+                    f"{left} still writes {name_some(paths)}. `wait` for it, or end it",
+                )
+            self._tick()
+            self.checkpoints.folders.refresh()
+        return None
 
     def _tick(self) -> None:
         if self.notices.received:
@@ -125,7 +143,7 @@ class Supervisor:
         """A trainer that has crashed is not left waiting for a W&B that is down."""
         if self._crashed and time.monotonic() - self._crashed[1] > _LAST_WORDS:
             (pid, _), self._crashed = self._crashed, None
-            for process in self._among_command({pid}):
+            for process in tree.among(self.command.root, {pid}):
                 self.console.say(
                     "the trainer has crashed and W&B keeps it waiting, so it is killed"
                 )
@@ -134,7 +152,8 @@ class Supervisor:
 
     def _notice_follows(self) -> bool:
         """Slurm signals every process of a job, and the trainer's turn may come before ours."""
-        deadline = time.monotonic() + 0.5
+        is_likely = self.command.status in OF_A_NOTICE or self.command.signalled
+        deadline = time.monotonic() + (0.5 if is_likely else 0)
         while not self.notices.received and time.monotonic() < deadline:
             time.sleep(0.01)
         return self.notices.received
@@ -148,87 +167,8 @@ class Supervisor:
         silence = now - max(started, saved or 0, *signs)
         if not limit or silence <= limit or starting or self.claim.node:  # Node 0 judges for all.
             return None
-        return None if self._among_command(self._waiting_for_wandb) else silence
+        return None if tree.among(self.command.root, self._waiting_for_wandb) else silence
 
     def _wind_down(self, cause: str, seconds: float) -> None:
-        """Have the trainer save and leave, with nothing starting after it."""
-        # The end record and the log need a moment of the grace too.
-        deadline = time.monotonic() + seconds - min(2, self.notices.grace / 10)
-        roles = find_roles(self.command.root, halt=True)
-        self.messages.give_notice()
-        self.messages.drain()
-        self.console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
-        trainers, was_between_saves = self._among_command(self._listeners), True
-        _log.debug("%s; the flag is for %s", self.notices.signal or cause, trainers or "nobody")
-        if not trainers:
-            trainers = roles.trainers
-            was_between_saves = self._terminate(trainers, (time.monotonic() + deadline) / 2)
-        if not self._wait_for(trainers, deadline):
-            self.console.say("warning: the command is still running, and is killed")
-            return
-        if (self.checkpoints.folders.is_watched or not self._listeners) and was_between_saves:
-            self.exited_cleanly = self._all_exited_cleanly(
-                roles.heads, min(deadline, time.monotonic() + 2)
-            )
-        kill_descendants(self.command.root, spare=roles.readers)
-        self._wait_for(roles.readers, deadline)
-
-    def _terminate(self, trainers: Sequence[psutil.Process], deadline: float) -> bool:
-        """Send one SIGTERM, if possible between two saves: it would ruin one that is going on."""
-        while True:
-            alive = [trainer for trainer in trainers if is_alive(trainer)]
-            for trainer in alive:
-                freeze(trainer)
-            try:
-                is_between = self.checkpoints.is_between_saves()
-                while is_between and self.checkpoints.is_exposed and time.monotonic() < deadline:
-                    self.command.wait(0.01)
-                if is_between or not alive or time.monotonic() > deadline or self.notices.hurried:
-                    _signal_each(signal.SIGTERM, alive)
-                    return is_between
-            finally:
-                _signal_each(signal.SIGCONT, alive)
-            self.command.wait(_TICK)
-
-    def _all_exited_cleanly(self, heads: Sequence[psutil.Process], deadline: float) -> bool:
-        self._wait_for(heads, deadline)
-        others = [head for head in heads if head.pid != self.command.pid]
-        statuses = [zombie_status(head) for head in others]
-        if len(others) < len(heads) or not heads:
-            self.command.wait(1 if heads and self.command.status is None else 0)
-            # With no head left to signal, SIGTERM came from elsewhere, at any moment.
-            statuses.append(self.command.status if heads or self.command.status == 0 else None)
-        return all(status in _CLEAN for status in statuses)
-
-    def _among_command(self, pids: Collection[int]) -> list[psutil.Process]:
-        try:
-            found = self.command.root.children(recursive=True)
-        except psutil.Error:
-            return []
-        return [p for p in found if p.pid in pids and is_alive(p)]
-
-    def _wait_for(self, waited: Sequence[psutil.Process], deadline: float) -> bool:
-        while any(is_alive(process) for process in waited):
-            if time.monotonic() > deadline or self.notices.expired:
-                return False
-            self._tick()
-        return True
-
-
-def _signal_each(number: signal.Signals, processes: Iterable[psutil.Process]) -> None:
-    for process in processes:
-        tree.send(number, process)
-
-
-def ending_of(command: Sequence[str], status: int) -> Ending:
-    """How a command that nobody interrupted ended. `status` is negative for a signal."""
-    if status == 0:
-        return Ending(Outcome.DONE)
-    if status < 0:
-        name = f"signal {-status}"
-        with suppress(ValueError):  # A real-time signal has no name.
-            name = signal.Signals(-status).name
-        return Ending(Outcome.FAILED, f"the command was killed by {name}", 128 - status)
-    if status == _NOT_FOUND and os.path.basename(command[0]) in SHELLS:
-        return Ending(Outcome.SETUP_ERROR, "the shell did not find a program (exit 127)")
-    return Ending(Outcome.FAILED, f"the command exited with {status}", status)
+        is_watched = self.checkpoints.folders.is_watched
+        self.exited_cleanly = self._winding.run(self.command, cause, seconds, is_watched)

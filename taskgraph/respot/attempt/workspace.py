@@ -93,6 +93,12 @@ def with_own_workdir(settings: ExecSettings) -> ExecSettings:
     )
 
 
+def has_run_here(settings: ExecSettings, key: str) -> bool:
+    """Only an attempt that has claimed its key takes a working folder."""
+    root = settings.workdir or folders.default_workdir(Path.cwd(), key, settings.node)
+    return os.path.exists(root / _LOCK)
+
+
 def take_workspace(
     settings: ExecSettings, key: str, attempt: int, waiting: Callable[[Path], None]
 ) -> Workspace:

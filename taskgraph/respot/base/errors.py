@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Iterable
 
 
@@ -25,6 +26,14 @@ class StoreUnavailableError(RespotError):
     may_pass = True
 
 
+class StoreRefusedError(RespotError):
+    """The store, or what gives its credentials, says no. That may be final, or a bad moment."""
+
+    def __init__(self, message: str, *, may_heal: bool = True) -> None:
+        super().__init__(message)
+        self.may_heal = may_heal
+
+
 class FencedError(RespotError):
     """The store itself knows that this attempt is over."""
 
@@ -44,6 +53,13 @@ def name_some(names: Iterable[str], limit: int = 5) -> str:
     names = list(names)
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def as_outage(error: Exception) -> Exception:
+    """A full disk is waited for as a store is. Any other error stays what it is."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StoreUnavailableError(f"the disk is full: {explain(error)}")
+    return error
 
 
 def explain(error: Exception) -> str:

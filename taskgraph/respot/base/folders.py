@@ -47,6 +47,12 @@ def try_lock(path: Path) -> int | None:
     return lock
 
 
+def keep_from_cleaners(folder: Path) -> None:
+    """systemd-tmpfiles leaves a locked folder alone. The lock lasts as long as this process."""
+    with suppress(OSError):  # Some file systems have no locks.
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
 def remove(path: Path) -> None:
     """Delete a file or a tree, even one that a command made read-only."""
     if path.is_symlink() or path.is_file():

@@ -14,11 +14,26 @@ class RunName(NamedTuple):
     role: str  # "" unless each rank or role has its own
     attempt: int | None  # None unless each attempt has its own
     from_sender: bool
+    number: int = 1  # A script may make several, one after the other.
+
+    @classmethod
+    def of(cls, base: str, slot: str) -> RunName:
+        writer, attempt, role = [*slot.split(".", 2), "", ""][:3]
+        kind, _, number = writer.partition("-")
+        return cls(
+            base, role, int(attempt) if attempt else None, kind == "sender", int(number or 1)
+        )
+
+    @property
+    def curve(self) -> str:
+        """The role under which the store has its rows."""
+        return ".".join(filter(None, [self.role, f"run-{self.number}" * (self.number > 1)]))
 
     @property
     def slot(self) -> str:
         """Names it among the task's runs, whatever its id is by now."""
-        parts = ["sender" if self.from_sender else "script", self.attempt, self.role or None]
+        writer = "sender" if self.from_sender else "script"
+        parts = [writer + f"-{self.number}" * (self.number > 1), self.attempt, self.role or None]
         return ".".join("" if part is None else str(part) for part in parts).rstrip(".")
 
     @property

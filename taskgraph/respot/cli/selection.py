@@ -56,7 +56,7 @@ def _by_label(arguments: Namespace) -> list[SelectedTask]:
         last = None if state.label else read_last_run(planner.store, graph.name, task.label)
         earlier = planner.journal(last.key) if last and last.key != task.key else None
         is_outdated = plan.kind is PlanKind.NEW and (earlier or state.output or state.checkpoint)
-        why = plan.why if is_outdated else ""
+        why = plan.why if is_outdated or plan.undo else ""
         found.append(
             SelectedTask(task.label, planner.journal(task.key), why, earlier, (planner, task))
         )

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import json
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from respot.drill.contents import contents_of
 from respot.files.globs import matching
-from respot.files.listing import Entry
-from respot.formats.checkpoints import holds_weights
 from respot.store import transfer
 from respot.store.curve import Curves
 from respot.store.journal import Journal
 
 # These tell how a model came about, which an interruption does change.
 _BOOKKEEPING = re.compile(
-    r"(.*/)?(trainer_state\.json|training_args\.bin|respot-\d+\.json|(all|train)_results\.json"
-    r"|.*\.log|.*tfevents.*|wandb/.*|lightning_logs/.*\.(csv|yaml))"
+    r"(.*/)?(trainer_state\.json|training_args\.bin|respot-\w+\.json|(all|train)_results\.json"
+    r"|.*\.log|.*tfevents.*|wandb/.*|lightning_logs/.*\.(csv|yaml)|plugins/profile/.*"
+    r"|version_\d+/(metrics\.csv|hparams\.yaml)|\.hydra/.*|(args|command)\.(ya?ml|json|txt)"
+    r"|_CHECKPOINT_METADATA|commit_success\.txt|_sharding|array_metadatas/.*)"  # Orbax's
 )
+# A run's folder is often named by when it began, so each attempt has another.
+_MOMENT = re.compile(r"(?<!\d)20\d\d([-_]?\d\d){2}[-_T/ ]?\d\d([-_:]?\d\d){1,2}(?!\d)")
 _TIMING = re.compile(
     r"(?i)time|second|speed|throughput|elapsed|memory|(^|[/_])(eta|mem|mfu|\w?ps)$"
 )
@@ -31,6 +32,7 @@ _TIMING = re.compile(
 class Results:
     files: Mapping[str, object]  # by path, something that is equal for equal content
     curve: Mapping[int, Mapping[str, str]]
+    checksums: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,9 @@ def read_results(journal: Journal, ignored: Sequence[str]) -> Results:
         e.path: e for e in transfer.read_listing(journal.store, output) if e.kind != "folder"
     }
     left_out = {path for glob in ignored for path in matching(glob, listing)}
-    files = {
-        path: _content(Path(journal.store.url), entry)
-        for path, entry in listing.items()
-        if path not in left_out and not _BOOKKEEPING.fullmatch(path)
-    }
+    kept = [e for p, e in listing.items() if p not in left_out and not _BOOKKEEPING.fullmatch(p)]
+    contents = dict(contents_of(Path(journal.store.url), kept))
+    files = {_MOMENT.sub("DATE", path): contents[path] for path in sorted(contents)}
     curves.read()
     curve: dict[int, dict[str, str]] = {}
     for role in curves.roles:
@@ -60,7 +60,7 @@ def read_results(journal: Journal, ignored: Sequence[str]) -> Results:
             for name, value in row.metrics.items():
                 if not _TIMING.search(name) and name not in ignored:
                     curve.setdefault(row.step, {})[f"{role} {name}".strip()] = json.dumps(value)
-    return Results(files, curve)
+    return Results(files, curve, frozenset(entry.checksum for entry in kept))
 
 
 def differing_files(one: Results, other: Results) -> list[str]:
@@ -74,14 +74,3 @@ def first_difference(one: Results, other: Results) -> Difference | None:
             if ours.get(name) != theirs.get(name):
                 return Difference(step, name, ours.get(name), theirs.get(name))
     return None
-
-
-def _content(store: Path, entry: Entry) -> object:
-    """Of an archive of tensors, just those: its dates and its pickle's bytes may vary."""
-    if entry.kind == "file" and holds_weights(entry.path) and not entry.path.endswith(".distcp"):
-        # Weights in any other form are compared by their checksum.
-        with suppress(zipfile.BadZipFile), zipfile.ZipFile(store / entry.object) as archive:
-            members = [m for m in archive.infolist() if re.search(r"/data/\d+$|\.npy$", m.filename)]
-            if members:
-                return sorted((member.CRC, member.file_size) for member in members)
-    return entry.checksum or entry.target

@@ -8,11 +8,20 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from respot.drill.compare import Difference, differing_files, first_difference, read_results
+from respot.drill.causes import lacking_in
+from respot.drill.compare import (
+    Difference,
+    Results,
+    differing_files,
+    first_difference,
+    read_results,
+)
+from respot.drill.contents import is_weights
 from respot.drill.subject import Subject
 from respot.drill.trial import ObservedAttempt, PlannedInterruption, run_trial
-from respot.formats.checkpoints import holds_weights
+from respot.files.listing import Listing
 from respot.journal.records import Attempt, position
+from respot.store import transfer
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 
@@ -48,6 +57,7 @@ class DrillResult:
     interruptions: Sequence[Interruption]
     grace: float
     fits_grace: bool | None  # None where no notice brought a save
+    causes: Sequence[str]  # of a broken resume, as far as they show
 
 
 def drill(
@@ -75,20 +85,28 @@ def drill(
         again = read_results(run("they differ, so another undisturbed run")[1], ignored)
         varying, by_itself = differing_files(expected, again), first_difference(expected, again)
         has_evidence = expected.curve or set(expected.files) - set(varying)
-        if by_itself or any(map(holds_weights, varying)) or not has_evidence:
+        if by_itself or any(map(is_weights, varying)) or not has_evidence:
             verdict = DrillVerdict.UNREPEATABLE
             differing, varying, difference = varying, [], by_itself
         elif (differing := [path for path in differing if path not in varying]) or difference:
             verdict = DrillVerdict.BROKEN
     pairs = list(itertools.pairwise(zip(interrupted, attempts, strict=False)))
     if verdict is DrillVerdict.PASSED:
-        if any(_has_restarted(*after) for _, after in pairs):
+        if any(_has_restarted(*after, undisturbed) for _, after in pairs):
             verdict = DrillVerdict.RESTARTED
-        elif not any(attempt.resumed for attempt in attempts) or not (
-            expected.files or expected.curve
-        ):
+        elif not _has_gone_on(journal, found, interrupted):
             verdict = DrillVerdict.UNTESTED
-    interruptions = [_interruption(*before, *after) for before, after in pairs]
+    causes = []
+    if verdict is DrillVerdict.BROKEN:
+        has_proof = expected.curve or any(map(is_weights, expected.files))
+        if has_proof and not difference and not any(map(is_weights, differing)):
+            causes.append(
+                "No weights or curves differ. If those files only record how it was run, name "
+                "them with --ignore."
+            )
+        else:
+            causes = _causes(journal, [after for _, after in pairs], undisturbed)
+    interruptions = [_interruption(*before, *after, undisturbed) for before, after in pairs]
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
         seen.ended - seen.interrupted_at > 0.85 * subject.grace
@@ -106,19 +124,59 @@ def drill(
         interruptions,
         subject.grace,
         fits_grace=False if is_cut_off else True if saves else None,
+        causes=causes,
     )
 
 
-def _has_restarted(seen: ObservedAttempt, attempt: Attempt) -> bool:
+def _causes(
+    journal: Journal, resumes: Sequence[tuple[ObservedAttempt, Attempt]], whole: ObservedAttempt
+) -> list[str]:
+    causes = []
+    if any(_has_restarted(seen, a, whole) or _saved_earlier(a) for seen, a in resumes):
+        causes.append("After a resume it counts its steps from the start again.")
+    if lacking := lacking_in(Path(journal.store.url), _last_checkpoint(journal)):
+        causes.append(f"Nothing in its checkpoint is named like {' or '.join(lacking)}.")
+    return causes
+
+
+def _last_checkpoint(journal: Journal) -> Listing:
+    checkpoint = journal.state().checkpoint
+    return transfer.read_listing(journal.store, checkpoint.files) if checkpoint else []
+
+
+def _has_gone_on(journal: Journal, found: Results, seen: Sequence[ObservedAttempt]) -> bool:
+    """Whether any of what was compared came after a resume. A late notice leaves nothing to do."""
+    resumes = [(s, a.resumed) for s, a in zip(seen, journal.attempts(), strict=False) if a.resumed]
+    if not resumes or not (found.files or found.curve):
+        return False
+    if any(s.last_step is not None or r != journal.state().checkpoint for s, r in resumes):
+        return True
+    return not found.checksums <= {entry.checksum for entry in _last_checkpoint(journal)}
+
+
+def _saved_earlier(attempt: Attempt) -> bool:
+    before, after = (c.step if c else None for c in (attempt.resumed, attempt.saved))
+    return before is not None and after is not None and after < before
+
+
+def _has_restarted(seen: ObservedAttempt, attempt: Attempt, whole: ObservedAttempt) -> bool:
     step = attempt.resumed.step if attempt.resumed else None
+    if seen.logged:  # They need not count what the checkpoint's step does.
+        return (
+            len(seen.logged) == 2 and seen.logged == whole.logged and seen.logged[1] < (step or 0)
+        )
     return step is not None and seen.first_step is not None and seen.first_step < step
 
 
 def _interruption(
-    seen: ObservedAttempt, attempt: Attempt, later: ObservedAttempt, successor: Attempt
+    seen: ObservedAttempt,
+    attempt: Attempt,
+    later: ObservedAttempt,
+    successor: Attempt,
+    whole: ObservedAttempt,
 ) -> Interruption:
     resumed, is_notice = successor.resumed, bool(seen.interruption and seen.interruption.is_notice)
-    if resumed and resumed.step is not None and not _has_restarted(later, successor):
+    if resumed and resumed.step is not None and not _has_restarted(later, successor, whole):
         kept: int | None = resumed.step
     else:
         kept = None if later.first_step is None else later.first_step - 1

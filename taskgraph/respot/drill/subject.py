@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import shutil
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,8 @@ from respot.base import folders
 from respot.base.errors import UsageError
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
+
+_CODE = (".py", ".sh")
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,11 @@ def of_command(
                 f"a drill needs its own copy of {path}. Name a folder inside this one."
             )
     filled = {_within(here, path) or path for path in own}
+    scripts = [here / word for word in command if word.endswith(_CODE)]
 
     def prepare(key: str) -> Sequence[tuple[Sequence[str], Path]]:
         folders.remove(scratch / "work")
-        _mirror(here, scratch / "work", {*filled, Path(folders.HOME)}, scratch / "work")
+        _mirror(here, scratch / "work", {*filled, Path(folders.HOME)}, scratch / "work", scripts)
         for path in filled:
             (scratch / "work" / path).mkdir(parents=True, exist_ok=True)
         ours = [f"--store={scratch / 'store'}", f"--key={key}", "--wandb-mode=disabled"]
@@ -70,14 +74,25 @@ def _within(folder: Path, path: Path) -> Path | None:
     return real.relative_to(folder) if real.is_relative_to(folder) else None
 
 
-def _mirror(source: Path, target: Path, left_out: Collection[Path], top: Path) -> None:
-    """A link within the current folder stays within `top`, or it could lead to the user's saves."""
+def _mirror(
+    source: Path, target: Path, left_out: Collection[Path], top: Path, scripts: Collection[Path]
+) -> None:
+    """No way may lead to the user's saves. So a link within the current folder stays within `top`,
+    and code is copied, as it may find its folders from its own real path.
+    """
     target.mkdir()
     for path in source.iterdir():
         within = {Path(*own.parts[1:]) for own in left_out if own.parts[0] == path.name}
-        if not within:
+        if within or (not path.is_symlink() and _holds_code(path, scripts)):
+            if Path() not in within:
+                _mirror(path, target / path.name, within, top, scripts)
+        elif path.suffix in _CODE and path.is_file() and not path.is_symlink():
+            shutil.copy2(path, target / path.name)
+        else:
             inner = _within(Path.cwd(), path) if path.is_symlink() else None
             is_mirrored = inner and folders.HOME not in inner.parts
             (target / path.name).symlink_to(top / inner if inner and is_mirrored else path)
-        elif Path() not in within:
-            _mirror(path, target / path.name, within, top)
+
+
+def _holds_code(path: Path, scripts: Collection[Path]) -> bool:
+    return path.is_dir() and (any(path in s.parents for s in scripts) or any(path.glob("*.py")))

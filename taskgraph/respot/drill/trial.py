@@ -36,6 +36,8 @@ class ObservedAttempt:
     first_step: int | None = None
     last_step: int | None = None
     first_save: float | None = None
+    # With no steps but those of a script's W&B run, the first two. The first may be a baseline's.
+    logged: list[int] = field(default_factory=list)
     interruption: PlannedInterruption | None = None
     interrupted_at: float = 0
 
@@ -138,8 +140,13 @@ def _attempt(
 def _follow(lines: Sequence[str], seen: ObservedAttempt) -> None:
     for event in map(json.loads, lines):
         if "step" in event:
-            seen.first_step = event["step"] if seen.first_step is None else seen.first_step
-            seen.last_step = event["step"]
+            is_first = seen.first_step is None or seen.logged
+            seen.first_step = event["step"] if is_first else seen.first_step
+            seen.last_step, seen.logged = event["step"], []
+        elif "logged" in event:
+            if seen.first_step is None or seen.logged:
+                seen.logged = list(dict.fromkeys([*seen.logged, event["logged"]]))[:2]
+                seen.first_step, seen.last_step = seen.logged[0], event["logged"]
         else:
             seen.first_save = seen.first_save or time.time()
 

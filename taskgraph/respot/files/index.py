@@ -61,6 +61,8 @@ class FolderIndex:
         if folders := {path for path in old if self.entries[path].kind == "folder"}:
             old.update(path for path in self.entries if is_under(path, folders))
         found = self._scan(tops)
+        if others := self._other_names(old, found):
+            old, found = old | others, found | self._scan(others)
         for path in touched - found.keys() - old:  # A folder's time counts for some trainers.
             with suppress(KeyError, OSError):  # It is the root, or has gone.
                 modified = os.stat(self._root / path).st_mtime_ns
@@ -96,6 +98,15 @@ class FolderIndex:
                 if event.mask & (flags.CLOSE_WRITE | flags.MOVED_TO):
                     self.rounds[path] += 1
         return dirty, touched
+
+    def _other_names(self, old: set[str], found: dict[str, Entry]) -> set[str]:
+        """inotify tells of a hard-linked file only under the name that was used."""
+        changed = [*(self.entries[path] for path in old), *found.values()]
+        inodes = {e.stamp[0] for e in changed if e.kind == "file" and e.stamp[3] > 1}
+        if not inodes:
+            return set()
+        files = (entry for entry in self.entries.values() if entry.kind == "file")
+        return {entry.path for entry in files if entry.stamp[0] in inodes} - old
 
     def _scan(self, paths: Collection[str] | None) -> dict[str, Entry]:
         try:

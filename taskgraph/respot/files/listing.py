@@ -116,7 +116,7 @@ def link_target(link: Entry) -> str:
 
 
 def stamp_of(info: os.stat_result) -> tuple[int, ...]:
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_nlink, info.st_ctime_ns
 
 
 def select(listing: Listing, paths: Iterable[str]) -> list[Entry]:

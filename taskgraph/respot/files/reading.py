@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from respot.base.errors import RespotError, explain
 from respot.files.checksums import Checksum, checksum_of
@@ -25,7 +27,8 @@ def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
     try:
         with open(path, "rb", buffering=0) as file:
             chunks = iter(lambda: file.read(CHUNK), b"")
-            yield from checksum.over(chunks) if entry.checksum else chunks
+            # With a checksum to vouch for its first bytes, a file may have grown since.
+            yield from checksum.over(_start_of(file, entry.size)) if entry.checksum else chunks
             size, info = file.tell(), os.fstat(file.fileno())
     except FileNotFoundError:
         raise ChangedError(f"{path} was deleted before it could be read") from None
@@ -33,7 +36,8 @@ def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
         raise ChangedError(f"cannot read {explain(error)}") from None
     except OSError as error:
         raise RespotError(f"cannot read {explain(error)}") from None
-    fields = None if info.st_nlink else -1  # Deleting it moved its change time.
+    # Its change time moves when it gains or loses a name, by a hard link or by being deleted.
+    fields = None if {info.st_nlink, *entry.stamp[3:4]} == {1} else 3
     if entry.checksum:
         is_same = entry.checksum == checksum.value
     else:
@@ -66,7 +70,13 @@ def read_growing(path: Path, closed: Callable[[], Entry | None]) -> Iterator[byt
             raise ChangedError(f"{path} changed while it was being read")
 
 
-def read_chunks(path: Path) -> Iterator[bytes]:
+def read_chunks(path: Path, size: float = math.inf) -> Iterator[bytes]:
+    """A file's content, or its first `size` bytes."""
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK):
-            yield chunk
+        yield from _start_of(file, size)
+
+
+def _start_of(file: BinaryIO, size: float) -> Iterator[bytes]:
+    while chunk := file.read(int(min(CHUNK, size))):
+        size -= len(chunk)
+        yield chunk

@@ -74,8 +74,24 @@ MEGATRON = Format(
     pointer="{beside}latest_checkpointed_iteration.txt",
     step=("", r"(\d+)$"),
 )
+ORBAX = Format(  # `auto` knows only a manager's folders, which are named by the step alone.
+    "orbax",
+    path=r"(.*)/_CHECKPOINT_METADATA",
+    sign=r"(.*/)?\d+/commit_success\.txt",
+    last="{name}/commit_success.txt",
+    keeps_all=True,  # the best, and `keep_period`
+    step=("", r"(\d+)$"),
+)
+ACCELERATE = Format(  # Registered objects, and the other ranks' files, may follow the last.
+    "accelerate",
+    path=r"(.*?)/?(?<![^/])(?:optimizer\.bin|random_states_\d+\.pkl)",
+    sign=r"(.*/)?random_states_\d+\.pkl",
+    last="{name}/random_states_*.pkl",
+    after=("{name}/model.safetensors", "{name}/pytorch_model.bin", "{name}/optimizer.bin"),
+    is_whole=False,
+)
 # What `auto` tries, in this order: several of them hold another's files.
-RECOGNISED = (HUGGINGFACE, LIGHTNING, MEGATRON, DCP, MARIAN, DEEPSPEED)
+RECOGNISED = (HUGGINGFACE, LIGHTNING, MEGATRON, ACCELERATE, DCP, MARIAN, DEEPSPEED, ORBAX)
 AUTO = Format("auto", path="(?!)")  # until it knows one
 
 _WEIGHTS = {

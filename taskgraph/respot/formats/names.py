@@ -45,7 +45,7 @@ _FILLER = _TIME | _PART | _words("state train training val test")
 
 _TEMPORARY = re.compile(
     r"\.(tmp|temp|part|partial|incomplete)$|-checkpoint-tmp|^tmp-checkpoint|^tmp\w{8}$|(~|\$\$)$"
-    r"|^\.nfs"
+    r"|^\.nfs|^(recovery_)?tmp\.pth\.tar$"  # timm's. Any other tmp.* may be a script's only save.
 )
 _LOG = re.compile(r".*\.(log|out|err|lock|csv|tsv|jsonl)|.*log.*\.txt|.*tfevents.*")
 _LOG_FOLDER = re.compile(r"(.*[-_])?logs?|runs|tb|tensorboard")

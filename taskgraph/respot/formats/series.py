@@ -101,7 +101,10 @@ def referred_to(
     mention = re.compile(rb"(?<![-_])(?:%s)(?!\d)" % either)
     states = (e for e in rest if e.kind == "file" and not names.is_no_save(e.path, is_text=False))
     for entry in sorted(states, key=lambda entry: -entry.modified)[:_MOST_READ]:
-        for name in set(mention.findall(b"" if names.is_log(entry.path) else read(entry))):
+        content = b"" if names.is_log(entry.path) else read(entry)
+        if not any(name in content for name in by_name):  # far faster than the pattern
+            continue
+        for name in set(mention.findall(content)):
             beside = [p for p in by_name[name] if is_under(entry.path, {p.rpartition("/")[0]})]
             found |= dict.fromkeys(beside or by_name[name], entry.path)
     return found

@@ -46,6 +46,7 @@ class Checkpoint(Extensible):
     series: str = ""  # Steps compare only within one.
     is_label: bool = False  # The step was only read from a name.
     is_announced: bool = False  # The trainer said that it was complete.
+    is_unread: bool = False  # An attempt could not read it, and went on from an older one.
 
     def __str__(self) -> str:
         return (self.within or self.name) if self.step is None else f"step {self.step}"
@@ -93,6 +94,8 @@ class Attempt(Extensible):
     gang: tuple[str, ...] = ()  # with several nodes, the nonce of each
     version: str = ""  # of the respot that made it; 0.1.0 did not say
     warnings: tuple[str, ...] = ()  # of what it will not bring back
+    failures: int = 0  # the task's, as it began
+    doubted: float = 0  # when it wrote its first save, if only names or bytes show its progress
 
 
 @dataclass(frozen=True)
@@ -131,10 +134,22 @@ class State(Extensible):
     may_reset: bool = False  # It was submitted anew, so changed inputs may start it afresh.
     earlier_record: int | None = None  # the last one before it started afresh or went back
     collected: int = -1  # `gc` has deleted what was set aside up to this record.
+    command: str = ""  # digest of a bare `exec`'s
+    read: str = ""  # names the record of the project files that it has read
+    is_outdated: bool = False  # It started afresh because one of those had changed.
+    spent: float = 0  # seconds that the attempts before this one ran
+    doubts: int = 0  # failures in a row that came soon after a doubted save
 
     @property
     def checkpoint(self) -> Checkpoint | None:
         return self.checkpoints[-1] if self.checkpoints else None
+
+    @property
+    def has_run(self) -> bool:
+        """Whether an attempt has got past its set-up, for all that is known."""
+        end = self.attempt and self.attempt.end
+        is_stopped = end and end.outcome is Outcome.SETUP_ERROR
+        return bool(self.checkpoints or (self.attempt and not is_stopped))
 
     @property
     def work(self) -> str:

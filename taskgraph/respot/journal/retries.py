@@ -24,6 +24,8 @@ class Exit(IntEnum):
 RUN_AGAIN = (Exit.STORE_UNAVAILABLE, Exit.AGAIN, Exit.MOVE)
 MOVE_AFTER = 3
 GIVE_UP_AFTER = 20
+_MOST_DOUBTS = 10
+_AS_IT_CRASHED, _SOON = 60, 15 * 60  # seconds from a save to the failure
 _FAILURES = (Outcome.FAILED, Outcome.STALLED, Outcome.TIMED_OUT)
 
 
@@ -40,6 +42,7 @@ class Ending:
     outcome: Outcome
     reason: str = ""
     code: int = Exit.FAILED  # the command's own
+    is_final: bool = False  # whatever retries are left
 
 
 class Verdict(NamedTuple):
@@ -63,6 +66,20 @@ def tally(state: State, outcome: Outcome) -> State:
     if outcome is Outcome.INTERRUPTED and not state.attempt.progressed:
         return replace(state, interruptions=state.interruptions + 1)
     return state
+
+
+def doubt(state: State, outcome: Outcome, now: float) -> State:
+    """Before a failure is counted. New bytes are no progress if the crash itself wrote them."""
+    attempt = state.attempt
+    if outcome not in (Outcome.FAILED, Outcome.STALLED) or not (attempt and attempt.saved):
+        return state
+    if not attempt.doubted or now - attempt.doubted > _SOON:
+        return replace(state, doubts=0) if attempt.progressed else state
+    is_only_save = attempt.saved.step is None and attempt.saved.written == attempt.doubted
+    is_of_crash = is_only_save and outcome is Outcome.FAILED
+    if is_of_crash and now - attempt.doubted < _AS_IT_CRASHED:
+        return replace(state, failures=attempt.failures)
+    return replace(state, doubts=state.doubts + 1)
 
 
 def interruptions(state: State) -> int:
@@ -99,10 +116,12 @@ def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
     outcome, reason = ending.outcome, ending.reason
     if outcome not in _FAILURES:
         return Verdict(outcome, _PLAIN[outcome], reason)
-    if state.failures <= policy.retries:
+    if state.failures > policy.retries or ending.is_final:
+        reason += "; no retries left" if policy.retries and not ending.is_final else ""
+    elif state.doubts > max(_MOST_DOUBTS, policy.retries):
+        reason += f"; {state.doubts} attempts in a row have failed soon after their first save"
+    else:
         return Verdict(outcome, Exit.AGAIN, f"{reason}; retry {state.failures} of {policy.retries}")
-    if policy.retries:
-        reason += "; no retries left"
     if outcome is not Outcome.FAILED:
         return Verdict(outcome, Exit.TIMED_OUT, reason)
     return Verdict(outcome, Exit.FAILED if ending.code in RUN_AGAIN else ending.code, reason)

@@ -9,13 +9,18 @@ from dataclasses import replace
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
 from respot.journal.records import Attempt, Checkpoint, Claimant, FileSet, Origin, Outcome, State
-from respot.journal.retention import add
-from respot.journal.retries import Ending, Policy, judge, tally
+from respot.journal.retention import add, pass_over
+from respot.journal.retries import Ending, Policy, doubt, judge, tally
 
 
 def reset(state: State, record: int) -> State:
     """Start the key from nothing. What it had as of `record` is set aside, and can come back."""
     return go_back(state, State(state.key), record)
+
+
+def outdate(state: State, record: int) -> State:
+    """Start afresh, as a project file that the finished task read has changed."""
+    return replace(reset(state, record), is_outdated=True)
 
 
 def go_back(state: State, earlier: State, record: int) -> State:
@@ -68,7 +73,7 @@ def adopt(state: State, own_record: int, source: State, record: int) -> State:
 def resubmit(state: State, *, may_reset: bool) -> State:
     """Give an unfinished task its retries afresh."""
     state = replace(state, failed=False, cancelled=False, on_demand=False, note="")
-    return replace(state, failures=0, interruptions=0, may_reset=may_reset)
+    return replace(state, failures=0, interruptions=0, doubts=0, may_reset=may_reset)
 
 
 def cancel(state: State) -> State:
@@ -99,6 +104,7 @@ def count_failure(state: State, job: str, ending: Ending, policy: Policy, now: f
     is_counted = own and own.end and own.end.outcome is not Outcome.INTERRUPTED
     if state.faulted == job or is_counted:
         return state
+    state = doubt(state, ending.outcome, now) if own else state
     state = replace(state, faulted=job, failures=state.failures + 1, interruptions=0)
     verdict = judge(state, ending, policy)
     attempt = replace(own, end=verdict.as_end(now)) if own else attempt
@@ -116,8 +122,13 @@ def claim(
     salt: str,
     now: float,
     group: tuple[str, ...] = (),
+    command: str = "",
+    last_seen: float = 0,
 ) -> State:
-    """Begin the next attempt, following record `after`. A finished key stays as it is."""
+    """Begin the next attempt, following record `after`. A finished key stays as it is.
+
+    `last_seen` is when the attempt before was last known to run.
+    """
     if state.attempt and state.attempt.claimant == claimant:
         return state
     if state.inputs not in ("", inputs):
@@ -127,7 +138,9 @@ def claim(
     if state.attempt is None:
         wandb_id = state.wandb_id or run_id(state.key, salt)
         state = replace(state, wandb_id=wandb_id, began=now, inputs=inputs, code=code)
-    elif state.attempt.end is None:
+    else:
+        state = replace(state, spent=state.spent + max(0, last_seen - state.attempt.started))
+    if state.attempt and not state.attempt.end:
         state = tally(state, Outcome.INTERRUPTED)
     attempt = Attempt(
         number=state.next_attempt,
@@ -138,8 +151,9 @@ def claim(
         resumed=state.checkpoint,
         gang=group,
         version=VERSION,
+        failures=state.failures,
     )
-    state = replace(state, failed=False, note="", may_reset=False)
+    state = replace(state, failed=False, note="", may_reset=False, command=command)
     return replace(state, label=label, attempt=attempt, next_attempt=attempt.number + 1)
 
 
@@ -150,7 +164,9 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
         return state
     attempt = replace(state.attempt, saved=checkpoint)
     if is_progress(state, checkpoint):
-        attempt = replace(attempt, progressed=True)
+        is_shown = checkpoint.step is not None and not checkpoint.is_label
+        doubted = attempt.doubted if attempt.progressed else checkpoint.written
+        attempt = replace(attempt, progressed=True, doubted=0 if is_shown else doubted)
         step = state.highest_step if checkpoint.step is None else checkpoint.step
         state = replace(state, failures=0, interruptions=0, highest_step=step)
     return add(replace(state, attempt=attempt), checkpoint, keep)
@@ -158,7 +174,7 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
 
 def is_progress(state: State, checkpoint: Checkpoint) -> bool:
     """Progress is a higher step in the same series or, where that cannot be told, a new save."""
-    kept, newest = state.checkpoints, state.checkpoint
+    kept, newest = [c for c in state.checkpoints if not c.is_unread], state.checkpoint
     if checkpoint.step is None:
         return all(_content(other) != _content(checkpoint) for other in kept)
     if newest and (checkpoint.is_label or newest.series not in ("", checkpoint.series)):
@@ -184,16 +200,14 @@ def warn(state: State, warnings: Sequence[str]) -> State:
 
 
 def fall_back(state: State, sound: Checkpoint) -> State:
-    """Resume from an older checkpoint, and drop the damaged ones after it."""
+    """Resume from an older checkpoint, as the ones after it cannot be read."""
     assert state.attempt
+    if state.attempt.resumed == state.checkpoint == replace(sound, is_unread=False):
+        return state
     if sound not in state.checkpoints:
         raise RespotError(f"`gc` dropped {sound} while it was being restored")
-    return replace(
-        state,
-        attempt=replace(state.attempt, resumed=sound),
-        checkpoints=state.checkpoints[: state.checkpoints.index(sound) + 1],
-        highest_step=sound.step,
-    )
+    attempt = replace(state.attempt, resumed=replace(sound, is_unread=False))
+    return replace(pass_over(state, sound), attempt=attempt, highest_step=sound.step)
 
 
 def end(state: State, ending: Ending, policy: Policy, output: FileSet | None, now: float) -> State:
@@ -202,7 +216,7 @@ def end(state: State, ending: Ending, policy: Policy, output: FileSet | None, no
     assert attempt
     if attempt.end:
         return state
-    state = tally(state, ending.outcome)
+    state = tally(doubt(state, ending.outcome, now), ending.outcome)
     verdict = judge(state, ending, policy)
     return replace(
         state,

@@ -22,6 +22,7 @@ from respot.pipeline.project import Project
 from respot.pipeline.templating import names_in, value_of
 from respot.pipeline.validate import check_keys, validate
 from respot.pipeline.variables import read_variables
+from respot.pipeline.warnings import of_commands, of_project
 from respot.rendering.limits import OUT_OF_MEMORY, bounded
 from respot.settings.fields import keys_of
 from respot.settings.task import PIPELINE_KEYS, TASK_KEYS, Header, TaskSettings
@@ -58,6 +59,7 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     tracked = (root / folder for folder in header.tracking.folders.values())
     project = Project(root, [*left_out, *tracked], sources)
     tasks, warnings = _keyed(header.name, instances, project)
+    warnings += (*of_commands(tasks.values(), project), *of_project(project, document.place.file))
     return Graph(header.name, project, store, header.tracking, tasks, warnings)
 
 
@@ -143,6 +145,7 @@ def _checksums(
                 f'{places[name]}: task "{name}" names {path}, which its copy of the '
                 "project will not have: the file is ignored, or is data"
             ] = None
+        project.withheld -= named.code.union(*(watched(g) for g in settings.watch if ".env" in g))
         paths = named.code.union(*map(watched, settings.watch))
         return {path: project.checksum(path) for path in sorted(paths)}
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
+import re
 import subprocess
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_SIZE = 250_000_000
 _NEVER = {".git", ".env", "__pycache__", folders.HOME, folders.DOWNLOADS}
+_HOLDS_SECRETS = re.compile(r"(^|/)\.env(rc|\.[^/]*)$")
 
 
 class Project:
@@ -33,7 +36,10 @@ class Project:
         self._ignored = _Ignored(root, _inside(root, [store, *others]), store)
         self._entries = self._scan(())
         self._aliases = _aliases(root, self._entries, others)
-        self.files = {entry.path for entry in self._entries if entry.kind == "file"}
+        # A log that is still growing is taken as it stands now.
+        self._sizes = {entry.path: entry.size for entry in self._entries if entry.kind == "file"}
+        self.files = set(self._sizes)
+        self.withheld = set(filter(_HOLDS_SECRETS.search, self.files))  # unless a task names one
         self._links = tuple(f"{entry.path}/" for entry in self._entries if entry.kind == "link")
         self._checksums: dict[str, str] = {}
         self._check_size([e for e in self._entries if not is_under(e.path, self._aliases)])
@@ -47,7 +53,8 @@ class Project:
     def checksum(self, path: str) -> str:
         if path not in self._checksums:
             try:
-                self._checksums[path] = checksum_of(read_chunks(self.root / path))
+                chunks = read_chunks(self.root / path, self._sizes.get(path, math.inf))
+                self._checksums[path] = checksum_of(chunks)
             except OSError as error:
                 raise UsageError(f"cannot read the project file {explain(error)}") from None
         return self._checksums[path]
@@ -64,9 +71,11 @@ class Project:
                 if not any(file.is_relative_to(real) for file in keyed)
             }
             self._check_size(entries := self._scan(unused))
+            entries = [replace(e, size=self._sizes.get(e.path, e.size)) for e in entries]
         return [
             replace(e, modified=0, checksum=self.checksum(e.path) if e.kind == "file" else "")
             for e in entries
+            if e.path not in self.withheld
         ]
 
     @functools.cached_property

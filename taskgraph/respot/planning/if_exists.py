@@ -54,6 +54,9 @@ def apply(
         elif label in overridden:
             journal.append("override", rules.reset)
             done[label] = "if_exists is override"
+        elif plan.undo:
+            _undo(planner, plan)
+            done[label] = plan.why
         elif plan.kind is not PlanKind.CACHED or plan.state.failed:
             may_reset = _may_reset(plan)
             journal.append("submit", lambda state, _: rules.resubmit(state, may_reset=may_reset))
@@ -64,8 +67,19 @@ def apply(
 
 def allow_resets(planner: Planner, plans: Sequence[Plan]) -> None:
     """A task that is rendered anew may start afresh on changed inputs, like one submitted."""
-    for plan in filter(_may_reset, plans):
-        planner.journal(plan.task.key).append("render", lambda s, _: replace(s, may_reset=True))
+    for plan in plans:
+        if plan.undo:
+            _undo(planner, plan)
+        elif _may_reset(plan):
+            planner.journal(plan.task.key).append("render", lambda s, _: replace(s, may_reset=True))
+
+
+def _undo(planner: Planner, plan: Plan) -> None:
+    def change(state: State, record: int) -> State:
+        assert plan.undo
+        return plan.undo(state, record) if state == plan.state else state  # Another was first.
+
+    planner.journal(plan.task.key).append("undo", change)
 
 
 def _may_reset(plan: Plan) -> bool:

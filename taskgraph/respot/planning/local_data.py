@@ -36,7 +36,9 @@ def list_data(path: Path, project: Path) -> LocalData:
         for entry in scan(root, names):
             if entry.kind == "file":
                 stamp = f"{entry.path} {entry.stamp}"
-                checksum = known.get(stamp) or checksum_of(read_chunks(root / entry.path))
+                checksum = known.get(stamp) or checksum_of(
+                    read_chunks(root / entry.path, entry.size)
+                )
                 entry = replace(entry, checksum=checksum)
                 if now - entry.stamp[-1] > _SETTLED_NS:
                     remembered[stamp] = checksum

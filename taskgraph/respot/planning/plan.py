@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError, name_some
 from respot.base.parallel import in_parallel
+from respot.journal import rules
 from respot.journal.records import State
 from respot.pipeline.graph import Task
 from respot.planning.changes import why_changed
 from respot.planning.local_data import list_data
 from respot.planning.submission import Submission
-from respot.store import changed_inputs, inputs
+from respot.store import changed_inputs, inputs, read_files
 from respot.store.api import Store
+from respot.store.expiry import what_has_gone
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.store.last_submission import read_last_run
@@ -37,6 +39,8 @@ class Plan:
     kind: PlanKind
     why: str
     state: State
+    # What a submission must first do to a key whose output no longer stands.
+    undo: Callable[[State, int], State] | None = None
 
 
 class Planner:
@@ -61,7 +65,9 @@ class Planner:
 
     def plan_one(self, task: Task, unfinished_needs: Sequence[str] = ()) -> Plan:
         state = self.journal(task.key).state()
-        return Plan(task, *self._judge(task, state, unfinished_needs), state)
+        return self._undone(task, state) or Plan(
+            task, *self._judge(task, state, unfinished_needs), state
+        )
 
     def unwatched_changes(self, plans: Iterable[Plan]) -> dict[tuple[str, ...], list[str]]:
         """Project files that changed since cached or resumed tasks began, with those tasks."""
@@ -70,9 +76,42 @@ class Planner:
         for plan in plans:
             if plan.kind in (PlanKind.CACHED, PlanKind.RESUMED) and plan.state.code:
                 paths = changed_since(plan.state.code) - set(plan.task.recipe.code)
-                if paths:
+                if paths := paths and paths - set(read_files.get(self.store, plan.state)):
                     found.setdefault(tuple(sorted(paths)), []).append(plan.task.label)
         return found
+
+    def _undone(self, task: Task, state: State) -> Plan | None:
+        """For a task that had finished, unless all that it read and gave is as it was."""
+        changed = self._changed_reads(state) if state.output else []
+        if (changed or (state.is_outdated and not state.output)) and (
+            earlier := self._as_it_was(task, state)
+        ):
+            why = f"from {earlier.work}, as the files that it read are as they were then"
+            return Plan(task, PlanKind.RESUMED, why, state, _going_back(earlier))
+        if changed:
+            why = f"{name_some(changed)} changed since it read that. To go back, undo the change"
+            return Plan(task, PlanKind.NEW, why, state, rules.outdate)
+        if state.output and (gone := what_has_gone(self.store, state.output)):
+            why = f"its output has gone from the store ({gone})"
+            return Plan(task, PlanKind.NEW, why, state, rules.reset)
+        return None
+
+    def _as_it_was(self, task: Task, state: State) -> State | None:
+        """A state that was set aside, that read today's files, and that is worth going back to."""
+        for earlier in changed_inputs.set_aside(self.journal(task.key), state):
+            is_further = earlier.output or (state.output and earlier.is_outdated)
+            files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
+            if is_further and files and earlier.read and not self._changed_reads(earlier):
+                is_open = not (what_has_gone(self.store, files) or is_live(self.store, state))
+                return earlier if is_open else None
+        return None
+
+    def _changed_reads(self, state: State) -> list[str]:
+        project = self.submission.graph.project
+        return read_files.changed(
+            read_files.get(self.store, state),
+            lambda path: project.checksum(path) if project.has(path) else None,
+        )
 
     def _judge(self, task: Task, state: State, unfinished: Sequence[str]) -> tuple[PlanKind, str]:
         if state.attempt is None and state.origin:
@@ -96,7 +135,9 @@ class Planner:
         if state.output:
             return PlanKind.CACHED, ""
         if state.checkpoint:
-            return PlanKind.RESUMED, f"from {state.checkpoint}"
+            changed = name_some(self._changed_reads(state))
+            though = f", though {changed} changed since it read that" if changed else ""
+            return PlanKind.RESUMED, f"from {state.checkpoint}{though}"
         return PlanKind.NEW, "its earlier attempts left no checkpoint"
 
     def _with_other_inputs(
@@ -140,3 +181,8 @@ class Planner:
             for listing in (then, project.listing)
         )
         return {path for path, _, _ in before ^ now} - project.sources
+
+
+def _going_back(earlier: State) -> Callable[[State, int], State]:
+    """Its inputs may have changed since, which a new submission may act on."""
+    return lambda state, record: replace(rules.go_back(state, earlier, record), may_reset=True)

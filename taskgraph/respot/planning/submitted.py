@@ -17,6 +17,7 @@ from respot.store import json_records
 from respot.store.api import Store
 from respot.store.inputs import Input
 from respot.store.paths import submission_path
+from respot.store.rereading import agreed
 
 
 class VersionError(RespotError):
@@ -82,13 +83,12 @@ def put_submitted(store: Store, submitted: Submitted) -> None:
 
 def get_submitted(store: Store, name: str) -> Submitted:
     """Reconcile creates what this says, so it must be what its own command line names."""
-    data = store.read(submission_path(name)) or b""
+    path = submission_path(name)
+    data = agreed(lambda: store.read(path), store.read(path)) or b""
     try:
         submitted = json_records.decode(Submitted, data, named=name)
     except (json_records.DigestError, JSONDecodeError, UnicodeError):
-        raise RespotError(
-            f"{store.url}/{submission_path(name)} is missing or damaged. Submit again."
-        ) from None
+        raise RespotError(f"{store.url}/{path} is missing or damaged. Submit again.") from None
     except ValueError as error:
         version = None
         with best_effort("reading the submitter's version", ValueError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -90,12 +91,15 @@ def _charts(entry: Entry) -> list[drawing.Chart]:
     curves.read()
     series: dict[str, list[tuple[int, float]]] = {}
     firsts: dict[int, int] = {}  # by attempt, its first step on the curve
-    for role in curves.roles[:1]:
+    for role in curves.roles:
+        if role != curves.roles[0] and not re.fullmatch(r"run-\d+", role):  # of the script's own
+            continue
+        prefix = "" if role == curves.roles[0] else f"{role}: "
         for row in curves.take(role):
             firsts.setdefault(row.attempt[1], row.step)
             for name, value in row.metrics.items():
                 if isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value):
-                    series.setdefault(name, []).append((row.step, float(value)))
+                    series.setdefault(prefix + name, []).append((row.step, float(value)))
     marks = []
     for before, after in itertools.pairwise(entry.status.attempts):
         step = after.resumed_from

@@ -112,8 +112,8 @@ class ExecSettings:
         True,
         key="checkpoint.hook",
         flag="--no-hook",
-        help="add no callback to a Hugging Face or Lightning script",
-        about="Whether to add a callback to a Hugging Face or Lightning script.",
+        help="add no hook to a Hugging Face, Lightning, Keras or Orbax script",
+        about="Whether to add a hook to a Hugging Face, Lightning, Keras or Orbax script.",
     )
 
     retries: Count = _limits(
@@ -138,6 +138,9 @@ class ExecSettings:
     )
     timeout: Limit = _limits(
         None, key="timeout", help="fail an attempt whose command runs this long"
+    )
+    max_time: Limit = _limits(
+        None, key="max_time", help="end the task once its attempts have run this long in all"
     )
     stall_timeout: Limit = _limits(
         None,

@@ -7,8 +7,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-SHELLS = {"sh", "ash", "bash", "dash", "fish", "ksh", "mksh", "zsh", "csh", "tcsh"}
-
 _SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _HEREDOC = re.compile(r"""<<-?[ \t]*((?:\\.|'[^']*'|"[^"]*"|[^\s;&|<>()'"\\])+)""")
 _KEYWORD = re.compile(r"(case|esac)(?![^\s;)])")
@@ -39,12 +37,11 @@ def is_unquoted(literals: Sequence[str]) -> list[bool]:
     return [context.kind == "command" for context in _contexts(tuple(literals))]
 
 
-def is_one_command(script: str) -> bool:
-    """Whether words added at the end of a script would be arguments of its only command."""
-    plain = re.sub(
-        r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|[<>]&|\$\([^()]*\)""", "_", script.strip(), flags=re.S
-    )
-    return not re.search(r"[;&|()`\n]|<<|(^|\s)#|sh\s+-\w*c\s", plain)
+def skeleton(script: str) -> str:
+    """The script with "_" for each character that is quoted or expanded, and without comments."""
+    reader = _Reader(script.replace(_HOLE, "_"))
+    reader.command(nested=False)
+    return "".join(reader.skeleton)
 
 
 def _quote(context: _Context, before: str, after: str, word: str) -> str:
@@ -94,6 +91,7 @@ class _Reader:
 
     def __init__(self, text: str) -> None:
         self.found: list[_Context] = []
+        self.skeleton = list(text)
         self._text = text
         self._at = 0
         self._heredocs: list[str] = []  # announced on this line
@@ -103,17 +101,21 @@ class _Reader:
     def command(self, nested: bool) -> None:
         cases = 0  # Inside `case`, a ")" ends a pattern.
         while self._at < len(self._text):
-            at_word = self._at == 0 or self._text[self._at - 1] in " \t\n;&|()"
+            start = self._at
+            at_word = start == 0 or self._text[start - 1] in " \t\n;&|()"
             if at_word and (keyword := _KEYWORD.match(self._text, self._at)):
                 cases = max(0, cases + (1 if keyword[0] == "case" else -1))
                 self._at = keyword.end()
             elif at_word and self._take("#"):
                 self._flat("comment", self._find("\n"))
+                self._hide(start, " ")
             elif self._take("'"):
                 self._flat("single", self._find("'"))
                 self._at += 1
+                self._hide(start, "_")
             elif self._take('"'):
                 self._enclosed("double")
+                self._hide(start, "_")
             elif self._take("<<<"):
                 pass
             elif heredoc := _HEREDOC.match(self._text, self._at):
@@ -123,12 +125,18 @@ class _Reader:
                 self._at = heredoc.end()
             elif self._take("\n"):
                 self._read_heredocs()
+                self._hide(start, "\n")
             elif not cases and self._take("("):
                 self.command(nested=True)
             elif nested and not cases and self._take(")"):
                 return
             else:
                 self._step("command")
+                if self._at > start + 1:
+                    self._hide(start, "_")
+
+    def _hide(self, start: int, filler: str) -> None:
+        self.skeleton[start : self._at] = filler * len(self._text[start : self._at])
 
     def _enclosed(self, kind: str) -> None:
         outer = self._unquotable

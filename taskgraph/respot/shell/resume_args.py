@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
-import os
 import re
 import shlex
 from collections.abc import Sequence
 
-from respot.shell.quoting import SHELLS, is_one_command, is_unquoted
+from respot.shell.quoting import is_unquoted, skeleton
+from respot.shell.scripts import script_index
 
 MARK = "{{ resume }}"
 _MARK = re.compile(r"(\{\{\s*resume\s*\}\})")
@@ -27,7 +26,7 @@ def with_resume(command: Sequence[str], resume_args: str, path: str | None) -> l
         return [
             w for argument in command for w in (words if _MARK.fullmatch(argument) else [argument])
         ]
-    if (index := _script_index(command)) is None:
+    if (index := script_index(command)) is None:
         if any(_MARK.search(argument) for argument in command):
             raise ValueError(f"{MARK} must be an argument by itself")
         return [*command, *words]
@@ -49,20 +48,6 @@ def _words(resume_args: str, path: str) -> list[str]:
     return [word.replace("{path}", path) for word in words]
 
 
-def _script_index(command: Sequence[str]) -> int | None:
-    """Where the script of `sh -c SCRIPT` is. Words after it would only set $0 and $1."""
-    for start, program in enumerate(command):
-        if os.path.basename(program) in SHELLS:
-            for index, (option, _) in enumerate(
-                itertools.pairwise(command[start + 1 :]), start + 2
-            ):
-                if re.fullmatch(r"-[a-z]*c[a-z]*", option):
-                    return index
-                if not option.startswith("-") and command[index - 2][-1:] != "o":
-                    return None
-    return None
-
-
 def _in_script(script: str, words: str) -> str:
     pieces = _MARK.split(script)
     places = is_unquoted(pieces[::2])
@@ -71,9 +56,18 @@ def _in_script(script: str, words: str) -> str:
             words if bare else mark for bare, mark in zip(places, pieces[1::2], strict=True)
         ]
         return "".join(pieces)
-    if places or not is_one_command(script):
+    if places or not _is_one_command(script.strip()):
         raise ValueError(
             f"a shell string with several commands must say where the resume arguments go: "
             f"put {MARK} there, outside any quotes"
         )
     return f"{script.rstrip()} {words}".rstrip()
+
+
+def _is_one_command(script: str) -> bool:
+    """Whether words added at the end of a script would be arguments of its only command."""
+    plain = re.sub("[<>]&", "__", skeleton(script))
+    if plain.endswith(" ") or re.search(r"[;&|()\n]|<<", plain):  # The space was a comment.
+        return False
+    words = [script[word.start() : word.end()] for word in re.finditer(r"\S+", plain)]
+    return script_index(words) is None

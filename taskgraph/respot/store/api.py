@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from respot.base.retry import Retry, once
+
 
 class Object(NamedTuple):
     path: str
@@ -15,8 +17,8 @@ class Object(NamedTuple):
 class Store(Protocol):
     """Paths have "/" between their parts. An object is there whole, or not at all.
 
-    Each method raises StoreUnavailableError for a fault that may pass, and RespotError for one
-    that will not.
+    Each method raises StoreUnavailableError for a fault that may pass, StoreRefusedError for a
+    refusal of what has not worked yet, and RespotError for a fault that will not pass.
     """
 
     url: str
@@ -38,8 +40,11 @@ class Store(Protocol):
         Unless objects expire, `size` may be an upper bound.
         """
 
-    def download(self, wanted: Object) -> Iterator[bytes]:
-        """The object as it is, whatever size was expected. FileNotFoundError if it is not there."""
+    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
+        """The object from `start`, whatever size was expected. FileNotFoundError if absent.
+
+        `retry` is for each part, where parts are fetched ahead.
+        """
 
     def names(self, prefix: str) -> list[str]:
         """The names of the objects directly under a prefix, in order."""

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base.retry import Retry
 from respot.files.checksums import digest
 from respot.files.listing import Entry, is_inner_path
 from respot.store import transfer
 from respot.store.api import Object
 from respot.store.backends.bucket import Bucket
+from respot.store.rereading import AbsentError, agreed
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,20 @@ class BucketData:
     def size(self) -> int:
         return sum(found.size for found in self.objects.values())
 
-    def fetch(self, folder: Path, progress: transfer.Progress) -> None:
+    def fetch(self, folder: Path, progress: transfer.Progress, retry: Retry) -> None:
         def chunks(entry: Entry) -> Iterator[bytes]:
-            try:
-                yield from transfer.reported(
-                    self.bucket.download(self.objects[entry.path]), progress
-                )
-            except FileNotFoundError:
-                message = f"the data {self.bucket.url} changed while it was being read"
-                raise StoreUnavailableError(message) from None
+            wanted, size = self.objects[entry.path], 0
+            with suppress(FileNotFoundError):
+                for chunk in transfer.resumed(self.bucket, wanted, progress, retry):
+                    size += len(chunk)
+                    yield chunk
+                if size == wanted.size:
+                    return
+            message = f"the data {self.bucket.url} changed while it was being read"
+            raise StoreUnavailableError(message)
 
-        transfer.materialise([Entry(path, "file") for path in self.objects], folder, chunks)
+        listing = [Entry(path, "file") for path in self.objects]
+        transfer.materialise(listing, folder, chunks, retry, again=retry)
 
 
 def list_bucket_data(url: str) -> BucketData:
@@ -54,18 +60,23 @@ def list_bucket_data(url: str) -> BucketData:
     scheme, _, rest = url.partition("://")
     name, _, path = rest.partition("/")
     bucket, last = Bucket(f"{scheme}://{name}", role="the data's bucket"), rest.rpartition("/")[2]
-    found = bucket.walk(path)
-    # Consoles mark a folder with an empty object, which obstore lists without its final slash.
-    parents = {o.path[:at] for o in found for at, c in enumerate(o.path) if c == "/"} | {path}
-    objects = {
-        f"{last}/{o.path[len(path) :].lstrip('/')}": o
-        for o in found
-        if o.size or (o.path not in parents and bucket.find(o.path))
-    }
-    if not objects and path and (single := bucket.find(path)):
-        objects = {last: single}
+
+    def look() -> dict[str, Object]:
+        found = bucket.walk(path)
+        # Consoles mark a folder with an empty object, which obstore lists without its final slash.
+        parents = {o.path[:at] for o in found for at, c in enumerate(o.path) if c == "/"} | {path}
+        objects = {
+            f"{last}/{o.path[len(path) :].lstrip('/')}": o
+            for o in found
+            if o.size or (o.path not in parents and bucket.find(o.path))
+        }
+        single = not objects and path and bucket.find(path)
+        return {last: single} if single else objects
+
+    # A short listing would pass for changed inputs, and two can be short alike.
+    objects = max(look(), agreed(look, look()), key=len)
     if not objects:
-        raise RespotError(f"there is no data at {url}")
+        raise AbsentError(f"there is no data at {url}")
     if bad := next((path for path in objects if not is_inner_path(path)), None):
         raise RespotError(f'the data at {url} has "{bad}", which cannot be a file\'s name')
     return BucketData(bucket, objects)

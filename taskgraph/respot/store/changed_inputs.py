@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from respot.base.errors import name_some
 from respot.journal.records import State
@@ -30,13 +31,22 @@ def differences(store: Store, state: State, now: Versions) -> str:
     )
 
 
-def set_aside_for(journal: Journal, state: State, fingerprint: str) -> State | None:
-    """The state that the key last had with these inputs, if it has anything to go back to."""
+def set_aside(journal: Journal, state: State) -> Iterator[State]:
+    """The states that the key had before it started afresh or went back, the newest first."""
     record = state.earlier_record
     while record is not None and record > state.collected:
-        earlier = journal.at(record)
+        yield (earlier := journal.at(record))
+        record = earlier.earlier_record
+
+
+def set_aside_for(journal: Journal, state: State, fingerprint: str) -> State | None:
+    """The state that the key last had with these inputs, if it has anything to go back to."""
+    for earlier in set_aside(journal, state):
         if earlier.inputs == fingerprint:
             files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
-            return earlier if files and transfer.find_file_set(journal.store, files.path) else None
-        record = earlier.earlier_record
+            with suppress(transfer.DamagedError):
+                if files:
+                    transfer.read_listing(journal.store, files)
+                    return earlier
+            return None
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from respot.base.errors import RespotError
@@ -11,7 +12,7 @@ from respot.journal import rules
 from respot.journal.records import FileSet, State
 from respot.journal.retention import trim
 from respot.store import transfer
-from respot.store.api import Object, Store
+from respot.store.api import Object
 from respot.store.journal import Journal
 from respot.store.paths import attempt_path, attempts_path, listing_path, task_path
 
@@ -21,14 +22,13 @@ class Garbage(NamedTuple):
     objects: list[Object]
 
 
-def delete_dropped(
-    store: Store, before: State, after: State, listing_of: Callable[[FileSet], Listing]
-) -> None:
-    """Delete the files that only the checkpoints dropped between two states had."""
-    if dropped := set(before.file_sets) - set(after.file_sets):
-        paths = _objects(dropped, listing_of) - _objects(after.file_sets, listing_of)
-        # A checkpoint taken over from another key lies under that key, which keeps it.
-        store.delete(sorted(path for path in paths if path.startswith(f"{task_path(after.key)}/")))
+def only_of(
+    dropped: Iterable[FileSet], state: State, listing_of: Callable[[FileSet], Listing]
+) -> list[str]:
+    """The objects of dropped file sets that nothing in the state can refer to."""
+    is_kept, paths = _keeper(state, listing_of), _objects_if_listed(dropped, listing_of)
+    # A checkpoint taken over from another key lies under that key, which keeps it.
+    return sorted(p for p in paths if p.startswith(f"{task_path(state.key)}/") and not is_kept(p))
 
 
 def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
@@ -43,7 +43,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         for found in store.walk(prefix)
         if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"])
     ]
-    before = state = journal.state()
+    before = state = journal.confirmed()
     if not dry_run:
         before = state = journal.append("gc", lambda current, _: rules.forget_set_aside(current))
     if keep:
@@ -54,14 +54,9 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     def listing_of(file_set: FileSet) -> Listing:
         return transfer.read_listing(store, file_set)
 
-    kept = _objects(state.file_sets, listing_of)
+    is_kept = _keeper(state, listing_of)
     dropped = [file_set for file_set in before.file_sets if file_set not in state.file_sets]
-    doomed: set[str] = set()
-    for file_set in dropped:
-        try:
-            doomed |= _objects([file_set], listing_of)
-        except transfer.DamagedError:
-            continue
+    doomed = _objects_if_listed(dropped, listing_of)
     # An attempt with no end record may yet commit what it has uploaded, however silent it is.
     attempt = state.attempt
     is_open = attempt and not attempt.end
@@ -69,11 +64,29 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     garbage = [
         found
         for found in uploads
-        if found.path not in kept and (found.path in doomed or not found.path.startswith(spared))
+        if not is_kept(found.path) and (found.path in doomed or not found.path.startswith(spared))
     ]
     if not dry_run:
         store.delete([found.path for found in garbage])
     return Garbage(len(dropped), garbage)
+
+
+def _keeper(state: State, listing_of: Callable[[FileSet], Listing]) -> Callable[[str], bool]:
+    """Whether an object must stay. A checkpoint that was unreadable may refer to any before it."""
+    unread = [checkpoint.files for checkpoint in state.checkpoints if checkpoint.is_unread]
+    kept = _objects((files for files in state.file_sets if files not in unread), listing_of)
+    last = max((files.path for files in unread), default="")
+    return lambda path: path in kept or path < last or path.startswith(f"{last}/")
+
+
+def _objects_if_listed(
+    file_sets: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]
+) -> set[str]:
+    paths = set()
+    for file_set in file_sets:
+        with suppress(transfer.DamagedError):
+            paths |= _objects([file_set], listing_of)
+    return paths
 
 
 def _objects(file_sets: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]) -> set[str]:

@@ -57,6 +57,17 @@ def is_live(store: Store, state: State) -> bool:
     return time.time() - (heartbeat.time if heartbeat else attempt.started) < FRESH
 
 
+def last_seen(store: Store, state: State) -> float:
+    """When the newest attempt ended or, if it was killed, last gave a sign of life."""
+    if not (attempt := state.attempt):
+        return 0
+    if attempt.end:
+        return attempt.end.time
+    heartbeat = read_heartbeat(store, state.key, attempt.number)
+    saved = attempt.saved.time if attempt.saved else 0
+    return max(attempt.started, saved, heartbeat.time if heartbeat else 0)
+
+
 def _born(process: psutil.Process) -> float:
     # Counted from boot, because psutil's own figure moves when the clock is set.
     return round(process.create_time() - psutil.boot_time(), 2)

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from respot.base.errors import RespotError, name_some
+from respot.base.retry import STORE_TIMEOUT, Patience, Retry
 from respot.files.checksums import digest
 from respot.files.globs import matching
 from respot.files.listing import Listing, content_digest, is_inner_path, select, total_size
 from respot.journal.records import State
 from respot.store import json_records, transfer
 from respot.store.api import Store
-from respot.store.paths import data_path, inputs_path
+from respot.store.paths import data_path, inputs_path, listing_path
+from respot.store.progress import Meter
+from respot.store.rereading import AbsentError, DamagedError, require
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Source(NamedTuple):
     path: str
     content: str
     size: int
-    fetch: Callable[[Path, transfer.Progress], None]
+    fetch: Callable[[Path, transfer.Progress, Retry], None]
     versions: Mapping[str, str]  # by path, something that changes with the file
 
 
@@ -48,27 +51,31 @@ def put_inputs(store: Store, inputs: Sequence[Input]) -> None:
 
 
 def get_inputs(store: Store, name: str) -> list[Input]:
+    def decode(data: bytes) -> list[Input]:
+        try:
+            inputs = json_records.decode(list[Input], data, named=name)
+        except ValueError:
+            inputs = []
+        if not inputs or not all(is_inner_path(item.path) for item in inputs):
+            raise DamagedError(f"{store.url}/{path} is damaged. Submit the task again.")
+        return inputs
+
     path = inputs_path(name)
-    data = store.read(path)
-    if data is None:
-        raise RespotError(
-            f"this task's list of inputs is not in the store {store.url}. "
-            "Render it with `respot render --upload`."
-        )
-    try:
-        inputs = json_records.decode(list[Input], data, named=name)
-    except ValueError:
-        inputs = []
-    if not inputs or not all(is_inner_path(item.path) for item in inputs):
-        raise transfer.DamagedError(f"{store.url}/{path} is damaged. Submit the task again.")
-    return inputs
+    missing = (
+        f"this task's list of inputs is not in the store {store.url}. "
+        "Render it with `respot render --upload`."
+    )
+    return require(store, path, decode, missing)
 
 
-def put_data(store: Store, root: Path, listing: Listing, progress: transfer.Progress) -> None:
+def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
     """Store a listing with checksums under its `content_digest`, unless it is there."""
     path = data_path(content_digest(listing))
     if transfer.find_file_set(store, path) is None:
-        transfer.upload(store, path, root, listing, progress)
+        patience, known = Patience(STORE_TIMEOUT, meter.say), transfer.UploadedFiles()
+        patience(
+            lambda: transfer.upload(store, path, root, listing, meter, known, patience.went_on)
+        )
 
 
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:
@@ -78,12 +85,13 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         data = list_bucket_data(item.url)
         return Source(item.path, data.content, data.size, data.fetch, data.versions)
     if item.data:
-        file_set = transfer.find_file_set(store, data_path(item.data))
-        if file_set is None:
-            raise RespotError(f'the data "{item.path}" is not in the store {store.url}')
-    elif (file_set := state_of(item.key).output) is None:
-        raise RespotError(f"this task needs {item.key}, which has not finished")
-    listing = _select(transfer.read_listing(store, file_set), item)
+        missing = f'the data "{item.path}" is not in the store {store.url}'
+        whole = transfer.read_unpinned(store, listing_path(data_path(item.data)), missing)
+    elif file_set := state_of(item.key).output:
+        whole = transfer.read_listing(store, file_set)
+    else:
+        raise AbsentError(f"this task needs {item.key}, which has not finished")
+    listing = _select(whole, item)
     fetch = functools.partial(transfer.download, store, listing)
     return Source(
         item.path, content_digest(listing), total_size(listing), fetch, versions_in(listing)

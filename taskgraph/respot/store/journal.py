@@ -13,6 +13,7 @@ from respot.journal.records import Attempt, Record, State
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import journal_path, record_path
+from respot.store.rereading import DamagedError, agreed, require
 
 
 class Journal:
@@ -20,12 +21,17 @@ class Journal:
         self.store = store
         self.key = key
         self._newest: Record | None = None
+        self._confirmed: Record | None = None
         self._is_proven = False
         self._lock = threading.RLock()
 
     def state(self) -> State:
         """The state as the store has it now."""
         return self._catch_up().state
+
+    def confirmed(self) -> State:
+        """The same, for what cannot be undone: one bad listing or read does not mislead it."""
+        return self._confirm().state
 
     def at(self, record: int) -> State:
         return self._require(record).state
@@ -37,13 +43,13 @@ class Journal:
         record. It stops the append by raising.
         """
         with self._lock:
-            newest = self._catch_up()
+            newest = self._confirm()
             while (state := change(newest.state, newest.number)) != newest.state:
                 record = Record(newest.number + 1, event, os.urandom(8).hex(), time.time(), state)
                 if self._create(record):
-                    self._newest = record
+                    self._newest = self._confirmed = record
                     break
-                newest = self._catch_up()
+                newest = self._confirm()
             return state
 
     def attempts(self, at: int | None = None) -> list[Attempt]:
@@ -79,7 +85,7 @@ class Journal:
             winner = self._read(record.number)
             if winner is None:  # S3 also refuses a write that races with one that then fails.
                 raise StoreUnavailableError(f"{self.store.url}/{path} is being written by another")
-            return winner.nonce == record.nonce
+            return agreed(lambda: self._require(record.number), winner).nonce == record.nonce
         if not self._is_proven and self.store.create(path, data):
             raise RespotError(
                 f"the server of {self.store.url} ignores the create-if-absent condition "
@@ -89,32 +95,55 @@ class Journal:
         self._is_proven = True
         return True
 
+    def _confirm(self) -> Record:
+        """A record has no checksum, and what is misread would be copied into the next."""
+        with self._lock:
+            if self._newest is None:  # Its listing may be short, so the next record is asked for.
+                self._catch_up()
+            newest = self._catch_up()
+            if newest is not self._confirmed and (number := newest.number) >= 0:
+                newest = self._newest = agreed(lambda: self._require(number), newest)
+            self._confirmed = newest
+            return newest
+
     def _catch_up(self) -> Record:
         with self._lock:
             if self._newest is None:
-                names = self.store.names(journal_path(self.key))
-                stems = [name.removesuffix(".json") for name in names]
-                last = max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
-                empty = Record(-1, "", "", 0, State(self.key))
-                self._newest = self._require(last) if last >= 0 else empty
+                try:
+                    self._newest = self._last_listed()
+                except DamagedError:  # The listing may be what was misread.
+                    self._newest = self._last_listed()
                 return self._newest
             while record := self._read(self._newest.number + 1):
                 self._newest = record
             return self._newest
 
+    def _last_listed(self) -> Record:
+        stems = [name.removesuffix(".json") for name in self.store.names(journal_path(self.key))]
+        last = max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
+        return self._require(last) if last >= 0 else Record(-1, "", "", 0, State(self.key))
+
     def _require(self, number: int) -> Record:
-        if record := self._read(number):
-            return record
         path = record_path(self.key, number)
-        raise RespotError(f"the journal record {self.store.url}/{path} is missing")
+        missing = f"the journal record {self.store.url}/{path} is missing"
+        return require(self.store, path, lambda data: self._decode(number, data), missing)
 
     def _read(self, number: int) -> Record | None:
-        data = self.store.read(path := record_path(self.key, number))
+        data = self.store.read(record_path(self.key, number))
         try:
-            return None if data is None else json_records.decode(Record, data)
+            return None if data is None else self._decode(number, data)
+        except DamagedError:
+            return self._require(number)
+
+    def _decode(self, number: int, data: bytes) -> Record:
+        try:
+            record = json_records.decode(Record, data)
+            if record.number != number:
+                raise ValueError(f"its number is {record.number}")
         except ValueError as error:
-            raise RespotError(
-                f"the journal record {self.store.url}/{path} is damaged ({error}), "
-                f"or is of a later respot than this {VERSION}. If an upgrade does not help and it "
-                "is the newest, delete it to go on from the one before."
+            raise DamagedError(
+                f"the journal record {self.store.url}/{record_path(self.key, number)} is damaged "
+                f"({error}), or is of a later respot than this {VERSION}. If an upgrade does not "
+                "help and it is the newest, delete it to go on from the one before."
             ) from None
+        return record

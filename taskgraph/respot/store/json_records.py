@@ -16,6 +16,7 @@ import msgspec
 from respot.base.records import Extensible
 from respot.files.checksums import digest
 from respot.store.api import Store
+from respot.store.rereading import agreed
 
 _Record = TypeVar("_Record")
 _log = logging.getLogger(__name__)
@@ -60,6 +61,11 @@ def read(store: Store, path: str, kind: type[_Record]) -> _Record | None:
     except ValueError as error:
         _log.debug("%s/%s is damaged: %s", store.url, path, error)
         return None
+
+
+def read_twice(store: Store, path: str, kind: type[_Record]) -> _Record | None:
+    """Likewise, where one bad read would do harm."""
+    return agreed(lambda: read(store, path, kind), read(store, path, kind))
 
 
 def write(store: Store, path: str, record: object) -> None:

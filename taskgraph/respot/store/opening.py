@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from respot.base.errors import RespotError
 from respot.base.registry import STORES
+from respot.base.retry import STORE_TIMEOUT
 from respot.base.version import VERSION
 from respot.store import json_records, paths
 from respot.store.api import Store
+from respot.store.rereading import DamagedError, agreed, reread
 
 FORMAT = 1
 
@@ -19,22 +21,27 @@ class _Marker:
     format: int
 
 
-def open_store(url: str, *, write: bool = False, holder: str | None = None) -> Store:
+def open_store(
+    url: str, *, write: bool = False, holder: str | None = None, patience: float = STORE_TIMEOUT
+) -> Store:
     """Open a store and check its format. With `write`, make it if it is not there.
 
-    `holder` is the key that this process makes an attempt at, if it does.
+    `holder` is the key that this process makes an attempt at, if it does. `patience` is how long
+    each part of a large upload may wait for the store.
     """
-    store: Store = STORES.load(url.partition("://")[0] if "://" in url else "file")(url, holder)
-    marker = store.read(paths.MARKER)
-    if marker is None:
-        if write:
-            mark(store)
-        return store
-    try:
-        is_newer = json_records.decode(_Marker, marker).format > FORMAT
-    except ValueError:
-        raise RespotError(f"{url}/{paths.MARKER} does not state a store format") from None
-    if is_newer:
+    kind = STORES.load(url.partition("://")[0] if "://" in url else "file")
+    store: Store = kind(url, holder, patience)
+
+    def read_format() -> int:
+        marker = store.read(paths.MARKER)
+        try:
+            return 0 if marker is None else json_records.decode(_Marker, marker).format
+        except ValueError:
+            raise DamagedError(f"{url}/{paths.MARKER} does not state a store format") from None
+
+    if not (found := reread(store, read_format)) and write:
+        mark(store)
+    if found > FORMAT and agreed(read_format, found) > FORMAT:
         raise RespotError(
             f"the store {url} is of a newer respot than this {VERSION}. Upgrade respot."
         )

@@ -31,6 +31,10 @@ def read_inputs_path(key: str, fingerprint: str) -> str:
     return f"{task_path(key)}/inputs/{fingerprint}.json"
 
 
+def read_files_path(key: str, name: str) -> str:
+    return f"{task_path(key)}/read/{name}.json"
+
+
 def given_path(key: str, node: int) -> str:
     return f"{task_path(key)}/given/{node}.json"
 

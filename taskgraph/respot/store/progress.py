@@ -21,7 +21,7 @@ class Meter:
         say: Callable[[str], None],
         check: Callable[[], None] | None = None,
     ) -> None:
-        self._doing, self._total, self._say, self._check = doing, total, say, check
+        self._doing, self._total, self.say, self._check = doing, total, say, check
         self._done = 0
         self._began = self._spoke = time.monotonic()
         self._lock = threading.Lock()
@@ -37,7 +37,7 @@ class Meter:
                 return
             self._spoke, rate = now, self._done / (now - self._began)
         left = duration_text(max(0, self._total - self._done) / rate)
-        self._say(
+        self.say(
             f"{self._doing}: {size_text(self._done)} of {size_text(self._total)}, "
             f"{size_text(rate)}/s, {left} to go"
         )

@@ -6,11 +6,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from respot.base.errors import RespotError
+from respot.base import folders
+from respot.base.retry import Retry, once
 from respot.files.listing import Entry, Listing, content_digest, encode_listing, total_size
 from respot.files.reading import read_chunks, read_unchanged
 from respot.store import paths, transfer
 from respot.store.api import Object, Store
+from respot.store.rereading import DamagedError, reread
 
 
 def put_code(store: Store, root: Path, listing: Listing) -> None:
@@ -38,35 +40,54 @@ def code_listing(store: Store, digest: str) -> list[Entry] | None:
 
 
 def require_code(store: Store, digest: str) -> list[Entry]:
-    listing = code_listing(store, digest)
-    if listing is None:
-        raise RespotError(
-            f"this task's code is not in the store {store.url}. "
-            "Render it with `respot render --upload`."
-        )
-    return listing
+    missing = (
+        f"this task's code is not in the store {store.url}. "
+        "Render it with `respot render --upload`."
+    )
+    return transfer.read_unpinned(store, paths.code_listing_path(digest), missing)
 
 
-def get_code(store: Store, digest: str, folder: Path) -> None:
+def get_code(store: Store, digest: str, folder: Path, retry: Retry = once) -> None:
     import zipfile
     import zlib
 
-    listing, path = require_code(store, digest), paths.code_archive_path(digest)
-    try:
-        with tempfile.TemporaryFile(dir=folder.parent) as file:
-            file.writelines(store.download(Object(path, total_size(listing))))
-            with zipfile.ZipFile(file) as archive:
+    listing, path = retry(lambda: require_code(store, digest)), paths.code_archive_path(digest)
+    wanted = Object(path, total_size(listing))
 
-                def fetch(entry: Entry) -> Iterator[bytes]:
-                    chunks = [archive.read(_member(entry))]
-                    return transfer.verified(chunks, entry, f"{entry.path} in {store.url}/{path}")
+    def unpack() -> None:
+        folders.remove(folder)
+        size = None
+        try:
+            with tempfile.TemporaryFile(dir=folder.parent) as file:
+                file.writelines(transfer.resumed(store, wanted, transfer.unwatched, retry))
+                size = file.tell()
+                with zipfile.ZipFile(file) as archive:
 
-                transfer.materialise(listing, folder, fetch)
-    except (FileNotFoundError, KeyError, zipfile.BadZipFile, zlib.error):
-        raise transfer.DamagedError(
-            f"{store.url}/{path} is missing or damaged. "
-            f"Delete {paths.code_listing_path(digest)} beside it, and submit again."
-        ) from None
+                    def fetch(entry: Entry) -> Iterator[bytes]:
+                        try:
+                            chunks = [archive.read(_member(entry))]
+                        # A bad header passes for anything: an offset, a method or a password.
+                        except (OSError, ValueError, EOFError, RuntimeError) as error:
+                            raise zipfile.BadZipFile from error
+                        return transfer.verified(chunks, entry, entry.path)
+
+                    transfer.materialise(listing, folder, fetch, retry)
+        except (
+            FileNotFoundError,
+            KeyError,
+            ValueError,
+            NotImplementedError,
+            zipfile.BadZipFile,
+            zlib.error,
+            DamagedError,
+        ):
+            problem = (
+                f"{store.url}/{path} is missing or damaged. "
+                f"Delete {paths.code_listing_path(digest)} beside it, and submit again."
+            )
+            raise DamagedError(problem, path, size) from None
+
+    reread(store, unpack, retry)
 
 
 def _member(entry: Entry) -> str:

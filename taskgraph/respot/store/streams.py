@@ -2,60 +2,100 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
+from respot.base.debug import best_effort
 from respot.store.api import Store
 from respot.store.paths import stream_path
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10
+_USUAL_MEMORY, _MOST_MEMORY = 2 << 20, 32 << 20
 
 
 class StreamWriter:
-    """Appends to local segments, so that a store outage costs disk and not memory."""
+    """Holds what the store has yet to get. In a long outage that goes to disk, if it fits."""
 
     def __init__(self, store: Store, key: str, attempt: int, kind: str, spool: Path) -> None:
+        self.lost_lines = 0  # for which neither the store, memory nor the disk had room
         self._store = store
         self._prefix = stream_path(key, attempt, kind)
         self._suffix = (
             ".jsonl" if kind.endswith("rows") and not kind.startswith("roles/") else ".txt"
         )
-        self._spool = spool / kind
-        self._spool.mkdir(parents=True)
-        self._written = (0, 0)  # segment, bytes in it
-        self._sent = (0, 0)
+        self._spool = spool
+        self._file: IO[bytes] | None = None  # It has no name, so nothing can clean it away.
+        self._full: deque[bytes | range] = deque()  # each segment, or its place in that file
+        self._in_memory = self._file_size = 0
+        self._open = bytearray()
+        self._number = self._sent = 0  # of the next segment to send, and how much of it has gone
         self._appending = threading.Lock()
         self._sending = threading.Lock()
 
     def append(self, data: bytes) -> None:
-        """Add bytes, which stay together in one segment."""
+        """Add bytes, which stay together in one segment. It never raises."""
         with self._appending:
-            segment, size = self._written
-            if size >= _SEGMENT:
-                segment, size = segment + 1, 0
-            with open(self._spool / self._name(segment), "ab") as file:
-                file.truncate(size)  # A full disk may have left half an append.
-                file.write(data)
-            self._written = (segment, size + len(data))
+            if len(self._open) < _SEGMENT or self._close_segment():
+                self._open += data
+            else:
+                self.lost_lines += data.count(b"\n")
 
     def flush(self) -> None:
         """Return once all that was appended is in the store."""
         with self._sending:
-            last, size = self._written
-            while self._sent != (last, size):
-                segment, sent = self._sent
-                local = self._spool / self._name(segment)
-                data = local.read_bytes()[: size if segment == last else None]
-                if len(data) > sent:
-                    self._store.write(f"{self._prefix}/{local.name}", data)
-                self._sent = (last, size) if segment == last else (segment + 1, 0)
-                if segment != last:
-                    local.unlink()
+            with self._appending:
+                last = self._number + len(self._full)
+            is_full = True
+            while is_full and self._number <= last:
+                with self._appending:
+                    is_full = bool(self._full)
+                    data = self._load(self._full[0]) if is_full else bytes(self._open)
+                if len(data) > self._sent:
+                    self._store.write(f"{self._prefix}/{self._number:08}{self._suffix}", data)
+                self._sent = len(data)
+                if is_full:
+                    self._forget_oldest()
 
-    def _name(self, segment: int) -> str:
-        return f"{segment:08}{self._suffix}"
+    def _close_segment(self) -> bool:
+        segment: bytes | range = bytes(self._open)
+        if self._in_memory >= _USUAL_MEMORY:
+            with best_effort("putting a segment on disk", OSError):
+                segment = self._put_aside(bytes(self._open))
+        if isinstance(segment, bytes):
+            if self._in_memory >= _MOST_MEMORY:
+                return False
+            self._in_memory += len(segment)
+        self._full.append(segment)
+        self._open.clear()
+        return True
+
+    def _put_aside(self, data: bytes) -> range:
+        self._file = self._file or tempfile.TemporaryFile(dir=self._spool)  # noqa: SIM115
+        if os.pwrite(self._file.fileno(), data, self._file_size) < len(data):
+            raise OSError("the disk is full")
+        self._file_size += len(data)
+        return range(self._file_size - len(data), self._file_size)
+
+    def _load(self, segment: bytes | range) -> bytes:
+        if isinstance(segment, bytes):
+            return segment
+        assert self._file
+        return os.pread(self._file.fileno(), len(segment), segment.start)
+
+    def _forget_oldest(self) -> None:
+        with self._appending:
+            if isinstance(segment := self._full.popleft(), bytes):
+                self._in_memory -= len(segment)
+            self._number, self._sent = self._number + 1, 0
+            if self._file and not self._full:
+                self._file.close()
+                self._file, self._file_size = None, 0
 
 
 class StreamReader:
@@ -68,7 +108,8 @@ class StreamReader:
         """What has reached the store since the last call."""
         for name in self._store.names(self._prefix):
             if name >= self._segment:
-                data = self._store.read(f"{self._prefix}/{name}") or b""
+                path = f"{self._prefix}/{name}"  # It is listed, so a 404 is likely a bad read.
+                data = self._store.read(path) or self._store.read(path) or b""
                 start = self._offset if name == self._segment else 0
                 self._segment, self._offset = name, len(data)
                 yield data[start:]

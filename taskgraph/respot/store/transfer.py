@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from respot.base import folders
-from respot.base.errors import RespotError, explain
+from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
 from respot.base.parallel import in_parallel
+from respot.base.retry import Retry, once
 from respot.files.checksums import Checksum, checksum_of
 from respot.files.listing import (
     Entry,
@@ -26,7 +28,10 @@ from respot.journal.records import FileSet
 from respot.store import json_records
 from respot.store.api import Object, Store
 from respot.store.paths import file_path, listing_path
+from respot.store.rereading import DamagedError as DamagedError
+from respot.store.rereading import agreed, require, reread
 
+_Result = TypeVar("_Result")
 # Called with the size of each chunk that moves. It stops the transfer by raising.
 Progress = Callable[[int], None]
 Read = Callable[[Entry], Iterator[bytes]]
@@ -35,10 +40,6 @@ Read = Callable[[Entry], Iterator[bytes]]
 # or drop a final dot.
 _UNSTORABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\\\ud800-\udfff]|\.(/|$)")
 _LONGEST_NAME = 600
-
-
-class DamagedError(RespotError):
-    """What the store holds is not what was recorded."""
 
 
 class UploadedFiles:
@@ -83,10 +84,12 @@ def upload(
     listing: Listing,
     progress: Progress = unwatched,
     known: UploadedFiles | None = None,
+    landed: Callable[[], object] = bool,
 ) -> FileSet:
     """Store files under `path`, and their listing last."""
     read = functools.partial(read_unchanged, root)
-    return put_listing(store, path, send_files(store, path, read, listing, progress, known))
+    sent = send_files(store, path, read, listing, progress, known, landed=landed)
+    return put_listing(store, path, sent)
 
 
 def send_files(
@@ -97,11 +100,13 @@ def send_files(
     progress: Progress,
     known: UploadedFiles | None,
     instead: Callable[[Entry, ChangedError], Entry | None] | None = None,
+    landed: Callable[[], object] = bool,
 ) -> list[Entry]:
     """Store files exactly as they were listed, and say where each is.
 
     One that is no longer that raises ChangedError, unless `instead` gives what stands in for it.
-    `known` learns of each file sent, so a second try goes on where the first one failed.
+    `known` learns of each file sent, so a second try goes on where the first one failed, and
+    `landed` is called for each.
     """
     fresh: list[Entry] = []
 
@@ -118,6 +123,7 @@ def send_files(
                 raise
             return instead(entry, error)
         fresh.append(entry)
+        landed()
         return entry
 
     try:
@@ -147,14 +153,24 @@ def find_file_set(store: Store, path: str) -> FileSet | None:
     return None if data is None else _file_set(path, data, decode_listing(data, path))
 
 
-def read_listing(store: Store, file_set: FileSet) -> list[Entry]:
+def read_listing(store: Store, file_set: FileSet, retry: Retry = once) -> list[Entry]:
     path = listing_path(file_set.path)
-    data = store.read(path)
-    if data is None:
-        raise DamagedError(f"{store.url}/{path} is missing")
-    if checksum_of([data]) != file_set.checksum:
-        raise DamagedError(f"{store.url}/{path} has the wrong checksum")
-    return decode_listing(data, f"{store.url}/{path}")
+
+    def decode(data: bytes) -> list[Entry]:
+        if checksum_of([data]) != file_set.checksum:
+            raise DamagedError(f"{store.url}/{path} has the wrong checksum")
+        return decode_listing(data, f"{store.url}/{path}")
+
+    return require(store, path, decode, retry=retry)
+
+
+def read_unpinned(store: Store, path: str, missing: str = "") -> list[Entry]:
+    """A listing that should be at `path`, and whose checksum is on no record."""
+
+    def read() -> list[Entry]:
+        return require(store, path, lambda d: decode_listing(d, f"{store.url}/{path}"), missing)
+
+    return agreed(read, read())
 
 
 def decode_listing(data: bytes, where: str) -> list[Entry]:
@@ -168,56 +184,115 @@ def decode_listing(data: bytes, where: str) -> list[Entry]:
     return listing
 
 
-def download(store: Store, listing: Listing, folder: Path, progress: Progress = unwatched) -> None:
-    """Fetch listed files into a new or empty folder."""
+def download(
+    store: Store,
+    listing: Listing,
+    folder: Path,
+    progress: Progress = unwatched,
+    retry: Retry = once,
+    present: Container[str] = (),
+) -> None:
+    """Fetch listed files into a folder that has none but the `present` ones."""
 
     def fetch(entry: Entry) -> Iterator[bytes]:
         name = f"{store.url}/{entry.object}"
         try:
-            chunks = store.download(Object(entry.object, entry.size))
-            yield from verified(reported(chunks, progress), entry, name)
+            chunks = resumed(store, Object(entry.object, entry.size), progress, retry)
+            yield from verified(chunks, entry, name)
         except FileNotFoundError:
-            raise DamagedError(f"{name} is missing") from None
+            raise DamagedError(f"{name} is missing", entry.object) from None
 
-    materialise(listing, folder, fetch)
+    materialise(listing, folder, fetch, retry, lambda fill: reread(store, fill, retry), present)
 
 
-def deliver(store: Store, file_set: FileSet, folder: Path, progress: Progress = unwatched) -> None:
-    """Fetch a whole file set into a new or empty folder, leaving nothing there on an error."""
-    staging = folder / f".respot-{os.urandom(4).hex()}"
+def deliver(store: Store, file_set: FileSet, folder: Path) -> None:
+    """Fetch a whole file set into a folder of respot's own, which an error removes."""
     try:
-        download(store, read_listing(store, file_set), staging, progress)
-        for name in os.listdir(staging):
-            (staging / name).rename(folder / name)
+        download(store, read_listing(store, file_set), folder)
+    except BaseException:
+        folders.remove(folder)
+        raise
+
+
+def resumed(store: Store, wanted: Object, progress: Progress, retry: Retry) -> Iterator[bytes]:
+    """An object's chunks. After an outage it goes on from the byte that it had reached."""
+    start, chunks = 0, None
+
+    def heeding(action: Callable[[], _Result]) -> _Result:
+        def act() -> _Result:
+            progress(0)  # It may stop the wait.
+            return action()
+
+        return retry(act)
+
+    def next_chunk() -> bytes | None:
+        nonlocal chunks
+        going, chunks = chunks or store.download(wanted, start, heeding), None
+        chunk, chunks = next(going, None), going
+        return chunk
+
+    try:
+        while (chunk := heeding(next_chunk)) is not None:
+            start += len(chunk)
+            progress(len(chunk))
+            yield chunk
     finally:
-        folders.remove(staging)
+        chunks = None  # It holds memory that other transfers wait for.
 
 
 def verified(chunks: Iterable[bytes], entry: Entry, name: str) -> Iterator[bytes]:
     checksum = Checksum()
     yield from checksum.over(chunks)
-    if checksum.size != entry.size:
-        raise DamagedError(f"{name} has {checksum.size:,} bytes, and should have {entry.size:,}")
+    if (size := checksum.size) != entry.size:
+        problem = f"{name} has {size:,} bytes, and should have {entry.size:,}"
+        raise DamagedError(problem, entry.object, size)
     if checksum.value != entry.checksum:
-        raise DamagedError(f"{name} has the wrong checksum")
+        raise DamagedError(f"{name} has the wrong checksum", entry.object, size)
 
 
-def materialise(listing: Listing, folder: Path, fetch: Callable[[Entry], Iterator[bytes]]) -> None:
-    """Write a listing into a new or empty folder."""
+def materialise(
+    listing: Listing,
+    folder: Path,
+    fetch: Read,
+    retry: Retry = once,
+    again: Retry = once,
+    present: Container[str] = (),
+) -> None:
+    """Write a listing into a folder that has none of it but the `present` files.
 
-    def write(entry: Entry) -> Entry:
+    `retry` repeats a write to a full disk, and `again` the fetching of a whole file.
+    """
+
+    def write(entry: Entry) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        mode = 0o777 if entry.executable else 0o666
-        with open(os.open(folder / entry.path, flags, mode), "wb") as file:
-            file.writelines(fetch(entry))
-        return entry
+        file = os.open(folder / entry.path, flags, 0o777 if entry.executable else 0o666)
+
+        def fill() -> None:
+            if os.lseek(file, 0, os.SEEK_CUR):
+                os.ftruncate(file, os.lseek(file, 0, os.SEEK_SET))
+            for chunk in fetch(entry):
+                rest = memoryview(chunk)
+                while rest:
+                    rest = rest[retry(functools.partial(append, rest)) :]
+
+        def append(chunk: memoryview) -> int:
+            try:
+                return os.write(file, chunk)
+            except OSError as error:
+                error.filename = str(folder / entry.path)
+                raise
+
+        try:
+            again(fill)
+        finally:
+            os.close(file)
 
     try:
         # Every folder comes first and every link last, so nothing is written through a link.
         parents = {e.path if e.kind == "folder" else os.path.dirname(e.path) for e in listing}
         for path in sorted({"", *parents}):
             (folder / path).mkdir(parents=True, exist_ok=True)
-        in_parallel(write, [entry for entry in listing if entry.kind == "file"])
+        in_parallel(write, [e for e in listing if e.kind == "file" and e.path not in present])
         for entry in listing:
             if entry.kind == "link":
                 (folder / entry.path).symlink_to(entry.target)
@@ -227,6 +302,8 @@ def materialise(listing: Listing, folder: Path, fetch: Callable[[Entry], Iterato
     except FileExistsError as error:
         raise DamagedError(f"a listing names {error.filename2 or error.filename} twice") from None
     except OSError as error:
+        if isinstance(outage := as_outage(error), StoreUnavailableError):
+            raise outage from None
         raise RespotError(f"cannot write to {folder}: {explain(error)}") from None
 
 

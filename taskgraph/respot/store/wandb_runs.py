@@ -15,12 +15,20 @@ from respot.store.paths import SYNCED, listing_path, offline_path, run_path, run
 class Opened(Extensible):
     id: str
     has_output: bool = False  # as an artifact
+    # The rest is of a script's own run, and respot 0.1.0 has none of it.
+    is_made: bool = True  # W&B has had it, so one that it lacks was deleted.
+    entity: str | None = None
+    project: str | None = None
+    first_line: int | None = None  # From this line of its history on, the store knows each row.
+    place: str | None = None  # These two tell it from the script's other runs.
+    marks: tuple[str, ...] = ()
+    finished: float = 0  # when the script was done with it
 
 
 def read_opened(store: Store, base: str) -> dict[str, Opened]:
     """By slot. They lie outside any key, as `--continue` passes runs on."""
     slots = [name.removesuffix(".json") for name in store.names(runs_path(base))]
-    found = {slot: json_records.read(store, run_path(base, slot), Opened) for slot in slots}
+    found = {slot: json_records.read_twice(store, run_path(base, slot), Opened) for slot in slots}
     return {slot: run for slot, run in found.items() if run}
 
 

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +24,7 @@ class Target:
     settings: TrackingSettings
     name: RunName
     label: str
+    on_stop: Callable[[bool], None]  # It is told whether the run was opened with its flag set.
 
 
 class Run(ABC):
@@ -43,6 +44,10 @@ class Run(ABC):
 
     def log_output(self) -> None:
         """Attach the finished task's output, once."""
+
+    def reset_if_lost(self) -> bool:
+        """After an error: whether the tracker's library is gone, so that all runs must reopen."""
+        return False
 
     @abstractmethod
     def close(self, end: End | None) -> None:

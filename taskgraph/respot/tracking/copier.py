@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from respot.base.registry import TRACKERS
@@ -26,8 +26,14 @@ class Copier:
     """After an error, make a new one with the same `runs`: it reads the store from the start."""
 
     def __init__(
-        self, tracker: str, journal: Journal, settings: TrackingSettings, runs: dict[RunName, Run]
+        self,
+        tracker: str,
+        journal: Journal,
+        settings: TrackingSettings,
+        runs: dict[RunName, Run],
+        on_stop: Callable[[bool], None],
     ) -> None:
+        self._on_stop = on_stop
         self._tracker, self._journal, self._settings = tracker, journal, settings
         self._lineage = journal.lineage()
         self._state = journal.state()
@@ -36,7 +42,7 @@ class Copier:
         self._is_preempting = False
         self._is_separate = settings.wandb.attempts == "separate"
         own = self._lineage[-1:] if self._is_separate else self._lineage
-        self._curves = Curves(journal.store, own, self._first_lacking)
+        self._curves = Curves(journal.store, own, self._first_lacking, copies=tracker != "wandb")
         self._earlier = self._lineage[:-1] if self._is_separate else []
 
     def copy(self, *, opened: bool = False, preempting: bool = False) -> None:
@@ -93,7 +99,7 @@ class Copier:
         store = self._journal.store
         marker = sent_path(key, attempt.number, self._tracker)
         if store.read(marker) is None or self._state.output:
-            curves = Curves(store, [(key, attempt)])
+            curves = Curves(store, [(key, attempt)], copies=self._tracker != "wandb")
             curves.read()
             for role in filter(self._is_sent, curves.roles):
                 name = self._name(role, attempt)
@@ -114,7 +120,7 @@ class Copier:
 
     def _open(self, name: RunName) -> Run:
         if name not in self._runs:
-            target = Target(self._journal, self._settings, name, self._state.label)
+            target = Target(self._journal, self._settings, name, self._state.label, self._on_stop)
             self._runs[name] = TRACKERS.load(self._tracker)(target)
         return self._runs[name]
 

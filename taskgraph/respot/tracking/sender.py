@@ -9,35 +9,68 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from respot.base import debug
 from respot.base.retry import Backoff
 from respot.base.run_names import RunName
 from respot.settings.flags import from_values
 from respot.settings.tracking import TrackingSettings
+from respot.store.api import Store
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.tracking.api import Run
 from respot.tracking.copier import Copier, OvertakenError
-from respot.tracking.sender_process import cause_of
+from respot.tracking.sender_process import NOTICES, cause_of
 from respot.tracking.wandb.offline import sync_offline_folders
 
 _INTERVAL = 3.0
 _LONGEST_PAUSE = 60.0
+# A store reads these again, as it renews its credentials.
+_OF_THE_STORE = re.compile(r"HOME|PATH|(AWS|AZURE|BOTO|CLOUDSDK|GOOGLE|TASKCLUSTER)_.*")
+
+
+class _OwnStore:
+    """The store is opened with the entrypoint's variables. Only then come the task's."""
+
+    def __init__(self, url: str, environment: Mapping[str, str]) -> None:
+        self._url, self._environment = url, dict(environment)
+        self._store: Store | None = None
+        self._lock = threading.Lock()
+        home = environment.get("HOME")
+        if home and os.path.exists(netrc := os.path.join(home, ".netrc")):
+            self._environment.setdefault("NETRC", netrc)
+
+    def open(self, holder: str | None) -> Store:
+        with self._lock:
+            if self._store is None:
+                self._store = open_store(self._url, holder=holder)
+                given = self._environment.items()
+                os.environ.update({k: v for k, v in given if not _OF_THE_STORE.fullmatch(k)})
+            return self._store
 
 
 class _Sender:
     def __init__(
-        self, store: str, key: str, settings: TrackingSettings, offline_folders: bool
+        self,
+        store: _OwnStore,
+        key: str,
+        settings: TrackingSettings,
+        folder: Path,
+        offline_folders: bool,
     ) -> None:
         self.told: set[str] = set()
         self.finishing = threading.Event()
         self._store, self._key, self._settings = store, key, settings
         self._offline_folders = offline_folders
+        self._folder = folder
         self._reports = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)  # The trackers' libraries print too.
 
@@ -46,20 +79,27 @@ class _Sender:
         copier, backoff = None, Backoff(2 * _INTERVAL, _LONGEST_PAUSE)
         holder = None if self._offline_folders else self._key  # `sync` is no attempt.
         runs: dict[RunName, Run] = {}
+        was_reset = False
+
+        def on_stop(was_set: bool) -> None:
+            if holder and not self.finishing.is_set():
+                self._report(tracker, "stopped", "before it was opened" if was_set else "")
+
         while True:
             is_last = self.finishing.is_set()
             try:
+                _keep_folder(self._folder)
                 if copier is None:
-                    journal = Journal(open_store(self._store, holder=holder), self._key)
-                    copier = Copier(tracker, journal, self._settings, runs)
+                    journal = Journal(self._store.open(holder), self._key)
+                    copier = Copier(tracker, journal, self._settings, runs, on_stop)
                 copier.copy(opened="open" in self.told, preempting="notice" in self.told)
                 if is_last:
                     copier.close()
                     if tracker == "wandb" and self._offline_folders:
-                        sync_offline_folders(journal)
+                        sync_offline_folders(journal, self._settings.wandb)
                 self._report(tracker, "sent" if is_last else "sending")
                 backoff.succeeded()
-                pause = _INTERVAL
+                pause, was_reset = _INTERVAL, False
             except OvertakenError:
                 self._report(tracker, "failing", "a newer attempt has begun, and sends for itself")
                 os._exit(0)
@@ -69,6 +109,11 @@ class _Sender:
                 return
             except (Exception, SystemExit) as error:  # Whatever a tracker's library raises.
                 traceback.print_exc()
+                if any(run.reset_if_lost() for run in runs.values()):
+                    runs.clear()
+                    if copier and not was_reset:
+                        copier, was_reset = None, True
+                        continue
                 self._report(tracker, "failing", cause_of(error))
                 copier, pause = None, backoff.failed()
             if is_last:
@@ -77,6 +122,14 @@ class _Sender:
 
     def _report(self, tracker: str, state: str, error: str = "") -> None:
         self._reports.write(json.dumps([tracker, state, error]) + "\n")
+
+
+def _keep_folder(folder: Path) -> None:
+    """Cleaners of the temporary folder take what has lain there for days."""
+    with suppress(OSError):  # A tracker that cannot do without it will say so.
+        for path in (folder.parent, folder):
+            path.mkdir(mode=0o700, exist_ok=True)
+        os.chdir(folder)
 
 
 def _crash(failure: threading.ExceptHookArgs) -> None:
@@ -91,10 +144,18 @@ def main() -> None:
     threading.excepthook = _crash
     debug.show_if_asked()
     sys.stdout = sys.stderr  # What is buffered would be lost at `os._exit`.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals every process of a job.
+    for number in NOTICES:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, NOTICES)
     job = json.loads(sys.stdin.readline())
     settings = from_values(TrackingSettings, job["settings"])
-    sender = _Sender(job["store"], job["key"], settings, job["once"])
+    sender = _Sender(
+        _OwnStore(job["store"], job["environment"]),
+        job["key"],
+        settings,
+        Path(job["folder"]),
+        job["once"],
+    )
     if job["once"]:
         sender.finishing.set()
     threads = [threading.Thread(target=sender.serve, args=(name,)) for name in job["trackers"]]

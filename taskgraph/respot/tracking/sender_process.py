@@ -21,8 +21,11 @@ from respot.settings.flags import to_values
 from respot.settings.tracking import TrackingSettings
 from respot.tracking.wandb.environment import without_conflicts
 
-# Called with a tracker's name, its state (sending, sent or failing) and an error.
+# Called with a tracker's name, its state (sending, sent or failing) and an error. Or "stopped",
+# when a run was stopped there, and then with some text if it was so when it was opened.
 Report = Callable[[str, str, str], None]
+# Slurm, systemd and a terminal send these to every process of a job.
+NOTICES = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _log = logging.getLogger(__name__)
 
 
@@ -39,27 +42,41 @@ class SenderProcess:
         *,
         once: bool,
     ) -> None:
-        """`folder` is scratch space. With `once` it sends what the store has, and ends."""
+        """`environment` is for the trackers, and `folder` is scratch space.
+
+        With `once` it sends what the store has, and ends.
+        """
         ours = {"WANDB_MODE": "online", "WANDB_DIR": str(folder), "WANDB_DATA_DIR": str(folder)}
         inherited = {
             name: value
             for name, value in without_conflicts(environment).items()
             if name not in ("WANDB_RUN_ID", "WANDB_NAME", "WANDB_RESUME")
         }
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "respot.tracking.sender"],
-            cwd=folder,  # `-m` imports from here, so it must not be the user's folder.
-            env=settings.variables | inherited | ours,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            errors="replace",
-        )
+        inherited = settings.variables | inherited | ours
+        # It starts with our own variables, by which we reach the store.
+        at_start = {name: value for name, value in os.environ.items() if "WANDB_" not in name}
+        at_start |= {name: inherited[name] for name in ("PYTHONPATH",) if name in inherited}
+        # They are held back until it has started, and ignores them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "respot.tracking.sender"],
+                cwd=folder,  # `-m` imports from here, so it must not be the user's folder.
+                env=at_start,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                errors="replace",
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         with best_effort("putting the trainer before the sender", OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, 0 if once else 5)
         job = {"store": store, "key": key, "settings": to_values(settings), "trackers": trackers}
-        self.tell(json.dumps({**job, "once": once}))
+        self.tell(
+            json.dumps({**job, "folder": str(folder), "once": once, "environment": inherited})
+        )
         self._report, self._unsent = report, list(trackers)
         self._last_line, self._is_killed = "", False
         self._reading = threading.Thread(target=self._read_stderr, daemon=True)

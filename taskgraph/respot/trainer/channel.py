@@ -1,18 +1,22 @@
 """What passes between the entrypoint and `respot.current()` inside its command.
 
 The channel is a private folder. The command appends JSON lines to one file, which never blocks
-it and outlives its crash. The entrypoint gives a notice by setting the one byte of another, which
-the command maps into its memory. Only after a save does the command wait for an answer.
+it and outlives its crash. When the disk is full they spill into a named pipe. The entrypoint gives
+a notice by setting the one byte of another file, which the command maps into its memory. Only
+after a save does the command wait for an answer.
 """
 
 from __future__ import annotations
 
 import functools
 import json
+import mmap
 import os
 import re
+import struct
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 FOLDER_VARIABLE = "RESPOT_CHANNEL"
 EVERY_VARIABLE = "RESPOT_EVERY"
@@ -24,10 +28,14 @@ ATTEMPT_VARIABLE = "RESPOT_ATTEMPT"
 CHECKPOINTS_VARIABLE = "RESPOT_CHECKPOINT_DIR"
 OUTPUT_VARIABLE = "RESPOT_OUTPUT_DIR"
 RESUME_VARIABLE = "RESPOT_RESUME_FROM"
+RESUME_ARGS_VARIABLE = "RESPOT_HAS_RESUME_ARGS"
 TRACE_VARIABLE = "RESPOT_TRACE"  # a file, in which a drill follows the steps and saves
-EVENTS = "events.jsonl"
-NOTICE = "notice"
-READ = "read"  # how much of the events the entrypoint has acted on, in 8 bytes
+PROJECT_VARIABLE = "RESPOT_PROJECT"  # for sitecustomize, the folder in which it reports reads
+FILES = EVENTS, SPILL, NOTICE, READ = "events.jsonl", "spill", "notice", "read"
+# In READ: how much of the events the entrypoint has acted on, and how often on the spilled ones.
+PROGRESS = struct.Struct("<QQ")
+FLAGGED = 255  # in NOTICE, until the number of the signal that respot itself sends, if it does
+LINE_START = b'{"event":"'
 
 INTERRUPTED = 75  # how a trainer exits after its last save
 
@@ -44,16 +52,20 @@ class Message:
     HEARTBEAT = "heartbeat"  # role, state
     OUTPUT = "output"  # role, text
     WARNING = "warning"  # text
-    WANDB_OPENED = "wandb opened"  # pid, slot, id
-    WANDB_OFFLINE = "wandb offline"  # pid, folder
+    WANDB_OPENING = "wandb opening"  # pid, reply, role, id, is_own, place, marks: which run?
+    WANDB_PAST = "wandb past"  # pid, reply, slot, curve, next_line, is_shared: what has it had?
+    WANDB_OPENED = "wandb opened"  # id, and changes to its record or finished (when) and pid
+    WANDB_OFFLINE = "wandb offline"  # folder
     WANDB_WAIT = "wandb wait"  # pid, crashed
     WANDB_DONE = "wandb done"  # pid
+    WANDB_STOPPED = "wandb stopped"  # was_set
     LISTENING = "listening"  # pid, asks (when to save): an own loop will see a notice
     HOOKED = "hooked"  # pid, format: a callback will
-    UNHOOKED = "unhooked"  # pid
+    UNHOOKED = "unhooked"  # pid, and `rearranged` if it has only moved earlier saves
     STEP = "step"  # pid, step, role
-    SAVED = "saved"  # pid, name, step, seconds: a callback has saved
+    SAVED = "saved"  # name, step, seconds, stage: a callback has saved
     RANKS = "ranks"  # count
+    READ = "read"  # path (in hexadecimal): a Python process has opened a project file
     NOTICED = "noticed"  # Another node has a notice.
 
 
@@ -68,28 +80,48 @@ def checkpoint_step(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
+class Ends(NamedTuple):
+    """The command's."""
+
+    events: int
+    spill: int
+    notice: mmap.mmap
+    read: int
+
+
 def send(event: str, **fields: object) -> None:
     """Outside respot nobody listens, and it does nothing."""
-    if (descriptor := open_events()) is not None:
-        append_line(descriptor, {"event": event, **fields})
+    if ends := open_ends():
+        append_line(ends.events, {"event": event, **fields})
 
 
 def announce(event: str, **fields: object) -> None:
     """Send word of a save, and wait until the files beside it have been noted as they are now."""
     send(event, **fields)
-    if (descriptor := open_events()) is not None:
-        end, deadline = os.lseek(descriptor, 0, os.SEEK_CUR), time.monotonic() + _LONGEST_WAIT
-        with open(os.path.join(os.environ[FOLDER_VARIABLE], READ), "rb") as file:
-            while time.monotonic() < deadline:
-                if int.from_bytes(os.pread(file.fileno(), 8, 0), "little") >= end:
-                    return
-                time.sleep(0.001)
+    if not (ends := open_ends()):
+        return
+
+    def progress() -> tuple[int, ...]:
+        return PROGRESS.unpack(os.pread(ends.read, PROGRESS.size, 0))
+
+    if os.path.sameopenfile(ends.events, ends.spill):
+        field, due = 1, progress()[1] + 2  # The round that is going on may have missed it.
+    else:
+        field, due = 0, os.lseek(ends.events, 0, os.SEEK_CUR)
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while progress()[field] < due and time.monotonic() < deadline:
+        time.sleep(0.001)
 
 
 @functools.cache
-def open_events() -> int | None:
-    folder = os.environ.get(FOLDER_VARIABLE)
-    return os.open(os.path.join(folder, EVENTS), os.O_WRONLY | os.O_APPEND) if folder else None
+def open_ends() -> Ends | None:
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
+        return None
+    paths, deadline = [os.path.join(folder, name) for name in FILES], time.monotonic() + 2
+    while not all(map(os.path.exists, paths)) and time.monotonic() < deadline:
+        time.sleep(0.01)  # The entrypoint makes them again, once they have been cleaned away.
+    events, spill, notice, read = (os.open(path, os.O_RDWR | os.O_APPEND) for path in paths)
+    return Ends(events, spill, mmap.mmap(notice, 1, access=mmap.ACCESS_READ), read)
 
 
 def warn(text: str) -> None:
@@ -131,6 +163,21 @@ def append_line(descriptor: int, value: object) -> None:
 
 
 def _append(descriptor: int, line: bytes) -> None:
-    # One write to a file in append mode: lines of several processes never interleave.
     while line:
-        line = line[os.write(descriptor, line) :]
+        try:  # One write to a file in append mode: lines of several processes never interleave.
+            written = os.write(descriptor, line)
+        except OSError:
+            if not _spill(descriptor):
+                raise
+        else:
+            if written == len(line) or not _spill(descriptor):
+                line = line[written:]
+
+
+def _spill(descriptor: int) -> bool:
+    """The disk is full, so the events go to the pipe: for good, to keep their order."""
+    ends = open_ends()
+    if not ends or descriptor != ends.events or os.path.sameopenfile(descriptor, ends.spill):
+        return False
+    os.dup2(ends.spill, descriptor, inheritable=False)
+    return True

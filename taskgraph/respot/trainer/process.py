@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import operator
 import os
 import re
@@ -15,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from respot.base.defaults import DEFAULT_EVERY, DEFAULT_KEEP
-from respot.trainer import channel, ranks, vote
+from respot.trainer import channel, ranks, signals, vote
 from respot.trainer.channel import Message
 
 
@@ -32,12 +31,12 @@ class TrainerProcess:
     """A rank or a role: where its rows go, and how it agrees with the others on when to save."""
 
     def __init__(self) -> None:
-        events = channel.open_events()
-        self.home = _Standalone() if events is None else _Supervised(events)
+        self.home = _Supervised(ends) if (ends := channel.open_ends()) else _Standalone()
         self.role = ""
         self.name = ranks.rank_name(os.environ)  # or its role, once it has one
         self._every = float(os.environ.get(channel.EVERY_VARIABLE, DEFAULT_EVERY))
         self._ranks = os.environ.get(channel.RANKS_VARIABLE, "first")
+        self.listeners: set[object] = set()  # what looks at the notice flag
         self._counted = 0
         self._keeps_own_log = False
         self._open_rows()
@@ -68,6 +67,11 @@ class TrainerProcess:
         if anywhere and not noticed:
             channel.send(Message.NOTICED)
         return bool(anywhere), value
+
+    def outlive_notices(self) -> None:
+        """Call it as this process begins to look at the notice flag."""
+        if channel.open_ends():
+            signals.shield_trainer()
 
     def take_role(self, role: str) -> None:
         if not re.fullmatch(r"\w[\w.-]{0,63}", role, re.ASCII):
@@ -104,14 +108,12 @@ class TrainerProcess:
 class _Supervised:
     """A task under `respot exec`."""
 
-    def __init__(self, events: int) -> None:
+    def __init__(self, ends: channel.Ends) -> None:
         self.output = Path(os.environ[channel.OUTPUT_VARIABLE])
         self.checkpoints = Path(os.environ[channel.CHECKPOINTS_VARIABLE])
         resume_from = os.environ.get(channel.RESUME_VARIABLE)
         self.resume_from = Path(resume_from) if resume_from else None
-        with open(Path(os.environ[channel.FOLDER_VARIABLE], channel.NOTICE), "rb") as file:
-            self._notice = mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_READ)
-        self._events = events
+        self._notice, self._events = ends.notice, ends.events
 
     def noticed(self) -> bool:
         return self._notice[0] != 0

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-# A rank's variable, and its group's size. The innermost launcher comes first.
+# A rank's variable, its group's size, and what else shows that a launcher has set it: RANK may be
+# LoRA's. The innermost launcher comes first.
 _LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),  # torchrun, accelerate, DeepSpeed
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),  # A batch script has a PROCID too, but no step.
-    ("NODE_RANK", "NNODES"),  # one process on each of respot's nodes
-    ("JOB_COMPLETION_INDEX", "WORLD_SIZE"),
+    ("RANK", "WORLD_SIZE", ""),  # torchrun, accelerate, DeepSpeed
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ""),
+    ("PMI_RANK", "PMI_SIZE", "PMI_FD"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"),  # A batch script has no step.
+    ("NODE_RANK", "NNODES", "MASTER_ADDR"),  # one process on each of respot's nodes
+    ("JOB_COMPLETION_INDEX", "WORLD_SIZE", "JOB_COMPLETION_INDEX"),  # Only Kubernetes has this.
 )
 
 
@@ -21,16 +22,15 @@ def rank_of(environment: Mapping[str, str]) -> tuple[int, int | None] | None:
     def number(name: str) -> int | None:
         return int(text) if (text := environment.get(name, "")).isdecimal() else None
 
-    local, world = number("LOCAL_RANK"), number("WORLD_SIZE")
-    if number("RANK") is None and (local or (local == 0 and world)):  # Lightning sets no more.
-        earlier = (number("NODE_RANK") or 0) * (world or 0) // (number("NNODES") or 1)
-        return earlier + local, world
-    for rank, size in _LAUNCHERS:
-        if (found := number(rank)) is not None and (
-            rank != "SLURM_PROCID" or found or number(size)
-        ):
-            return found, number(size)
-    return None
+    def set_by(rank: str, size: str, sign: str) -> tuple[int, int | None] | None:
+        found, count = number(rank), number(size)
+        is_set = found is not None and (found < count if count else sign in environment)
+        return (found or 0, count) if is_set else None
+
+    if not set_by(*_LAUNCHERS[0]) and (local := set_by("LOCAL_RANK", "WORLD_SIZE", "")):
+        rank, world = local  # Lightning sets no more.
+        return rank + (number("NODE_RANK") or 0) * (world or 0) // (number("NNODES") or 1), world
+    return next(filter(None, (set_by(*launcher) for launcher in _LAUNCHERS)), None)
 
 
 def is_lead(environment: Mapping[str, str], ranks: str) -> bool:

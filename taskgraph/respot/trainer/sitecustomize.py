@@ -1,7 +1,8 @@
 """Python runs this at start-up, as it is on the command's PYTHONPATH. It must stay cheap.
 
 It waits for the modules that `frameworks/table.py` has named in a variable, and calls the hook of
-each once it is imported. It also runs the sitecustomize that it hides, if there is one.
+each once it is imported. It reports which project files are read, and keeps a job's warning signal
+from killing the process. It also runs the sitecustomize that it hides, if there is one.
 """
 
 import os
@@ -10,7 +11,8 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from types import ModuleType
+    from types import FrameType, ModuleType
+    from typing import Any
 
 
 class _AfterImport:
@@ -45,6 +47,48 @@ class _AfterImport:
         return spec
 
 
+def _report_reads(project: str, channel: str) -> None:
+    """It imports nothing and keeps nothing open, as it runs in the middle of any other code."""
+    starts, seen = (f"{project}/", f"{os.path.realpath(project)}/"), set()
+    writing = os.O_WRONLY | os.O_TRUNC
+
+    def hear(event: str, arguments: "tuple[Any, ...]") -> None:
+        if event != "open" or isinstance(arguments[0], int) or arguments[2] & writing:
+            return
+        try:
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+        except (OSError, TypeError):
+            return
+        if path.startswith(starts) and path not in seen and os.path.isfile(path):
+            seen.add(path)
+            line = b'{"event":"read","path":"%s"}\n' % os.fsencode(path).hex().encode()
+            for name in ("events.jsonl", "spill"):
+                try:
+                    with open(f"{channel}/{name}", "ab", 0, opener=_open_existing) as file:
+                        if file.write(line) == len(line):
+                            return
+                except OSError:
+                    continue
+
+    sys.addaudithook(hear)
+
+
+def _open_existing(path: str, flags: int) -> int:
+    return os.open(path, os.O_RDWR | os.O_APPEND | os.O_CLOEXEC)
+
+
+def _outlive_warnings() -> None:
+    """Slurm sends SIGUSR1 or SIGUSR2 to every process of a step, and by default they kill."""
+    signal = __import__("_signal")  # `signal` itself takes milliseconds to import.
+
+    def hear(number: int, frame: "FrameType | None") -> None:
+        __import__("respot.trainer.signals", fromlist=["_"]).Shield(None)(number, frame)
+
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, hear)
+
+
 def _run_hidden() -> None:
     from importlib.machinery import PathFinder
 
@@ -59,6 +103,13 @@ def _run_hidden() -> None:
 
 if __name__ == "sitecustomize":
     # The command may run an older Python than respot's own, so this cannot import `channel`.
-    if "RESPOT_CHANNEL" in os.environ and sys.hexversion >= 0x030A0000:
-        sys.meta_path.insert(0, _AfterImport(os.environ.get("RESPOT_HOOKS", "")))
+    if "RESPOT_CHANNEL" in os.environ:
+        if "RESPOT_PROJECT" in os.environ and hasattr(sys, "addaudithook"):
+            _report_reads(os.environ["RESPOT_PROJECT"], os.environ["RESPOT_CHANNEL"])
+        if sys.hexversion >= 0x030A0000:
+            sys.meta_path.insert(0, _AfterImport(os.environ.get("RESPOT_HOOKS", "")))
+            try:  # noqa: SIM105
+                _outlive_warnings()
+            except ValueError:  # This is a sub-interpreter.
+                pass
     _run_hidden()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-import signal
 import sys
 import threading
 import time
@@ -114,29 +113,8 @@ class Task:
         # or writes its output must still get SIGTERM, or each notice would last the whole grace.
         self._listening = True
         channel.send(Message.LISTENING, pid=os.getpid(), asks=self._asks)
-        if "SLURM_JOB_ID" in os.environ and channel.open_events() is not None:
-            _survive_slurms_sigterm(self._process.home.noticed)
-
-
-def _survive_slurms_sigterm(noticed: Callable[[], bool]) -> None:
-    """Slurm signals every process of a job. Live on to save, if that proves to be a notice."""
-
-    def on_sigterm(number: int, frame: object) -> None:
-        for _ in range(100):
-            if noticed():
-                return
-            time.sleep(0.02)
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-
-    def reset() -> None:
-        if signal.getsignal(signal.SIGTERM) is on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        with suppress(ValueError):  # Only the main thread may.
-            signal.signal(signal.SIGTERM, on_sigterm)
-            os.register_at_fork(after_in_child=reset)
+        self._process.listeners.add(self)
+        self._process.outlive_notices()
 
 
 @contextmanager

@@ -2,107 +2,176 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
+import inspect
+import itertools
 import json
 import os
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from respot.base.run_names import RunName
-from respot.trainer import channel, ranks, wandb_api
+from respot.trainer import channel, ranks, wandb_api, wandb_hooks, wandb_marks, wandb_questions
 from respot.trainer.channel import Message
 from respot.trainer.process import declared_role
+from respot.trainer.wandb_stop import StopButton
 
+Arguments = dict[str, Any]
 _OUTAGES = ("CommError", "AuthenticationError", "TimeoutError")
+_UNTIL_SYNC = "the script's run is offline until `respot sync`"
+_ANSWER_SECONDS = 30.0
+_numbers = itertools.count(1)
 
 
-def wrap_init(wandb: ModuleType) -> None:
+def wrap_init(wandb: Any) -> None:
     if not (init := getattr(wandb, "init", None)):  # A script's own module has this name.
         return
 
     @functools.wraps(init)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        plan = json.loads(os.environ.get(channel.WANDB_VARIABLE, "null"))
-        if not plan or (kwargs.get("mode") or os.environ.get("WANDB_MODE")) == "disabled":
+        if not (plan := _plan()):
             return init(*args, **kwargs)
+        kwargs |= zip(inspect.signature(init).parameters, args, strict=False)
         each, role = plan["ranks"] == "each", declared_role()
         if not each and (role or not ranks.is_lead(os.environ, plan["ranks"])):
-            return init(*args, **{**kwargs, "mode": "disabled"})
-        role = (role or ranks.rank_name(os.environ)) if each else ""
-        return _start(init, args, kwargs, plan, role)
+            return init(**{**kwargs, "mode": "disabled"})
+        return _start(init, kwargs, plan, (role or ranks.rank_name(os.environ)) if each else "")
 
-    wandb.init = wrapped  # type: ignore[attr-defined]
+    wandb.init = wrapped
+    if hasattr(wandb, "login") and hasattr(wandb, "teardown"):
+        wandb.login, wandb.teardown = _forgiving(wandb.login), _closing(wandb.teardown)
+    if kind := getattr(wandb, "Run", None):  # A process that is handed a run calls no `init`.
+        wandb_hooks.wrap_class(kind)
 
 
-def _start(
-    init: Callable[..., Any], args: Any, kwargs: dict[str, Any], plan: dict[str, Any], role: str
-) -> Any:
-    name = RunName(plan["base"], role, plan["attempt"], from_sender=False)
-    is_ours = kwargs.get("id") in (None, os.environ.get("WANDB_RUN_ID"))
-    known = plan["opened"].get(name.slot)
-    if is_ours:
-        kwargs["id"] = known or name.first_id
+def _plan() -> Any:
+    return json.loads(os.environ.get(channel.WANDB_VARIABLE, "null"))
+
+
+def _start(init: Callable[..., Any], kwargs: Arguments, plan: Arguments, role: str) -> Any:
+    wandb = sys.modules["wandb"]
+    is_off = (_given(kwargs, "mode") or os.environ.get("WANDB_MODE")) == "disabled"
+    # A script may itself disable the runs of all its processes but one.
+    if is_off and (_given(kwargs, "mode") or plan["mode"] != "disabled"):
+        return init(**kwargs)
+    if not is_off and (_setting(kwargs, "sweep_id") or _setting(kwargs, "mode") == "disabled"):
+        return init(**kwargs)
+    reinit = _given(kwargs, "reinit") if is_off else _setting(kwargs, "reinit")
+    if reinit in (True, "finish_previous"):
+        wandb_hooks.close(wandb.run, is_whole=True)
+    elif reinit != "create_new" and (followed := wandb_hooks.active(wandb.run)):
+        wandb_hooks.pass_to(followed, run := init(**{**kwargs, "id": followed.run.id}))
+        wandb_hooks.watch(run)
+        return run  # It is the open one.
+    name, is_made = _choose(kwargs, plan, role)
     if role:
         kwargs["name"] = f"{kwargs.get('name') or os.environ.get('WANDB_NAME')}-{role}"
-    if (kwargs.get("mode") or os.environ.get("WANDB_MODE") or "online") == "online":
-        try:
-            project = kwargs.get("project") or os.environ.get("WANDB_PROJECT", "")
-            entity = kwargs.get("entity") or os.environ.get("WANDB_ENTITY")
-            exists = wandb_api.run_exists(os.environ, entity, project, kwargs["id"])
-            if is_ours and known and not exists:
-                kwargs["id"] = name.new_id()
-            if is_ours:
-                _send(Message.WANDB_OPENED, slot=name.slot, id=kwargs["id"])
-            return _watched(init(*args, **kwargs))
-        except Exception as error:
-            if not isinstance(error, ConnectionError) and type(error).__name__ not in _OUTAGES:
-                raise
-            _send(Message.WARNING, text=f"{error}; the script's run is offline until `respot sync`")
-        kwargs |= {"mode": "offline", "resume": None}
-    run = init(*args, **kwargs)
-    if run.offline:
-        _send(Message.WANDB_OFFLINE, folder=os.path.dirname(os.path.abspath(run.dir)))
-    return _watched(run)
-
-
-def _watched(run: Any) -> Any:
-    """Tell the entrypoint when the script is only waiting for W&B, which is no stall."""
-    kind = type(run)
-    if os.environ.get(channel.ATTEMPT_VARIABLE) != "0" or run.resumed:
-        _allow_changes(type(run.config))
-    if not hasattr(kind, "_respot_watched"):
-        kind._respot_watched = True
-        kind.finish, kind.__exit__ = _announced(kind.finish), _announced(kind.__exit__)
-        # After wandb's own exit handler was registered, and so it runs before that one.
-        atexit.register(lambda: _send(Message.WANDB_WAIT, crashed=hasattr(sys, "last_value")))
+    if name.number > 1 and not kwargs.get("name") and not _given(kwargs, "run_name"):
+        kwargs["name"] = f"{os.environ.get('WANDB_NAME')}-{name.number}"
+    run = init(**kwargs) if is_off else _open(init, kwargs, plan, name, is_made)
+    if not is_off and run.offline:
+        channel.send(Message.WANDB_OFFLINE, folder=os.path.dirname(os.path.abspath(run.dir)))
+    if not is_off:
+        where = {"entity": run.entity or None, "project": run.project}
+        where |= {} if run.offline else {"is_made": True}
+        channel.send(Message.WANDB_OPENED, id=run.id, changes=where)
+    wandb_hooks.watch(run)
+    wandb_hooks.follow(run, name.slot, name.curve, declared_role() or role or "main", plan)
     return run
 
 
-def _allow_changes(config: Any) -> None:
-    """A resumed run has its old config, and the SDK raises on the added resume arguments."""
-    if (check := getattr(config, "_sanitize", None)) and not hasattr(check, "__wrapped__"):
+def _choose(kwargs: Arguments, plan: Arguments, role: str) -> tuple[RunName, bool]:
+    """Set the run's id. Gives its name, and whether W&B has had that id from us."""
+    own, ours = kwargs.get("id"), os.environ.get("WANDB_RUN_ID")
+    found = wandb_questions.ask(
+        Message.WANDB_OPENING,
+        _ANSWER_SECONDS,
+        role=role,
+        id=own,
+        is_own=own not in (None, ours),
+        place=wandb_marks.place_of(kwargs),
+        marks=wandb_marks.marks_of(kwargs),
+    )
+    counted = next(_numbers)
+    name = RunName(
+        plan["base"], role, plan["attempt"], False, found["number"] if found else counted
+    )
+    if found:
+        kwargs["id"] = found["id"]
+    elif own in (None, ours):
+        kwargs["id"] = plan["opened"].get(name.slot, name.first_id)
+    return name, bool(found and found["is_made"] and own in (None, ours))
 
-        @functools.wraps(check)
-        def lenient(self: Any, key: str, value: Any, allow_val_change: Any = None) -> Any:
-            return check(self, key, value, True)
 
-        config._sanitize = lenient
+def _open(
+    init: Callable[..., Any], kwargs: Arguments, plan: Arguments, name: RunName, is_made: bool
+) -> Any:
+    if _setting(kwargs, "mode") not in ("online", "run", None):
+        return init(**kwargs)
+    # The SDK also knows of `wandb.login` and of its settings files.
+    found = {n: _setting(kwargs, n) for n in ("api_key", "base_url", "identity_token_file")}
+    environment = {**os.environ, **{f"WANDB_{n.upper()}": str(v) for n, v in found.items() if v}}
+    where = (environment, _setting(kwargs, "entity"), _setting(kwargs, "project") or "")
+    try:
+        if plan["mode"] == "auto" and not wandb_api.has_credentials(environment):
+            raise ConnectionError("there is no W&B key")
+        exists = wandb_api.run_exists(*where, kwargs["id"])
+        if is_made and not exists:
+            old, kwargs["id"] = kwargs["id"], name.new_id()
+            anew = {"id": kwargs["id"], "has_output": False, "is_made": False}
+            channel.send(Message.WANDB_OPENED, id=old, changes=anew)
+        button = StopButton(was_set=exists)
+        run = init(**button.wired(kwargs))
+        button.was_set = exists and wandb_api.may_be_stopped(*where, kwargs["id"])
+        return run
+    except Exception as error:
+        if not _is_outage(error):
+            raise
+        channel.warn(f"{error}; {_UNTIL_SYNC}")
+    return init(**{**kwargs, "mode": "offline", "resume": None})
 
 
-def _announced(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def announced(*args: Any, **kwargs: Any) -> Any:
-        _send(Message.WANDB_WAIT, crashed=False)
+def _given(kwargs: Arguments, name: str) -> Any:
+    settings = kwargs.get("settings") or {}
+    if not isinstance(settings, dict):
+        settings = {n: getattr(settings, n) for n in getattr(settings, "model_fields_set", ())}
+    return kwargs[name] if kwargs.get(name) is not None else settings.get(name)
+
+
+def _setting(kwargs: Arguments, name: str) -> Any:
+    """As `init` will see it."""
+    given = _given(kwargs, name)
+    return getattr(sys.modules["wandb"].setup().settings, name, None) if given is None else given
+
+
+def _is_outage(error: Exception) -> bool:
+    return isinstance(error, ConnectionError) or type(error).__name__ in _OUTAGES
+
+
+def _forgiving(login: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(login)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        """With no key, or no W&B, `init` will go offline and say so."""
         try:
-            return method(*args, **kwargs)
-        finally:
-            _send(Message.WANDB_DONE)
+            return login(*args, **kwargs)
+        except Exception as error:
+            has_no_key = type(error).__name__ == "UsageError" and not (args or kwargs.get("key"))
+            if not (plan := _plan()) or not (
+                _is_outage(error) or (has_no_key and plan["mode"] == "auto")
+            ):
+                raise
+            if not has_no_key:
+                channel.warn(f"`wandb.login` failed: {error}")
+            return False
 
-    return announced
+    return wrapped
 
 
-def _send(event: str, **fields: object) -> None:
-    channel.send(event, **fields, pid=os.getpid())
+def _closing(teardown: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(teardown)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        wandb_hooks.close_all()
+        return teardown(*args, **kwargs)
+
+    return wrapped

@@ -78,6 +78,17 @@ def test_an_own_loop_that_starts_over_is_told_and_pushes_nothing_out(box):
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [900]
 
 
+@pytest.mark.e2e
+@pytest.mark.parametrize(("first", "is_told"), [(1, True), (899, False), (901, False)])
+def test_the_first_step_is_compared_with_the_restored_one(box, first, is_told):
+    box.add("saver.py")
+    box.exec("python", "saver.py", 900, code=1)
+    script = f"import respot\nfor step in ({first}, 0): respot.current().log({{'loss': 1}}, step)"
+    said = box.exec("python", "-c", script).stderr
+
+    assert ("was to resume from step 900, but its first step" in said) == is_told
+
+
 def test_the_users_files_stay_though_the_command_rewrites_them_or_they_are_edited(box):
     box.write("out/config.yaml", "first")
     box.write("out/tokenizer.json", "{}")

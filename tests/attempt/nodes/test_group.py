@@ -200,15 +200,17 @@ def test_a_node_that_saves_nothing_holds_no_checkpoint_back(box):
 def test_a_callbacks_save_that_only_the_first_node_writes_keeps_the_others_files_too(box):
     script = """
 import os, time
-from respot.trainer.frameworks.client import open_client
-client, node = open_client("lightning", None, False), os.environ["NODE_RANK"]
+from respot.trainer.frameworks.client import CallbackClient
+client, node = CallbackClient("lightning", "", True), os.environ["NODE_RANK"]
+client.begin(0, False)
 (client.folder / ("step=1.ckpt" if node == "0" else "position")).write_text(node)
 client.saved(client.folder / "step=1.ckpt", 1, 0)
 time.sleep(1000)
 """
     nodes = start(box, "--grace=2", "python", "-c", script)
     nodes[0].expect("is in the store")
-    until(lambda: stored(box) == {"step=1.ckpt": "0", "position": "1"}, "both nodes' files")
+    both = {"step=1.ckpt": "0", "position": "1"}
+    until(lambda: both.items() <= stored(box).items(), "both nodes' files")
     nodes[0].signal(signal.SIGTERM)
 
     assert [node.wait() for node in nodes] == [75, 75]

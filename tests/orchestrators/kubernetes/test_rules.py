@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from respot.journal.records import State
+from respot.journal.records import Checkpoint, FileSet, State
 from respot.orchestrators.kubernetes.objects import Job, Pod
 from respot.orchestrators.kubernetes.rules import STUCK_FOR, Finding, Kind, record, review
 from tests.journal.test_retries import running
@@ -75,3 +75,11 @@ def test_only_a_jobs_own_failures_are_counted_and_each_once():
     assert recorded(running(), Kind.OUT_OF_MEMORY, retries=0).failed
     assert recorded(running("earlier", started=10), Kind.FAILED).failed
     assert recorded(running("later", started=100), Kind.FAILED) == running("later", started=100)
+
+
+def test_a_pod_that_fails_to_start_does_not_end_a_task_that_has_a_checkpoint():
+    checkpoint = Checkpoint("c", 1, 0, 0, FileSet("path", "sum", "content", 1))
+    trained = replace(running("earlier", started=10), checkpoints=(checkpoint,))
+
+    assert not recorded(trained, Kind.FAILED).failed
+    assert recorded(trained, Kind.FAILED, retries=0).failed

@@ -3,7 +3,6 @@
 import re
 import signal
 
-import psutil
 import pytest
 
 from tests.sandbox import ROOT, Running
@@ -19,14 +18,6 @@ def start(box, text, restarts):
     return Running(["bash", "-c", text], cwd=box.dir, env=env)
 
 
-def signal_all(job):
-    for process in [
-        *psutil.Process(job.pid).children(recursive=True)[::-1],
-        psutil.Process(job.pid),
-    ]:
-        process.terminate()
-
-
 @pytest.fixture
 def script():
     manual = (ROOT / "docs/exec.md").read_text()
@@ -35,15 +26,13 @@ def script():
     )
 
 
-@pytest.mark.parametrize(
-    "warn", [lambda job: job.signal(signal.SIGTERM), signal_all], ids=["limit", "preempted"]
-)
+@pytest.mark.parametrize("warn", [Running.signal, Running.signal_all], ids=["limit", "preempted"])
 def test_the_manuals_script_requeues_on_75_and_resumes(box, script, warn):
     box.add("nano.py")
     (box.dir / "nano.py").rename(box.dir / "train.py")
     job = start(box, script, 0)
     job.expect_all("idle", "is in the store")
-    warn(job)
+    warn(job, signal.SIGTERM)
     assert job.wait() == 75
     assert box.lines("scontrol") == ["requeue 812"]
 
@@ -53,11 +42,44 @@ def test_the_manuals_script_requeues_on_75_and_resumes(box, script, warn):
     assert box.lines("scontrol") == ["requeue 812"]
 
 
-def test_a_loop_that_uses_respot_saves_though_slurm_signals_it_too(box):
+@pytest.mark.e2e
+def test_two_lines_of_one_job_each_run_and_each_resumes(box):
     box.add("trainer.py")
-    job = start(box, "exec respot exec --key job -- python trainer.py --hold-at 7", 0)
+    script = """
+        set -e
+        respot exec --output data -- sh -c 'echo run >> "$PROBE/prepared"; echo 1 > data/n'
+        exec respot exec -- python trainer.py --hold-at 7
+    """
+    job = start(box, script, 0)
     job.expect("holding")
-    signal_all(job)
-
+    job.signal(signal.SIGTERM)
     assert job.wait() == 75
-    assert box.attempts()[0]["saved"] == 7
+
+    job = start(box, script, 1)
+    assert job.wait() == 0
+    assert "slurm-812 has already finished" in job.output
+    assert "resumes from step 7" in job.output
+    assert "warning" not in job.output
+    assert box.lines("prepared") == ["run"]
+
+
+@pytest.mark.e2e
+def test_a_line_that_differs_at_each_restart_still_resumes(box):
+    box.add("trainer.py")
+    script = "exec respot exec -- env PORT=$SLURM_RESTART_COUNT python trainer.py --hold-at 7"
+    job = start(box, script, 0)
+    job.expect("holding")
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 75
+
+    job = start(box, script, 1)
+    assert job.wait() == 0
+    assert "resumes from step 7" in job.output
+
+
+@pytest.mark.e2e
+def test_lines_that_start_side_by_side_do_not_share_a_key(box):
+    line = """respot exec -- sh -c "echo $n \\$RESPOT_KEY >> $PROBE/keys; exit 1" """
+    start(box, f"for n in 1 2 3; do {line} & done; wait", 0).wait()
+
+    assert len({line.split()[1] for line in box.lines("keys")}) == 3

@@ -7,7 +7,8 @@ pytestmark = pytest.mark.e2e
 OWN = """
 import os, sys, wandb
 run = wandb.init()
-run.log({"attempt": int(os.environ["RESPOT_ATTEMPT"]), "rank": os.environ.get("WHO", "")})
+attempt = int(os.environ["RESPOT_ATTEMPT"])
+run.log({"attempt": attempt, "rank": os.environ.get("WHO", "")}, step=attempt)
 print("mode", "offline" if run.offline else "online")
 exec(sys.argv[1] if sys.argv[1:] else "")
 """
@@ -64,7 +65,7 @@ def test_a_later_index_of_an_indexed_job_makes_no_run(box, wandb):
     assert box.curve("--key", "job") == [{"step": 1, "metrics": {"rank": "1"}}]
 
 
-def test_a_deleted_run_does_not_stop_the_script(box, wandb):
+def test_a_deleted_run_is_made_anew_and_filled_from_the_store(box, wandb):
     box.exec("python", "-c", OWN, "exit(1)", code=1)
     [old] = wandb.runs.values()
     old.deleted = True
@@ -73,7 +74,7 @@ def test_a_deleted_run_does_not_stop_the_script(box, wandb):
 
     assert [[row["attempt"] for row in run.received] for run in wandb.runs.values()] == [
         [0],
-        [1, 2],
+        [0, 1, 2],
     ]
 
 

@@ -1,6 +1,7 @@
 """The hook's manners: where it stays out, and what it says."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -48,6 +49,88 @@ def test_the_stated_callbacks_do_nothing_outside_respot(box, script):
 
     assert len(box.lines("steps")) == 40
     assert not list(box.dir.rglob("*respot*"))
+
+
+def test_an_untested_version_gets_the_callback_and_a_warning(box):
+    box.add("hf.py", "signals.py")
+    older = 'import transformers.trainer\ntransformers.__version__ = "4.50.0"\nsignals.at("start")'
+    box.write("hf.py", (box.dir / "hf.py").read_text().replace('signals.at("start")', older))
+    (box.probe / "signals").write_text("step-3:TERM")
+    said = box.exec("python", "hf.py", code=75).stderr
+
+    assert "respot is not tested with transformers 4.50.0" in said
+    assert box.checkpoints()[-1]["step"] == 3
+
+
+def test_trainers_that_cannot_save_or_resume_are_named_and_train_to_their_ends(box):
+    box.write(
+        "odd.py",
+        """
+        import os, lightning, torch, transformers
+        folder, rows = os.environ["RESPOT_CHECKPOINT_DIR"], torch.randn(8, 4)
+
+        class Net(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(4, 1)
+            def forward(self, x):
+                return {"loss": self.layer(x).square().mean()}
+            def training_step(self, x):
+                return self(x)
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.1)
+            def on_save_checkpoint(self, checkpoint):
+                raise NotImplementedError("not this module")
+
+        class AdapterOnly(transformers.Trainer):
+            def _save_checkpoint(self, model, trial):
+                own = f"{self.args.output_dir}/checkpoint-{self.state.global_step}"
+                os.makedirs(own, exist_ok=True)
+                torch.save(model.state_dict(), f"{own}/adapter.bin")
+
+        class Forgetful(transformers.Trainer):
+            def _save_optimizer_and_scheduler(self, folder):
+                pass
+
+        class Unsaved(transformers.Trainer):
+            def save_model(self, *arguments, **named):
+                raise NotImplementedError("not this Trainer")
+
+        for kind, saves in ((AdapterOnly, "steps"), (Forgetful, "steps"), (Unsaved, "no")):
+            settings = transformers.TrainingArguments(
+                f"{folder}/{kind.__name__}", use_cpu=True, max_steps=2, save_strategy=saves
+            )
+            trainer = kind(Net(), settings, train_dataset=[{"x": x} for x in rows])
+            print("trained", trainer.train().global_step)
+        trainer = lightning.Trainer(max_steps=3, enable_checkpointing=False, logger=False)
+        trainer.fit(Net(), torch.utils.data.DataLoader(rows))
+        print("trained", trainer.global_step)
+        exit(os.environ["RESPOT_ATTEMPT"] == "0")
+        """,
+    )
+    first, second = box.exec("python", "odd.py", code=1), box.exec("python", "odd.py")
+
+    assert "AdapterOnly saves no trainer_state.json" in first.stderr
+    assert "Forgetful saves no optimizer state" in first.stderr
+    for cause in ("not this Trainer", "not this module"):
+        assert f"(NotImplementedError: {cause}), so respot only watches" in first.stderr
+    assert "was to resume from AdapterOnly/checkpoint-2, but begins at step 0" in second.stderr
+    for done in (first, second):
+        assert re.findall(r"trained (\d)", done.stdout) == ["2", "2", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("script", "flag"), [("hf.py", "--resume_from_checkpoint"), ("lit.py", "--ckpt_path")]
+)
+def test_a_named_start_holds_until_there_is_a_save_even_one_with_no_record(box, script, flag):
+    box.add(script, "signals.py")
+    (box.probe / "signals").write_text("step-3:TERM step-6:TERM step-9:TERM")
+    box.exec("--checkpoint-dir=base", "python", script, key="base", code=75)
+    [start] = (box.dir / "base").glob("*[-=]3*")
+    for _ in range(2):  # Respot 0.1.0 stored no record of the stages.
+        box.exec("--checkpoint-without=respot-stages.json", "python", script, flag, start, code=75)
+
+    assert box.lines("steps") == [str(step) for step in range(1, 10)]
 
 
 def test_a_resume_with_another_number_of_ranks_gets_a_warning(box):

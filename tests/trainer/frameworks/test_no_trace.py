@@ -1,45 +1,14 @@
 """The real frameworks on the CPU, interrupted at chosen points, against an undisturbed run."""
 
 import json
-from collections import Counter
 
 import pytest
-import yaml
 
 from tests.sandbox import ROOT
 from tests.servers import free_ports
+from tests.trainer.frameworks.exactness import HF, LIGHTNING, older, undisturbed_and_interrupted
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
-HF = "--resume_from_checkpoint {path}"
-LIGHTNING = "--ckpt_path {path}"
-
-
-def undisturbed_and_interrupted(box, task, signals):
-    """Return the steps that were computed twice, once both runs are shown to agree."""
-    task = {"retries": 0, "env": {"OMP_NUM_THREADS": 1}, "grace": 60} | task
-    box.pipeline(yaml.safe_dump({"name": "p", "tasks": {"t": task}}))
-    box.add("signals.py", "hf.py", "lit.py")
-    found = []
-    for store, listed in (("undisturbed", ""), ("interrupted", signals)):
-        for name in ("steps", "exports"):
-            (box.probe / name).unlink(missing_ok=True)
-        (box.probe / "signals").write_text(listed)
-        box.store = ["--store", box.top / store]
-        print(box.respot("run", *box.store).stdout[-6000:])
-        box.respot("get", "t", *box.store, "--to", box.top / f"{store}-output")
-        curve = [
-            {"step": row["step"]}
-            | {k: v for k, v in row["metrics"].items() if "runtime" not in k and "_per_" not in k}
-            for row in box.curve("t")
-        ]
-        found.append((json.loads((box.top / f"{store}-output/result.json").read_text()), curve))
-    assert found[1][1] == found[0][1] != []
-    assert found[1][0] == found[0][0]
-    assert all((box.probe / planned).exists() for planned in signals.split())
-    assert len(box.status()["t"]["attempts"]) == len(signals.split()) + 1
-    steps = Counter(map(int, box.lines("steps")))
-    assert sorted(steps) == list(range(1, 41))
-    return sorted(step for step, count in steps.items() if count > 1)
 
 
 def test_hugging_face_with_workers_under_a_wrapper_script(box):
@@ -58,7 +27,7 @@ def test_hugging_face_with_workers_under_a_wrapper_script(box):
 
 
 def test_hugging_face_under_torchrun_by_epoch_with_the_stated_callback_too(box):
-    run = "torchrun --standalone --nproc-per-node 2 hf.py --by epoch --stated"
+    run = "torchrun --standalone --nproc-per-node 2 hf.py --by epoch --masked --stated"
     signals = "step-3:TERM step-12:TERM evaluating-24:TERM step-30:KILL"
 
     redone = undisturbed_and_interrupted(
@@ -67,15 +36,36 @@ def test_hugging_face_under_torchrun_by_epoch_with_the_stated_callback_too(box):
     assert redone == list(range(25, 31))
 
 
-def test_hugging_face_under_accelerate_on_two_nodes(box):
+def test_hugging_face_under_accelerate_on_two_nodes_with_workers_that_mask_at_random(box):
     run = (  # On the CPU, accelerate starts one process a machine.
         "RANK=$NODE_RANK WORLD_SIZE=2 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 accelerate launch --cpu "
         "--num_machines 2 --num_processes 2 --machine_rank $NODE_RANK "
-        "--main_process_ip $MASTER_ADDR --main_process_port $MASTER_PORT hf.py --by epoch"
+        "--main_process_ip $MASTER_ADDR --main_process_port $MASTER_PORT "
+        "hf.py --by epoch --workers 1 --masked"
     )
     task = {"run": run, "nodes": 2, "checkpoint": {"resume_args": HF}}
 
     assert undisturbed_and_interrupted(box, task, "step-23:TERM") == []
+
+
+def test_the_last_transformers_4(box):
+    task = {"run": "python hf.py --masked", "checkpoint": {"resume_args": HF}}
+    signals = "accumulating-3:TERM evaluating-15:TERM"
+
+    assert undisturbed_and_interrupted(box, task, signals, older("transformers-4.57")) == []
+
+
+def test_trl_with_a_peft_adapter_and_no_resume_arguments(box):
+    signals = "step-7:TERM step-23:KILL"
+
+    assert undisturbed_and_interrupted(box, {"run": "python sft.py"}, signals)[-3:] == [21, 22, 23]
+
+
+def test_the_oldest_lightning(box):
+    task = {"run": "python lit.py", "checkpoint": {"resume_args": LIGHTNING}}
+    signals = "step-10:TERM evaluating-15:TERM"
+
+    assert undisturbed_and_interrupted(box, task, signals, older("lightning-2.2")) == []
 
 
 def test_lightning_with_workers(box):
@@ -92,6 +82,15 @@ def test_lightning_with_workers(box):
     assert box.lines("exports") == ["done"]
 
 
+def test_lightning_remembers_the_save_that_it_has_made_and_the_one_that_it_put_off(box):
+    task = {"run": "python lit.py --early-best"}
+
+    assert undisturbed_and_interrupted(box, task, "step-4:TERM step-22:TERM") == []
+    result = json.loads((box.top / "interrupted-output/result.json").read_text())
+    assert (result["last"], result["best"][1]) == (5, "by-step=5.ckpt")
+
+
+@pytest.mark.thorough
 def test_the_other_lightning_package_on_two_ranks_with_the_stated_callback(box):
     run = "python lit.py --devices 2 --package pytorch_lightning --stated"
     task = {"run": run, "checkpoint": {"resume_args": LIGHTNING, "hook": False}}

@@ -14,6 +14,7 @@ from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
 from respot.base.units import count_text, size_text
+from respot.files.listing import Entry
 from respot.files.snapshot import OUTPUT, shown
 from respot.formats.checkpoints import holds_weights
 from respot.formats.contents import Contents, Save
@@ -49,14 +50,17 @@ class _SecondSave:
 class Accounting:
     def __init__(self, context: Context, workspace: Workspace, folders: TaskFolders) -> None:
         self.silent_source = ""  # why nothing is stored, where the folder is not watched
+        self.has_callback = False  # It follows the script's saves with its own, or says why not.
         self._context, self._workspace, self._folders = context, workspace, folders
         self._warn = context.console.warn
         self._began = self._sampled = self._searched = time.monotonic()
         self._began_ns = time.time_ns()
         self._last: Save | None = None
+        self._was_announced = bool(folders.finder.last and folders.finder.last.is_announced)
         self._unfinished: set[str] = set()
         self._here, self._elsewhere = _SecondSave(), _SecondSave()
         self._told: set[str] = set()
+        self._rearranged: set[Entry] = set()
         if workspace.is_in_output:
             self._warn(
                 f"the output folder {workspace.output} holds the command's own folder, so "
@@ -77,6 +81,10 @@ class Accounting:
             self._warn(f"cannot read {name_some(map(shown, unreadable))}, so checkpoints lack it")
         self._note_size(save, contents)
 
+    def rearranged(self, paths: Iterable[str]) -> None:
+        """A callback has moved earlier saves there, so no new work is at stake."""
+        self._rearranged.update(self._folders.state.files[path] for path in paths)
+
     def poll(self) -> None:
         now, finder = time.monotonic(), self._folders.finder
         if now - self._sampled < _SAMPLE:
@@ -90,7 +98,7 @@ class Accounting:
         is_overdue = now - self._began > max(_PATIENCE, 1.2 * every)
         is_waiting = finder.is_saving and (not finder.lack or finder.lack.endswith("still open"))
         is_twice = self._here.has_come(self._recent_weights()) and not is_waiting
-        if is_overdue or is_twice or finder.missed > 1:
+        if is_overdue or (not self.has_callback and (is_twice or finder.missed > 1)):
             self._say_nothing_is_stored()
         if now - self._searched >= min(_RAREST_SEARCH, max(1, (now - self._began) / 8)):
             found, self._searched = self._weights_elsewhere(), now
@@ -100,7 +108,9 @@ class Accounting:
     def finish(self, *, finished: bool) -> None:
         finder = self._folders.finder
         if not self._last:
-            if not finished or finder.missed or (finder.stuck() and finder.lack):
+            # After a trainer's last save, an attempt may have only the export left to do.
+            is_amiss = finder.missed or (finder.stuck() and finder.lack)
+            if not finished or (is_amiss and not self._was_announced):
                 self._say_nothing_is_stored()
             found = self._weights_elsewhere()
             self._say_elsewhere(p for p in found if not (finished and p.startswith(OUTPUT)))
@@ -164,7 +174,8 @@ class Accounting:
     def _written(self) -> list[str]:
         """What has changed since the last save, that which looks most like one first."""
         state = self._folders.state
-        files = [path for path in state.recent if state.files[path].kind == "file"]
+        entries = (state.files[path] for path in state.recent)
+        files = [e.path for e in entries if e.kind == "file" and e not in self._rearranged]
         return sorted(files, key=lambda p: (not holds_weights(p), is_no_save(p, is_text=True), p))
 
     def _recent_weights(self) -> dict[str, int]:

@@ -20,7 +20,7 @@ class CallbackSource(CheckpointSource):
         self._save: Save | None = None
         self._announced: tuple[int, Listing] | None = None
 
-    def saved(self, name: str, step: int, seconds: float) -> None:
+    def saved(self, name: str, step: int, seconds: float, stage: int = 0) -> None:
         folders, state = self._folders, self._folders.state
         folders.refresh([name], thorough=True)
         own = self._files_of(name)
@@ -40,7 +40,9 @@ class CallbackSource(CheckpointSource):
         snapshot = replace(snapshot, files={**snapshot.files, **{e.path: e for e in own}})
         written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
         save = Save(name, members, snapshot, written, step, seconds=seconds, format=self.format)
-        self._save = placed(replace(save, is_announced=True), name)
+        save = placed(replace(save, is_announced=True), name)
+        # Stages may share a folder, and each counts its steps from 0.
+        self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
         folders.finder.adopt(self._save)
 
     def poll(self) -> Save | None:

@@ -23,6 +23,7 @@ from respot.formats.contents import Save, contents_of, earlier_saves_in
 from respot.formats.names import Rank, place_of
 from respot.trainer import channel
 from respot.trainer.channel import Message
+from respot.trainer.frameworks.stages import COPIES, RECORD
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Checkpoints:
             Message.UNHOOKED,
             Message.SAVED,
         )
-        self.handlers: Handlers = dict.fromkeys(heard, self._hear)
+        self.handlers: Handlers = {**dict.fromkeys(heard, self._hear), Message.ROW: self._hear_row}
         self._choose()
 
     @property
@@ -96,6 +97,14 @@ class Checkpoints:
             if self._accounting:
                 self._accounting.poll()
 
+    def see_step(self, step: int) -> None:
+        """Check the resume against the first step that the command reports or prints."""
+        if resumed := self._restarts.begins_before(step):
+            self._console.warn(
+                f"the command was to resume from {resumed}, but its first step is {step}. "
+                "Does it get the checkpoint, through `resume_args`, and load it?"
+            )
+
     def is_between_saves(self) -> bool:
         with self._lock:
             is_between = all(source.is_between_saves() for source in self._sources)
@@ -123,7 +132,9 @@ class Checkpoints:
         with self._lock:
             finder, companions = self.folders.finder, self._settings.companions
             members = finder.last.members if finder.last else ()
-            return set(earlier_saves_in(self.folders.state, members, finder.format, companions))
+            earlier = earlier_saves_in(self.folders.state, members, finder.format, companions)
+            tops = {path.partition("/")[0] for path in self.files}
+            return {*earlier, *(t for t in tops if t == RECORD or t.startswith(COPIES))}
 
     def _choose(self) -> None:
         """The trainer's own word replaces the watched folder. A stated format keeps that too."""
@@ -141,6 +152,11 @@ class Checkpoints:
                 else "a script that asks `should_save` saves only through `task.checkpoint`"
             )
 
+    def _hear_row(self, message: Fields) -> None:
+        # An evaluator may well be behind, and a script's W&B steps may count anything.
+        if not {"role", "script"} & message["row"].keys():
+            self.see_step(message["row"]["step"])
+
     def _hear(self, message: Fields) -> None:
         with self._lock:
             match message["event"]:
@@ -150,8 +166,14 @@ class Checkpoints:
                     self.folders.finder.roles.least_rank = Rank.MODEL
                 case Message.HOOKED:
                     self._hooked.add(message["pid"])
+                    self._restarts.trust()
+                    if self._accounting:
+                        self._accounting.has_callback = True
                     self._callback.format = parse_format(message["format"])
                 case Message.UNHOOKED:
+                    self.folders.refresh()  # What the callback has written is no news.
+                    if self._accounting and message.get("rearranged"):
+                        self._accounting.rearranged(self.folders.state.recent)
                     self._hooked.discard(message["pid"])
                 case Message.CHECKPOINT:
                     self._is_own_loop = True
@@ -160,7 +182,8 @@ class Checkpoints:
                 name = channel.checkpoint_name(message["step"])
                 self._own_loop.saved(name, message["step"], message["seconds"])
             elif message["event"] == Message.SAVED and message["name"]:
-                self._callback.saved(message["name"], message["step"], message["seconds"])
+                name, step, seconds = message["name"], message["step"], message["seconds"]
+                self._callback.saved(name, step, seconds, message["stage"])
 
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
         for save in filter(None, saves):

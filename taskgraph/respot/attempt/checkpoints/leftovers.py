@@ -23,7 +23,7 @@ from respot.store import json_records
 from respot.store.heartbeat import read_heartbeat
 from respot.store.paths import given_path
 
-_LEFTOVERS = ".respot-leftovers"
+LEFTOVERS = ".respot-leftovers"
 _SILENCE = 600.0  # A killed attempt may have gone on this long unheard, while its store was away.
 
 
@@ -46,7 +46,9 @@ class Leftovers:
         self._heartbeats: dict[_Span, float] = {}
         self._path = given_path(self._claim.key, self._claim.node)
         store = self._claim.store
-        recorded = json_records.read(store, self._path, dict[str, int]) if self._local else None
+        recorded = (
+            json_records.read_twice(store, self._path, dict[str, int]) if self._local else None
+        )
         self._recorded = recorded or {}  # the size of each that was there before the command
 
     def move_aside(self, resumed: Checkpoint | None, listing: Listing) -> None:
@@ -133,12 +135,10 @@ class Leftovers:
         for _, root in self._roots.by_prefix():
             own = [rest for found, rest in map(self._roots.split, paths) if found == root]
             for path in own:
-                (target := root / _LEFTOVERS / name / path).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
+                (target := root / LEFTOVERS / name / path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(root / path, target)
             if own:
-                aside = root / _LEFTOVERS / name
+                aside = root / LEFTOVERS / name
                 self._console.say(f"moved to {aside}, as written {when}: {name_some(own)}")
 
 

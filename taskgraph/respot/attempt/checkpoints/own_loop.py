@@ -21,8 +21,8 @@ class OwnLoopSource(CallbackSource):
         kept = (checkpoint.name for checkpoint in context.claim.state.checkpoints)
         self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
 
-    def saved(self, name: str, step: int, seconds: float) -> None:
-        super().saved(name, step, seconds)
+    def saved(self, name: str, step: int, seconds: float, stage: int = 0) -> None:
+        super().saved(name, step, seconds, stage)
         self._local = [*(other for other in self._local if other != name), name]
 
     def tidy(self, needed: Collection[str]) -> None:

@@ -22,6 +22,7 @@ from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import transfer
 from respot.store.progress import Meter
+from respot.store.rereading import DamagedError, UnreadableError
 
 _STAGING = ".respot-restore"
 
@@ -36,22 +37,23 @@ def restore(
 ) -> Restored | None:
     """Fill the folders, but for those whose prefix is in `shared`: node 0 fills these."""
     claim, console, began = context.claim, context.console, time.monotonic()
+    step = context.retry_store.step
     roots = {prefix: root for prefix, root in workspace.roots.by_prefix() if prefix not in shared}
     staging = {prefix: root / f"{_STAGING}-{claim.number}" for prefix, root in roots.items()}
     for stale in [path for root in roots.values() for path in root.glob(f"{_STAGING}-*")]:
         folders.remove(stale)
     if not claim.state.checkpoints:
-        Leftovers(context, workspace, roots).move_aside(None, ())
+        step(lambda: Leftovers(context, workspace, roots).move_aside(None, ()))
         console.say(f"attempt {claim.number} starts from nothing")
         return None
     try:
         restored, fetched = _fetch_newest_sound(context, workspace, staging, check)
         checkpoint = restored.checkpoint
         if checkpoint != claim.state.checkpoint and not claim.node:
-            claim.append("fall back", lambda state: rules.fall_back(state, checkpoint))
+            step(lambda: claim.append("fall back", lambda s: rules.fall_back(s, checkpoint)))
         # A checkpoint of respot 0.1.0 has no output, so it can say nothing against what is there.
         covered = [prefix for prefix in roots if checkpoint.content or not prefix]
-        Leftovers(context, workspace, covered).move_aside(checkpoint, fetched)
+        step(lambda: Leftovers(context, workspace, covered).move_aside(checkpoint, fetched))
         for prefix, root in roots.items():
             _merge(staging[prefix], root)
     finally:
@@ -67,29 +69,40 @@ def _fetch_newest_sound(
     context: Context, workspace: Workspace, staging: dict[str, Path], check: Callable[[], None]
 ) -> tuple[Restored, Listing]:
     """It, and those of its files that were fetched."""
-    claim, console = context.claim, context.console
+    claim, console, doubt = context.claim, context.console, None
     for checkpoint in reversed(claim.state.checkpoints):
-        meter = Meter(f"restoring {checkpoint}", checkpoint.files.size, console.say, check)
         try:
-            listing = as_seen_by(claim.node, transfer.read_listing(claim.store, checkpoint.files))
-            local = ((entry, workspace.roots.locate(entry.path)) for entry in listing)
-            wanted = [e for e, path in local if not (is_users(e, path) or is_our_own_output(path))]
-            for prefix, folder in staging.items():
-                own = (e for e in wanted if _prefix_of(e.path, workspace) == prefix)
-                part = [replace(entry, path=entry.path.removeprefix(prefix)) for entry in own]
-                transfer.download(claim.store, part, folder, meter)
-        except transfer.DamagedError as error:
-            claim.renew()  # A successor may have dropped it.
-            console.warn(f"cannot resume from {checkpoint}: {error}")
+            return _fetch(context, workspace, checkpoint, staging, check)
+        except (DamagedError, UnreadableError) as error:
+            context.retry_store.step(claim.renew)  # A successor may have dropped it.
+            console.warn(f"cannot resume from {checkpoint}: {error}. It stays in the store")
+            doubt = error if isinstance(error, UnreadableError) else doubt
             for folder in staging.values():
                 folders.remove(folder)
-        else:
-            return Restored(checkpoint, listing), wanted
-    raise RespotError(
+    raise doubt or RespotError(
         f"no checkpoint of {claim.key} is sound, and respot will not train from nothing in its "
         "place. Repair the files named above, or start afresh: with `run --if-exists override`, "
         "or with another --key."
     )
+
+
+def _fetch(
+    context: Context,
+    workspace: Workspace,
+    checkpoint: Checkpoint,
+    staging: dict[str, Path],
+    check: Callable[[], None],
+) -> tuple[Restored, Listing]:
+    store, step = context.claim.store, context.retry_store.step
+    meter = Meter(f"restoring {checkpoint}", checkpoint.files.size, context.console.say, check)
+    listing = as_seen_by(context.claim.node, transfer.read_listing(store, checkpoint.files, step))
+    local = ((entry, workspace.roots.locate(entry.path)) for entry in listing)
+    wanted = [e for e, path in local if not (is_users(e, path) or is_our_own_output(path))]
+    for prefix, folder in staging.items():
+        own = (e for e in wanted if _prefix_of(e.path, workspace) == prefix)
+        part = [replace(entry, path=entry.path.removeprefix(prefix)) for entry in own]
+        transfer.download(store, part, folder, meter, step)
+    return Restored(checkpoint, listing), wanted
 
 
 def _prefix_of(path: str, workspace: Workspace) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from respot.attempt.checkpoints.early_upload import EarlyUpload
+from respot.attempt.checkpoints.sweeper import Sweeper
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held
@@ -25,7 +27,7 @@ from respot.formats.contents import Save, without_the_unreadable
 from respot.formats.names import has_parts
 from respot.journal import rules
 from respot.journal.records import Checkpoint, FileSet, State
-from respot.store import cleanup, transfer
+from respot.store import transfer
 from respot.store.paths import checkpoint_path
 from respot.store.progress import Meter
 
@@ -46,6 +48,7 @@ class _Upload:
     known: transfer.UploadedFiles
     early: EarlyUpload | None
     checkpoint: Checkpoint | None = None
+    has_landed: bool = False  # a file of it
 
 
 class Uploader:
@@ -64,6 +67,8 @@ class Uploader:
         self._early: EarlyUpload | None = None
         self._early_base: Checkpoint | None = None
         self._listings: dict[FileSet, Listing] = {}
+        self._sweeper = Sweeper(context, self._listing_of)
+        self._went_on = context.retry_store.went_on
         self._copies_first = False
         self._warned_of_grace = False
         self._stopped = False
@@ -144,6 +149,9 @@ class Uploader:
                 self._changed.wait_for(lambda: self._pending or self._stopped)
                 if self._stopped or not (offer := self._pending):
                     return
+                # Were a newer save to win after each throttling, a large one might never be stored.
+                if self._upload and self._upload.has_landed and not self._notices.received:
+                    offer = self._upload.offer
                 self._active = offer
             try:
                 self._send(offer)
@@ -215,12 +223,12 @@ class Uploader:
         # A resume keeps the rows up to this step, so they go first, the printed ones too.
         self._console.catch_up()
         self._recorder.rows.flush()
-        before, after = claim.state, claim.append("checkpoint", commit)
+        after = claim.append("checkpoint", commit)
         self._upload = None
         self._recorder.trace({"stored": save.name})
         self._report(checkpoint, save, time.monotonic() - began)
-        with best_effort("deleting dropped files, which `gc` will", RespotError):
-            cleanup.delete_dropped(claim.store, before, after, self._listing_of)
+        self._sweeper.sweep()
+        with best_effort("deleting early uploads, which `gc` will", RespotError):
             if upload.early:
                 upload.early.discard(self._listing_of(checkpoint.files))
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
@@ -257,6 +265,11 @@ class Uploader:
             f"uploading {save.name}", total_size(listing), self._console.say, self._claim.check
         )
         instead = without_the_unreadable(save, upload.known.by_path, self._console.warn)
+
+        def landed() -> None:
+            upload.has_landed = True
+            self._went_on()
+
         try:
             read = (
                 self._copy(upload)
@@ -265,7 +278,7 @@ class Uploader:
             )
             self._ask_others(upload)
             sent = transfer.send_files(
-                store, upload.path, read, listing, meter, upload.known, instead
+                store, upload.path, read, listing, meter, upload.known, instead, landed
             )
         finally:
             folders.remove(self._workspace.staging)
@@ -294,11 +307,15 @@ class Uploader:
         """Read the save from a private copy, if the disk has room for one."""
         (save, listing, _), staging = upload.offer, self._workspace.staging
         wanted = {e for e in listing if e.path in save.members and not upload.known.untouched(e)}
+        # The trainer's next save, or a store on this disk, needs as much room as the copy.
+        if shutil.disk_usage(self._workspace.root).free < 2 * total_size(list(wanted)):
+            return save.snapshot.read
         try:
             transfer.materialise(list(wanted), staging, save.snapshot.read)
         except ChangedError:
             raise
         except RespotError:
+            folders.remove(staging)
             return save.snapshot.read
 
         def read(entry: Entry) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
-from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
 from respot.files.listing import GIVEN, Entry, Listing
 from respot.files.reading import ChangedError, read_unchanged
 from respot.files.snapshot import OUTPUT, as_seen_by
@@ -68,6 +68,7 @@ class FileSender:
         self._missed: tuple[str, Request] | None = None  # a request that no part was found for
         self._has_stopped_saving = False
         self._sending: Save | None = None
+        self._tried = ("", transfer.UploadedFiles())  # the last request, and what is sent of it
 
     def start(self, local: LocalSaves) -> None:
         self._local = local
@@ -95,17 +96,17 @@ class FileSender:
             try:
                 self._answer(path)
                 self._group.tell(sent=path)
-            except StoreUnavailableError:
-                time.sleep(0.5)
-                continue
             except (RespotError, OSError) as error:
+                if isinstance(as_outage(error), StoreUnavailableError):
+                    time.sleep(0.5)
+                    continue
                 self._console.say(f"warning: this node's files are not stored: {explain(error)}")
                 self._group.tell(refused=path)
             answered, self._sending = path, None
 
     def _answer(self, path: str) -> None:
         claim, store = self._claim, self._claim.store
-        if not (request := json_records.read(store, request_path(path), Request)):
+        if not (request := json_records.read_twice(store, request_path(path), Request)):
             raise RespotError("node 0 has withdrawn its request")
         listing: Listing
         if request.names is None:
@@ -119,17 +120,21 @@ class FileSender:
         replaced = [e.path for e in own if e.path in request.held and self._is_shared(e, request)]
         self._group.tell(listed=path, replaced=replaced)
         claim.renew()  # Node 0 commits only on top of this state, whose files may be shared.
-        known = transfer.UploadedFiles()
-        with best_effort("sharing the last checkpoint's files", transfer.DamagedError):
-            if base := claim.state.checkpoint:
-                stored = transfer.read_listing(store, base.files)
-                known = transfer.UploadedFiles(as_seen_by(claim.node, stored))
-        where = node_part_path(path, claim.node)
+        if self._tried[0] != path:
+            self._tried = (path, self._known())
+        known, where = self._tried[1], node_part_path(path, claim.node)
         instead = without_the_unreadable(save, known.by_path, self._console.warn) if save else None
         sent = transfer.send_files(store, where, read, own, transfer.unwatched, known, instead)
         transfer.put_listing(store, where, sent)
         self._console.catch_up()
         self._recorder.rows.flush()
+
+    def _known(self) -> transfer.UploadedFiles:
+        with best_effort("sharing the last checkpoint's files", transfer.DamagedError):
+            if base := self._claim.state.checkpoint:
+                stored = transfer.read_listing(self._claim.store, base.files)
+                return transfer.UploadedFiles(as_seen_by(self._claim.node, stored))
+        return transfer.UploadedFiles()
 
     def _await_part(self, path: str, request: Request) -> tuple[Save, Listing]:
         """This node's part of the very save that node 0 has, or its folders if it writes none."""
@@ -156,11 +161,12 @@ class FileSender:
 
     def _to_pass_on(self, request: Request) -> list[Entry]:
         prefix = f"{OUTPUT}/" if request.of_output else ""
+        workspace, warn = self._workspace, self._console.warn
         if request.of_output:
-            listing = scan_output(self._workspace.output, ())
+            listing = scan_output(workspace, workspace.output, (), warn)
         else:
             left_out = {*request.left_out, *self._local.older_checkpoints()}
-            listing = scan_output(self._workspace.checkpoints, left_out)
+            listing = scan_output(workspace, workspace.checkpoints, left_out, warn)
         own = Entry("", "file", node=self._claim.node)
         known = ((entry, self._local.files.get(prefix + entry.path, own)) for entry in listing)
         return [replace(entry, node=seen.node, origin=seen.origin) for entry, seen in known]

@@ -7,12 +7,13 @@ with a list of them, and node 0 joins the lists.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from respot.attempt.context import Context
 from respot.attempt.nodes.group import CutShortError, NodeGroup
+from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.listing import Entry, Listing, scan
@@ -21,7 +22,7 @@ from respot.files.snapshot import NODES
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
 from respot.store import json_records, transfer
-from respot.store.paths import listing_path, node_part_path, request_path
+from respot.store.paths import listing_path, node_part_path, request_path, task_path
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,25 @@ def held(listing: Listing) -> dict[str, int]:
     return {entry.path: entry.modified for entry in listing}
 
 
-def scan_output(folder: Path, left_out: Collection[str]) -> list[Entry]:
+def scan_output(
+    workspace: Workspace, folder: Path, left_out: Collection[str], warn: Callable[[str], None]
+) -> list[Entry]:
+    """A link may lead to the store, the working folder or the project. None is passed on."""
+    store = Path(workspace.settings.store).resolve()
+    ours = {store, workspace.root.resolve(), workspace.cwd.resolve()}
+    real = folder.resolve()
+
     def skip(path: str, is_folder: bool) -> bool:
-        return path in left_out or os.path.basename(path).startswith((".respot", ".step-"))
+        if path in left_out or os.path.basename(path).startswith((".respot", ".step-")):
+            return True
+        if not is_folder or (target := (folder / path).resolve()).is_relative_to(real):
+            return False
+        if is_ours := target in ours or target.is_relative_to(store / task_path("")):
+            warn(
+                f"{path} is left out of the output, as a link leads from it to {target}. "
+                "Link to the files that you need, or copy them"
+            )
+        return is_ours
 
     return scan(folder, skip=skip) if folder.is_dir() else []
 
@@ -83,9 +100,13 @@ class FileCollector:
         store, joined = self._claim.store, {entry.path: entry for entry in own}
         for node, report in self._group.reports.items():
             where = node_part_path(path, node)
-            if not (part := report.refused != path and transfer.find_file_set(store, where)):
+            part = None
+            with best_effort(f"reading node {node}'s list", transfer.DamagedError):
+                if report.refused != path:
+                    part = transfer.read_unpinned(store, listing_path(where))
+            if part is None:
                 raise ChangedError(f"node {node} has no sound copy of its files")
-            for entry in transfer.read_listing(store, part):
+            for entry in part:
                 other = joined.setdefault(entry.path, entry)
                 if other is entry or entry.kind == "folder":
                     continue

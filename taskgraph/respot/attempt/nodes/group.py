@@ -118,7 +118,7 @@ class NodeGroup:
         while any(not r.ending for n, r in self.reports.items() if n not in self.lost):
             self._claim.check()
             if self._notices.elapsed > self._notices.grace * 0.9 or self._notices.hurried:
-                return Ending(Outcome.INTERRUPTED, self._notices.cause)
+                return min(Ending(Outcome.INTERRUPTED, self._notices.cause), own, key=_weight)
             if own.outcome is Outcome.DONE and (trouble := self.trouble):
                 own, ended = trouble, time.time()
                 self.tell(ending=own, ended=ended)
@@ -183,4 +183,4 @@ class NodeGroup:
 
 
 def _weight(ending: Ending) -> int:
-    return {Outcome.INTERRUPTED: 0, Outcome.DONE: 2}.get(ending.outcome, 1)
+    return {Outcome.GAVE_UP: -1, Outcome.INTERRUPTED: 0, Outcome.DONE: 2}.get(ending.outcome, 1)

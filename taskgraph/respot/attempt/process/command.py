@@ -32,7 +32,8 @@ class Command:
     ) -> None:
         """Start it. The reaper holds the workspace's lock until the last process has gone."""
         self.status: int | None = None  # negative for a signal
-        self._buffer = b""
+        self.signalled: set[int] = set()  # what somebody has sent to every process
+        self._buffer, self._is_gone = b"", False
         (self._reaper, self._line), pipes = context.reaper, context.console.pipes()
         linux.adopt_orphans()  # In case the reaper is the one that gets killed.
         self.root = psutil.Process(self._reaper.pid)
@@ -47,18 +48,21 @@ class Command:
             self._line.sendall(json.dumps(request).encode() + b"\n")
         for pipe in pipes:
             os.close(pipe)
-        reply = self._receive(None)
-        self.pid = reply.get("pid")
+        while "signalled" in (reply := self._receive(None)):
+            pass  # The command had not started, so it did not get that.
+        self.pid, self.status = reply.get("pid"), reply.get("status")
         if error := reply.get("error"):
             self.close()
             raise RespotError(f'cannot run "{arguments[0]}": {error}')
 
     def wait(self, seconds: float, others: Sequence[int] = ()) -> None:
         """Wait that long, until one of `others` is readable, or until `status` is set."""
-        if self.status is None:
-            self.status = self._receive(seconds, others).get("status")
-        else:
+        if self._is_gone:
             select.select([], [], [], seconds)
+        elif "status" in (reply := self._receive(seconds, others)):
+            self.status = reply["status"] if self.status is None else self.status
+        elif reply:
+            self.signalled.add(reply["signalled"])
 
     def close(self) -> None:
         """End every process of the command."""
@@ -83,8 +87,8 @@ class Command:
             with suppress(ConnectionResetError):  # as good as its end
                 data = self._line.recv(4096)
             if not data:  # The reaper was killed, and the command with it.
-                self.status = -signal.SIGKILL
-                return {"status": self.status}
+                self._is_gone = True
+                return {"status": -signal.SIGKILL}
             self._buffer += data
         line, _, self._buffer = self._buffer.partition(b"\n")
         return dict(json.loads(line))

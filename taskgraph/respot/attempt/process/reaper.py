@@ -17,6 +17,7 @@ from contextlib import suppress
 
 import respot
 from respot.base import linux
+from respot.base.notice_signals import on_notice
 
 RELEASE, CLEAR = b"release\n", b"clear\n"
 
@@ -37,9 +38,8 @@ def start() -> tuple[subprocess.Popen[bytes], socket.socket]:
 
 
 def main(line: socket.socket) -> None:
-    # Slurm signals every process of a job. A handler, unlike SIG_IGN, is not inherited.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
+    # Only a signal to every process comes here. Unlike SIG_IGN, a handler is not inherited.
+    on_notice(lambda number, _: _reply(line, signalled=number))
     linux.adopt_orphans()
     # It starts before it is needed, so the pipes and the lock that it is to hold come later.
     _, descriptors, _, _ = socket.recv_fds(line, 1, 3)

@@ -16,24 +16,19 @@ from dataclasses import dataclass, field
 import psutil
 from psutil import Process
 
-from respot.shell.quoting import SHELLS
+from respot.base.notice_signals import is_blocked, is_caught
+from respot.shell.scripts import LAUNCHERS, SHELLS
 
 # These would go on to their next command once the trainer had left.
 _SEQUENCERS = SHELLS | {"make", "gmake", "just", "xargs"}
-# These start the trainer. Signalled, they would kill it, or its data loaders, before its last save.
-_LAUNCHERS = {
-    *("torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate"),
-    *("accelerate.commands.launch", "deepspeed", "deepspeed.launcher.launch"),
-    *("mpirun", "mpiexec", "orterun", "prterun", "orted", "prted", "hydra_pmi_proxy"),
-    *("uv", "uvx", "poetry", "pipenv", "pdm", "hatch", "pixi", "conda", "mamba", "micromamba"),
-    *("time", "timeout", "flock", "sudo", "setsid", "tini", "dumb-init"),
-}
 # In `zcat data | train | tee log` these are not the trainer, on either side of it.
 _FILTERS = {
     *("cat", "zcat", "gzip", "pigz", "xz", "xzcat", "zstd", "zstdcat", "bzip2", "bzcat", "pv"),
     *("tee", "ts", "grep", "sed", "awk", "gawk", "mawk", "cut", "tr", "paste", "head", "tail"),
     *("sort", "shuf", "jq", "yes", "sleep"),
 }
+# Trackers start these beside a trainer. They catch every signal, as all programs in Go do.
+_SERVICES = {"wandb-core"}
 _log = logging.getLogger(__name__)
 
 
@@ -44,12 +39,14 @@ class ProcessRoles:
     trainers: list[Process] = field(default_factory=list)
     readers: list[Process] = field(default_factory=list)  # of a trainer's output
     heads: list[Process] = field(default_factory=list)  # each a trainer, or its topmost launcher
+    beneath: list[Process] = field(default_factory=list)  # a trainer's children that could save
 
 
 def find_roles(root: Process, *, halt: bool) -> ProcessRoles:
     """Find the trainers under `root`: the topmost processes beneath known shells and launchers.
 
-    With `halt` the shells are frozen on the way, so that none starts another command.
+    With `halt` the shells are frozen on the way, so that none starts another command. It then also
+    looks past a front end: a process that SIGTERM would kill, above one that has a handler for it.
     """
     shells: list[Process] = []
     tops: dict[Process, Process] = {}  # each with its head
@@ -66,9 +63,15 @@ def find_roles(root: Process, *, halt: bool) -> ProcessRoles:
                 shells.append(process)
                 for child in process.children():
                     visit(child, None)
-            elif program in _LAUNCHERS and (children := process.children()):
+            elif program in LAUNCHERS and (children := process.children()):
                 for child in children:
                     visit(child, head or process)
+            elif halt and not hears_sigterm(process) and (found := _hearing_beneath(process)):
+                if is_idle := _only_waits(process, found):  # Otherwise the trainer may need it.
+                    freeze(process)
+                for child in process.children():
+                    if child in found or _hearing_beneath(child):
+                        visit(child, None if is_idle else head or process)
             elif is_alive(process):
                 tops[process] = head or process
 
@@ -80,7 +83,44 @@ def find_roles(root: Process, *, halt: bool) -> ProcessRoles:
     for shell in set(shells) & set(readers) if halt else ():
         send(signal.SIGCONT, shell)  # `train | while read line` must keep reading.
     trainers = [p for p in workers if p not in readers]
-    return ProcessRoles(trainers, [p for p in readers if p in tops], [tops[p] for p in trainers])
+    readers, heads = [p for p in readers if p in tops], [tops[p] for p in trainers]
+    beneath = [child for trainer in trainers if halt for child in _hearing_beneath(trainer)]
+    return ProcessRoles(trainers, readers, heads, beneath)
+
+
+def hears_sigterm(process: Process) -> bool:
+    return is_caught(process.pid, signal.SIGTERM) or is_blocked(process.pid, signal.SIGTERM)
+
+
+def _hearing_beneath(process: Process) -> list[Process]:
+    """The topmost that have a handler for SIGTERM. A data loader's workers have it blocked."""
+    found = []
+    with suppress(psutil.Error):
+        for child in process.children():
+            if _program(child) in _SEQUENCERS | LAUNCHERS or not hears_sigterm(child):
+                found += _hearing_beneath(child)
+            elif not is_blocked(child.pid, signal.SIGTERM) and _program(child) not in _SERVICES:
+                found.append(child)
+    return found
+
+
+def _only_waits(process: Process, others: Iterable[Process]) -> bool:
+    """Whether it waits for a child, and holds no pipe of theirs but those it handed down."""
+    handed_down = set(_pipes(process, 0, 1, 2))
+    if any(set(_pipes(other, 0, 1, 2)) - handed_down for other in others):
+        return False
+    with suppress(OSError), open(f"/proc/{process.pid}/wchan") as file:  # Only Linux has it.
+        return file.read() == "do_wait"
+    return False
+
+
+def among(root: Process, pids: Collection[int]) -> list[Process]:
+    return [process for process in _descendants(root, ()) if process.pid in pids]
+
+
+def names_beneath(root: Process) -> list[str]:
+    """Of the processes that are still alive."""
+    return sorted({_program(process) for process in _descendants(root, ())} - {""})
 
 
 def is_working(process: Process) -> bool:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from respot.attempt.claim import SupersededError
-from respot.attempt.console import Masker
 from respot.attempt.context import Context, Fields, Handlers
 from respot.base import linux
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError
+from respot.base.secrets import Masker, masked
 from respot.base.units import count_text
 from respot.journal import rules
 from respot.store import heartbeat
@@ -29,12 +31,15 @@ class Recorder:
         self.rows = StreamWriter(claim.store, claim.key, claim.number, rows_of(claim.node), scratch)
         self.ranks: int | None = None
         self.step: int | None = None
+        self.logged_step: int | None = None  # to the script's W&B run, so it may count anything
         trace = os.environ.pop(channel.TRACE_VARIABLE, None)
         self._trace = os.open(trace, os.O_WRONLY | os.O_APPEND) if trace else None
         self.roles: dict[str, dict[str, Any]] = {}
         self.trackers: dict[str, str] = {}
         self.has_heartbeats = False  # from the command
         self.phase = "restoring"
+        self.garbled = 0  # lines from the command that could not be read
+        self.on_printed_step: Callable[[int], None] = lambda step: None
         self._role_logs: dict[str, tuple[StreamWriter, Masker]] = {}
         self._last_printed: tuple[int, dict[str, float]] | None = None
         self._scratch = scratch
@@ -42,7 +47,7 @@ class Recorder:
         self._console = console
         self._is_stopped = False
         self.handlers: Handlers = {
-            Message.ROW: lambda m: self._stepped(m["row"]["step"], m["role"]),
+            Message.ROW: self._row,
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
             Message.HEARTBEAT: self._heartbeat,
             Message.OUTPUT: lambda m: self._keep_output(m["role"], m["text"]),
@@ -64,7 +69,8 @@ class Recorder:
 
     def trace(self, event: dict[str, object]) -> None:
         if self._trace is not None:
-            channel.append_line(self._trace, event)
+            with best_effort("writing the drill's trace", OSError):
+                channel.append_line(self._trace, event)
 
     def hear(self, step: int | None, roles: dict[str, dict[str, Any]]) -> None:
         """Add another node's signs of life to the heartbeat."""
@@ -80,9 +86,23 @@ class Recorder:
         for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
             stream.flush()
 
+    def report_losses(self) -> None:
+        if rows := self.rows.lost_lines + self.garbled:
+            self._console.warn(f"the curve lacks {count_text(rows, 'row')}, as the disk was full")
+        if lines := self.log.lost_lines:
+            self._console.warn(f"the log lacks {count_text(lines, 'line')}, as the disk was full")
+
     def close(self) -> None:
         self._is_stopped = True
         self._console.warned.set()
+
+    def _row(self, message: Fields) -> None:
+        if "script" in (row := message["row"]):
+            self.logged_step = row["step"]
+            self.trace({"logged": row["step"]})
+            self.beat(message["role"])
+        else:
+            self._stepped(row["step"], message["role"])
 
     def _stepped(self, step: int, role: str) -> None:
         self.reach(step)
@@ -90,7 +110,7 @@ class Recorder:
 
     def _heartbeat(self, message: Fields) -> None:
         self.has_heartbeats = True
-        self.beat(str(message["role"]), message["state"])
+        self.beat(masked(str(message["role"])), masked(message["state"]))
 
     def _count_ranks(self, ranks: int) -> None:
         attempt = self._claim.state.attempt
@@ -110,7 +130,7 @@ class Recorder:
             writer = StreamWriter(
                 claim.store, claim.key, claim.number, role_log(role), self._scratch
             )
-            self._role_logs[role] = (writer, self._console.masker())
+            self._role_logs[role] = (writer, Masker())
         writer, masker = self._role_logs[role]
         writer.append(masker.feed(text.encode(errors="backslashreplace")))
 
@@ -118,10 +138,11 @@ class Recorder:
         """Add a row that was read from the output. Progress bars print the same one many times."""
         step = self.step if step is None else step
         if step is not None:
+            self.on_printed_step(step)
             self.reach(step)
             if metrics and (step, metrics) != self._last_printed:
                 self._last_printed = (step, metrics)
-                row = {"step": step, "time": time.time(), "metrics": metrics}
+                row = {"step": step, "time": time.time(), "metrics": masked(metrics)}
                 self.rows.append(channel.line_of(row))
 
     def _run(self) -> None:
@@ -137,8 +158,9 @@ class Recorder:
                 claim.renew()
                 self.beat(f"node-{claim.node}" if claim.node else "respot", {"phase": self.phase})
                 if not claim.node:
-                    roles, trackers = dict(self.roles), dict(self.trackers)
-                    beat = heartbeat.Heartbeat(time.time(), self.step, roles, trackers)
+                    roles, trackers = dict(self.roles), masked(dict(self.trackers))
+                    step = self.logged_step if self.step is None else self.step
+                    beat = heartbeat.Heartbeat(time.time(), step, roles, trackers)
                     heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
                 self.flush()
                 if troubled:

@@ -1,55 +1,168 @@
-"""Keeps in the store what a script's own W&B runs leave: their ids, and their offline folders."""
+"""Tells a script's own W&B runs what the store knows of them, and keeps their ids there."""
 
 from __future__ import annotations
 
-import shutil
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
+
 from respot.attempt.context import Context, Fields, Handlers
-from respot.base import folders
+from respot.attempt.recording.offline_folders import OfflineFolders
+from respot.attempt.recording.run_choice import choose_run
+from respot.attempt.recording.stop_button import obey_stop
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
-from respot.files.listing import Listing, scan
-from respot.store import transfer, wandb_runs
-from respot.store.paths import offline_path
+from respot.base.run_names import RunName
+from respot.store import wandb_runs
+from respot.store.journal import Journal
+from respot.store.script_rows import past_of, rows_by_attempt
+from respot.store.wandb_runs import Opened
+from respot.trainer import wandb_questions
 from respot.trainer.channel import Message
+from respot.trainer.wandb_lines import Past
 
 _EVERY = 60.0
 
 
 class ScriptRuns:
     def __init__(self, context: Context) -> None:
-        self._claim = context.claim
-        self._copy = context.scratch / "offline"
-        self._opened: dict[str, str] = {}
-        self._folders: dict[Path, tuple[Listing, int]] = {}  # the last copy, its number
-        self._wake = threading.Event()
-        self._lock = threading.Lock()
+        self._context, self._claim = context, context.claim
+        self._offline = OfflineFolders(context)
+        self._known: dict[str, Opened] | None = None  # by slot, once the script has asked
+        self._unstored: set[str] = set()
+        self._taken: dict[str, int | None] = {}  # by slot, its process until it has finished
+        self._new: set[str] = set()  # slots with no rows from earlier attempts
+        self._wake, self._holds = threading.Event(), threading.Event()
+        self._lock, self._storing = threading.Lock(), threading.Lock()
         self.handlers: Handlers = {
-            Message.WANDB_OPENED: self._note_opened,
-            Message.WANDB_OFFLINE: lambda m: self._folders.setdefault(Path(m["folder"]), ([], 0)),
+            Message.WANDB_OPENING: lambda m: self._answer(m, self._choose),
+            Message.WANDB_PAST: lambda m: self._answer(m, self._read_past),
+            Message.WANDB_OPENED: self._note,
+            Message.WANDB_STOPPED: lambda m: obey_stop(context, was_set=m["was_set"]),
+            Message.WANDB_OFFLINE: lambda m: self._offline.add(Path(m["folder"])),
         }
         threading.Thread(target=self._run, daemon=True).start()
 
     def flush(self) -> None:
         """Best effort: no task fails for the sake of its tracking."""
         store, base = self._claim.store, self._claim.state.wandb_id
-        with self._lock, best_effort("storing the script's W&B runs", RespotError, OSError):
-            for slot, run_id in list(self._opened.items()):
-                before = wandb_runs.read_opened(store, base).get(slot, wandb_runs.Opened(""))
-                if before.id != run_id:
-                    opened = replace(before, id=run_id, has_output=False)
-                    wandb_runs.write_opened(store, base, slot, opened)
-                del self._opened[slot]
-            for folder in list(self._folders):
-                self._store(folder)
+        with self._storing, best_effort("storing the script's W&B runs", RespotError, OSError):
+            for slot in list(self._unstored):
+                assert self._known
+                wandb_runs.write_opened(store, base, slot, run := self._known[slot])
+                with self._lock:
+                    if self._known[slot] is run:
+                        self._unstored.remove(slot)
+            self._offline.store()
 
-    def _note_opened(self, message: Fields) -> None:
-        self._opened[message["slot"]] = message["id"]
-        self._wake.set()
+    def _answer(self, question: Fields, find: Callable[[Fields], object]) -> None:
+        def reply() -> None:
+            found = None
+            with best_effort("answering a script's W&B run", RespotError, OSError, ValueError):
+                found = find(question)
+            with best_effort("writing the answer", OSError):
+                wandb_questions.answer(self._context.scratch, question["reply"], found)
+
+        threading.Thread(target=reply, daemon=True).start()
+
+    def _choose(self, question: Fields) -> dict[str, object]:
+        claim, wandb = self._claim, self._context.settings.tracking.wandb
+        base, resumed = claim.state.wandb_id, claim.state.attempt and claim.state.attempt.resumed
+        saved = resumed.written if resumed else 0
+        stored = wandb_runs.read_opened(claim.store, base) if self._known is None else {}
+        first = RunName(
+            base, question["role"], claim.number if wandb.attempts == "separate" else None, False
+        )
+        asked = Opened(question["id"], place=question["place"], marks=tuple(question["marks"]))
+        with self._lock:
+            self._known = known = stored if self._known is None else self._known
+            names = sorted((RunName.of(base, slot) for slot in known), key=lambda n: n.attempt or 0)
+            names = [n for n in names if (n.role, n.from_sender) == (first.role, False)]
+            runs = {name.number: known[name.slot] for name in names}
+            taken = [name.number for name in names if self._is_taken(name.slot)]
+            named = (number for number, run in runs.items() if run.id == asked.id)
+            number = next(named, None) or choose_run(runs, taken, asked, saved)
+            name = first._replace(number=number)
+            run = known.get(name.slot) or Opened(name.first_id, is_made=False)
+            if question["is_own"] and run.id != asked.id:
+                run = replace(run, id=asked.id, has_output=False, first_line=None)
+            elif name.slot not in known:
+                run = replace(run, first_line=0)
+            if number not in runs or name.slot in self._taken:
+                self._new.add(name.slot)
+            if name.slot in self._taken:  # Its rows of this attempt are not taken into account.
+                run = replace(run, first_line=None)
+            # What has changed since the last attempt tells no run from another.
+            marks = set(asked.marks).intersection(run.marks if run.place else asked.marks)
+            finished = run.finished if run.finished <= saved else 0
+            run = replace(run, place=asked.place, marks=tuple(sorted(marks)), finished=finished)
+            self._taken[name.slot] = question["pid"]
+            self._change(name.slot, run)
+        return {"number": number, "id": run.id, "is_made": run.is_made}
+
+    def _is_taken(self, slot: str) -> bool:
+        """A launcher may start a process again that has crashed."""
+        return slot in self._taken and (
+            (pid := self._taken[slot]) is None or psutil.pid_exists(pid)
+        )
+
+    def _read_past(self, question: Fields) -> Past | None:
+        claim, slot, next_line = self._claim, question["slot"], question["next_line"]
+        if not self._known or slot not in self._known:
+            return None
+        resumed = claim.state.attempt.resumed if claim.state.attempt else None
+        lineage, is_new = Journal(claim.store, claim.key).lineage()[:-1], slot in self._new
+        saved = resumed.written if resumed else 0
+        past = past_of(
+            rows_by_attempt(claim.store, [] if is_new else lineage, question["curve"], saved),
+            next_line=next_line,
+            first_line=next_line if is_new else self._known[slot].first_line,
+            saved_step=resumed.step if resumed else None,
+        )
+        # Respot 0.1.0 kept neither a record of an offline run nor its rows.
+        is_unknown = is_new and not all(attempt.version for _, attempt in lineage)
+        if question["is_shared"] or is_unknown or next_line is not None:
+            first_line = None if next_line is None else past.first_line
+            with self._lock:
+                self._change(slot, replace(self._known[slot], first_line=first_line))
+        if self._context.settings.tracking.wandb.send == "committed" and not self._holds.is_set():
+            self._holds.set()
+            threading.Thread(target=self._tell_saves, daemon=True).start()
+        return past
+
+    def _note(self, message: Fields) -> None:
+        with self._lock:
+            for slot, run in (self._known or {}).items():
+                if run.id == message["id"] and slot in self._taken:
+                    if "finished" in message and self._taken[slot] == message["pid"]:
+                        self._taken[slot] = None
+                        # After a notice a script may finish its run, and then save.
+                        is_cut = self._context.notices.received
+                        run = replace(
+                            run, finished=run.finished or (0 if is_cut else message["finished"])
+                        )
+                    self._change(slot, replace(run, **message.get("changes", {})))
+
+    def _change(self, slot: str, run: Opened) -> None:
+        assert self._known is not None
+        if self._known.get(slot) != run:
+            self._known[slot] = run
+            self._unstored.add(slot)
+            self._wake.set()
+
+    def _tell_saves(self) -> None:
+        told = None
+        while True:
+            if (checkpoint := self._claim.state.checkpoint) and checkpoint.written != told:
+                with best_effort("telling the script of its checkpoint", OSError):
+                    scratch = self._context.scratch
+                    wandb_questions.answer(scratch, wandb_questions.SAVED, checkpoint.written)
+                    told = checkpoint.written
+            time.sleep(0.25)
 
     def _run(self) -> None:
         pause = _EVERY
@@ -60,21 +173,3 @@ class ScriptRuns:
             self.flush()
             # The log is one growing file, which must not take the link from checkpoints.
             pause = max(_EVERY, 50 * (time.monotonic() - began))
-
-    def _store(self, folder: Path) -> None:
-        last, number = self._folders[folder]
-        listing = scan(folder, skip=lambda path, _: path in ("logs", "tmp"))
-        if listing == last:
-            return
-        store, claim = self._claim.store, self._claim
-        prefix = f"{offline_path(claim.key, claim.number)}/{folder.name}"
-        try:  # A copy holds still. The log only grows, so any first part of it is valid.
-            for entry in (entry for entry in listing if entry.kind == "file"):
-                (self._copy / entry.path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder / entry.path, self._copy / entry.path)
-            transfer.upload(store, f"{prefix}/{number:06}", self._copy, scan(self._copy))
-        finally:
-            folders.remove(self._copy)
-        self._folders[folder] = (listing, number + 1)
-        if number:
-            store.delete([found.path for found in store.walk(f"{prefix}/{number - 1:06}")])

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from respot.attempt.context import Context
 from respot.attempt.recording.recorder import Recorder
+from respot.attempt.recording.stop_button import obey_stop
 from respot.base.errors import explain
 from respot.journal.records import End, Outcome
 from respot.tracking.sender_process import SenderProcess
@@ -22,6 +23,7 @@ _RESTART_PAUSE = 10.0
 
 class SenderControl:
     def __init__(self, context: Context, recorder: Recorder) -> None:
+        self._context = context
         self._settings = settings = context.settings
         self._claim, self._console, self._notices = context.claim, context.console, context.notices
         self._recorder, self._folder = recorder, context.scratch / "sender"
@@ -43,7 +45,11 @@ class SenderControl:
         attempt = self._claim.state.attempt
         has_past = self._claim.state.origin or (attempt and attempt.previous is not None)
         is_wanted = self._settings.metrics or self._recorder.has_heartbeats
-        if self._states and (is_wanted or has_past or self._recorder.step is not None):
+        # The script sends its own rows to W&B.
+        has_rows = self._recorder.step is not None or (
+            self._recorder.logged_step is not None and list(self._states) != ["wandb"]
+        )
+        if self._states and (is_wanted or has_past or has_rows):
             if time.monotonic() - self._started > _RESTART_PAUSE:
                 self._start()
             for word, is_due in (("open", is_wanted), ("notice", self._notices.received)):
@@ -86,7 +92,8 @@ class SenderControl:
             return
         claim, self._started = self._claim, time.monotonic()
         try:
-            self._folder.mkdir(exist_ok=True)
+            for folder in (self._folder.parent, self._folder):  # A cleaner may have been there.
+                folder.mkdir(mode=0o700, exist_ok=True)
             self._sender = SenderProcess(
                 claim.store.url,
                 claim.key,
@@ -104,6 +111,9 @@ class SenderControl:
             self._sender.tell(word)
 
     def _hear(self, tracker: str, state: str, error: str) -> None:
+        if state == "stopped":
+            obey_stop(self._context, was_set=bool(error))
+            return
         if state == "failing" and self._states[tracker] != state:
             self._console.say(
                 f"warning: cannot send to {tracker}: {error}. The store keeps the rows"

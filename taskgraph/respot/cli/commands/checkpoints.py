@@ -111,7 +111,7 @@ def _get(arguments: Namespace) -> None:
         raise RespotError(f"{task.label} has only {count_text(len(wanted), 'such checkpoint')}")
     checkpoint = wanted[-1 - arguments.back]
     folder = arguments.to or Path(folders.DOWNLOADS, f"{journal.key}-checkpoint")
-    require_empty(folder)
+    require_empty(folder, checkpoint.files)
     download(journal.store, checkpoint.files, folder)
     size = size_text(checkpoint.files.size)
     print(f"{task.label}: {checkpoint}, {size}, in {folder / checkpoint.name}")

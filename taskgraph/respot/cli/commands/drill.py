@@ -36,7 +36,7 @@ _MEANINGS = {
     DrillVerdict.UNREPEATABLE: "Two undisturbed runs differ as shown, so a resume cannot be "
     "judged. Seed all that is random, and use deterministic kernels.",
     DrillVerdict.RESTARTED: "It matches only because it started over. Does it read its checkpoint?",
-    DrillVerdict.UNTESTED: "Either it never resumed from a checkpoint, or it left nothing to "
+    DrillVerdict.UNTESTED: "Either it never trained on from a checkpoint, or it left nothing to "
     "compare. Does it save in the checkpoint folder, and run for some seconds?",
 }
 
@@ -151,6 +151,6 @@ def _text(result: DrillResult) -> str:
             f"{result.label}: {result.verdict.value}",
             *[table([header, *rows], "  ")] * bool(rows),
             table(summary, "  "),
-            f"  {_MEANINGS[result.verdict]}",
+            *(f"  {line}" for line in result.causes or [_MEANINGS[result.verdict]]),
         ]
     )

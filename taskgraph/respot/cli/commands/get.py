@@ -8,12 +8,13 @@ from pathlib import Path
 
 from respot.base import folders
 from respot.base.errors import RespotError, UsageError
+from respot.base.retry import STORE_TIMEOUT, Patience
 from respot.base.units import size_text
 from respot.cli import flags
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note
 from respot.journal.records import FileSet
-from respot.store import transfer
+from respot.store import delivery, transfer
 from respot.store.api import Store
 from respot.store.progress import Meter
 
@@ -30,22 +31,33 @@ def run(arguments: Namespace) -> int:
         raise UsageError("name the task whose output to get. `respot graph` lists them.")
     tasks = selected_tasks(arguments)
     wanted = [(task, _output(task), _folder(task, arguments.to, len(tasks) > 1)) for task in tasks]
-    for _, _, folder in wanted:
-        require_empty(folder)
+    # A `get` of several that was cut short has finished the first ones.
+    unfinished = [(t, out, to) for t, out, to in wanted if not _holds(to, t.journal.store, out)]
+    for _, output, folder in unfinished or wanted:
+        require_empty(folder, output)
     for task, output, folder in wanted:
         download(task.journal.store, output, folder)
         print(f"{task.label}: {size_text(output.size)} in {folder}")
     return 0
 
 
-def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
+def require_empty(folder: Path, file_set: FileSet | None = None) -> None:
+    """But for what an unfinished download of the same files has left."""
+    if not folder.exists() or (file_set and delivery.staging_of(file_set, folder).is_dir()):
+        return
+    if not folder.is_dir() or any(not n.startswith(delivery.STAGING) for n in os.listdir(folder)):
         raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
 
 
 def download(store: Store, file_set: FileSet, folder: Path) -> None:
     folders.make_folder(folder)
-    transfer.deliver(store, file_set, folder, Meter("downloading", file_set.size, note))
+    meter = Meter("downloading", file_set.size, note)
+    delivery.fill(store, file_set, folder, meter, Patience(STORE_TIMEOUT, note))
+
+
+def _holds(folder: Path, store: Store, file_set: FileSet) -> bool:
+    listing = transfer.read_listing(store, file_set) if folder.is_dir() else []
+    return bool(listing) and all(delivery.has(folder, entry) for entry in listing)
 
 
 def _output(task: SelectedTask) -> FileSet:

@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> int:
         before = orchestrator.planner.plan(tasks)
         plans = apply_and_show(orchestrator.planner, before, overrides, is_taken)
         is_changed = any(
-            old.state.failed or old.state.cancelled or old.kind is not new.kind
+            old.state.failed or old.state.cancelled or old.undo or old.kind is not new.kind
             for old, new in zip(before, plans, strict=True)
         )
         return Planned(plans, is_changed)

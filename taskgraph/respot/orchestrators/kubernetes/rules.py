@@ -71,7 +71,9 @@ def record(
     if finding.kind is Kind.OUT_OF_MEMORY:
         ending = Ending(Outcome.FAILED, finding.reason, 137)
     elif finding.kind is Kind.FAILED and not is_superseded(state, uid, created + 1):
-        ending = Ending(Outcome.SETUP_ERROR, finding.reason)
+        # A new Pod that cannot read the journal does not know that its task has worked before.
+        outcome = Outcome.FAILED if state.checkpoints and not state.failed else Outcome.SETUP_ERROR
+        ending = Ending(outcome, finding.reason)
     else:
         return rules.mark_killed(state, uid)
     return rules.count_failure(state, uid, ending, Policy(retries), now)

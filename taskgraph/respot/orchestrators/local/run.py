@@ -16,6 +16,7 @@ from types import FrameType
 from respot.base import folders
 from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError, StoreUnavailableError, explain
+from respot.base.notice_signals import on_notice
 from respot.journal.records import State
 from respot.journal.retries import RUN_AGAIN, Exit
 from respot.orchestrators.local.process import ExecProcess, loopback_variables
@@ -80,9 +81,7 @@ class LocalRun:
         """Return when nothing more can run, or when all have saved after a signal."""
         due = [local.task for local in self.tasks.values() if local.phase is Phase.WAITING]
         self._planner.submission.upload(self._planner.store, due)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, self._on_signal)
+        on_notice(self._on_signal)
         try:
             while self._reconcile() or self._running:
                 self._follow()

@@ -10,4 +10,4 @@ class SlurmRuntime(Runtime):
         if not (job := environment.get("SLURM_JOB_ID")):
             return None
         restarts = environment.get("SLURM_RESTART_COUNT", "0")
-        return Identity(f"{job}/{restarts}", job, f"slurm-{job}", "Slurm job")
+        return Identity(f"{job}/{restarts}", job, f"slurm-{job}", "Slurm job", restarts != "0")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 from datetime import datetime, timezone
 
 from respot.files.checksums import digest
@@ -17,6 +18,10 @@ def task_id(*parts: object) -> str:
     raw = bytearray.fromhex(digest(parts))
     raw[0], raw[6], raw[8] = raw[0] & 0x7F, raw[6] & 0x0F | 0x40, raw[8] & 0x3F | 0x80
     return base64.urlsafe_b64encode(raw).decode().rstrip("=")
+
+
+def is_task_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[\w-]{8}[Q-T][\w-][CGKOSWaeimquy26-][\w-]{10}[AQgw]", text, re.A))
 
 
 def chain_id(store: str, key: str, generation: int) -> str:

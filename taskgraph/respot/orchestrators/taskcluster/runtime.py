@@ -12,7 +12,12 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.journal.retries import Exit
 from respot.orchestrators.errors import RequestError
-from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, last_moments, own_run
+from respot.orchestrators.taskcluster.ids import (
+    GENERATION_VARIABLE,
+    is_task_id,
+    last_moments,
+    own_run,
+)
 from respot.store import heartbeat
 
 
@@ -20,7 +25,13 @@ class TaskclusterRuntime(Runtime):
     def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity | None:
         if not ((task := environment.get("TASK_ID")) and (run := environment.get("RUN_ID"))):
             return None
-        return Identity(f"{task}/{run}", task, f"taskcluster-{task}", "Taskcluster task")
+        # Users have variables of these names too. A worker also says where its deployment is.
+        has_worker = any(f"TASKCLUSTER_{name}_URL" in environment for name in ("ROOT", "PROXY"))
+        if not (run.isdecimal() and (has_worker or is_task_id(task))):
+            return None
+        return Identity(
+            f"{task}/{run}", task, f"taskcluster-{task}", "Taskcluster task", run != "0"
+        )
 
     def load_secrets(self, source: str, names: Sequence[str]) -> None:
         from respot.orchestrators.taskcluster.client import Client

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
-import re
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,35 +17,48 @@ import obstore
 from obstore import exceptions
 
 from respot.base import linux
-from respot.base.errors import RespotError, StoreUnavailableError, name_some
+from respot.base.debug import best_effort
+from respot.base.errors import RespotError, StoreRefusedError, name_some
+from respot.base.retry import STORE_TIMEOUT, Retry, once
 from respot.store.api import Object
+from respot.store.backends.bucket_errors import NO_BUCKET, CredentialsError, explain
 from respot.store.backends.credentials import connect
-from respot.store.backends.failures import logged
+from respot.store.backends.failures import Requests
 
 if TYPE_CHECKING:
     from obstore import GetOptions
+    from obstore.store import ObjectStore
 
 _PART = 8 << 20
 _MOST_PARTS = 9_000  # S3 allows 10,000.
 _MOST_LANES = 10
 _MEMORY = 160 << 20
-_STATUS = re.compile(r"status code: (\d{3}) ([^:\n]*)")
-_CODE = re.compile(r"<Code>(\w+)</Code>")
-_NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
+# A record should fail fast. A part may crawl, on a slow link that it shares.
+_FAST, _CRAWL = timedelta(seconds=30), timedelta(minutes=5)
+_LEAST_PATIENCE = 20.0  # A throttled part also waits for the others to have their turn.
+_RECONNECT_EVERY = 1.0
+_MAY_BE_ABSENT = ("read", "peek", "download", "find", "delete")
 
 
 class Bucket:
     objects_expire = False
 
-    def __init__(self, url: str, holder: str | None = None, *, role: str = "the store") -> None:
+    def __init__(
+        self,
+        url: str,
+        holder: str | None = None,
+        patience: float = STORE_TIMEOUT,
+        *,
+        role: str = "the store",
+    ) -> None:
         linux.reuse_buffers()
         self.url = url.rstrip("/")
-        self._what = f"{role} {self.url}"
+        self._what, self._patience = f"{role} {self.url}", patience
+        self._requests = Requests()
+        self._is_refused = False  # since the credentials were read
+        self._connecting = threading.Lock()
         with self._request("connect", self.url):
-            client = connect(self.url)
-            # A record should fail fast. A part may crawl, on a slow link that it shares.
-            self._quick = client(timedelta(seconds=30))
-            self._bulk = client(timedelta(minutes=5))
+            self._connect()
 
     def read(self, path: str) -> bytes | None:
         with suppress(FileNotFoundError), self._request("read", path):  # Absence is an answer.
@@ -73,22 +87,26 @@ class Bucket:
             if size <= part:
                 obstore.put(self._bulk, path, b"".join(chunks), use_multipart=False)
             else:
-                obstore.put(self._bulk, path, iter(chunks), chunk_size=part, max_concurrency=lanes)
+                # obstore cannot go on with a failed upload, so each part waits for itself.
+                client = self._client(_CRAWL, max(self._patience, _LEAST_PATIENCE))
+                obstore.put(client, path, iter(chunks), chunk_size=part, max_concurrency=lanes)
 
-    def download(self, wanted: Object) -> Iterator[bytes]:
+    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
         pinned: GetOptions = {"if_match": wanted.version} if wanted.version else {}
 
         def fetch(start: int) -> bytes:
             options: GetOptions = {**pinned, "range": (start, start + _PART)}
-            return cast(bytes, obstore.get(self._bulk, wanted.path, options=options).bytes())
+            with self._request("download", wanted.path):
+                return cast(bytes, obstore.get(self._bulk, wanted.path, options=options).bytes())
 
         with _BUDGET.lanes(wanted.size, _PART) as lanes, self._request("download", wanted.path):
-            if wanted.size <= _PART:
+            if wanted.size <= _PART and not start:
                 stream = obstore.get(self._bulk, wanted.path, options=pinned).stream(_PART // 8)
                 yield from cast(Iterable[bytes], stream)
             else:  # A range past the end of a truncated object would look like an outage.
                 size = obstore.head(self._quick, wanted.path)["size"]
-                yield from _ahead(fetch, range(0, size, _PART), lanes)
+                starts = range(start, size, _PART)
+                yield from _ahead(lambda at: retry(lambda: fetch(at)), starts, lanes)
 
     def names(self, prefix: str) -> list[str]:
         with self._request("list", prefix):
@@ -116,43 +134,50 @@ class Bucket:
                 self.delete(paths[: len(paths) // 2])
                 self.delete(paths[len(paths) // 2 :])
 
+    @property
+    def _quick(self) -> ObjectStore:
+        return self._client(_FAST, 0)
+
+    @property
+    def _bulk(self) -> ObjectStore:
+        return self._client(_CRAWL, 0)
+
+    def _client(self, timeout: timedelta, patience: float) -> ObjectStore:
+        """After a refusal the credentials are read again: sidecars and logins renew their files."""
+        with self._connecting:
+            if self._is_refused and time.monotonic() - self._connected >= _RECONNECT_EVERY:
+                with best_effort("renewing credentials", RespotError, exceptions.BaseError):
+                    self._connect()
+            return self._make_client(timeout, patience)
+
+    def _connect(self) -> None:
+        self._connected, self._is_refused = time.monotonic(), False
+        make_client = functools.cache(connect(self.url))
+        make_client(_FAST, 0)
+        self._make_client = make_client
+
     @contextmanager
     def _request(self, operation: str, path: str) -> Iterator[None]:
-        with logged(operation, path):
+        absent = None
+        with self._requests.judged(operation, path):
             try:
                 yield
-            except FileNotFoundError as error:
-                if not any(code in str(error) for code in _NO_BUCKET):
-                    raise
-                raise self._explain(error) from None
-            except (exceptions.BaseError, ValueError) as error:
-                raise self._explain(error) from None
+            except (exceptions.BaseError, ValueError, FileNotFoundError) as error:
+                if not self._is_absence(operation, error):
+                    problem = explain(error, self._what)
+                    self._is_refused |= isinstance(problem, StoreRefusedError | CredentialsError)
+                    raise problem from None
+                absent = error
+        if absent:
+            raise absent
 
-    def _explain(self, error: Exception) -> RespotError:
-        """One line from obstore's page. Its URLs stay out: a query can hold a signature."""
-        text = str(error).partition("\n\nDebug source")[0]
-        status, code = _STATUS.search(text), _CODE.search(text)
-        number = int(status[1]) if status else 0
-        cause = re.sub(r"\?\S+", "", text.splitlines()[0] if text else repr(error))
-        if status:
-            cause = f"{number} {code[1] if code else status[2]}"
-        if code and code[1] in _NO_BUCKET:
-            return RespotError(f"cannot use {self._what}: its bucket does not exist")
-        if isinstance(error, exceptions.PreconditionError):
-            return StoreUnavailableError(f"{self._what} changed while it was being read")
-        if number in (401, 403):
-            return RespotError(f"{self._what} denies access ({cause}). Check the credentials.")
-        if isinstance(error, exceptions.UnauthenticatedError):
-            cause = cause.partition("credential provider: ")[2] or cause
-            return StoreUnavailableError(f"cannot renew the credentials for {self._what}: {cause}")
-        if host := None if status else re.search(r"Error performing \w+ (\w+://[^/\s]+)", text):
-            return StoreUnavailableError(f"cannot reach {self._what}: no answer from {host[1]}")
-        is_lasting = (
-            isinstance(error, ValueError) or number in (400, 405, 501) or "redirect" in text
-        )
-        if is_lasting and "RequestTimeout" not in text:
-            return RespotError(f"cannot use {self._what}: {cause}")
-        return StoreUnavailableError(f"{self._what} is unavailable: {cause}")
+    @staticmethod
+    def _is_absence(operation: str, error: Exception) -> bool:
+        """A 404 to a write or a listing is a fault. An errno comes from a local file."""
+        if not isinstance(error, FileNotFoundError):
+            return False
+        has_bucket = not any(code in str(error) for code in NO_BUCKET)
+        return bool(error.errno) or (operation in _MAY_BE_ABSENT and has_bucket)
 
 
 class _Budget:

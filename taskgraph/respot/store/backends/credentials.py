@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from obstore.exceptions import GenericError
 from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
-from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base import secrets
+from respot.base.errors import RespotError, StoreRefusedError, StoreUnavailableError
 
 if TYPE_CHECKING:
     from obstore.store import RetryConfig, S3Credential
@@ -22,25 +23,33 @@ _RETRY: RetryConfig = {
     "retry_timeout": timedelta(seconds=25),
     "backoff": {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=1)},
 }
+_SIGNATURE_LIFE = 240.0  # obstore does not sign a request anew to resend it.
 
 
-def connect(url: str) -> Callable[[timedelta], ObjectStore]:
-    """Find the credentials once, and return a maker of clients with a given timeout."""
+def connect(url: str) -> Callable[[timedelta, float], ObjectStore]:
+    """Find the credentials once, and return a maker of clients.
+
+    It takes a request's timeout, and for how many seconds to resend one that is throttled or cut.
+    """
     scheme, _, rest = url.partition("://")
     bucket, _, prefix = rest.partition("/")
     kind, find_settings = _CLOUDS[scheme]
     settings = find_settings()
 
-    def client(timeout: timedelta) -> ObjectStore:
+    def client(timeout: timedelta, patience: float) -> ObjectStore:
+        retry = _RETRY.copy()
+        if patience:
+            retry["max_retries"] = 100_000
+            retry["retry_timeout"] = timedelta(seconds=min(patience, _SIGNATURE_LIFE))
         options = {"timeout": timeout, "allow_http": True}  # for an endpoint that says http://
         return kind(
-            bucket, prefix=prefix or None, client_options=options, retry_config=_RETRY, **settings
+            bucket, prefix=prefix or None, client_options=options, retry_config=retry, **settings
         )
 
-    def client_anywhere(timeout: timedelta) -> ObjectStore:
+    def client_anywhere(timeout: timedelta, patience: float) -> ObjectStore:
         """obstore makes no client where it finds no certificates, as in many slim images."""
         try:
-            return client(timeout)
+            return client(timeout, patience)
         except GenericError as error:
             if "builder error" not in str(error):
                 raise
@@ -49,7 +58,7 @@ def connect(url: str) -> Callable[[timedelta], ObjectStore]:
         given = os.environ.get("SSL_CERT_FILE")
         os.environ["SSL_CERT_FILE"] = certifi.where()
         try:
-            return client(timeout)
+            return client(timeout, patience)
         finally:
             del os.environ["SSL_CERT_FILE"]
             os.environ.update({"SSL_CERT_FILE": given} if given else {})
@@ -73,18 +82,24 @@ def _aws() -> dict[str, Any]:
         profile = aws.get_scoped_config()
         credentials = aws.get_credentials()
         if credentials is None:
-            raise RespotError(
+            raise StoreRefusedError(
                 "found no AWS credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
                 "AWS_PROFILE, or give the machine or the Pod a role."
             )
         credentials.get_frozen_credentials()  # SSO and roles are asked only now.
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise StoreUnavailableError(f"cannot get AWS credentials: {error}") from None
-    except (exceptions.BotoCoreError, exceptions.ClientError, OSError) as error:
-        raise RespotError(f"cannot get AWS credentials: {error}") from None
+    except exceptions.ClientError as error:
+        is_busy = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 429
+        kind = StoreUnavailableError if is_busy else StoreRefusedError
+        raise kind(f"cannot get AWS credentials: {error}") from None
+    # An agent may be late, or a file half written.
+    except (exceptions.BotoCoreError, OSError, ValueError, KeyError) as error:
+        raise StoreRefusedError(f"cannot get AWS credentials: {error}") from None
 
     def provide() -> S3Credential:
         frozen = credentials.get_frozen_credentials()
+        secrets.discover([frozen.secret_key, frozen.token])
         return {
             "access_key_id": frozen.access_key or "",
             "secret_access_key": frozen.secret_key or "",
@@ -116,6 +131,7 @@ def _azure() -> dict[str, Any]:
         "sas_key": given.get("SharedAccessSignature"),
         "endpoint": given.get("BlobEndpoint"),
     }
+    secrets.discover([found["account_key"], found["sas_key"]])
     if not found["endpoint"] and (suffix := given.get("EndpointSuffix")):
         found["endpoint"] = f"https://{found['account_name']}.blob.{suffix}"
     if not (found["account_name"] or env.get("AZURE_STORAGE_ACCOUNT_NAME")):

@@ -1,21 +1,38 @@
-"""The debug line that a failed request leaves."""
+"""What becomes of a failed request: whether it is final, and the debug line that it leaves."""
 
 import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from respot.base.errors import RespotError
+from respot.base.errors import RespotError, StoreRefusedError, StoreUnavailableError
 
 _log = logging.getLogger(__name__)
 _SECRET_IN_URL = re.compile(r"\?\S+|(?<=://)[^/\s]+@")  # a signed query, or a login
+# The permission that each operation takes. Nothing waits to delete, so that is not among them.
+_PERMISSIONS = {
+    **dict.fromkeys(("read", "peek", "download", "find"), "read"),
+    **dict.fromkeys(("write", "create", "upload"), "write"),
+    **dict.fromkeys(("list", "walk"), "list"),
+}
 
 
-@contextmanager
-def logged(operation: str, path: str) -> Iterator[None]:
-    """Only a back end's own account of an error is logged. A client's can quote its request."""
-    try:
-        yield
-    except RespotError as error:
-        _log.debug("%s %s failed: %s", operation, path or ".", _SECRET_IN_URL.sub("", str(error)))
-        raise
+class Requests:
+    """A store's requests. Once one of a kind has worked, a refusal of that kind is an outage."""
+
+    def __init__(self) -> None:
+        self._granted: set[str | None] = set()
+
+    @contextmanager
+    def judged(self, operation: str, path: str) -> Iterator[None]:
+        """Only a back end's own account of an error is logged. A client's can quote its request."""
+        permission = _PERMISSIONS.get(operation)
+        try:
+            yield
+        except RespotError as error:
+            said = _SECRET_IN_URL.sub("", str(error))
+            _log.debug("%s %s failed: %s", operation, path or ".", said)
+            if isinstance(error, StoreRefusedError) and permission and permission in self._granted:
+                raise StoreUnavailableError(str(error)) from None
+            raise
+        self._granted.add(permission)

@@ -8,24 +8,33 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from respot.base.errors import RespotError, StoreUnavailableError, explain, name_some
+from respot.base.errors import (
+    RespotError,
+    StoreRefusedError,
+    StoreUnavailableError,
+    explain,
+    name_some,
+)
 from respot.base.folders import make_folder
+from respot.base.retry import Retry, once
 from respot.files.listing import scan
-from respot.files.reading import read_chunks
+from respot.files.reading import CHUNK
 from respot.store.api import Object
-from respot.store.backends.failures import logged
+from respot.store.backends.failures import Requests
 
 _TEMPORARY = ".respot-tmp-"
-_LASTING = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
+_DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
+_WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
 
 
 class Folder:
     objects_expire = False
 
-    def __init__(self, url: str, holder: str | None = None) -> None:
+    def __init__(self, url: str, holder: str | None = None, patience: float = 0) -> None:
         self.root = root = Path(url).absolute()
         self.url = str(root)
-        self._existed = root.is_dir()
+        self._existed = os.path.isdir(root)
+        self._requests = Requests()
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -36,10 +45,12 @@ class Folder:
     def peek(self, path: str, size: int) -> bytes:
         return next(self.download(Object(path, size)), b"")[:size]
 
-    def download(self, wanted: Object) -> Iterator[bytes]:
+    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
         with self._request("read", wanted.path):
             with suppress(FileNotFoundError):  # It is raised below, if the root is still there.
-                yield from read_chunks(self.root / wanted.path)
+                with open(self.root / wanted.path, "rb", buffering=0) as file:
+                    file.seek(start)
+                    yield from iter(lambda: file.read(CHUNK), b"")
                 return
             self._check_root()
         raise FileNotFoundError(wanted.path)
@@ -118,15 +129,18 @@ class Folder:
 
     @contextmanager
     def _request(self, operation: str, path: str) -> Iterator[None]:
-        with logged(operation, path):
+        with self._requests.judged(operation, path):
             try:
                 yield
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     message = f"the disk of the store {self.url} is full: {error.strerror}"
                     raise StoreUnavailableError(message) from None
-                kind = RespotError if error.errno in _LASTING else StoreUnavailableError
-                raise kind(f"cannot use the store {self.url}: {explain(error)}") from None
+                message = f"cannot use the store {self.url}: {explain(error)}"
+                if error.errno not in _DENIED | _WRONG:
+                    raise StoreUnavailableError(message) from None
+                may_heal = self._existed and error.errno in _DENIED
+                raise StoreRefusedError(message, may_heal=may_heal) from None
 
 
 def _make_folder(folder: Path) -> None:

@@ -29,7 +29,12 @@ def with_run(
     opened: Mapping[str, Opened],
 ) -> dict[str, str]:
     ids = {slot: run.id for slot, run in opened.items()}
+    # With no word on the mode and no key here, the script may yet find one.
+    is_open = settings.mode == "auto" and not environment.get("WANDB_MODE")
+    is_open = is_open and settings.mode_in(environment) == "offline"
+    mode = None if is_open else settings.mode_in(environment)
     plan = {"base": name.base, "attempt": name.attempt, "ranks": settings.ranks, "opened": ids}
+    plan |= {"send": settings.send, "mode": mode or "auto"}
     # Ranks that the command starts are told apart when they call `init`.
     is_follower = settings.ranks == "first" and not ranks.is_lead(environment, "first")
     ours = {
@@ -40,7 +45,7 @@ def with_run(
         "WANDB_PROJECT": settings.project_in(environment),
         "WANDB_ENTITY": settings.entity,
         "WANDB_TAGS": ",".join(settings.tags),
-        "WANDB_MODE": "disabled" if is_follower else settings.mode_in(environment),
+        "WANDB_MODE": "disabled" if is_follower else mode,
         channel.WANDB_VARIABLE: json.dumps(plan),
     }
     return _PATIENCE | without_conflicts(environment) | {k: v for k, v in ours.items() if v}

@@ -9,23 +9,27 @@ import tempfile
 from pathlib import Path
 
 from respot.base.errors import RespotError
+from respot.settings.tracking import Wandb
 from respot.store import transfer, wandb_runs
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
+from respot.tracking.wandb.script_curves import ScriptCurves
 from respot.trainer import wandb_api
 
 _USAGE_ERROR = 2
 
 
-def sync_offline_folders(journal: Journal) -> None:
-    """Each folder goes once, in order. A live attempt's are still growing, and wait."""
-    store, lineage = journal.store, journal.lineage()
-    for key, attempt in lineage[: -1 if is_live(store, journal.state()) else None]:
+def sync_offline_folders(journal: Journal, settings: Wandb) -> None:
+    """Each folder goes once, in order, and then the rows that no folder had."""
+    store, is_running = journal.store, is_live(journal.store, journal.state())
+    curves = ScriptCurves(journal, settings, is_live=is_running)
+    for key, attempt in journal.lineage()[: -1 if is_running else None]:  # Its own still grow.
         for copy in wandb_runs.unsynced_folders(store, key, attempt.number):
             wandb_api.run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
             with tempfile.TemporaryDirectory(dir=".") as scratch:
                 folder = Path(scratch, copy.path.split("/")[-2])
                 transfer.deliver(store, copy, folder)
+                curves.put_into(folder)
                 # Only the newer `sync` appends to a run, and older SDKs keep it under `beta`.
                 done = _wandb("beta", "sync", str(folder))
                 if done.returncode == _USAGE_ERROR:
@@ -36,6 +40,8 @@ def sync_offline_folders(journal: Journal) -> None:
                     last = (done.stderr or done.stdout).strip().rpartition("\n")[2]
                     raise RespotError(f"`wandb sync` did not send {folder.name}: {last}")
             wandb_runs.mark_synced(store, copy)
+    if not is_running:
+        curves.send_the_rest()
 
 
 def _wandb(*arguments: str) -> subprocess.CompletedProcess[str]:

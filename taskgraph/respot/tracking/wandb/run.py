@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,40 +25,29 @@ _ARTIFACT_TYPE = "output"
 
 class WandbRun(Run):
     def __init__(self, target: Target) -> None:
-        self._target = target
+        self._target, self._is_closed = target, False
         settings, name, store = target.settings.wandb, target.name, target.journal.store
-        project = settings.project_in(os.environ)
-        entity = settings.entity or os.environ.get("WANDB_ENTITY")
         known = read_opened(store, name.base).get(name.slot)
         self._opened = known or Opened(name.first_id)
-        if not wandb_api.run_exists(os.environ, entity, project, self._opened.id) and known:
+        project = self._opened.project or settings.project_in(os.environ)
+        entity = self._opened.entity or settings.entity or os.environ.get("WANDB_ENTITY")
+        exists = wandb_api.run_exists(os.environ, entity, project, self._opened.id)
+        if known and known.is_made and not exists:
             self._opened = replace(known, id=name.new_id(), has_output=False)
         write_opened(store, name.base, name.slot, self._opened)
+        was_stopped = exists  # until W&B has said, which may clear the flag as the run resumes
         # The script's own run is opened only once the script has ended, and keeps its own name.
-        is_ours = name.from_sender or not known
-        self._run = wandb.init(
-            id=self._opened.id,
-            resume="allow",
-            reinit="create_new",
-            mode="online",
-            project=project,
-            entity=entity,
-            name=name.display(target.label) if is_ours else None,
-            group=settings.group if is_ours else None,
-            tags=(list(settings.tags) or None) if is_ours else None,
-            settings=wandb.Settings(
-                silent=True,
-                console="off",
-                disable_git=True,
-                disable_code=True,
-                x_disable_meta=True,
-                x_save_requirements=False,
-                x_update_finish_state=is_ours,
-                init_timeout=20,
-                finish_timeout=float(os.environ.get("WANDB_FINISH_TIMEOUT") or 120),
-                finish_timeout_raises=True,
-            ),
+        is_ours = name.from_sender or not (known and known.is_made)
+        shown = {"name": name.display(target.label), "group": settings.group}
+        self._run = open_run(
+            self._opened.id,
+            entity,
+            project,
+            is_ours=is_ours,
+            on_stop=lambda: target.on_stop(was_stopped),
+            **({**shown, "tags": list(settings.tags) or None} if is_ours else {}),
         )
+        was_stopped = exists and wandb_api.may_be_stopped(os.environ, entity, project, self._run.id)
         # Some SDKs give 0 after a resume, until the first `log`; a row that it drops does no harm.
         self.next_step = self._run.step
         self._is_step_known = self.next_step > 0
@@ -92,7 +82,65 @@ class WandbRun(Run):
         self._opened = replace(self._opened, has_output=True)
         write_opened(journal.store, run.base, run.slot, self._opened)
 
+    def reset_if_lost(self) -> bool:
+        """The SDK's own process ends at SIGTERM and SIGINT, though the sender ignores them."""
+        with suppress(Exception):  # Its errors differ by version.
+            if self._is_closed or self._run.step >= 0:
+                return False
+        _start_afresh()
+        return True
+
     def close(self, end: End | None) -> None:
         if end and end.outcome is Outcome.INTERRUPTED:
             self.mark_preempting()
-        self._run.finish(exit_code=end.exit_code if end else 0)
+        try:
+            self._run.finish(exit_code=end.exit_code if end else 0)
+        except TimeoutError:
+            self._is_closed = True
+            raise
+        self._is_closed = True
+
+
+def open_run(
+    run_id: str,
+    entity: str | None,
+    project: str | None,
+    *,
+    is_ours: bool,
+    on_stop: Callable[[], None] = lambda: None,
+    **shown: Any,
+) -> wandb.Run:
+    """A run that is not ours keeps the state that its script gave it."""
+    settings = wandb.Settings(
+        silent=True,
+        console="off",
+        disable_git=True,
+        disable_code=True,
+        x_disable_meta=True,
+        x_save_requirements=False,
+        x_update_finish_state=is_ours,
+        init_timeout=20,
+        finish_timeout=float(os.environ.get("WANDB_FINISH_TIMEOUT") or 120),
+        finish_timeout_raises=True,
+        stop_fn=on_stop,
+    )
+    try:
+        return wandb.init(
+            id=run_id,
+            resume="allow",
+            reinit="create_new",
+            mode="online",
+            project=project,
+            entity=entity,
+            settings=settings,
+            **shown,
+        )
+    except Exception as error:
+        if not isinstance(error, wandb.Error):  # It is not the server's doing.
+            _start_afresh()
+        raise
+
+
+def _start_afresh() -> None:
+    with suppress(Exception, SystemExit):  # It raises if its process is gone, and forgets it.
+        wandb.teardown()

@@ -1,47 +1,80 @@
-"""A callback's line to the entrypoint. Standard library only."""
+"""All that a framework's file needs of respot. Standard library only.
+
+For each training the file makes a `CallbackClient`, and has `choose` say what to load. It calls
+`begin` before the first step, `stepped` and `should_save` at each, `saved` after a save, and `end`.
+Every rank makes the same calls.
+"""
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import sys
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from respot.trainer import channel, vote
 from respot.trainer.channel import Message, warn
+from respot.trainer.frameworks import stages
+from respot.trainer.frameworks.callers import loop_turn
+from respot.trainer.frameworks.stages import Stage, Stages
 from respot.trainer.process import this_process
 
+WATCHING = "so respot only watches the folder. A notice will lose the steps since the last save"
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
-def open_client(format: str, folder: Path | None, has_own_logger: bool) -> CallbackClient | None:
-    """None outside respot, and for a trainer that saves where respot would not look."""
-    if channel.FOLDER_VARIABLE not in os.environ:
-        return None
-    client = CallbackClient(has_own_logger)
-    if folder and client.name_of(folder) is None:
-        warn(f"the trainer saves in {folder}, outside the checkpoint folder {client.folder}")
-        return None
-    client.begin(format)
-    return client
+
+def is_supervised() -> bool:
+    return channel.FOLDER_VARIABLE in os.environ
+
+
+def is_main_thread() -> bool:
+    """Only there does SystemExit end the process."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def guarded(method: _Method) -> _Method:
+    """For a callback's methods: an error goes to its `_step_back`, and the script trains on."""
+
+    @functools.wraps(method)
+    def call(self: Any, *arguments: Any, **named: Any) -> Any:
+        try:
+            return method(self, *arguments, **named)
+        except Exception as error:
+            return self._step_back(error)
+
+    return cast(_Method, call)
 
 
 class CallbackClient:
-    """Every rank has one, and makes the same calls."""
-
-    def __init__(self, has_own_logger: bool) -> None:
+    def __init__(self, format: str, saves: str, is_writer: bool) -> None:
+        """`saves` is a regex for their names. One process of each node `is_writer`."""
         self._process = this_process()
         self.folder = self._process.home.checkpoints
-        self._sends_rows = not (has_own_logger or getattr(sys.modules.get("wandb"), "run", None))
-        self._saved_at = time.monotonic()
+        self.number, self.stage = 0, Stage()
+        self.has_begun = False
+        self.inherited: Path | None = None  # the end of a stage that the script now skips
+        self._format, self._saves, self._is_writer = format, saves, is_writer
+        self._resumed = self._process.home.resume_from
 
-    def begin(self, format: str) -> None:
-        self._send(Message.HOOKED, format=format)
-        self._leave_if_noticed()
+    @property
+    def own_checkpoint(self) -> Path | None:
+        return self.folder / self.stage.checkpoint if self.stage.checkpoint else None
 
-    def end(self) -> None:
-        """What follows the training cannot save, so a notice is to stop it at once."""
-        self._send(Message.UNHOOKED)
-        self._leave_if_noticed()
+    @property
+    def is_resumed(self) -> bool:
+        return self._resumed is not None
+
+    @property
+    def has_rival(self) -> bool:
+        """Whether the script's own loop, or another trainer in this process, sees to notices."""
+        return bool(self._process.listeners - {self})
 
     def name_of(self, path: Path) -> str | None:
         """Its path from the checkpoint folder, where a link may lead on to another disk."""
@@ -50,6 +83,79 @@ class CallbackClient:
             if (real := Path(os.path.realpath(start))).is_relative_to(folder):
                 return str(real.relative_to(folder) / path.relative_to(start))
         return None
+
+    def is_in_arguments(self) -> bool:
+        """Whether `resume_args` have brought the checkpoint to the script."""
+        return bool(self._resumed) and any(str(self._resumed) in word for word in sys.argv)
+
+    def choose(self, new: Stage, given: Any, owns: Callable[[Path], bool]) -> Any:
+        """What this stage is to load, where the script names `given`, which may be None.
+
+        `owns` says whether a save that no stage announced is evidently of this one.
+        """
+        named = self.name_of(Path(given)) if given else None
+        new, number, is_new = replace(new, turn=loop_turn()), -1, False
+
+        def is_own(name: str) -> bool:
+            return name == named or owns(self.folder / name)
+
+        if self._is_writer:
+            with stages.editing(self._restored) as known:
+                found = stages.recognise(new, known, is_own)
+                is_new = found is None
+                number = max(known, default=-1) + 1 if found is None else found
+                known[number] = self._taken(new, known.get(number))
+        self.number, any_is_new = vote.highest(number, is_new)
+        with stages.editing() as known:
+            self.stage = known.setdefault(self.number, new)
+        vote.highest(0)  # No rank changes the record before all have read it.
+        if self.own_checkpoint:
+            return str(self.own_checkpoint)
+        latest = next((stage for stage in known.values() if stage.is_latest), None)
+        owner = next((stage for stage in known.values() if stage.checkpoint == named), None)
+        owner = latest if named and named == self._resumed_name() else owner
+        if owner and self._is_astray(Path(given), owner):
+            given = None
+            is_skipped = owner.is_finished and not owner.is_taken
+            if is_skipped and owner.model == new.model and owner.site != new.site:
+                self.inherited = self.folder / owner.checkpoint
+                return None
+        is_passed_over = latest and latest.checkpoint and not latest.is_taken and any_is_new
+        if latest and is_passed_over and (latest.is_beside(new) or not latest.is_finished):
+            warn(
+                f"a trainer does not resume from {latest.checkpoint}, as that was saved with "
+                "another model, folder or length. To resume, run the script as it was then"
+            )
+        return given
+
+    @contextmanager
+    def rearranging(self) -> Iterator[Stages]:
+        """Move or copy earlier saves, which the watched folder must not take for new ones."""
+        channel.announce(Message.HOOKED, format=self._format, pid=os.getpid())
+        with stages.editing() as known:
+            known[self.number] = self.stage
+            yield known
+        self._publish()
+        channel.announce(Message.UNHOOKED, pid=os.getpid(), rearranged=True)
+        self.leave_if_noticed()
+
+    def begin(self, step: int, has_own_logger: bool) -> None:
+        """Call it on the main thread, once the framework has set its own signal handlers."""
+        self._sends_rows = not (has_own_logger or getattr(sys.modules.get("wandb"), "run", None))
+        self._saved_at, self.has_begun = time.monotonic(), True
+        self.check(step)
+        self._send(Message.HOOKED, format=self._format)
+        self._process.listeners.add(self)
+        self._process.outlive_notices()
+        self.leave_if_noticed()
+
+    def check(self, step: int) -> bool:
+        """Whether the trainer is where its own checkpoint left off."""
+        stage = self.stage
+        if stage.checkpoint and (step != stage.step if stage.step is not None else not step):
+            warn(f"the trainer was to resume from {stage.checkpoint}, but begins at step {step}")
+            stage.checkpoint = stage.finished = ""
+        return bool(stage.checkpoint)
 
     def stepped(self, step: int) -> None:
         self._send(Message.STEP, step=step, role=self._process.name or "main")
@@ -61,18 +167,83 @@ class CallbackClient:
     def should_save(self) -> bool:
         return self._process.should_save(self._saved_at)
 
-    def saved(self, path: Path, step: int, began: float) -> None:
+    def saved(self, path: Path, step: int, began: float, *, is_last: bool = False) -> None:
         """Say that a checkpoint is one to resume from, once every rank has written its part."""
-        vote.highest(0)
-        self._saved_at = time.monotonic()
-        seconds = self._saved_at - began
-        channel.announce(Message.SAVED, name=self.name_of(path), step=step, seconds=seconds)
-        self._leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
+        name, stage = self.name_of(path), self.stage
+        stage.checkpoint, stage.step = name or "", step
+        stage.finished = os.environ[channel.KEY_VARIABLE] if is_last else ""
+        self._publish()
+        self.restart_clock()
+        self.announce(path, step, began)
+        self.leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
 
-    def _leave_if_noticed(self) -> None:
-        noticed, _ = self._process.vote()
-        if noticed:  # After a plain stop the script would go on, and export half a model.
+    def announce(self, path: Path, step: int, began: float) -> None:
+        """The part of `saved` for a trainer that resumes by itself. Any thread may call it."""
+        name, seconds = self.name_of(path), time.monotonic() - began
+        channel.announce(Message.SAVED, name=name, step=step, seconds=seconds, stage=self.number)
+
+    def restart_clock(self) -> None:
+        self._saved_at = time.monotonic()
+
+    def is_noticed(self) -> bool:
+        return self._process.vote()[0]
+
+    def leave_if_noticed(self) -> None:
+        if self.is_noticed():  # After a plain stop the script would go on, and export half a model.
             raise SystemExit(channel.INTERRUPTED)
+
+    def end(self) -> None:
+        """What follows the training cannot save, so a notice is to stop it at once."""
+        self.has_begun = False
+        self._process.listeners.discard(self)
+        channel.announce(Message.UNHOOKED, pid=os.getpid())
+        self.leave_if_noticed()
+
+    def step_back(self, error: Exception) -> None:
+        """Leave a trainer that the callback does not fit to the watched folder."""
+        if self.has_begun and vote.size() > 1:  # The other ranks would wait for this one's vote.
+            raise error
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        warn(f"the callback does not fit this trainer ({cause}), {WATCHING}")
+        if self.has_begun:
+            if self.stage.checkpoint:  # The saves that the folder shows from now on are newer.
+                self.stage.checkpoint = self.stage.finished = ""
+                self._publish()
+            self.end()
+
+    def _resumed_name(self) -> str:
+        return (self._resumed and self.name_of(self._resumed)) or ""
+
+    def _restored(self) -> Stages:
+        name = self._resumed_name()
+        is_save = bool(re.fullmatch(self._saves, os.path.basename(name)))
+        return stages.restored(self.folder, name, is_save) if name else {}
+
+    def _taken(self, new: Stage, old: Stage | None) -> Stage:
+        new = replace(new, is_taken=True, is_latest=bool(old and old.is_latest))
+        if not old or not old.checkpoint:
+            return new
+        if not (self.folder / old.checkpoint).exists():
+            warn(f"{old.checkpoint} has been deleted, so its trainer starts over. Keep it")
+            return new
+        return replace(
+            new, checkpoint=old.checkpoint, step=old.step, finished=old.finished, paths=old.paths
+        )
+
+    def _is_astray(self, given: Path, owner: Stage) -> bool:
+        """Whether another stage's checkpoint has come here only through an interruption."""
+        leaves_no_work = owner.is_finished and owner.settings == self.stage.settings
+        is_foreign = given == self._resumed and (
+            self.is_in_arguments() or owner.folder != self.stage.folder
+        )
+        return leaves_no_work or is_foreign or given.name.startswith("respot-")
+
+    def _publish(self) -> None:
+        if self._is_writer:
+            with stages.editing() as known:
+                known[self.number] = self.stage
+                stages.publish(self.folder, known)
+        vote.highest(0)
 
     def _send(self, event: str, **fields: object) -> None:
         channel.send(event, **fields, pid=os.getpid())

@@ -1,43 +1,27 @@
 """What a Lightning checkpoint lacks for an exact resume: random states and the place in the data.
 
-Some of it is private to Lightning 2, which `fits` checks.
+Some of it is private to Lightning 2, which `require_shape` checks.
 """
 
 from __future__ import annotations
 
-import random
-import re
+import os
 import sys
 from typing import Any
 
-import numpy
 import torch
 
-State = dict[str, Any]
+from respot.trainer.frameworks import lightning_metrics as metrics
+from respot.trainer.frameworks.torch_state import State, random_state, set_random_state
 
 
-def fits(trainer: Any) -> bool:
+def require_shape(trainer: Any) -> None:
+    """Raises AttributeError before the training, where that is of no harm."""
     loop = trainer.fit_loop
     wanted = [(loop, "_data_fetcher"), (loop, "_combined_loader"), (trainer, "_logger_connector")]
-    wanted += [(loop.epoch_loop, "_batches_that_stepped"), (loop.epoch_loop, "batch_progress")]
-    return all(hasattr(owner, name) for owner, name in wanted)
-
-
-def random_state() -> State:
-    """As tensors and lists alone, so that the checkpoint still loads with `weights_only`."""
-    kind, keys, *rest = numpy.random.get_state()
-    state = {"python": random.getstate(), "numpy": (kind, list(map(int, keys)), *rest)}
-    if torch.cuda.is_initialized():
-        state["cuda"] = torch.cuda.get_rng_state()
-    return state | {"torch": torch.get_rng_state()}
-
-
-def set_random_state(state: State) -> None:
-    random.setstate(state["python"])
-    numpy.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"].cpu())
-    if "cuda" in state and torch.cuda.is_available():
-        torch.cuda.set_rng_state(state["cuda"].cpu())
+    steps = ("_batches_that_stepped", "batch_progress", "_should_check_val_fx", "_results")
+    for owner, name in wanted + [(loop.epoch_loop, name) for name in steps]:
+        getattr(owner, name)
 
 
 def before_fetch(trainer: Any) -> State:
@@ -46,23 +30,57 @@ def before_fetch(trainer: Any) -> State:
     return {"random": random_state(), "loaders": states}
 
 
-def at_batch_start(trainer: Any, batch: int, epoch: State, fetch: State) -> State:
+def at_batch_start(trainer: Any, batch: int, randoms: State, fetch: State) -> State:
     """Every rank's state. All of them must call it."""
-    ranks = [{"epoch": epoch, "fetch": fetch["random"], "batch": random_state()}]
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        own, ranks = ranks[0], ranks * torch.distributed.get_world_size()
-        torch.distributed.all_gather_object(ranks, own)
+    own = randoms | {"fetch": fetch["random"], "batch": random_state()}
     loop = trainer.fit_loop.epoch_loop
     return {
-        "ranks": ranks,
+        "ranks": _of_all_ranks(own | metrics.latest(trainer) | metrics.running(trainer)),
         "batch": batch,
         "loaders": fetch["loaders"],
         "stepped": loop._batches_that_stepped,
         "ready": loop.batch_progress.total.ready,
+        "stops": bool(trainer.should_stop),  # and waits for `min_epochs`
         "last saved": [
             getattr(c, "_last_global_step_saved", 0) for c in trainer.checkpoint_callbacks
         ],
+        "savers": [_unstated(callback) for callback in trainer.checkpoint_callbacks],
     }
+
+
+def _unstated(saver: Any) -> State:
+    """What a ModelCheckpoint goes by, and leaves out of its state."""
+    file = getattr(saver, "_last_checkpoint_saved", "")
+    return {
+        "file": file and os.path.relpath(file, saver.dirpath),
+        "put off": getattr(saver, "_defer_save_until_validation", False),
+    }
+
+
+def _restore_unstated(trainer: Any, saver: Any, state: State) -> None:
+    saver._defer_save_until_validation = state["put off"]
+    if state["file"] and getattr(saver, "dirpath", None):
+        file = os.path.join(saver.dirpath, state["file"])
+        if saver.file_exists(file, trainer):  # With none, it writes `last.ckpt` anew at the end.
+            saver._last_checkpoint_saved = file
+
+
+def at_end(trainer: Any) -> State:
+    """What the rest of the script sees of a fit. All ranks must call it."""
+    return {"ends": _of_all_ranks({"random": random_state()} | metrics.latest(trainer))}
+
+
+def restore_end(trainer: Any, state: State) -> None:
+    if len(state.get("ends", ())) == trainer.world_size:
+        set_random_state((own := state["ends"][trainer.global_rank])["random"])
+        metrics.restore_latest(trainer, own)
+
+
+def end_restart(trainer: Any) -> None:
+    """While Lightning thinks that it is restarting, it does not step a plateau scheduler."""
+    fit = trainer.fit_loop
+    for loop in (fit, fit.epoch_loop, fit.epoch_loop.val_loop):
+        loop._restarting = loop._loaded_from_state_dict = loop._resuming_from_checkpoint = False
 
 
 def amend(checkpoint: State, state: State) -> None:
@@ -73,19 +91,17 @@ def amend(checkpoint: State, state: State) -> None:
         loop["state_dict"]["combined_loader"] = state["loaders"]
 
 
-def keep_folders(trainer: Any, checkpoint: State) -> None:
-    """The default folder has a new `version_N` on each start, which would forget the top k."""
-    for callback in trainer.checkpoint_callbacks:
-        before = checkpoint.get("callbacks", {}).get(callback.state_key, {}).get("dirpath")
-        if before and _unversioned(before) == _unversioned(getattr(callback, "dirpath", "")):
-            callback.dirpath = before
-
-
 def replay(trainer: Any, state: State) -> None:
     """Draw the epoch's batches as they were drawn, up to the one that comes next."""
     own, fetcher = own_part(trainer, state), trainer.fit_loop._data_fetcher
-    # It would count a validation that is already counted, and draw a random number for it.
-    trainer.fit_loop.epoch_loop.val_loop.increment_progress_to_evaluation_end = lambda: None
+    loop = trainer.fit_loop.epoch_loop
+
+    def skip_validation(*_: object) -> bool:
+        """Lightning asks just before its first fetch, and would repeat a validation."""
+        del loop._should_check_val_fx
+        set_random_state(own["fetch"] if state["batch"] else drawn)
+        return False
+
     if not state["loaders"]:
         set_random_state(own["epoch"])
         if trainer.current_epoch:  # The first epoch's iterator is made before it starts.
@@ -97,23 +113,31 @@ def replay(trainer: Any, state: State) -> None:
             for _ in range(state["batch"]):
                 next(fetcher)
             fetcher.fetched -= state["batch"]  # Lightning is about to add them.
-    if state["batch"]:
-        set_random_state(own["fetch"])
+    drawn = random_state()
+    loop._should_check_val_fx = skip_validation
 
 
 def rejoin(trainer: Any, state: State) -> None:
     """At the start of that batch, be as the trainer was when it saved."""
     set_random_state(own_part(trainer, state)["batch"])
     loop = trainer.fit_loop.epoch_loop
-    del loop.val_loop.increment_progress_to_evaluation_end
+    end_restart(trainer)
+    metrics.restore_latest(trainer, own_part(trainer, state))
+    trainer.should_stop = state.get("stops", False)
     loop._batches_that_stepped, loop.batch_progress.total.ready = state["stepped"], state["ready"]
     for callback, step in zip(trainer.checkpoint_callbacks, state["last saved"], strict=False):
         callback._last_global_step_saved = step
+    for saver, own in zip(trainer.checkpoint_callbacks, state.get("savers", ()), strict=False):
+        _restore_unstated(trainer, saver, own)
 
 
 def own_part(trainer: Any, state: State) -> State:
     return dict(state["ranks"][trainer.global_rank])
 
 
-def _unversioned(path: object) -> str:
-    return re.sub(r"version_\d+", "", str(path))
+def _of_all_ranks(own: State) -> list[State]:
+    ranks = [own]
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        ranks *= torch.distributed.get_world_size()
+        torch.distributed.all_gather_object(ranks, own)
+    return ranks

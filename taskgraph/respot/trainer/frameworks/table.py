@@ -1,29 +1,49 @@
-"""The frameworks whose Trainers get respot's callback unasked, if their version fits."""
+"""The frameworks that respot hooks unasked, if their version fits.
+
+Each is a file of this folder, written against `client.py`, and a row here.
+"""
 
 from __future__ import annotations
 
 import importlib
 import re
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from respot.trainer import channel
+from respot.trainer.frameworks.client import WATCHING
+
+Version = tuple[int, int]
 
 
 class Framework(NamedTuple):
-    module: str  # It has the Trainer.
-    versions: tuple[tuple[int, int], tuple[int, int]]  # the oldest that fits, and the first too new
-    hook: Callable[..., object]  # a function of this file
-    entry_point: str = ""  # the group in `module` that calls the hook. Else its import does.
+    module: str  # It has the trainer.
+    oldest: Version  # that is hooked
+    tested: Version  # the oldest that resumes exactly
+    too_new: Version
+    file: str = ""  # Its `hook` is called with the module, once that is imported.
+    factory: str = ""  # or else a function here, which the module's entry point calls
 
 
-def hook_transformers(trainer: ModuleType) -> None:
-    """Nothing public adds a callback to every Trainer."""
-    defaults: Any = getattr(trainer, "DEFAULT_CALLBACKS", None)
-    if _fits("transformers", isinstance(defaults, list)):
-        defaults.append(importlib.import_module("respot.huggingface").Callback)
+FRAMEWORKS = {  # by package
+    "transformers": Framework("transformers.trainer", (4, 41), (4, 57), (6, 0), "huggingface"),
+    "lightning": Framework("lightning.pytorch", (2, 2), (2, 2), (3, 0), factory="for_lightning"),
+    "pytorch_lightning": Framework(
+        "pytorch_lightning", (2, 2), (2, 2), (3, 0), factory="for_pytorch_lightning"
+    ),
+    "keras": Framework("keras", (3, 16), (3, 16), (4, 0), "keras"),
+    "orbax.checkpoint": Framework("orbax.checkpoint", (0, 12), (0, 12), (0, 13), "orbax"),
+}
+
+
+def after_import(module: ModuleType) -> None:
+    package = next(name for name, row in FRAMEWORKS.items() if row.module == module.__name__)
+    if _fits(package):
+        try:
+            importlib.import_module(f"{__package__}.{FRAMEWORKS[package].file}").hook(module)
+        except Exception:
+            _say_unfit(package)
 
 
 def for_lightning(package: str = "lightning", kind: str = "_ForLightning") -> list[Any]:
@@ -34,39 +54,49 @@ def for_pytorch_lightning() -> list[Any]:
     return for_lightning("pytorch_lightning", "_ForPytorchLightning")
 
 
-_LIGHTNING_2 = ((2, 2), (3, 0))
-FRAMEWORKS = {  # by package
-    "transformers": Framework("transformers.trainer", ((4, 41), (6, 0)), hook_transformers),
-    "lightning": Framework("lightning.pytorch", _LIGHTNING_2, for_lightning, "callbacks_factory"),
-    "pytorch_lightning": Framework(
-        "pytorch_lightning", _LIGHTNING_2, for_pytorch_lightning, "callbacks_factory"
-    ),
-}
-
-
 def variables(hook: bool) -> dict[str, str]:
     """Tells sitecustomize what to call after which import. `wandb.init` is always wrapped."""
-    rows = (row for row in FRAMEWORKS.values() if hook and not row.entry_point)
-    words = (f"{row.module}:{__name__}:{row.hook.__name__}" for row in rows)
+    words = (f"{r.module}:{__name__}:after_import" for r in FRAMEWORKS.values() if hook and r.file)
     return {channel.HOOK_VARIABLE: " ".join(["wandb:respot.trainer.wandb_init:wrap_init", *words])}
 
 
 def entry_points() -> str:
     """The text of an `entry_points.txt`."""
     return "".join(
-        f"[{row.module}.{row.entry_point}]\nrespot = {__name__}:{row.hook.__name__}\n"
+        f"[{row.module}.callbacks_factory]\nrespot = {__name__}:{row.factory}\n"
         for row in FRAMEWORKS.values()
-        if row.entry_point
+        if row.factory
     )
 
 
-def _fits(package: str, looks_right: bool = True) -> bool:
-    version = str(getattr(sys.modules[package], "__version__", "?"))
-    oldest, too_new = FRAMEWORKS[package].versions
-    if looks_right and oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) < too_new:
-        return True
-    channel.warn(
-        f"the hook does not fit {package} {version}, so respot only watches the folder. "
-        "A notice will lose the steps since the last save"
-    )
-    return False
+def is_tested(package: str) -> bool:
+    row = FRAMEWORKS[package]
+    return row.tested <= _numbers(package) < row.too_new
+
+
+def warn_if_untested(package: str) -> None:
+    if not is_tested(package):
+        tested = ".".join(map(str, FRAMEWORKS[package].tested))
+        channel.warn(
+            f"respot is not tested with {package} {_version(package)}. A resume needs "
+            f"`resume_args` and may differ from an undisturbed run. It is exact from {tested}"
+        )
+
+
+def _fits(package: str) -> bool:
+    row = FRAMEWORKS[package]
+    if not (fits := row.oldest <= _numbers(package) < row.too_new):
+        _say_unfit(package)
+    return fits
+
+
+def _say_unfit(package: str) -> None:
+    channel.warn(f"the hook does not fit {package} {_version(package)}, {WATCHING}")
+
+
+def _version(package: str) -> str:
+    return str(getattr(sys.modules[package], "__version__", "?"))
+
+
+def _numbers(package: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", _version(package))[:2]))

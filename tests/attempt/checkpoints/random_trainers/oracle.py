@@ -35,7 +35,8 @@ def judge(plan, found, moments, stored, disk, warnings):
 
 
 def compare(plan, found, moments, index, stood_still, disk, warnings):
-    before, then = moments[max(index - 1, 0)]["files"], moments[index]["files"]
+    began = [moments[0], *(moment for moment in moments[:index] if not moment.get("is_saving"))]
+    before, then = began[-1]["files"], moments[index]["files"]
     later = moments[index + 1 :]
     verdict = Verdict(number := moments[index]["save"])
     earlier = earlier_saves(plan, number, then)
@@ -57,7 +58,7 @@ def compare(plan, found, moments, index, stood_still, disk, warnings):
         ):
             pass
         elif role == "chatter" and (number or may_be_early) and size(now) >= size(before.get(path)):
-            pass  # It grows all through the save.
+            pass  # It grows all through the save, and has at least what it had as that began.
         elif role == "each step" and is_newer and not is_exact:
             pass
         elif is_newer and now in whole and (may_be_early or (role == "result" and number)):

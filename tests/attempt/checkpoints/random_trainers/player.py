@@ -84,9 +84,9 @@ class Player:
         with open(f"{self.probe}/answers") as answers:
             return json.loads(answers.readline())
 
-    def record(self, save, is_complete):
+    def record(self, save, is_complete, is_saving=False):
         moment = {"attempt": self.attempt, "save": save, "is_complete": is_complete}
-        moment |= {"files": survey(self.folders), "whole": self.whole}
+        moment |= {"is_saving": is_saving, "files": survey(self.folders), "whole": self.whole}
         with open(f"{self.probe}/moments", "a") as moments:
             print(json.dumps(moment), file=moments)
 
@@ -168,14 +168,14 @@ class Player:
             inside = writes[int(interruption["fraction"] * 0.99 * len(writes))]
         for index, action in enumerate(actions):
             if index == before:
-                self.stop(number, interruption)
-            halfway = (lambda: self.stop(number, interruption)) if index == inside else None
+                self.stop(number, interruption, True)
+            halfway = (lambda: self.stop(number, interruption, True)) if index == inside else None
             self.act(action, f"attempt {self.attempt}, save {number}", save["best"], halfway)
             time.sleep(0.005 * (index + 1 < len(actions)))
 
-    def stop(self, number, interruption):
-        self.record(number, False)
+    def stop(self, number, interruption, is_saving=False):
         time.sleep(interruption["pause"])
+        self.record(number, False, is_saving)
         self.ask("interrupt me")
 
     def await_notice(self):

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 
 from respot.base.errors import FencedError, RespotError, StoreUnavailableError
 from respot.base.parallel import in_parallel
+from respot.base.retry import Retry, once
 from respot.base.units import parse_time
 from respot.orchestrators.errors import RequestError
 from respot.orchestrators.taskcluster.client import Client
@@ -38,7 +39,7 @@ _LEAST_LIFE = 180 * _DAY  # of what a new submission builds on
 class Artifacts:
     objects_expire = True
 
-    def __init__(self, url: str, holder: str | None) -> None:
+    def __init__(self, url: str, holder: str | None, patience: float = 0) -> None:
         """`holder` is the key that this process makes an attempt at, if it does."""
         if holder and "TASKCLUSTER_PROXY_URL" not in os.environ:
             raise RespotError(
@@ -53,6 +54,7 @@ class Artifacts:
         self._loose = InlineObjects({})
         self._open_run: Callable[[], RunArtifacts] | None = None
         self._expiry = functools.cache(self._expiry_of)
+        self._has_written = False  # to its own run. A denial is then an outage.
         self._lock = threading.RLock()
         if holder and self._own:
             self._history(holder)
@@ -65,9 +67,9 @@ class Artifacts:
     def peek(self, path: str, size: int) -> bytes:
         return next(self.download(Object(path, size)), b"")[:size]
 
-    def download(self, wanted: Object) -> Iterator[bytes]:
+    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
         with self._errors():
-            if (chunks := self._open(wanted.path)) is None:
+            if (chunks := self._open(wanted.path, start)) is None:
                 raise FileNotFoundError(wanted.path)
             yield from chunks
 
@@ -112,6 +114,7 @@ class Artifacts:
             elif self._own:
                 is_checkpoint = path.split("/")[4:5] == ["checkpoints"]
                 self._own.put(path, chunks, size, self._expiry(self._own.task, is_checkpoint))
+                self._has_written = True
                 if history:
                     history.wrote(path)
             elif history:
@@ -143,11 +146,11 @@ class Artifacts:
         history = self._histories.get(key)
         return history.unsent.objects if history and history.unsent_after == generation else {}
 
-    def _open(self, path: str) -> Iterator[bytes] | None:
+    def _open(self, path: str, start: int = 0) -> Iterator[bytes] | None:
         if not (history := self._history_of(path)):
-            found = (layer.open(path) for layer in self._layers(path))
+            found = (layer.open(path, start) for layer in self._layers(path))
             return next((chunks for chunks in found if chunks is not None), None)
-        chunks = history.open(path)
+        chunks = history.open(path, start)
         if chunks is None and history.is_record(path):
             self._fence()
             history.refresh()
@@ -205,7 +208,7 @@ class Artifacts:
         try:
             yield
         except RequestError as error:
-            if error.may_pass:
+            if error.may_pass or (self._has_written and error.status in (401, 403)):
                 raise StoreUnavailableError(str(error)) from None
             raise
 

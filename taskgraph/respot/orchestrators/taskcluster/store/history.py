@@ -50,13 +50,13 @@ class History:
         self.unsent_after = len(self._chain.tasks)
         self.unsent.objects[path] = data.decode()
 
-    def open(self, path: str) -> Iterator[bytes] | None:
+    def open(self, path: str, start: int = 0) -> Iterator[bytes] | None:
         for layer in self.layers():
             if self.is_record(path):
                 # A dead run may have written on, past its successor's first record.
                 if (floor := self._floor(layer)) and floor <= path:
-                    return layer.open(path)
-            elif (chunks := layer.open(path)) is not None:
+                    return layer.open(path, start)
+            elif (chunks := layer.open(path, start)) is not None:
                 return chunks
         return None
 

@@ -35,7 +35,7 @@ class Layer(Protocol):
     def sizes(self) -> Mapping[str, int]:
         """By path. One that is listed may yet have no content."""
 
-    def open(self, path: str) -> Iterator[bytes] | None: ...
+    def open(self, path: str, start: int = 0) -> Iterator[bytes] | None: ...
 
 
 class InlineObjects:
@@ -45,8 +45,8 @@ class InlineObjects:
     def sizes(self) -> Mapping[str, int]:
         return {path: len(text) for path, text in list(self.objects.items())}
 
-    def open(self, path: str) -> Iterator[bytes] | None:
-        return iter([self.objects[path].encode()]) if path in self.objects else None
+    def open(self, path: str, start: int = 0) -> Iterator[bytes] | None:
+        return iter([self.objects[path].encode()[start:]]) if path in self.objects else None
 
 
 class RunArtifacts:
@@ -70,7 +70,7 @@ class RunArtifacts:
         self._final = sizes if has_ended else None
         return sizes
 
-    def open(self, path: str) -> Iterator[bytes] | None:
+    def open(self, path: str, start: int = 0) -> Iterator[bytes] | None:
         if self.has_ended and _stored(path) not in self.sizes():
             return None
         found = self.reader.find("queue.artifact", self.task, self.run, self._name(path))
@@ -81,8 +81,12 @@ class RunArtifacts:
             reply.close()
             return None
         _require_success(reply)
-        is_whole = reply.headers.get("Content-Type") != _OF_PIECES
-        return _body(reply, path) if is_whole else self._pieces(b"".join(_body(reply, path)))
+        if reply.headers.get("Content-Type") == _OF_PIECES:
+            return self._pieces(b"".join(_body(reply, path)), start)
+        if not start:
+            return _body(reply, path)
+        reply.close()
+        return rest_of(found["url"], path, start)
 
     def put(self, path: str, chunks: Iterable[bytes], size: int, expires: str) -> None:
         source = _Source(chunks, size)
@@ -102,9 +106,9 @@ class RunArtifacts:
         # The bytes go straight there: the proxy would hold them all in memory.
         _require_success(_request("PUT", url, path, data=body, headers={"Content-Type": kind}))
 
-    def _pieces(self, names: bytes) -> Iterator[bytes]:
-        for name in json_records.decode(list[str], names):
-            if (chunks := self.open(name)) is None:
+    def _pieces(self, names: bytes, start: int) -> Iterator[bytes]:
+        for number, name in enumerate(json_records.decode(list[str], names)[start // PIECE :]):
+            if (chunks := self.open(name, 0 if number else start % PIECE)) is None:
                 raise FileNotFoundError(name)
             yield from chunks
 
@@ -151,6 +155,18 @@ class _Body:
 
 def _stored(path: str) -> str:
     return path if len(quote(path, _SAFE)) <= _LONGEST_NAME else f"renamed/{digest(path)}"
+
+
+def rest_of(url: str, path: str, start: int) -> Iterator[bytes]:
+    reply = _request("GET", url, path, stream=True, headers={"Range": f"bytes={start}-"})
+    if reply.status_code == 416:  # Nothing is left.
+        reply.close()
+        return
+    _require_success(reply)
+    skipped = 0 if reply.status_code == 206 else start  # A server may ignore the range.
+    for chunk in _body(reply, path):
+        yield chunk[skipped:]
+        skipped = max(0, skipped - len(chunk))
 
 
 def _body(reply: Response, path: str) -> Iterator[bytes]:

@@ -1,0 +1,41 @@
+"""Deletes the files of the checkpoints that an attempt drops, and says when it may not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from respot.attempt.context import Context
+from respot.base.debug import best_effort
+from respot.base.errors import RespotError, StoreRefusedError
+from respot.files.listing import Listing
+from respot.journal.records import FileSet
+from respot.store import cleanup
+
+
+class Sweeper:
+    def __init__(self, context: Context, listing_of: Callable[[FileSet], Listing]) -> None:
+        self._claim, self._console, self._listing_of = context.claim, context.console, listing_of
+        self._held = set(self._claim.state.file_sets)  # whose files the store still has
+
+    def sweep(self) -> None:
+        """Call it after each commit. What an outage leaves is deleted after the next."""
+        state = self._claim.state
+        self._held |= set(state.file_sets)
+        with best_effort("deleting dropped files, which `gc` will", RespotError):
+            dropped = self._held - set(state.file_sets)
+            if dropped and (paths := cleanup.only_of(dropped, state, self._listing_of)):
+                self._delete(paths)
+            self._held -= dropped
+
+    def _delete(self, paths: list[str]) -> None:
+        try:
+            self._claim.store.delete(paths)
+        except StoreRefusedError:
+            self._claim.renew()  # It raises if the store refuses everything just now.
+            try:
+                self._claim.store.delete(paths)
+            except StoreRefusedError:
+                self._console.warn(
+                    "the credentials may not delete, so old checkpoints stay and the store grows. "
+                    "Allow them to, or run `respot checkpoints gc` with others that may"
+                )

@@ -1,0 +1,58 @@
+"""What a checkpoint seems to lack, going by the names of its files and of what they hold."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from respot.files.listing import Listing
+from respot.formats.checkpoints import holds_weights
+from respot.formats.file_checks import is_text, is_zip
+from respot.formats.names import is_no_save
+
+_MOST_READ = 16 << 20
+_TORCH_RANDOM = 5056  # bytes in the state of its generator, whatever that is called
+_OPTIMIZER = re.compile(rb"(?i)optim|opt_?state|momentum|exp_avg")
+_RANDOM = re.compile(rb"(?i)(?<![a-z0-9+])p?rng|random_?state|MT19937|PCG64")
+_PLACE = re.compile(rb"(?i)sampler|loader|iterator|position|data_?(iter|state)")
+
+
+def lacking_in(store: Path, checkpoint: Listing) -> list[str]:
+    """Nothing, if it has weights in a form that does not show what is in them."""
+    texts = []
+    for entry in (entry for entry in checkpoint if entry.kind == "file"):
+        file = store / entry.object
+        texts.append(entry.path.encode(errors="replace"))
+        if is_zip(file):
+            try:
+                texts += _names_in(file)
+            except zipfile.BadZipFile:
+                return []
+        elif is_text(file) and not is_no_save(entry.path, is_text=True):
+            with file.open("rb") as text:
+                texts.append(text.read(_MOST_READ))
+        elif holds_weights(entry.path):
+            return []
+
+    def has(kind: re.Pattern[bytes]) -> bool:
+        return any(map(kind.search, texts))
+
+    lacking = [] if has(_OPTIMIZER) else ["an optimizer's state"]
+    if not has(_RANDOM):  # With one, the step alone may give the place.
+        lacking += ["a random state"] + ["a place in the data"] * (not has(_PLACE))
+    return lacking if texts else []
+
+
+def _names_in(file: Path | IO[bytes]) -> Iterator[bytes]:
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            yield b"rng" if member.file_size == _TORCH_RANDOM else member.filename.encode()
+            if member.filename.endswith((".pkl", ".json")):
+                with archive.open(member) as inner:
+                    yield inner.read(_MOST_READ)
+            elif member.filename.endswith((".pt", ".pth")):
+                with archive.open(member) as inner:
+                    yield from _names_in(inner)

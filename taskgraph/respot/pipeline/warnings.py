@@ -1,0 +1,52 @@
+"""What is valid in a pipeline, and is unlikely to do what its writer meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from respot.base.errors import name_some
+from respot.pipeline.graph import Task
+from respot.pipeline.keys import WORKDIR
+from respot.pipeline.project import Project
+from respot.shell import pipes, scripts
+
+_TEMPLATES = (".example", ".sample", ".template")
+
+
+def of_commands(tasks: Iterable[Task], project: Project) -> Iterator[str]:
+    """A matrix changes a command's values, and seldom its shape. So one instance stands for all."""
+    for task in {task.name: task for task in tasks}.values():
+        start = f'{task.place}: warning: task "{task.name}"'
+        command = [word.replace(WORKDIR, "…") for word in task.recipe.command]
+        index = scripts.script_index(command)
+        for cut in scripts.cuts_in("" if index is None else command[index]):
+            yield (
+                f"{start} has {cut}. Under `run: >-`, indent every line alike and use no "
+                "backslash; under `run: |`, end each line but the last with one"
+            )
+        for pipe in pipes.hiding_pipes(command):
+            yield (
+                f"{start} has the pipe `{_short(pipe)}`, which hides a crash before its last "
+                'command. Write `run: [bash, -eo, pipefail, -c, "…"]`'
+            )
+        for path in (path for path in task.recipe.code if path.endswith((".sh", ".bash"))):
+            text = (project.root / path).read_text(errors="replace")
+            for pipe in pipes.hiding_pipes_in_file(text)[:1]:
+                yield (
+                    f"{start} runs {path}, whose pipe `{_short(pipe)}` hides a crash before its "
+                    "last command. Run it with bash, and begin it with `set -eo pipefail`"
+                )
+
+
+def of_project(project: Project, file: str) -> Iterator[str]:
+    if paths := sorted(path for path in project.withheld if not path.endswith(_TEMPLATES)):
+        yield (
+            f"{file}: warning: the project copy leaves out {name_some(paths)}, as such files hold "
+            "secrets. Name their variables under `secrets` and the files in .respotignore; or name "
+            "a file under `watch`, which puts it in the store"
+        )
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) < 80 else f"{text[:38]} … {text[-38:]}"

@@ -1,0 +1,127 @@
+"""A command may train several times, as with a warm-up or folds. Each time is a stage.
+
+After an interruption the command starts from its top, so each stage has to be known again. A record
+of them is stored with every save. In between it lies in the channel's folder, where it lasts for
+one attempt, and where all the programs of a command share it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+
+from respot.trainer import channel
+
+RECORD = "respot-stages.json"
+COPIES = "respot-stage-"  # and its number: the folder for what a stage needs and might lose
+# What may be new at each start: a logger's version, a date, a time, a random id.
+_VARYING = re.compile(r"version_\d+|[A-Za-z]*\d+([-_:T]\d+)+|(?=[A-Za-z]*\d)[A-Za-z0-9]{6,}")
+
+
+@dataclass
+class Stage:
+    # What it is known by. A save that no stage has announced comes with none of it.
+    model: str = ""
+    settings: str = ""  # such as its length and its learning rate
+    folder: str = ""
+    site: str = ""  # where the script makes its trainer
+    turn: str = ""  # of the loops around the training, such as the number of the fold
+    # How far it has come. Paths are from the checkpoint folder.
+    checkpoint: str = ""
+    step: int | None = None
+    finished: str = ""  # by key, as a task that continues this one is to train on
+    paths: dict[str, str] = field(default_factory=dict)  # what else its framework must find again
+    # In this attempt.
+    is_taken: bool = False
+    is_latest: bool = False  # The attempt resumes from a save of it, or from one after its end.
+
+    @property
+    def is_finished(self) -> bool:
+        return self.finished == os.environ[channel.KEY_VARIABLE]
+
+    def is_beside(self, other: Stage) -> bool:
+        return _VARYING.sub("", self.folder) == _VARYING.sub("", other.folder)
+
+
+Stages = dict[int, Stage]
+_written = ""  # the record as this process left it, should the temporary folder lose it
+
+
+def recognise(new: Stage, stages: Stages, owns: Callable[[str], bool]) -> int | None:
+    """Which stage is beginning again. Order decides, unless the script has skipped some."""
+
+    def is_alike(old: Stage) -> bool:
+        return (old.model, old.settings) == (new.model, new.settings) and old.is_beside(new)
+
+    def may_be(number: int, old: Stage) -> bool:
+        if not old.model:
+            return owns(old.checkpoint)
+        if _VARYING.sub("", old.turn) != _VARYING.sub("", new.turn):  # unless a loop was edited
+            return old.site != new.site and not old.is_finished and owns(old.checkpoint)
+        if old.site != new.site and any(s.is_taken for n, s in stages.items() if n > number):
+            return not old.is_finished and is_alike(old)  # The script has gone past it.
+        if is_alike(old):
+            return True
+        if old.is_finished:  # To mistake a stage for a finished one would leave it untrained.
+            return False
+        # The script or its settings may have been edited.
+        before = stages.get(number - 1)
+        is_next = not before or before.is_taken or not before.model
+        is_in_place = is_next or (old.site == new.site and old.is_beside(new))
+        return is_in_place and (old.model == new.model or owns(old.checkpoint))
+
+    def likeness(number: int) -> tuple[bool, ...]:
+        old = stages[number]
+        signs = ("settings", "turn", "site", "folder")
+        return tuple(getattr(old, sign) == getattr(new, sign) for sign in signs)
+
+    found = [n for n, old in sorted(stages.items()) if not old.is_taken and may_be(n, old)]
+    return max(found, key=likeness, default=None)
+
+
+@contextmanager
+def editing(first: Callable[[], Stages] = dict) -> Iterator[Stages]:
+    """This attempt's record, which begins as `first`."""
+    global _written
+    with open(Path(os.environ[channel.FOLDER_VARIABLE], RECORD), "a+") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.seek(0)
+        stages = _decode(text) if (text := file.read() or _written) else first()
+        yield stages
+        _written = json.dumps({number: asdict(stage) for number, stage in stages.items()})
+        with suppress(OSError):  # The disk is full.
+            file.truncate(0)
+            os.write(file.fileno(), _written.encode())
+
+
+def restored(folder: Path, resumed: str, is_save: bool) -> Stages:
+    """The record that came with the checkpoint, and that save itself if no stage announced it."""
+    stages = _decode((folder / RECORD).read_text()) if (folder / RECORD).exists() else {}
+    last = max(stages, default=0)
+    owner = next((n for n, stage in stages.items() if stage.checkpoint == resumed), None)
+    if is_save and owner is None and not stages.get(last, Stage()).checkpoint:
+        stages[last] = Stage(checkpoint=resumed)
+    if latest := stages.get(last if owner is None else owner):
+        latest.is_latest = True
+    return stages
+
+
+def publish(folder: Path, stages: Stages) -> None:
+    plain = {n: asdict(replace(s, is_taken=False, is_latest=False)) for n, s in stages.items()}
+    new = folder / f".{RECORD}.{os.urandom(4).hex()}"  # Nodes may share the folder.
+    new.write_text(json.dumps(plain, indent=2))
+    new.replace(folder / RECORD)
+
+
+def _decode(text: str) -> Stages:
+    known = {each.name for each in fields(Stage)}
+    return {
+        int(number): Stage(**{name: value for name, value in stage.items() if name in known})
+        for number, stage in json.loads(text).items()
+    }

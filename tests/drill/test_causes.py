@@ -1,0 +1,69 @@
+"""The drill blames what is wrong, and nothing else, in the shapes that trainers' folders have."""
+
+import json
+
+import pytest
+
+pytestmark = pytest.mark.e2e
+
+
+def drill(box, *command, flags=("--resume-args=--resume", "--metrics=json")):
+    box.add("shapes.py")
+    flags = ("--json", "--notices=1", "--kills=0", "--checkpoint-dir=out", *flags)
+    done = box.respot("drill", *flags, "--", "python", *command, code=None)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)["tasks"][0]
+
+
+@pytest.mark.parametrize("shape", ["plain", "dated"])
+def test_a_record_of_its_flags_and_dates_in_names_and_archives_are_no_trace(box, shape):
+    assert drill(box, "shapes.py", shape, "nothing")["verdict"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("random", "named like a random state"),
+        ("count", "counts its steps from the start"),
+        ("record", "No weights or curves differ"),
+    ],
+)
+def test_a_broken_resume_comes_with_its_cause(box, fault, cause):
+    result = drill(box, "shapes.py", "plain", fault)
+
+    assert result["verdict"] == "broken resume"
+    assert [cause in said for said in result["causes"]] == [True]
+
+
+def test_a_resume_with_nothing_left_to_train_proves_nothing(box):
+    result = drill(box, "shapes.py", "plain", "late")
+
+    assert result["interruptions"][0]["resumed_from"] == "model.zip"
+    assert result["verdict"] == "untested"
+
+
+@pytest.mark.parametrize(("drift", "verdict"), [("0", "passed"), ("1", "broken resume")])
+def test_orbax_checkpoints_are_compared_by_their_arrays(box, drift, verdict):
+    box.write(
+        "train.py",
+        """
+        import os, sys, time
+        import numpy as np
+        import orbax.checkpoint as ocp
+
+        options = ocp.CheckpointManagerOptions(save_interval_steps=20, max_to_keep=1)
+        with ocp.CheckpointManager(os.path.abspath("out"), options=options) as manager:
+            state, done = {"weights": np.zeros(999)}, manager.latest_step() or 0
+            if done:
+                state = manager.restore(done, args=ocp.args.StandardRestore(state))
+                state["weights"] = state["weights"] + float(sys.argv[1])
+            for step in range(done + 1, 41):
+                time.sleep(0.15)
+                state = {"weights": state["weights"] + step}
+                manager.save(step, args=ocp.args.StandardSave(state))
+        """,
+    )
+    result = drill(box, "train.py", drift, flags=())
+
+    assert result["verdict"] == verdict
+    assert result["differing"] == ["40/default/manifest.ocdbt"] * int(drift)
