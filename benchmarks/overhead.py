@@ -78,7 +78,7 @@ os.environ["KERAS_BACKEND"] = "jax"
 import keras, numpy
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
 model.compile("adam", "mse")
-working = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: work(200))
+working = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: work(200))
 x = numpy.ones((8000, 4), "float32")
 model.fit(x, x[:, :1], 8, epochs=10**6, callbacks=[working], verbose=0)
 """
