@@ -62,7 +62,7 @@ class Message:
     LISTENING = "listening"  # pid, asks (when to save): an own loop will see a notice
     HOOKED = "hooked"  # pid, format: a callback will
     UNHOOKED = "unhooked"  # pid, and `rearranged` if it has only moved earlier saves
-    STEP = "step"  # pid, step, role
+    STEP = "step"  # step, role
     SAVED = "saved"  # name, step, seconds, stage: a callback has saved
     RANKS = "ranks"  # count
     READ = "read"  # path (in hexadecimal): a Python process has opened a project file
@@ -151,6 +151,12 @@ def row_writer(descriptor: int, role: str, sender: str | None = None) -> RowWrit
         _append(descriptor, f"{start}{row}{_JSON.encode(metrics)}{end}".encode())
 
     return write
+
+
+def step_writer(descriptor: int, role: str) -> Callable[[int], None]:
+    """As `send` would write a step, in a fraction of the time."""
+    start = line_of({"event": Message.STEP, "role": role})[:-2]
+    return lambda step: _append(descriptor, b'%s,"step":%d}\n' % (start, step))
 
 
 def row_in(event: bytes) -> bytes:

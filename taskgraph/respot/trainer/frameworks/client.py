@@ -144,7 +144,10 @@ class CallbackClient:
         self._sends_rows = not (has_own_logger or getattr(sys.modules.get("wandb"), "run", None))
         self._saved_at, self.has_begun = time.monotonic(), True
         self.check(step)
-        self._send(Message.HOOKED, format=self._format)
+        ends = channel.open_ends()
+        assert ends
+        self._write_step = channel.step_writer(ends.events, self._process.name or "main")
+        channel.send(Message.HOOKED, format=self._format, pid=os.getpid())
         self._process.listeners.add(self)
         self._process.outlive_notices()
         self.leave_if_noticed()
@@ -158,7 +161,7 @@ class CallbackClient:
         return bool(stage.checkpoint)
 
     def stepped(self, step: int) -> None:
-        self._send(Message.STEP, step=step, role=self._process.name or "main")
+        self._write_step(step)
 
     def log(self, metrics: Mapping[str, object], step: int) -> None:
         if metrics and self._sends_rows:
@@ -244,6 +247,3 @@ class CallbackClient:
                 known[self.number] = self.stage
                 stages.publish(self.folder, known)
         vote.highest(0)
-
-    def _send(self, event: str, **fields: object) -> None:
-        channel.send(event, **fields, pid=os.getpid())
