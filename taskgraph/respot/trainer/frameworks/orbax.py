@@ -158,6 +158,8 @@ class _Loop:
                 self._warn_once(f"checkpoints in {outside}")
             return
         step = operator.index(step)
+        if self._client.has_begun and self._round.steps.get(policy) == step:
+            return  # `save` itself asks again.
         if not policy.first_round:
             self._check_resume(manager, step)
         if not self._client.has_begun:
@@ -194,7 +196,8 @@ class _Loop:
                 self._awaited = self._round
             elif step != manager.latest_step():
                 self._writing.pop((policy, int(step)), None)
-            self._announce()
+            if self._awaited or self._written:
+                self._announce()
         if has_saved and step in manager.all_steps():
             self._round.has_saved = True
             self._client.restart_clock()
@@ -246,7 +249,8 @@ class _Loop:
             self._leave_if_saved()
         if self._written and self._writing:  # Managers that save in turn would never all be idle.
             self._wait_for_saves()
-        self._announce(last)
+        if self._awaited or self._written:
+            self._announce(last)
         self._client.stepped(step)
         is_due = self._client.should_save()
         self._round = _Round(last.number + 1, is_due, is_due and self._client.is_noticed())
