@@ -30,7 +30,7 @@ kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rP -m kubelet'
 
 # 200 seeded kills on each store, 1,000 random trainers and 1,000 schedules of store faults.
-# `test` and `e2e` make a few of each.
+# `e2e` makes a few of each.
 kills: $(VENV)/.dev $(SERVERS)
 	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 50 tests/store/test_kills.py
 	$(BIN)/pytest -rP -m e2e --seeds 0-999 --trainers-at-once 12 tests/attempt/checkpoints/random_trainers

@@ -13,7 +13,8 @@ from tests.sandbox import ROOT
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.e2e)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.e2e
 def test_an_installed_respot_renders_and_runs_a_pipeline(box, source):
     def call(*command, cwd=box.dir):
         done = subprocess.run(command, cwd=cwd, env=box.env, capture_output=True, text=True)

@@ -28,6 +28,7 @@ def trained(box):
     return box.status()["train"]["attempts"][0]["wandb_id"]
 
 
+@pytest.mark.e2e
 def test_a_new_run_starts_afresh_names_the_file_and_can_be_undone(box, trained):
     stray = box.write("corpus/notes.txt", "stray")
     said = run(box, "1")

@@ -33,6 +33,7 @@ def weights(box, folder, *flags):
     return (box.top / folder / "weights.txt").read_text()
 
 
+@pytest.mark.e2e
 def test_continue_trains_for_longer_in_the_same_run_as_if_from_the_start(box, trained):
     old_key, longer = box.keys()["train"], ("--set", "steps=40")
     output = box.respot("run", "--continue", "train", *longer).stdout
@@ -83,6 +84,7 @@ def test_continue_is_refused_without_a_checkpoint_or_beside_a_live_attempt(box, 
 @pytest.mark.parametrize(
     "flags", [["--set", "policy=override"], ["--only", "train", "--if-exists", "override"]]
 )
+@pytest.mark.e2e
 def test_override_starts_from_nothing_under_a_new_run_id_and_deletes_nothing(box, trained, flags):
     stored = set((box.dir / ".respot/store/tasks").rglob("*"))
     output = box.respot("run", *flags).stdout

@@ -209,6 +209,7 @@ def test_lost_replies_to_journal_writes_stop_nobody(box, s3, losses):
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [1]
 
 
+@pytest.mark.e2e
 def test_gc_frees_what_nothing_refers_to_and_spares_a_live_upload(box, place):
     save(box, 1)
     save(box, 2)

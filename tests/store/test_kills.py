@@ -43,6 +43,7 @@ def what_was_cut_short(journal, seen):
 
 
 @pytest.mark.parametrize("manner", MANNERS)
+@pytest.mark.e2e
 def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, manner, request):
     box.add("restless.py")
     rng, journal = random.Random(manner), Journal(place.objects, "job")

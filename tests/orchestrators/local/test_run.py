@@ -72,6 +72,7 @@ def test_a_variable_reruns_just_the_tasks_that_it_reaches_and_says_why(box, chai
     assert ran(box) == []
 
 
+@pytest.mark.e2e
 def test_editing_evaluate_does_not_retrain_and_editing_an_imported_module_does(box, chain):
     box.write("evaluate.py", "pass")
     output = box.respot("run").stdout

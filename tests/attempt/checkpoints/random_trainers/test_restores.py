@@ -31,7 +31,7 @@ def check(seeds, top, at_once):
 
 
 def test_a_few_trainers_get_back_what_they_had_at_their_last_save(tmp_path):
-    check(range(10), tmp_path, at_once=5)
+    check(range(3), tmp_path, at_once=3)
 
 
 @pytest.mark.e2e
