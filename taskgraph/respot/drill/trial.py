@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from respot.base import folders
 from respot.base.errors import RespotError
@@ -114,7 +115,7 @@ def _attempt(
         for node, (arguments, folder) in enumerate(prepared)
     ]
     os.close(lock)
-    with selectors.DefaultSelector() as selector, trace.open() as events:
+    with selectors.DefaultSelector() as selector, trace.open("rb") as events:
         for node in nodes:
             selector.register(node.output, selectors.EVENT_READ, node)
         try:
@@ -125,7 +126,7 @@ def _attempt(
                         if ready.data.wait():
                             _signal(nodes, signal.SIGTERM)
                     tail.extend(lines or ())
-                _follow(events.readlines(), seen)
+                follow(events, seen)
                 if not seen.interruption and (interruption := next_interruption(seen)):
                     seen.interruption, seen.interrupted_at = interruption, time.time()
                     target = nodes[int(interruption.node * len(nodes))]
@@ -137,7 +138,10 @@ def _attempt(
     return codes[0], tail
 
 
-def _follow(lines: Sequence[str], seen: ObservedAttempt) -> None:
+def follow(trace: BinaryIO, seen: ObservedAttempt) -> None:
+    """Take in what is new. A line that is half written is left for the next time."""
+    *lines, rest = trace.read().split(b"\n")
+    trace.seek(-len(rest), os.SEEK_CUR)
     for event in map(json.loads, lines):
         if "step" in event:
             is_first = seen.first_step is None or seen.logged
