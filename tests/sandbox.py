@@ -84,7 +84,8 @@ class Sandbox:
         for folder in (self.dir, self.probe, top / "home", top / "tmp"):
             folder.mkdir()
         self.store = []  # the flag that names the store, where that is not the default
-        self.env = {
+        # What a stand-in for another machine needs too. BLAS settings decide a result's last bits.
+        self.machine_env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(top / "home"),
             "TMPDIR": str(top / "tmp"),
@@ -93,6 +94,7 @@ class Sandbox:
             "AWS_EC2_METADATA_DISABLED": "true",
             **{k: v for k, v in os.environ.items() if k.startswith(("OPENBLAS_", "LD_"))},
         }
+        self.env = dict(self.machine_env)
 
     def write(self, path, text):
         file = self.dir / path

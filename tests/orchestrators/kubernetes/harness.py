@@ -14,7 +14,6 @@ from tests.standins.node import Nodes
 SPOT = {"cloud.google.com/gke-spot": "true"}
 TAINT = {"key": "cloud.google.com/gke-spot", "value": "true", "effect": "NoSchedule"}
 SECRETS = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-OF_THE_IMAGE = ("PATH", "HOME", "TMPDIR", "LANG", "PROBE", "AWS_EC2_METADATA_DISABLED")
 
 
 @pytest.fixture(scope="session")
@@ -35,8 +34,7 @@ class Cluster(Namespace, Harness):
         super().__init__(plane, f"test-{uuid.uuid4().hex[:8]}")
         self.box, self.store = box, store
         self.create("secrets", "keys", stringData={name: box.env[name] for name in SECRETS})
-        image = {name: value for name, value in box.env.items() if name in OF_THE_IMAGE}
-        self.nodes = Nodes(self, box.top / "pods", image)
+        self.nodes = Nodes(self, box.top / "pods", box.machine_env)
         box.env["KUBECONFIG"], box.store = str(plane.kubeconfig), []
         box.add("trainer.py", "stepper.py")
 
