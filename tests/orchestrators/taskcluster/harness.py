@@ -14,10 +14,7 @@ class Deployment(Harness):
 
     def __init__(self, queue, box):
         self.queue, self.box = queue, box
-        kept = {name: value for name, value in box.env.items() if not name.startswith("AWS_")}
-        self.workers = Workers(
-            queue, box.top / "workers", kept | {"AWS_EC2_METADATA_DISABLED": "true"}
-        )
+        self.workers = Workers(queue, box.top / "workers", box.machine_env)
         self.add_machines()
         box.env |= queue.environment
         box.add("trainer.py", "stepper.py")
