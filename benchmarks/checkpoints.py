@@ -6,19 +6,16 @@ the fastest upload. "The save alone" is that trainer outside respot. Where 7 fil
 an earlier checkpoint is on the machine and in the store, for respot and for its peer.
 """
 
-import os
 import shutil
 import signal
 import sys
-import tempfile
 import time
 
-from benchmarks.measuring import medians, report, sandbox, timed
-from tests import servers
+from benchmarks import s3
+from benchmarks.measuring import medians, report, timed
 from tests.sandbox import RESPOT, Running
 
 ROUNDS = 5
-PEERS = servers.TOOLS / "peers/bin"
 TRAINER = """
 import os, signal, sys, time, respot
 seconds, changed = float(sys.argv[1]), int(sys.argv[2])
@@ -71,28 +68,18 @@ def peer(name, way, folder, prefix="step-2"):
             "--transfers=8 --s3-upload-concurrency=4 --s3-chunk-size=16M --s3-upload-cutoff=16M"
         )
         tuning += " --s3-disable-checksum --ignore-checksum --s3-no-check-bucket --no-check-dest"
-        return [PEERS / name, "copy", *tuning.split(), *ends[:: 1 if way == "up" else -1]]
+        return [s3.PEERS / name, "copy", *tuning.split(), *ends[:: 1 if way == "up" else -1]]
     if name == "s5cmd":
         ends = [f"{folder}/*", f"s3://{bucket}/{prefix}/"]
         ends = ends if way == "up" else [f"{ends[1]}*", f"{folder}/"]
-        return [PEERS / name, "cp", "--concurrency=4", "--part-size=16", *ends]
+        return [s3.PEERS / name, "cp", "--concurrency=4", "--part-size=16", *ends]
     return [sys.executable, "-c", BOTO3, way, folder, bucket, prefix]
 
 
 def measure(box, port):
-    client = servers.s3_client(port)
     store = "--store=s3://store"
     source, copy = box.dir / ".respot/alone/train/checkpoints/step-2", box.top / "copy"
     box.write("train.py", TRAINER)
-
-    def clear(bucket):
-        """Only deleting a bucket makes this server free its memory at once."""
-        if bucket in [found["Name"] for found in client.list_buckets()["Buckets"]]:
-            for found in client.list_objects_v2(Bucket=bucket).get("Contents", ()):
-                client.delete_object(Bucket=bucket, Key=found["Key"])
-            client.delete_bucket(Bucket=bucket)
-        client.create_bucket(Bucket=bucket)
-        client.put_object(Bucket=bucket, Key="warm", Body=b"x" * 5000)
 
     def save_alone(seconds, changed=8, when_ready=lambda: None):
         shutil.rmtree(box.dir / ".respot/alone", ignore_errors=True)
@@ -106,16 +93,16 @@ def measure(box, port):
         return took
 
     def upload(name):
-        clear("peer")
+        s3.clear(port, "peer")
         return timed(peer(name, "up", source), box)
 
     def save_then_upload(name):
-        clear("peer")
+        s3.clear(port, "peer")
         first = peer(name, "up", source.with_name("step-1"), "step-1")
         return save_alone(0, 1, lambda: timed(first, box)) + timed(peer(name, "up", source), box)
 
     def at_a_notice(seconds, changed):
-        clear("store")
+        s3.clear(port, "store")
         shutil.rmtree(box.dir / ".respot/work", ignore_errors=True)
         attempt = box.start_exec(store, "--grace=5m", "python", "train.py", seconds, changed)
         attempt.expect_all("ready", *["step 1 is in the store"] * (changed < 8))
@@ -157,15 +144,7 @@ def measure(box, port):
 
 
 def main():
-    tempfile.tempdir = os.environ.get("BENCH_MEMORY", "/dev/shm")
-    if shutil.disk_usage(tempfile.tempdir).free < 12 << 30:
-        sys.exit(f"{tempfile.tempdir} has under 12 GiB. Name a larger tmpfs in BENCH_MEMORY.")
-    with servers.seaweedfs() as port, sandbox() as box:
-        url = f"http://127.0.0.1:{port}"
-        box.env |= {"AWS_ACCESS_KEY_ID": servers.S3_KEY, "AWS_SECRET_ACCESS_KEY": servers.S3_SECRET}
-        box.env |= {"AWS_ENDPOINT_URL": url, "S3_ENDPOINT_URL": url, "RCLONE_S3_ENDPOINT": url}
-        box.env |= {"RCLONE_S3_ENV_AUTH": "true", "RCLONE_S3_PROVIDER": "SeaweedFS"}
-        box.env |= {"AWS_REGION": "us-east-1", "AWS_DEFAULT_REGION": "us-east-1"}
+    with s3.in_memory(12) as (box, port):
         measure(box, port)
 
 

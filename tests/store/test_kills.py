@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from respot.store import cleanup, transfer
+from respot.store import cleanup, fetching, transfer
 from respot.store.journal import Journal
 
 MANNERS = {
@@ -76,4 +76,4 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
 
     cleanup.collect(journal, None, dry_run=False)
     for checkpoint in journal.state().checkpoints:
-        transfer.deliver(journal.store, checkpoint.files, box.top / checkpoint.files.checksum)
+        fetching.deliver(journal.store, checkpoint.files, box.top / checkpoint.files.checksum)

@@ -10,7 +10,7 @@ import pytest
 from respot.base.errors import RespotError
 from respot.files.listing import scan
 from respot.files.reading import ChangedError
-from respot.store import transfer
+from respot.store import fetching, transfer
 from respot.store.api import Object
 from respot.store.journal import Journal
 from respot.store.opening import open_store
@@ -67,13 +67,13 @@ def test_a_file_of_several_parts_comes_back_and_a_cut_one_is_known(store, tmp_pa
     (tmp_path / "source").mkdir()
     (tmp_path / "source/big").write_bytes(content)
     file_set = transfer.upload(store, "b", tmp_path / "source", scan(tmp_path / "source"))
-    transfer.deliver(store, file_set, tmp_path / "copy")
+    fetching.deliver(store, file_set, tmp_path / "copy")
     assert (tmp_path / "copy/big").read_bytes() == content
 
     for size in (9_000_000, 0):
         store.write("b/files/big", content[:size])
         with pytest.raises(transfer.DamagedError, match=f"has {size:,} bytes"):
-            transfer.deliver(store, file_set, tmp_path / "other")
+            fetching.deliver(store, file_set, tmp_path / "other")
 
 
 @pytest.mark.parametrize("size", [100, 20_000_000])
@@ -166,7 +166,7 @@ def test_odd_files_come_back_as_they_were(store, tmp_path):
     (source / "outside").symlink_to("../far")
 
     file_set = transfer.upload(store, "set", source, scan(source))
-    transfer.deliver(store, file_set, copy)
+    fetching.deliver(store, file_set, copy)
 
     def described(root):
         return [replace(entry, stamp=()) for entry in scan(root)]
@@ -199,7 +199,7 @@ def test_no_listing_can_write_outside_its_folder(store, tmp_path, rows):
     store.write("set/listing.jsonl", text.encode())
 
     with pytest.raises(transfer.DamagedError):
-        transfer.deliver(store, transfer.find_file_set(store, "set"), tmp_path / "copy")
+        fetching.deliver(store, transfer.find_file_set(store, "set"), tmp_path / "copy")
     assert not list(tmp_path.rglob("escaped"))
 
 

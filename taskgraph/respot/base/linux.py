@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _PUNCH_HOLE = 0x3  # with KEEP_SIZE
+_FICLONE = 0x40049409
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
@@ -41,6 +45,15 @@ def free_start(descriptor: int, size: int) -> None:
     """Give back the space of a file's first bytes, where its file system can. Offsets stay."""
     if _libc:
         _libc.fallocate(descriptor, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
+def clone(original: Path, descriptor: int) -> bool:
+    """Make an open file share another's blocks until either is written, as XFS and Btrfs can."""
+    if _libc:
+        with suppress(OSError), open(original, "rb", buffering=0) as file:  # It is copied then.
+            fcntl.ioctl(descriptor, _FICLONE, file.fileno())
+            return True
+    return False
 
 
 def _prctl(option: int, value: int) -> None:

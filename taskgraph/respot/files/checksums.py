@@ -18,10 +18,13 @@ class Checksum:
         self._hash = xxhash.xxh3_128()
         self.size = 0
 
+    def add(self, chunk: bytes | memoryview) -> None:
+        self._hash.update(chunk)
+        self.size += len(chunk)
+
     def over(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
-            self._hash.update(chunk)
-            self.size += len(chunk)
+            self.add(chunk)
             yield chunk
 
     @property

@@ -7,13 +7,13 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from respot.base.errors import RespotError, explain
 from respot.files.checksums import Checksum, checksum_of
 from respot.files.listing import Entry, stamp_of
 
-CHUNK = 4 << 20
+CHUNK = 512 << 10
 _STANDSTILL = 10.0
 
 
@@ -21,9 +21,29 @@ class ChangedError(RespotError):
     """A local file is no longer what was listed."""
 
 
-def read_unchanged(root: Path, entry: Entry) -> Iterator[bytes]:
+class Source(NamedTuple):
+    """The file that some chunks are read from. A store may read it too, or clone it."""
+
+    path: Path
+    is_spent: bool = False  # It is respot's own, and nothing will write to it again.
+
+
+class FileChunks(Iterator[bytes]):
+    def __init__(self, chunks: Iterator[bytes], source: Source) -> None:
+        self._chunks, self.source = chunks, source
+
+    def __next__(self) -> bytes:
+        return next(self._chunks)
+
+
+def read_unchanged(root: Path, entry: Entry, *, is_spent: bool = False) -> FileChunks:
     """A scanned file's content as it was listed, or ChangedError. Once open, it may be deleted."""
-    checksum, path = Checksum(), root / entry.path
+    path = root / entry.path
+    return FileChunks(_read_unchanged(path, entry), Source(path, is_spent))
+
+
+def _read_unchanged(path: Path, entry: Entry) -> Iterator[bytes]:
+    checksum = Checksum()
     try:
         with open(path, "rb", buffering=0) as file:
             chunks = iter(lambda: file.read(CHUNK), b"")

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from respot.base.retry import Retry, once
+from respot.files.reading import Source
+from respot.store.traffic import TRAFFIC
+
+Pieces = Generator[tuple[int, bytes], None, None]  # each after its offset
 
 
 class Object(NamedTuple):
@@ -23,6 +28,7 @@ class Store(Protocol):
 
     url: str
     objects_expire: bool  # Then nothing may refer to an older checkpoint's files.
+    files_at_once: int  # in one transfer
 
     def read(self, path: str) -> bytes | None: ...
 
@@ -34,17 +40,22 @@ class Store(Protocol):
     def create(self, path: str, data: bytes) -> bool:
         """Write an object unless it exists. Of several racers exactly one gets True."""
 
-    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
+    def upload(
+        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+    ) -> None:
         """Write an object of any size. If `chunks` raises, nothing is written.
 
         Unless objects expire, `size` may be an upper bound.
         """
 
-    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
-        """The object from `start`, whatever size was expected. FileNotFoundError if absent.
+    def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
+        """Each byte once, in any order, whatever size was expected. FileNotFoundError if absent.
 
-        `retry` is for each part, where parts are fetched ahead.
+        After an outage `retry` goes on from the bytes that have come.
         """
+
+    def locate(self, path: str) -> Path | None:
+        """Where an object lies, if that is in a file system."""
 
     def names(self, prefix: str) -> list[str]:
         """The names of the objects directly under a prefix, in order."""
@@ -54,3 +65,18 @@ class Store(Protocol):
 
     def delete(self, paths: Sequence[str]) -> None:
         """Delete objects, of which some may be gone already."""
+
+
+def in_order(read_from: Callable[[int], Iterator[bytes]], retry: Retry) -> Pieces:
+    """`fetch`, for a store that reads an object as one stream from any byte."""
+    at, chunks = 0, None
+
+    def next_chunk() -> bytes | None:
+        nonlocal chunks
+        going, chunks = chunks or TRAFFIC.paced(read_from(at)), None
+        chunk, chunks = next(going, None), going
+        return chunk
+
+    while (chunk := retry(next_chunk)) is not None:
+        yield at, chunk
+        at += len(chunk)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,11 @@ from respot.base.errors import RespotError, StoreUnavailableError
 from respot.base.retry import Retry
 from respot.files.checksums import digest
 from respot.files.listing import Entry, is_inner_path
+from respot.files.writing import NewFile, materialise
 from respot.store import transfer
 from respot.store.api import Object
 from respot.store.backends.bucket import Bucket
+from respot.store.fetching import fetch_into
 from respot.store.rereading import AbsentError, agreed
 
 
@@ -40,19 +41,19 @@ class BucketData:
         return sum(found.size for found in self.objects.values())
 
     def fetch(self, folder: Path, progress: transfer.Progress, retry: Retry) -> None:
-        def chunks(entry: Entry) -> Iterator[bytes]:
-            wanted, size = self.objects[entry.path], 0
+        def fill(wanted: Object, file: NewFile) -> None:
             with suppress(FileNotFoundError):
-                for chunk in transfer.resumed(self.bucket, wanted, progress, retry):
-                    size += len(chunk)
-                    yield chunk
-                if size == wanted.size:
+                got = fetch_into(file, self.bucket, wanted, progress, retry, hashing=False)
+                if got.size == wanted.size:
                     return
             message = f"the data {self.bucket.url} changed while it was being read"
             raise StoreUnavailableError(message)
 
+        def fill_patiently(entry: Entry, file: NewFile) -> None:
+            retry(lambda: fill(self.objects[entry.path], file))
+
         listing = [Entry(path, "file") for path in self.objects]
-        transfer.materialise(listing, folder, chunks, retry, again=retry)
+        materialise(listing, folder, fill_patiently, retry, at_once=self.bucket.files_at_once)
 
 
 def list_bucket_data(url: str) -> BucketData:

@@ -16,7 +16,7 @@ from respot.files.checksums import checksum_of
 from respot.files.listing import Entry, Listing
 from respot.files.reading import read_chunks
 from respot.journal.records import FileSet
-from respot.store import transfer
+from respot.store import fetching, transfer
 from respot.store.api import Store
 
 STAGING = ".respot-delivery"  # how the names of what a delivery has under way begin
@@ -44,7 +44,7 @@ def fill(
             folders.remove(other)
         wanted = _lacking(listing, folder)
         try:
-            transfer.download(store, wanted, staging, progress, retry, _prune(staging, wanted))
+            fetching.download(store, wanted, staging, progress, retry, _prune(staging, wanted))
         except Exception as error:
             if not isinstance(error, StoreUnavailableError):
                 folders.remove(staging)

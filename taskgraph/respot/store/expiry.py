@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import closing
 
 from respot.files.listing import Entry
 from respot.journal.records import FileSet
@@ -29,7 +30,8 @@ def what_has_gone(store: Store, file_set: FileSet) -> str:
 def _is_missing(store: Store, entry: Entry) -> bool:
     def read() -> None:
         try:
-            next(store.download(Object(entry.object, entry.size)), None)
+            with closing(store.fetch(Object(entry.object, entry.size))) as pieces:
+                next(pieces, None)
         except FileNotFoundError:
             raise DamagedError(f"{store.url}/{entry.object} is missing", entry.object) from None
 

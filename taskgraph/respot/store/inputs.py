@@ -14,7 +14,7 @@ from respot.files.checksums import digest
 from respot.files.globs import matching
 from respot.files.listing import Listing, content_digest, is_inner_path, select, total_size
 from respot.journal.records import State
-from respot.store import json_records, transfer
+from respot.store import fetching, json_records, transfer
 from respot.store.api import Store
 from respot.store.paths import data_path, inputs_path, listing_path
 from respot.store.progress import Meter
@@ -92,7 +92,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
     else:
         raise AbsentError(f"this task needs {item.key}, which has not finished")
     listing = _select(whole, item)
-    fetch = functools.partial(transfer.download, store, listing)
+    fetch = functools.partial(fetching.download, store, listing)
     return Source(
         item.path, content_digest(listing), total_size(listing), fetch, versions_in(listing)
     )

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from respot.base import folders
 from respot.base.retry import Retry, once
 from respot.files.listing import Entry, Listing, content_digest, encode_listing, total_size
 from respot.files.reading import read_chunks, read_unchanged
+from respot.files.writing import NamedTwiceError, NewFile, materialise
 from respot.store import paths, transfer
 from respot.store.api import Object, Store
+from respot.store.fetching import fetch_into, verify
 from respot.store.rereading import DamagedError, reread
 
 
@@ -59,19 +60,20 @@ def get_code(store: Store, digest: str, folder: Path, retry: Retry = once) -> No
         size = None
         try:
             with tempfile.TemporaryFile(dir=folder.parent) as file:
-                file.writelines(transfer.resumed(store, wanted, transfer.unwatched, retry))
-                size = file.tell()
+                target = NewFile(file.fileno(), str(folder.parent), retry)
+                got = fetch_into(target, store, wanted, transfer.unwatched, retry, hashing=False)
+                size = got.size
                 with zipfile.ZipFile(file) as archive:
 
-                    def fetch(entry: Entry) -> Iterator[bytes]:
+                    def fill(entry: Entry, file: NewFile) -> None:
                         try:
                             chunks = [archive.read(_member(entry))]
                         # A bad header passes for anything: an offset, a method or a password.
                         except (OSError, ValueError, EOFError, RuntimeError) as error:
                             raise zipfile.BadZipFile from error
-                        return transfer.verified(chunks, entry, entry.path)
+                        verify(file.append(chunks), entry, entry.path)
 
-                    transfer.materialise(listing, folder, fetch, retry)
+                    materialise(listing, folder, fill, retry)
         except (
             FileNotFoundError,
             KeyError,
@@ -80,6 +82,7 @@ def get_code(store: Store, digest: str, folder: Path, retry: Retry = once) -> No
             zipfile.BadZipFile,
             zlib.error,
             DamagedError,
+            NamedTwiceError,
         ):
             problem = (
                 f"{store.url}/{path} is missing or damaged. "

@@ -1,17 +1,14 @@
-"""Moving sets of files to and from the store, verified and in bounded memory."""
+"""Sending sets of files to the store, in bounded memory, and their listings."""
 
 from __future__ import annotations
 
 import functools
 import os
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from respot.base import folders
-from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
 from respot.base.parallel import in_parallel
 from respot.base.retry import Retry, once
 from respot.files.checksums import Checksum, checksum_of
@@ -23,15 +20,14 @@ from respot.files.listing import (
     is_inner_path,
     total_size,
 )
-from respot.files.reading import ChangedError, read_unchanged
+from respot.files.reading import ChangedError, FileChunks, read_unchanged
 from respot.journal.records import FileSet
 from respot.store import json_records
-from respot.store.api import Object, Store
+from respot.store.api import Store
 from respot.store.paths import file_path, listing_path
 from respot.store.rereading import DamagedError as DamagedError
-from respot.store.rereading import agreed, require, reread
+from respot.store.rereading import agreed, require
 
-_Result = TypeVar("_Result")
 # Called with the size of each chunk that moves. It stops the transfer by raising.
 Progress = Callable[[int], None]
 Read = Callable[[Entry], Iterator[bytes]]
@@ -127,7 +123,7 @@ def send_files(
         return entry
 
     try:
-        return [entry for entry in in_parallel(send, listing) if entry]
+        return [entry for entry in in_parallel(send, listing, store.files_at_once) if entry]
     finally:
         if known:
             for entry in fresh:
@@ -135,9 +131,9 @@ def send_files(
 
 
 def send_file(store: Store, target: str, read: Read, entry: Entry, progress: Progress) -> Entry:
-    checksum = Checksum()
-    chunks = checksum.over(reported(read(entry), progress))
-    store.upload(target, chunks, entry.size)
+    checksum, content = Checksum(), read(entry)
+    source = content.source if isinstance(content, FileChunks) else None
+    store.upload(target, checksum.over(_reported(content, progress)), entry.size, source)
     return replace(entry, checksum=checksum.value, object=target)
 
 
@@ -184,130 +180,7 @@ def decode_listing(data: bytes, where: str) -> list[Entry]:
     return listing
 
 
-def download(
-    store: Store,
-    listing: Listing,
-    folder: Path,
-    progress: Progress = unwatched,
-    retry: Retry = once,
-    present: Container[str] = (),
-) -> None:
-    """Fetch listed files into a folder that has none but the `present` ones."""
-
-    def fetch(entry: Entry) -> Iterator[bytes]:
-        name = f"{store.url}/{entry.object}"
-        try:
-            chunks = resumed(store, Object(entry.object, entry.size), progress, retry)
-            yield from verified(chunks, entry, name)
-        except FileNotFoundError:
-            raise DamagedError(f"{name} is missing", entry.object) from None
-
-    materialise(listing, folder, fetch, retry, lambda fill: reread(store, fill, retry), present)
-
-
-def deliver(store: Store, file_set: FileSet, folder: Path) -> None:
-    """Fetch a whole file set into a folder of respot's own, which an error removes."""
-    try:
-        download(store, read_listing(store, file_set), folder)
-    except BaseException:
-        folders.remove(folder)
-        raise
-
-
-def resumed(store: Store, wanted: Object, progress: Progress, retry: Retry) -> Iterator[bytes]:
-    """An object's chunks. After an outage it goes on from the byte that it had reached."""
-    start, chunks = 0, None
-
-    def heeding(action: Callable[[], _Result]) -> _Result:
-        def act() -> _Result:
-            progress(0)  # It may stop the wait.
-            return action()
-
-        return retry(act)
-
-    def next_chunk() -> bytes | None:
-        nonlocal chunks
-        going, chunks = chunks or store.download(wanted, start, heeding), None
-        chunk, chunks = next(going, None), going
-        return chunk
-
-    try:
-        while (chunk := heeding(next_chunk)) is not None:
-            start += len(chunk)
-            progress(len(chunk))
-            yield chunk
-    finally:
-        chunks = None  # It holds memory that other transfers wait for.
-
-
-def verified(chunks: Iterable[bytes], entry: Entry, name: str) -> Iterator[bytes]:
-    checksum = Checksum()
-    yield from checksum.over(chunks)
-    if (size := checksum.size) != entry.size:
-        problem = f"{name} has {size:,} bytes, and should have {entry.size:,}"
-        raise DamagedError(problem, entry.object, size)
-    if checksum.value != entry.checksum:
-        raise DamagedError(f"{name} has the wrong checksum", entry.object, size)
-
-
-def materialise(
-    listing: Listing,
-    folder: Path,
-    fetch: Read,
-    retry: Retry = once,
-    again: Retry = once,
-    present: Container[str] = (),
-) -> None:
-    """Write a listing into a folder that has none of it but the `present` files.
-
-    `retry` repeats a write to a full disk, and `again` the fetching of a whole file.
-    """
-
-    def write(entry: Entry) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        file = os.open(folder / entry.path, flags, 0o777 if entry.executable else 0o666)
-
-        def fill() -> None:
-            if os.lseek(file, 0, os.SEEK_CUR):
-                os.ftruncate(file, os.lseek(file, 0, os.SEEK_SET))
-            for chunk in fetch(entry):
-                rest = memoryview(chunk)
-                while rest:
-                    rest = rest[retry(functools.partial(append, rest)) :]
-
-        def append(chunk: memoryview) -> int:
-            try:
-                return os.write(file, chunk)
-            except OSError as error:
-                error.filename = str(folder / entry.path)
-                raise
-
-        try:
-            again(fill)
-        finally:
-            os.close(file)
-
-    try:
-        # Every folder comes first and every link last, so nothing is written through a link.
-        parents = {e.path if e.kind == "folder" else os.path.dirname(e.path) for e in listing}
-        for path in sorted({"", *parents}):
-            (folder / path).mkdir(parents=True, exist_ok=True)
-        in_parallel(write, [e for e in listing if e.kind == "file" and e.path not in present])
-        for entry in listing:
-            if entry.kind == "link":
-                (folder / entry.path).symlink_to(entry.target)
-        for entry in listing:
-            if entry.modified and entry.kind != "link":
-                os.utime(folder / entry.path, ns=(entry.modified, entry.modified))
-    except FileExistsError as error:
-        raise DamagedError(f"a listing names {error.filename2 or error.filename} twice") from None
-    except OSError as error:
-        if isinstance(outage := as_outage(error), StoreUnavailableError):
-            raise outage from None
-        raise RespotError(f"cannot write to {folder}: {explain(error)}") from None
-
-
-def reported(chunks: Iterable[bytes], progress: Progress) -> Iterator[bytes]:
+def _reported(chunks: Iterable[bytes], progress: Progress) -> Iterator[bytes]:
     for chunk in chunks:
         progress(len(chunk))
         yield chunk

@@ -12,7 +12,7 @@ import pytest
 
 from respot.files.checksums import checksum_of
 from respot.files.listing import content_digest, scan
-from respot.store import inputs, project_copy, transfer
+from respot.store import fetching, inputs, project_copy
 from respot.store.journal import Journal
 from respot.store.progress import Meter
 from tests.sandbox import RESPOT, Running
@@ -82,7 +82,7 @@ class Trial:
         """Read with no faults. Every kept checkpoint must be sound too."""
         state = Journal(self.store, self.key).state()
         for number, file_set in enumerate(state.file_sets):
-            transfer.deliver(self.store, file_set, self.folder / f"stored-{number}")
+            fetching.deliver(self.store, file_set, self.folder / f"stored-{number}")
         return state.output.content
 
     def curve(self):

@@ -22,16 +22,15 @@ from respot.base.errors import RespotError
 from respot.files.checksums import Checksum
 from respot.files.index import Changes
 from respot.files.listing import Entry, Listing
-from respot.files.reading import ChangedError, read_growing, read_unchanged
+from respot.files.reading import ChangedError, Source, read_growing, read_unchanged
 from respot.files.snapshot import OUTPUT
 from respot.formats.names import is_temporary
 from respot.store import transfer
 from respot.store.api import Store
 
-_WORKERS = 8
 _START = 1 << 20  # longer than a header, which may never change
 _STOPPING = 2.0  # What takes longer is for `gc`.
-_LARGEST_GROWN = 64 << 30  # A larger one is sent again once its size is known.
+_LARGEST_GROWN = 48 << 30  # A larger one is sent again once its size is known.
 
 
 @dataclass
@@ -106,7 +105,7 @@ class EarlyUpload(transfer.UploadedFiles):
     def _enqueue(self, file: _File) -> None:
         self._files[file.path] = file
         self._queue.append(file)
-        if self._workers < _WORKERS:
+        if self._workers < self._store.files_at_once:
             self._workers += 1
             threading.Thread(target=self._work, daemon=True).start()
 
@@ -150,8 +149,9 @@ class EarlyUpload(transfer.UploadedFiles):
             return file.closed
 
         checksum, target = Checksum(), self._target(file)
-        chunks = read_growing(self._root / self._local_path(file), closed)
-        self._store.upload(target, checksum.over(chunks), _LARGEST_GROWN)
+        source = Source(self._root / self._local_path(file))
+        chunks = read_growing(source.path, closed)
+        self._store.upload(target, checksum.over(chunks), _LARGEST_GROWN, source)
         assert file.closed
         self.add(replace(file.closed, path=file.path, checksum=checksum.value, object=target))
 

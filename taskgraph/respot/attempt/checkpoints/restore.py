@@ -20,7 +20,7 @@ from respot.files.listing import Listing
 from respot.files.snapshot import OUTPUT, as_seen_by
 from respot.journal import rules
 from respot.journal.records import Checkpoint
-from respot.store import transfer
+from respot.store import fetching, transfer
 from respot.store.progress import Meter
 from respot.store.rereading import DamagedError, UnreadableError
 
@@ -101,7 +101,7 @@ def _fetch(
     for prefix, folder in staging.items():
         own = (e for e in wanted if _prefix_of(e.path, workspace) == prefix)
         part = [replace(entry, path=entry.path.removeprefix(prefix)) for entry in own]
-        transfer.download(store, part, folder, meter, step)
+        fetching.download(store, part, folder, meter, step)
     return Restored(checkpoint, listing), wanted
 
 

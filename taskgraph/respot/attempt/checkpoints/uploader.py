@@ -22,7 +22,8 @@ from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.retry import Backoff
 from respot.base.units import duration_text, size_text
 from respot.files.listing import SAVE, Entry, Listing, content_digest, total_size
-from respot.files.reading import ChangedError, read_chunks
+from respot.files.reading import ChangedError, FileChunks, Source, read_chunks
+from respot.files.writing import NewFile, materialise
 from respot.formats.contents import Save, without_the_unreadable
 from respot.formats.names import has_parts
 from respot.journal import rules
@@ -310,8 +311,12 @@ class Uploader:
         # The trainer's next save, or a store on this disk, needs as much room as the copy.
         if shutil.disk_usage(self._workspace.root).free < 2 * total_size(list(wanted)):
             return save.snapshot.read
+
+        def fill(entry: Entry, file: NewFile) -> None:
+            file.append(save.snapshot.read(entry), hashing=False)
+
         try:
-            transfer.materialise(list(wanted), staging, save.snapshot.read)
+            materialise(list(wanted), staging, fill)
         except ChangedError:
             raise
         except RespotError:
@@ -319,9 +324,10 @@ class Uploader:
             return save.snapshot.read
 
         def read(entry: Entry) -> Iterator[bytes]:
-            return (
-                read_chunks(staging / entry.path) if entry in wanted else save.snapshot.read(entry)
-            )
+            if entry not in wanted:
+                return save.snapshot.read(entry)
+            copy = staging / entry.path
+            return FileChunks(read_chunks(copy), Source(copy, is_spent=True))
 
         return read
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, cast
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import obstore
 from obstore import exceptions
@@ -20,21 +18,27 @@ from respot.base import linux
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreRefusedError, name_some
 from respot.base.retry import STORE_TIMEOUT, Retry, once
-from respot.store.api import Object
-from respot.store.backends.bucket_errors import NO_BUCKET, CredentialsError, explain
-from respot.store.backends.credentials import connect
+from respot.files.reading import Source
+from respot.store.api import Object, Pieces
+from respot.store.backends.bucket_errors import NO_BUCKET, CredentialsError, ReplyError, explain
+from respot.store.backends.credentials import AwsKeys, Connection, connect
 from respot.store.backends.failures import Requests
+from respot.store.backends.lanes import FIRST
+from respot.store.backends.link import Job, Link
+from respot.store.backends.parts import MEMORY, SMALLEST_PART, part_size
+from respot.store.backends.ranges import SMALLEST_RANGE, Ranges
+from respot.store.traffic import TRAFFIC
 
 if TYPE_CHECKING:
     from obstore import GetOptions
-    from obstore.store import ObjectStore
+    from obstore.store import ObjectStore, S3Store
 
-_PART = 8 << 20
-_MOST_PARTS = 9_000  # S3 allows 10,000.
-_MOST_LANES = 10
-_MEMORY = 160 << 20
+    from respot.store.backends.s3_multipart import S3Client
+
+_Result = TypeVar("_Result")
+_STREAMED = 256 << 10
 # A record should fail fast. A part may crawl, on a slow link that it shares.
-_FAST, _CRAWL = timedelta(seconds=30), timedelta(minutes=5)
+_FAST, _CRAWL = timedelta(seconds=30), timedelta(minutes=10)
 _LEAST_PATIENCE = 20.0  # A throttled part also waits for the others to have their turn.
 _RECONNECT_EVERY = 1.0
 _MAY_BE_ABSENT = ("read", "peek", "download", "find", "delete")
@@ -42,6 +46,7 @@ _MAY_BE_ABSENT = ("read", "peek", "download", "find", "delete")
 
 class Bucket:
     objects_expire = False
+    files_at_once = FIRST  # More would come near the usual limit of 1,024 open files.
 
     def __init__(
         self,
@@ -56,105 +61,167 @@ class Bucket:
         self._what, self._patience = f"{role} {self.url}", patience
         self._requests = Requests()
         self._is_refused = False  # since the credentials were read
-        self._connecting = threading.Lock()
+        self._connecting = threading.RLock()
+        self._up, self._down, self._records = Link(), Link(), Link()
         with self._request("connect", self.url):
             self._connect()
 
     def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._request("read", path):  # Absence is an answer.
-            return bytes(obstore.get(self._quick, path).bytes())
+        with suppress(FileNotFoundError):  # Absence is an answer.
+            return self._ask("read", path, lambda client: bytes(obstore.get(client, path).bytes()))
         return None
 
     def peek(self, path: str, size: int) -> bytes:
-        with self._request("peek", path):
-            return bytes(obstore.get_range(self._quick, path, start=0, length=size))
+        return bytes(
+            self._ask("peek", path, partial(obstore.get_range, path=path, start=0, length=size))
+        )
 
     def write(self, path: str, data: bytes) -> None:
-        with self._request("write", path):
-            obstore.put(self._quick, path, data, use_multipart=False)
+        put = partial(obstore.put, path=path, file=data, use_multipart=False)
+        self._ask("write", path, put, is_replaceable=False)  # The slower might undo a later write.
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._request("create", path):
+        def put(client: ObjectStore) -> bool:
             try:
-                obstore.put(self._quick, path, data, mode="create")
+                obstore.put(client, path, data, mode="create")
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 return False
-        return True
+            return True
 
-    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
-        part = max(_PART, math.ceil(size / _MOST_PARTS))
-        with _BUDGET.lanes(size, part) as lanes, self._request("upload", path):
-            if size <= part:
-                obstore.put(self._bulk, path, b"".join(chunks), use_multipart=False)
-            else:
-                # obstore cannot go on with a failed upload, so each part waits for itself.
-                client = self._client(_CRAWL, max(self._patience, _LEAST_PATIENCE))
-                obstore.put(client, path, iter(chunks), chunk_size=part, max_concurrency=lanes)
+        return self._ask("create", path, put, is_replaceable=TRAFFIC.is_urgent())
 
-    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
-        pinned: GetOptions = {"if_match": wanted.version} if wanted.version else {}
+    def upload(
+        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+    ) -> None:
+        if size > SMALLEST_PART:
+            self._upload_in_parts(path, chunks, size, source)
+            return
 
-        def fetch(start: int) -> bytes:
-            options: GetOptions = {**pinned, "range": (start, start + _PART)}
+        def put(_: Job[None]) -> None:
+            with self._request("upload", path):
+                obstore.put(self._client(_CRAWL), path, data, use_multipart=False)
+
+        with MEMORY.holding(size):
+            data = b"".join(chunks)
+            self._up.run(Job(put, len(data)))
+
+    def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
+        def get(start: int, end: int | None) -> Iterator[bytes]:
+            options: GetOptions = {"if_match": wanted.version} if wanted.version else {}
+            if start or end:
+                options["range"] = (start, end) if end else {"offset": start}
             with self._request("download", wanted.path):
-                return cast(bytes, obstore.get(self._bulk, wanted.path, options=options).bytes())
+                reply = obstore.get(self._client(_CRAWL), wanted.path, options=options)
+                if wanted.size <= _STREAMED and reply.meta["size"] <= _STREAMED:
+                    yield cast(bytes, reply.bytes())
+                else:
+                    yield from cast(Iterable[bytes], reply.stream(_STREAMED))
 
-        with _BUDGET.lanes(wanted.size, _PART) as lanes, self._request("download", wanted.path):
-            if wanted.size <= _PART and not start:
-                stream = obstore.get(self._bulk, wanted.path, options=pinned).stream(_PART // 8)
-                yield from cast(Iterable[bytes], stream)
-            else:  # A range past the end of a truncated object would look like an outage.
-                size = obstore.head(self._quick, wanted.path)["size"]
-                starts = range(start, size, _PART)
-                yield from _ahead(lambda at: retry(lambda: fetch(at)), starts, lanes)
+        # A range past the end of a truncated object would look like an outage.
+        if (size := wanted.size) > SMALLEST_RANGE:
+            head = partial(obstore.head, path=wanted.path)
+            size = retry(lambda: self._ask("download", wanted.path, head))["size"]
+        return Ranges(self._down, get, size, retry).pieces()
+
+    def locate(self, path: str) -> None:
+        return None
 
     def names(self, prefix: str) -> list[str]:
         with self._request("list", prefix):
-            found = obstore.list_with_delimiter(self._quick, prefix)["objects"]
+            found = obstore.list_with_delimiter(self._paging, prefix)["objects"]
         folders = (item["path"].rpartition("/") for item in found)
         return sorted(name for folder, _, name in folders if folder == prefix)
 
     def walk(self, prefix: str) -> list[Object]:
         with self._request("walk", prefix):
-            pages = obstore.list(self._quick, prefix or None, chunk_size=1000)
+            pages = obstore.list(self._paging, prefix or None, chunk_size=1000)
             return [Object(m["path"], m["size"], m["e_tag"] or "") for page in pages for m in page]
 
     def find(self, path: str) -> Object | None:
-        with suppress(FileNotFoundError), self._request("find", path):  # Absence is an answer.
-            meta = obstore.head(self._quick, path)
+        with suppress(FileNotFoundError):  # Absence is an answer.
+            meta = self._ask("find", path, partial(obstore.head, path=path))
             return Object(path, meta["size"], meta["e_tag"] or "")
         return None
 
     def delete(self, paths: Sequence[str]) -> None:
         try:
             with self._request("delete", name_some(paths)):
-                obstore.delete(self._bulk, list(paths))
+                obstore.delete(self._client(_CRAWL, 0), list(paths))
         except FileNotFoundError:  # Azure and Google give up on a batch at a missing object.
             if len(paths) > 1:
                 self.delete(paths[: len(paths) // 2])
                 self.delete(paths[len(paths) // 2 :])
 
+    def _upload_in_parts(
+        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None
+    ) -> None:
+        patience, judged = (
+            max(self._patience, _LEAST_PATIENCE),
+            partial(self._request, "upload", path),
+        )
+        if self._s3:
+            from respot.store.backends.s3_multipart import Multipart, UntrustedError
+
+            try:
+                Multipart(self._s3, self._up, judged, patience).upload(path, chunks, size, source)
+                return
+            except UntrustedError:
+                self._s3 = None
+        # Two more parts are being filled and drained. Each waits out an outage for itself.
+        part = part_size(size)
+        most = min(size, self._up.lanes * part) + 2 * part
+        with MEMORY.holding(min(most, 6 * part), most) as memory, judged():
+            client, lanes = self._client(_CRAWL, patience), max(1, memory // part - 2)
+            obstore.put(client, path, TRAFFIC.paced(chunks), chunk_size=part, max_concurrency=lanes)
+
+    @functools.cached_property
+    def _s3(self) -> S3Client | None:
+        if not (first_keys := self._renewed().aws_keys()):
+            return None
+        from respot.store.backends.s3_multipart import S3Client  # botocore is slow to import.
+
+        def current() -> tuple[S3Store, AwsKeys]:
+            return cast("S3Store", self._client(_FAST)), self._renewed().aws_keys() or first_keys
+
+        return S3Client(current)
+
+    def _ask(
+        self,
+        operation: str,
+        path: str,
+        request: Callable[[ObjectStore], _Result],
+        *,
+        is_replaceable: bool = True,
+    ) -> _Result:
+        """A small request. It has lanes of its own, so that it waits behind no transfer."""
+
+        def ask(_: Job[_Result]) -> _Result:
+            with self._request(operation, path):
+                return request(self._client(_FAST))
+
+        return self._records.run(Job(ask, is_replaceable=is_replaceable))
+
     @property
-    def _quick(self) -> ObjectStore:
+    def _paging(self) -> ObjectStore:
+        """For what takes many requests, so that each is resent by itself."""
         return self._client(_FAST, 0)
 
-    @property
-    def _bulk(self) -> ObjectStore:
-        return self._client(_CRAWL, 0)
+    def _client(self, timeout: timedelta, patience: float | None = None) -> ObjectStore:
+        with self._connecting:
+            return self._renewed().client(timeout, patience)
 
-    def _client(self, timeout: timedelta, patience: float) -> ObjectStore:
+    def _renewed(self) -> Connection:
         """After a refusal the credentials are read again: sidecars and logins renew their files."""
         with self._connecting:
             if self._is_refused and time.monotonic() - self._connected >= _RECONNECT_EVERY:
                 with best_effort("renewing credentials", RespotError, exceptions.BaseError):
                     self._connect()
-            return self._make_client(timeout, patience)
+            return self._connection
 
     def _connect(self) -> None:
         self._connected, self._is_refused = time.monotonic(), False
-        make_client = functools.cache(connect(self.url))
-        make_client(_FAST, 0)
-        self._make_client = make_client
+        (connection := connect(self.url)).client(_FAST, None)
+        self._connection = connection
 
     @contextmanager
     def _request(self, operation: str, path: str) -> Iterator[None]:
@@ -162,7 +229,7 @@ class Bucket:
         with self._requests.judged(operation, path):
             try:
                 yield
-            except (exceptions.BaseError, ValueError, FileNotFoundError) as error:
+            except (exceptions.BaseError, ReplyError, ValueError, FileNotFoundError) as error:
                 if not self._is_absence(operation, error):
                     problem = explain(error, self._what)
                     self._is_refused |= isinstance(problem, StoreRefusedError | CredentialsError)
@@ -178,42 +245,3 @@ class Bucket:
             return False
         has_bucket = not any(code in str(error) for code in NO_BUCKET)
         return bool(error.errno) or (operation in _MAY_BE_ABSENT and has_bucket)
-
-
-class _Budget:
-    """Bounds the memory of all transfers together, however many and large their files."""
-
-    def __init__(self) -> None:
-        self._free = _MEMORY
-        self._changed = threading.Condition()
-
-    @contextmanager
-    def lanes(self, size: int, part: int) -> Iterator[int]:
-        """How many parts of a file may be in flight. Two more are being filled and drained."""
-        least = min(2 * size, 4 * part, _MEMORY)
-        most = min(2 * size, (_MOST_LANES + 2) * part)
-        with self._changed:
-            self._changed.wait_for(lambda: self._free >= least)
-            taken = min(most, self._free)
-            self._free -= taken
-        try:
-            yield max(1, taken // part - 2)
-        finally:
-            with self._changed:
-                self._free += taken
-                self._changed.notify_all()
-
-
-_BUDGET = _Budget()
-
-
-def _ahead(fetch: Callable[[int], bytes], starts: range, lanes: int) -> Iterator[bytes]:
-    """Fetch in parallel, and yield in order."""
-    with ThreadPoolExecutor(lanes) as pool:
-        window: deque[Future[bytes]] = deque()
-        for start in starts:
-            window.append(pool.submit(fetch, start))
-            if len(window) > lanes:
-                yield window.popleft().result()
-        while window:
-            yield window.popleft().result()

@@ -25,6 +25,18 @@ class CredentialsError(StoreUnavailableError):
     """An outage that reading the credentials again may end."""
 
 
+class ThrottledError(StoreUnavailableError):
+    """The server asks for fewer requests."""
+
+
+class UploadLostError(StoreUnavailableError):
+    """The server no longer knows an upload in parts, so it must begin again."""
+
+
+class ReplyError(Exception):
+    """A failure of a request that we have made ourselves, worded as obstore would."""
+
+
 def explain(error: Exception, what: str) -> RespotError:
     """Its URLs stay out: a query can hold a signature."""
     text, _, details = str(error).partition("\n\nDebug source")
@@ -62,7 +74,9 @@ def explain(error: Exception, what: str) -> RespotError:
     if isinstance(error, exceptions.UnauthenticatedError):
         cause = cause.partition("credential provider: ")[2] or cause
         return CredentialsError(f"cannot renew the credentials for {what}: {cause}")
-    outage = CredentialsError if "token request" in text else StoreUnavailableError
+    outage: type[RespotError] = (
+        CredentialsError if "token request" in text else StoreUnavailableError
+    )
     if host := None if status else re.search(r"Error performing \w+ (\w+://[^/\s]+)", text):
         how = "no such host as" if "dns error" in details else "no answer from"
         return outage(f"cannot reach {what}: {how} {host[1]}")
@@ -70,4 +84,8 @@ def explain(error: Exception, what: str) -> RespotError:
         return RespotError(f"cannot use {what}: {cause}")
     if (number in (400, 405, 501) and code not in _GARBLED) or 300 <= number < 400:
         return StoreRefusedError(f"cannot use {what}: {cause}", may_heal=number == 400)
+    if number in (429, 503):
+        outage = ThrottledError
+    elif code == "NoSuchUpload":
+        outage = UploadLostError
     return outage(f"{what} is unavailable: {cause}")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta, timezone
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from obstore.exceptions import GenericError
+from obstore.exceptions import GenericError, UnknownConfigurationKeyError
 from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
 from respot.base import secrets
@@ -24,21 +27,34 @@ _RETRY: RetryConfig = {
     "backoff": {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=1)},
 }
 _SIGNATURE_LIFE = 240.0  # obstore does not sign a request anew to resend it.
+_PROXY = re.compile(r"(?i)(https?|all)_proxy")
+_PLAIN = re.compile(  # These say only where the bucket is, and who asks.
+    r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION|ENDPOINT\w*|ALLOW_HTTP"
+    r"|VIRTUAL_HOSTED_STYLE_REQUEST|ROLE_\w+|WEB_IDENTITY_TOKEN_FILE|CONTAINER_\w+)"
+)
+
+AwsKeys = Callable[[], tuple[str, str, str | None]]  # the id, the secret and a token
 
 
-def connect(url: str) -> Callable[[timedelta, float], ObjectStore]:
-    """Find the credentials once, and return a maker of clients.
+class Connection(NamedTuple):
+    # It takes a request's timeout, and for how many seconds to resend one that is throttled or cut.
+    # With 0 that is done briefly, and with None not at all.
+    client: Callable[[timedelta, float | None], ObjectStore]
+    aws_keys: Callable[[], AwsKeys | None]  # None unless a plain signed request will do
 
-    It takes a request's timeout, and for how many seconds to resend one that is throttled or cut.
-    """
+
+def connect(url: str) -> Connection:
+    """Find the credentials once."""
     scheme, _, rest = url.partition("://")
     bucket, _, prefix = rest.partition("/")
     kind, find_settings = _CLOUDS[scheme]
     settings = find_settings()
 
-    def client(timeout: timedelta, patience: float) -> ObjectStore:
+    def client(timeout: timedelta, patience: float | None) -> ObjectStore:
         retry = _RETRY.copy()
-        if patience:
+        if patience is None:
+            retry["max_retries"] = 0
+        elif patience:
             retry["max_retries"] = 100_000
             retry["retry_timeout"] = timedelta(seconds=min(patience, _SIGNATURE_LIFE))
         options = {"timeout": timeout, "allow_http": True}  # for an endpoint that says http://
@@ -46,7 +62,7 @@ def connect(url: str) -> Callable[[timedelta, float], ObjectStore]:
             bucket, prefix=prefix or None, client_options=options, retry_config=retry, **settings
         )
 
-    def client_anywhere(timeout: timedelta, patience: float) -> ObjectStore:
+    def client_anywhere(timeout: timedelta, patience: float | None) -> ObjectStore:
         """obstore makes no client where it finds no certificates, as in many slim images."""
         try:
             return client(timeout, patience)
@@ -63,7 +79,36 @@ def connect(url: str) -> Callable[[timedelta, float], ObjectStore]:
             del os.environ["SSL_CERT_FILE"]
             os.environ.update({"SSL_CERT_FILE": given} if given else {})
 
-    return client_anywhere
+    def aws_keys() -> AwsKeys | None:
+        return _aws_keys(settings) if scheme == "s3" and _is_plain_s3() else None
+
+    return Connection(functools.cache(client_anywhere), functools.cache(aws_keys))
+
+
+def _is_plain_s3() -> bool:
+    """Whether obstore has no proxy, and no setting that may add to its requests, as a KMS key."""
+    if any(os.environ[name] for name in os.environ if _PROXY.fullmatch(name)):
+        return False
+    for name, value in os.environ.items():
+        if name.startswith("AWS_") and not _PLAIN.fullmatch(name):
+            config: Any = {name.lower(): value}
+            with suppress(UnknownConfigurationKeyError):  # It is some other tool's.
+                with suppress(GenericError, ValueError):
+                    S3Store("any", config=config)
+                return False
+    return True
+
+
+def _aws_keys(settings: dict[str, Any]) -> AwsKeys | None:
+    def provided() -> tuple[str, str, str | None]:
+        keys = settings["credential_provider"]()
+        return keys["access_key_id"], keys["secret_access_key"], keys["token"]
+
+    if "credential_provider" in settings:
+        return provided
+    env = os.environ
+    key, secret = env.get("AWS_ACCESS_KEY_ID"), env.get("AWS_SECRET_ACCESS_KEY")
+    return (lambda: (key, secret, env.get("AWS_SESSION_TOKEN"))) if key and secret else None
 
 
 def _aws() -> dict[str, Any]:

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
 
+from respot.base import linux
 from respot.base.errors import (
     RespotError,
     StoreRefusedError,
@@ -16,19 +21,23 @@ from respot.base.errors import (
     name_some,
 )
 from respot.base.folders import make_folder
+from respot.base.parallel import WORKERS
 from respot.base.retry import Retry, once
 from respot.files.listing import scan
-from respot.files.reading import CHUNK
-from respot.store.api import Object
+from respot.files.reading import CHUNK, Source
+from respot.store.api import Object, Pieces, in_order
 from respot.store.backends.failures import Requests
+from respot.store.traffic import TRAFFIC
 
 _TEMPORARY = ".respot-tmp-"
+_LEAST_SHARED = 1 << 20
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
 _WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
 
 
 class Folder:
     objects_expire = False
+    files_at_once = WORKERS
 
     def __init__(self, url: str, holder: str | None = None, patience: float = 0) -> None:
         self.root = root = Path(url).absolute()
@@ -38,22 +47,28 @@ class Folder:
 
     def read(self, path: str) -> bytes | None:
         try:
-            return b"".join(self.download(Object(path, 0)))
+            return b"".join(self._read_from(path, 0))
         except FileNotFoundError:
             return None
 
     def peek(self, path: str, size: int) -> bytes:
-        return next(self.download(Object(path, size)), b"")[:size]
+        return b"".join(islice(self._read_from(path, 0), size // CHUNK + 1))[:size]
 
-    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
-        with self._request("read", wanted.path):
+    def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
+        return in_order(partial(self._read_from, wanted.path), retry)
+
+    def locate(self, path: str) -> Path:
+        return self.root / path
+
+    def _read_from(self, path: str, start: int) -> Iterator[bytes]:
+        with self._request("read", path):
             with suppress(FileNotFoundError):  # It is raised below, if the root is still there.
-                with open(self.root / wanted.path, "rb", buffering=0) as file:
+                with open(self.root / path, "rb", buffering=0) as file:
                     file.seek(start)
                     yield from iter(lambda: file.read(CHUNK), b"")
                 return
             self._check_root()
-        raise FileNotFoundError(wanted.path)
+        raise FileNotFoundError(path)
 
     def names(self, prefix: str) -> list[str]:
         with self._request("list", prefix):
@@ -66,14 +81,21 @@ class Folder:
         return [name for name in names if not name.startswith(_TEMPORARY)]
 
     def write(self, path: str, data: bytes) -> None:
-        self.upload(path, [data], len(data))
+        with self._staged(path, lambda file: file.write(data)) as temporary:
+            temporary.replace(self.root / path)
 
-    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
-        with self._staged(path, chunks) as temporary:
+    def upload(
+        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+    ) -> None:
+        def fill(file: BinaryIO) -> None:
+            if not (source and _share(source, chunks, size, file)):
+                file.writelines(TRAFFIC.paced(chunks))
+
+        with self._staged(path, fill) as temporary:
             temporary.replace(self.root / path)
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._staged(path, [data]) as temporary:
+        with self._staged(path, lambda file: file.write(data)) as temporary:
             try:
                 os.link(temporary, self.root / path)
             except FileExistsError:
@@ -104,8 +126,8 @@ class Folder:
                         break
 
     @contextmanager
-    def _staged(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
-        """A temporary file beside `path` that holds the chunks, for the caller to give its name."""
+    def _staged(self, path: str, fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
+        """A temporary file beside `path`, filled and on disk, for the caller to give its name."""
         folder = (self.root / path).parent
         temporary = folder / f"{_TEMPORARY}{os.urandom(8).hex()}"
         with self._request("write", path):
@@ -114,7 +136,7 @@ class Folder:
             self._existed = True
             try:
                 with open(temporary, "xb") as file:
-                    file.writelines(chunks)
+                    fill(file)
                     file.flush()
                     os.fsync(file.fileno())
                 yield temporary
@@ -141,6 +163,39 @@ class Folder:
                     raise StoreUnavailableError(message) from None
                 may_heal = self._existed and error.errno in _DENIED
                 raise StoreRefusedError(message, may_heal=may_heal) from None
+
+
+def _share(source: Source, chunks: Iterable[bytes], size: int, file: BinaryIO) -> bool:
+    """Take the source's own blocks, where no later write to it can reach the store.
+
+    The chunks are read all the same: they give the checksum, and raise if the file has changed.
+    """
+    try:
+        theirs, ours = os.lstat(source.path), os.fstat(file.fileno())
+    except OSError:  # Reading the chunks will say why.
+        return False
+    if size < _LEAST_SHARED or theirs.st_size != size:
+        return False
+    if linux.clone(source.path, file.fileno()):
+        deque(chunks, maxlen=0)
+        file.truncate(size)
+        return True
+    # A link has the file's own owner and mode, which the store's other users must be able to read.
+    access = [
+        (i.st_dev, i.st_uid, i.st_gid, i.st_mode & ~0o111, i.st_nlink) for i in (theirs, ours)
+    ]
+    if not source.is_spent or access[0] != access[1]:
+        return False
+    link = f"{file.name}.link"
+    try:
+        os.link(source.path, link)
+    except OSError:  # It is another mount of the same disk.
+        return False
+    os.replace(link, file.name)
+    deque(chunks, maxlen=0)
+    with open(file.name, "rb") as linked:
+        os.fsync(linked.fileno())
+    return True
 
 
 def _make_folder(folder: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from respot.base.errors import RespotError
 from respot.settings.tracking import Wandb
-from respot.store import transfer, wandb_runs
+from respot.store import fetching, wandb_runs
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.tracking.wandb.script_curves import ScriptCurves
@@ -28,7 +28,7 @@ def sync_offline_folders(journal: Journal, settings: Wandb) -> None:
             wandb_api.run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
             with tempfile.TemporaryDirectory(dir=".") as scratch:
                 folder = Path(scratch, copy.path.split("/")[-2])
-                transfer.deliver(store, copy, folder)
+                fetching.deliver(store, copy, folder)
                 curves.put_into(folder)
                 # Only the newer `sync` appends to a run, and older SDKs keep it under `beta`.
                 done = _wandb("beta", "sync", str(folder))

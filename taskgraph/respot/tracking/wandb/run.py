@@ -14,7 +14,7 @@ from typing import Any
 import wandb
 
 from respot.journal.records import End, Outcome
-from respot.store import transfer
+from respot.store import fetching
 from respot.store.curve import Row
 from respot.store.wandb_runs import Opened, read_opened, write_opened
 from respot.tracking.api import Run, Target
@@ -76,7 +76,7 @@ class WandbRun(Run):
             name, _ARTIFACT_TYPE, metadata={"label": label, "key": journal.key}
         )
         with tempfile.TemporaryDirectory(dir=".") as folder:
-            transfer.deliver(journal.store, output, Path(folder))
+            fetching.deliver(journal.store, output, Path(folder))
             artifact.add_dir(folder, skip_cache=True, policy="immutable")
             self._run.log_artifact(artifact).wait()
         self._opened = replace(self._opened, has_output=True)

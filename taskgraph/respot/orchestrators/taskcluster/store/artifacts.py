@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from respot.base.errors import FencedError, RespotError, StoreUnavailableError
-from respot.base.parallel import in_parallel
+from respot.base.parallel import WORKERS, in_parallel
 from respot.base.retry import Retry, once
 from respot.base.units import parse_time
+from respot.files.reading import Source
 from respot.orchestrators.errors import RequestError
 from respot.orchestrators.taskcluster.client import Client
 from respot.orchestrators.taskcluster.ids import (
@@ -27,7 +28,8 @@ from respot.orchestrators.taskcluster.ids import (
 )
 from respot.orchestrators.taskcluster.store.history import History
 from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
-from respot.store.api import Object
+from respot.store.api import Object, Pieces, in_order
+from respot.store.traffic import TRAFFIC
 
 _SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines")
 _DAY = 86400
@@ -38,6 +40,7 @@ _LEAST_LIFE = 180 * _DAY  # of what a new submission builds on
 
 class Artifacts:
     objects_expire = True
+    files_at_once = WORKERS
 
     def __init__(self, url: str, holder: str | None, patience: float = 0) -> None:
         """`holder` is the key that this process makes an attempt at, if it does."""
@@ -65,12 +68,18 @@ class Artifacts:
             return None if chunks is None else b"".join(chunks)
 
     def peek(self, path: str, size: int) -> bytes:
-        return next(self.download(Object(path, size)), b"")[:size]
+        return next(self._read_from(path, 0), b"")[:size]
 
-    def download(self, wanted: Object, start: int = 0, retry: Retry = once) -> Iterator[bytes]:
+    def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
+        return in_order(functools.partial(self._read_from, wanted.path), retry)
+
+    def locate(self, path: str) -> None:
+        return None
+
+    def _read_from(self, path: str, start: int) -> Iterator[bytes]:
         with self._errors():
-            if (chunks := self._open(wanted.path, start)) is None:
-                raise FileNotFoundError(wanted.path)
+            if (chunks := self._open(path, start)) is None:
+                raise FileNotFoundError(path)
             yield from chunks
 
     def names(self, prefix: str) -> list[str]:
@@ -92,7 +101,7 @@ class Artifacts:
 
     def write(self, path: str, data: bytes) -> None:
         if not _root(path) or self.read(path) != data:  # Submitting twice needs no upload run.
-            self.upload(path, [data], len(data))
+            self._put(path, [data], len(data))
 
     def create(self, path: str, data: bytes) -> bool:
         with self._lock:
@@ -101,7 +110,12 @@ class Artifacts:
             self.write(path, data)
         return True
 
-    def upload(self, path: str, chunks: Iterable[bytes], size: int) -> None:
+    def upload(
+        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+    ) -> None:
+        self._put(path, TRAFFIC.paced(chunks), size)
+
+    def _put(self, path: str, chunks: Iterable[bytes], size: int) -> None:
         history = self._history_of(path)
         with self._errors():
             if root := _root(path):

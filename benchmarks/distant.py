@@ -1,0 +1,114 @@
+"""Checkpoints of three shapes over a distant link, beside tuned s5cmd and rclone.
+
+The files are ready, and at the notice the trainer only moves them into its checkpoint, so respot
+gains nothing by uploading during a save. A restore is the whole of `checkpoints get`.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import time
+
+from benchmarks import s3
+from benchmarks.measuring import medians, report, timed
+from benchmarks.proxy import distant
+from tests.sandbox import RESPOT
+
+SHAPES = {
+    "one": ("one file of 512 MiB", 1, 512 << 20),
+    "eight": ("8 files of 64 MiB", 8, 64 << 20),
+    "many": ("2,000 files of 4 KiB", 2000, 4096),
+}
+LINKS = {"distant": [], "rough": ["--total=100", "--tail=0.02"]}
+RCLONE = (
+    "copy --transfers=128 --checkers=128 --s3-chunk-size=5M --s3-upload-cutoff=5M "
+    "--s3-upload-concurrency={parts} --multi-thread-cutoff=5M --multi-thread-streams={parts} "
+    "--multi-thread-chunk-size=5M --s3-disable-checksum --ignore-checksum --s3-no-check-bucket "
+    "--no-check-dest --use-server-modtime --fast-list"
+)
+PEERS = {
+    "s5cmd -c 64 -p 8": "s5cmd cp -c 64 -p 8",
+    "s5cmd -c 128 -p 5": "s5cmd cp -c 128 -p 5",
+    "rclone": f"rclone {RCLONE}",
+}
+TRAINER = """
+import os, time, respot
+task = respot.current()
+print("ready", flush=True)
+while not (task.resume_from or task.should_save()):
+    time.sleep(0.001)
+if not task.resume_from:
+    with task.checkpoint(1) as folder:
+        os.rename("ready", folder / "model")
+"""
+STORE = "--store=s3://store"
+
+
+def peer(name, way, folder, count):
+    program, *words = PEERS[name].format(parts=max(1, 128 // count)).split()
+    if program == "rclone":
+        ends = [folder, ":s3:peer/model"][:: 1 if way == "up" else -1]
+    else:
+        ends = [f"{folder}/*", "s3://peer/model/"]
+        ends = ends if way == "up" else [f"{ends[1]}*", f"{folder}/"]
+    return [s3.PEERS / program, *words, *ends]
+
+
+def measure(box, port, link, shape, rounds):
+    what, count, size = SHAPES[shape]
+    source, copy = box.top / "source", box.top / "copy"
+    shutil.rmtree(source, ignore_errors=True)
+    source.mkdir()
+    for number in range(count):
+        (source / f"{number}.bin").write_bytes(os.urandom(size))
+
+    def upload(name):
+        s3.clear(port, "peer")
+        return timed(peer(name, "up", source, count), box)
+
+    def at_a_notice():
+        s3.clear(port, "store")
+        shutil.rmtree(box.dir / ".respot", ignore_errors=True)
+        shutil.copytree(source, box.dir / "ready")
+        attempt = box.start_exec(STORE, "--grace=5m", "python", "-c", TRAINER)
+        attempt.expect("ready")
+        began = time.monotonic()
+        attempt.signal(signal.SIGTERM)
+        attempt.expect("step 1 is in the store")
+        took = time.monotonic() - began
+        attempt.wait()
+        return took
+
+    def download(command):
+        shutil.rmtree(copy, ignore_errors=True)
+        took = timed(command, box)
+        assert sum(path.stat().st_size for path in copy.rglob("*.bin")) == count * size
+        return took
+
+    contenders = {name: lambda _, name=name: upload(name) for name in PEERS}
+    up = medians(contenders | {"respot": lambda _: at_a_notice()}, rounds)
+    contenders = {n: lambda _, n=n: download(peer(n, "down", copy, count)) for n in PEERS}
+    get = [*RESPOT, "checkpoints", "get", STORE, "--key=job", f"--to={copy}"]
+    down = medians(contenders | {"respot": lambda _: download(get)}, rounds)
+    for doing, found in (("notice to store", up), ("restore", down)):
+        best = min(PEERS, key=found.get)
+        report(f"{link}: {what}, {doing}", found["respot"], best, found[best], 1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--links", nargs="+", choices=LINKS, default=LINKS)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with s3.in_memory(6) as (box, port):
+        for link in options.links:
+            with distant(port, *LINKS[link]) as far:
+                s3.point_at(box, far)
+                for shape in options.shapes:
+                    measure(box, port, link, shape, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
