@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from respot.base import linux
 from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
-from respot.base.parallel import WORKERS, in_parallel
+from respot.base.parallel import in_parallel
 from respot.base.retry import Retry, once
 from respot.files.checksums import Checksum
 from respot.files.listing import Entry, Listing
@@ -35,7 +35,7 @@ class NewFile:
         ends: dict[int, int] = {}  # of each run that is ahead, by its start
         starts: dict[int, int] = {}
         for at, chunk in pieces:
-            self._write(at, memoryview(chunk))
+            self.write(at, chunk)
             if at != checksum.size:
                 start = starts.pop(at, at)
                 ends[start], starts[at + len(chunk)] = at + len(chunk), start
@@ -67,7 +67,9 @@ class NewFile:
             os.ftruncate(self._descriptor, 0)
         self._is_empty = False
 
-    def _write(self, at: int, rest: memoryview) -> None:
+    def write(self, at: int, chunk: bytes) -> None:
+        rest = memoryview(chunk)
+
         def write() -> int:
             try:
                 return os.pwrite(self._descriptor, rest, at)
@@ -91,22 +93,25 @@ def with_offsets(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         at += len(chunk)
 
 
-def materialise(
-    listing: Listing,
-    folder: Path,
-    fill: Callable[[Entry, NewFile], object],
-    retry: Retry = once,
-    present: Container[str] = (),
-    at_once: int = WORKERS,
-) -> None:
-    """Write a listing into a folder that has none of it but the `present` files.
+Fill = Callable[[Entry, NewFile], object]
+
+
+def materialise(listing: Listing, folder: Path, fill: Fill, retry: Retry = once) -> None:
+    with writing(listing, folder, retry) as write:
+        in_parallel(lambda entry: write(entry, fill), [e for e in listing if e.kind == "file"])
+
+
+@contextmanager
+def writing(
+    listing: Listing, folder: Path, retry: Retry
+) -> Iterator[Callable[[Entry, Fill], None]]:
+    """Make a listing's folders, and at the end its links. Between, it gives a way to make a file.
 
     `retry` repeats a write to a full disk.
     """
-    locate = functools.partial(os.path.join, folder)
 
-    def write(entry: Entry) -> None:
-        path, flags = locate(entry.path), os.O_RDWR | os.O_CREAT | os.O_EXCL
+    def write(entry: Entry, fill: Fill) -> None:
+        path, flags = f"{folder}/{entry.path}", os.O_RDWR | os.O_CREAT | os.O_EXCL
         file = os.open(path, flags, 0o777 if entry.executable else 0o666)
         try:
             fill(entry, NewFile(file, path, retry))
@@ -114,22 +119,20 @@ def materialise(
             os.close(file)
 
     try:
-        # Every folder comes first and every link last, so nothing is written through a link.
+        # In this order nothing is written through a link.
         parents = {e.path if e.kind == "folder" else os.path.dirname(e.path) for e in listing}
         for path in sorted({"", *parents}):
             (folder / path).mkdir(parents=True, exist_ok=True)
-        files = [entry for entry in listing if entry.kind == "file" and entry.path not in present]
-        in_parallel(write, files, at_once)
+        yield write
         for entry in listing:
             if entry.kind == "link":
                 (folder / entry.path).symlink_to(entry.target)
         for entry in listing:
             if entry.modified and entry.kind != "link":
-                os.utime(locate(entry.path), ns=(entry.modified, entry.modified))
+                os.utime(f"{folder}/{entry.path}", ns=(entry.modified, entry.modified))
     except FileExistsError as error:
-        raise NamedTwiceError(
-            f"a listing names {error.filename2 or error.filename} twice"
-        ) from None
+        name = error.filename2 or error.filename
+        raise NamedTwiceError(f"a listing names {name} twice") from None
     except OSError as error:
         if isinstance(outage := as_outage(error), StoreUnavailableError):
             raise outage from None

@@ -10,6 +10,7 @@ from respot.base.retry import Retry, once
 from respot.files.reading import Source
 from respot.store.traffic import TRAFFIC
 
+SMALL = 256 << 10
 Pieces = Generator[tuple[int, bytes], None, None]  # each after its offset
 
 
@@ -52,6 +53,14 @@ class Store(Protocol):
         """Each byte once, in any order, whatever size was expected. FileNotFoundError if absent.
 
         After an outage `retry` goes on from the bytes that have come.
+        """
+
+    def fetch_small(
+        self, wanted: Sequence[Object], take: Callable[[int, bytes], None], retry: Retry = once
+    ) -> None:
+        """A quicker way to many `SMALL` objects, if the store has one. It may pass over any.
+
+        `take` gets an object's index and content, in any thread.
         """
 
     def locate(self, path: str) -> Path | None:

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base.parallel import in_parallel
 from respot.base.retry import Retry
 from respot.files.checksums import digest
 from respot.files.listing import Entry, is_inner_path
-from respot.files.writing import NewFile, materialise
+from respot.files.writing import NewFile, writing
 from respot.store import transfer
 from respot.store.api import Object
 from respot.store.backends.bucket import Bucket
-from respot.store.fetching import fetch_into
+from respot.store.fetching import fetch_into, fetch_small
 from respot.store.rereading import AbsentError, agreed
 
 
@@ -52,8 +53,10 @@ class BucketData:
         def fill_patiently(entry: Entry, file: NewFile) -> None:
             retry(lambda: fill(self.objects[entry.path], file))
 
-        listing = [Entry(path, "file") for path in self.objects]
-        materialise(listing, folder, fill_patiently, retry, at_once=self.bucket.files_at_once)
+        wanted = [(Entry(path, "file"), found) for path, found in self.objects.items()]
+        with writing([entry for entry, _ in wanted], folder, retry) as write:
+            left = fetch_small(self.bucket, wanted, write, progress, retry)
+            in_parallel(lambda entry: write(entry, fill_patiently), left, self.bucket.files_at_once)
 
 
 def list_bucket_data(url: str) -> BucketData:

@@ -68,11 +68,16 @@ def has(folder: Path, entry: Entry) -> bool:
 
 
 def _lacking(listing: Listing, folder: Path) -> list[Entry]:
-    return [entry for entry in listing if not os.path.lexists(folder / entry.path)]
+    tops = set(os.listdir(folder))
+    near = (entry.path for entry in listing if entry.path.partition("/")[0] in tops)
+    present = {path for path in near if os.path.lexists(folder / path)}
+    return [entry for entry in listing if entry.path not in present]
 
 
 def _prune(staging: Path, wanted: Listing) -> set[str]:
     """Leave of an earlier try only its whole files, and name those."""
+    if not staging.exists():
+        return set()
     whole = {entry.path for entry in wanted if entry.kind == "file" and has(staging, entry)}
     for parent, subfolders, names in os.walk(staging):
         for path in (Path(parent, name) for name in (*subfolders, *names)):

@@ -19,12 +19,12 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreRefusedError, name_some
 from respot.base.retry import STORE_TIMEOUT, Retry, once
 from respot.files.reading import Source
-from respot.store.api import Object, Pieces
+from respot.store.api import SMALL, Object, Pieces
 from respot.store.backends.bucket_errors import NO_BUCKET, CredentialsError, ReplyError, explain
 from respot.store.backends.credentials import AwsKeys, Connection, connect
 from respot.store.backends.failures import Requests
-from respot.store.backends.lanes import FIRST
-from respot.store.backends.link import Job, Link
+from respot.store.backends.lanes import FIRST, MOST
+from respot.store.backends.link import Batch, Job, Link
 from respot.store.backends.parts import MEMORY, SMALLEST_PART, part_size
 from respot.store.backends.ranges import SMALLEST_RANGE, Ranges
 from respot.store.traffic import TRAFFIC
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from respot.store.backends.s3_multipart import S3Client
 
 _Result = TypeVar("_Result")
-_STREAMED = 256 << 10
 # A record should fail fast. A part may crawl, on a slow link that it shares.
 _FAST, _CRAWL = timedelta(seconds=30), timedelta(minutes=10)
 _LEAST_PATIENCE = 20.0  # A throttled part also waits for the others to have their turn.
@@ -107,21 +106,36 @@ class Bucket:
 
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         def get(start: int, end: int | None) -> Iterator[bytes]:
-            options: GetOptions = {"if_match": wanted.version} if wanted.version else {}
+            options = _pinned(wanted)
             if start or end:
                 options["range"] = (start, end) if end else {"offset": start}
             with self._request("download", wanted.path):
                 reply = obstore.get(self._client(_CRAWL), wanted.path, options=options)
-                if wanted.size <= _STREAMED and reply.meta["size"] <= _STREAMED:
-                    yield cast(bytes, reply.bytes())
-                else:
-                    yield from cast(Iterable[bytes], reply.stream(_STREAMED))
+                yield from cast(Iterable[bytes], reply.stream(SMALL))
 
         # A range past the end of a truncated object would look like an outage.
         if (size := wanted.size) > SMALLEST_RANGE:
             head = partial(obstore.head, path=wanted.path)
             size = retry(lambda: self._ask("download", wanted.path, head))["size"]
         return Ranges(self._down, get, size, retry).pieces()
+
+    def fetch_small(
+        self, wanted: Sequence[Object], take: Callable[[int, bytes], None], retry: Retry = once
+    ) -> None:
+        def get(one: Object, _: Job[bytes | None]) -> bytes | None:
+            with suppress(FileNotFoundError), self._request("download", one.path):
+                reply = obstore.get(self._client(_CRAWL), one.path, options=_pinned(one))
+                if reply.range[1] == one.size:
+                    return cast(bytes, reply.bytes())
+            return None
+
+        def pass_on(index: int, job: Job[bytes | None]) -> None:
+            if job.value is not None:
+                take(index, job.value)
+
+        with Batch(self._down, ahead=MOST) as batch:
+            for index, one in enumerate(wanted):
+                batch.add(Job(partial(get, one), one.size, retry), partial(pass_on, index))
 
     def locate(self, path: str) -> None:
         return None
@@ -245,3 +259,7 @@ class Bucket:
             return False
         has_bucket = not any(code in str(error) for code in NO_BUCKET)
         return bool(error.errno) or (operation in _MAY_BE_ABSENT and has_bucket)
+
+
+def _pinned(wanted: Object) -> GetOptions:
+    return {"if_match": wanted.version} if wanted.version else {}

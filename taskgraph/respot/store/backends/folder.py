@@ -57,6 +57,9 @@ class Folder:
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         return in_order(partial(self._read_from, wanted.path), retry)
 
+    def fetch_small(self, wanted: Sequence[Object], take: object, retry: Retry = once) -> None:
+        """`fetch` is as quick."""
+
     def locate(self, path: str) -> Path:
         return self.root / path
 

@@ -11,6 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from respot.base.errors import RespotError, StoreUnavailableError
@@ -53,10 +54,8 @@ class Job(Generic[_Result]):
         self.began = 0.0  # the newest try
         self.replacements = 0
         self.queued = threading.Lock()  # held until it leaves the queue
-
-    def await_lane(self) -> None:
-        with self.queued:
-            pass
+        self.thread = 0
+        self.successor: Job[Any] | None = None  # in that thread, which saves waking another
 
     def check(self) -> None:
         """A request calls it between its chunks."""
@@ -102,18 +101,25 @@ class Link:
     def cancel(self, job: Job[Any]) -> None:
         self._end(job, error=UnwantedError())
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, ended: Job[Any] | None = None) -> None:
         while self._waiting and len(self._open) < self._lanes.limit:
             (job := self._waiting.popleft()).queued.release()
-            if not job.is_over:
-                self._open.add(job)
+            if job.is_over:
+                continue
+            self._open.add(job)
+            if ended and ended.thread == threading.get_ident():
+                ended.successor, ended = job, None
+            else:
                 in_background(self._pursue, job)
 
-    def _pursue(self, job: Job[Any]) -> None:
-        try:
-            job.retry(lambda: self._persist(job))
-        except BaseException as error:
-            self._end(job, error=error)
+    def _pursue(self, job: Job[Any] | None) -> None:
+        while job:
+            job.thread = threading.get_ident()
+            try:
+                job.retry(partial(self._persist, job))
+            except BaseException as error:
+                self._end(job, error=error)
+            job.successor, job = None, job.successor
 
     def _persist(self, job: Job[Any]) -> None:
         backoff, began = Backoff(0.05, 1), None
@@ -173,7 +179,7 @@ class Link:
             self._open.discard(job)
             self._flying.discard(job)
             self._lane_freed.notify()
-            self._dispatch()
+            self._dispatch(job)
         job.on_end(job)
 
     def _watch(self) -> None:
@@ -209,3 +215,53 @@ class Link:
             self._request(job)
         except (RespotError, OSError) as error:  # The first try answers for the job.
             _log.debug("a replacement has ended: %s", error or "the job is over")
+
+
+class Batch:
+    """Jobs that are waited for together. The first error ends them all, and is raised."""
+
+    def __init__(self, link: Link, ahead: int) -> None:
+        """`add` waits rather than leave more than `ahead` of them without a lane."""
+        self._link, self._ahead = link, ahead
+        self._newest: list[Job[Any]] = []
+        self._open: set[Job[Any]] = set()
+        self._error: BaseException | None = None
+        self._changed = threading.Condition()
+
+    def add(self, job: Job[_Result], on_end: Callable[[Job[_Result]], object]) -> None:
+        job.on_end = partial(self._end, on_end)
+        with self._changed:
+            self._open.add(job)
+        self._link.start(job)
+        self._newest.append(job)
+        if len(self._newest) > self._ahead:
+            with self._newest[self._ahead // 2].queued:
+                del self._newest[: self._ahead // 2 + 1]
+        if self._error:
+            raise self._error
+
+    def __enter__(self) -> Batch:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: error or self._error or not self._open)
+            left = list(self._open)
+        for job in left:
+            self._link.cancel(job)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open)  # No `on_end` may come later.
+        if self._error and not error:
+            raise self._error
+
+    def _end(self, on_end: Callable[[Job[Any]], object], job: Job[Any]) -> None:
+        error = job.error
+        try:
+            on_end(job)
+        except BaseException as raised:
+            error = error or raised
+        with self._changed:
+            self._open.discard(job)
+            self._error = self._error or error
+            if self._error or not self._open:
+                self._changed.notify()

@@ -10,8 +10,6 @@ import hashlib
 import html
 import re
 import ssl
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import timedelta
@@ -33,11 +31,10 @@ from respot.files.reading import Source
 from respot.store.backends.bucket_errors import ReplyError
 from respot.store.backends.credentials import AwsKeys
 from respot.store.backends.lanes import MOST
-from respot.store.backends.link import Job, Link
+from respot.store.backends.link import Batch, Job, Link
 from respot.store.backends.parts import Part, parts_of
 
 _TIMEOUT = urllib3.Timeout(connect=60, read=300)  # The first is also for each slice that is sent.
-_AHEAD = 2  # parts
 Chunks = Callable[[], Iterable[bytes | memoryview]]
 
 
@@ -112,9 +109,6 @@ class Multipart:
         """`judged` turns the errors of a request into ours."""
         self._client, self._link, self._judged, self._patience = client, link, judged, patience
         self._tags: dict[int, str] = {}
-        self._open: set[Job[str]] = set()
-        self._error: BaseException | None = None
-        self._changed = threading.Condition()
 
     def upload(self, path: str, chunks: Iterable[bytes], size: int, source: Source | None) -> None:
         self._id = self._link.run(Job(lambda _: self._begin(path), is_replaceable=False))
@@ -124,8 +118,6 @@ class Multipart:
             last = Job(lambda _: self._complete(), patience=self._patience, is_replaceable=False)
             self._link.run(last)
         except BaseException:
-            for job in list(self._open):
-                self._link.cancel(job)
             with best_effort("aborting an upload", RespotError), self._judged():
                 self._send("DELETE")
             raise
@@ -140,31 +132,15 @@ class Multipart:
 
     def _send_parts(self, parts: Iterable[Part]) -> None:
         """Reading stays a little ahead of the lanes, so that a second read finds a part cached."""
-        ahead: deque[Job[str]] = deque()
-        for number, part in enumerate(parts, 1):
-            ahead.append(self._start(number, part))
-            if len(ahead) > _AHEAD:
-                ahead.popleft().await_lane()
-            if self._error:
-                break
-        with self._changed:
-            self._changed.wait_for(lambda: self._error or not self._open)
-        if self._error:
-            raise self._error
 
-    def _start(self, number: int, part: Part) -> Job[str]:
-        def end(job: Job[str]) -> None:
+        def end(number: int, part: Part, job: Job[str]) -> None:
             part.release()
-            with self._changed:
-                self._open.discard(job)
-                self._tags[number], self._error = job.value, self._error or job.error
-                self._changed.notify()
+            self._tags[number] = job.value
 
-        job = Job(partial(self._put, number, part), part.size, patience=self._patience, on_end=end)
-        with self._changed:
-            self._open.add(job)
-        self._link.start(job)
-        return job
+        with Batch(self._link, ahead=2) as batch:
+            for number, part in enumerate(parts, 1):
+                job = Job(partial(self._put, number, part), part.size, patience=self._patience)
+                batch.add(job, partial(end, number, part))
 
     def _put(self, number: int, part: Part, job: Job[str]) -> str:
         def chunks() -> Iterator[bytes | memoryview]:
