@@ -42,6 +42,7 @@ if not task.resume_from:
     with task.checkpoint(1) as folder:
         os.rename("ready", folder / "model")
 """
+TRAINING = 4  # seconds before the notice
 STORE = "--store=s3://store"
 
 
@@ -73,6 +74,7 @@ def measure(box, port, link, shape, rounds):
         shutil.copytree(source, box.dir / "ready")
         attempt = box.start_exec(STORE, "--grace=5m", "python", "-c", TRAINER)
         attempt.expect("ready")
+        time.sleep(TRAINING)
         began = time.monotonic()
         attempt.signal(signal.SIGTERM)
         attempt.expect("step 1 is in the store")

@@ -56,7 +56,7 @@ def test_one_field_makes_a_new_setting():
 
 def test_a_plain_task_is_rendered_with_just_the_flags_that_every_release_takes(tmp_path):
     assert rendered(tmp_path, "tasks: {t: {run: x}}") == {
-        *("--keep=3", "--every=600", "--retries=2", "--give-up-after=20", "--grace=30"),
+        *("--keep=3", "--retries=2", "--give-up-after=20", "--grace=30"),
         "--wandb-group=p",
     }
 

@@ -25,6 +25,7 @@ from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import has_run_here, with_own_workdir
 from respot.base import debug, folders
 from respot.base.errors import RespotError, explain
+from respot.base.units import parse_rate
 from respot.journal.records import State
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
@@ -33,12 +34,15 @@ from respot.store.api import Store
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.rereading import AbsentError, DamagedError, reread
+from respot.store.traffic import TRAFFIC
 
 
 def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
     """Return the exit code for the orchestrator."""
     notices = Notices(settings.grace, settings.time_limit)
     console = Console()
+    TRAFFIC.rate = parse_rate(settings.transfer_rate) if settings.transfer_rate else None
+    TRAFFIC.is_urgent = lambda: notices.received
     try:
         if settings.taskcluster_secret:
             open_runtime("taskcluster").load_secrets(settings.taskcluster_secret, settings.secrets)

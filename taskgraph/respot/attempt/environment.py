@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import respot
+from respot.attempt.checkpoints.timing import current_every
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base import secrets
@@ -63,7 +64,7 @@ def environment_for(
         **table.variables(settings.hook),
         channel.RESUME_ARGS_VARIABLE: "1" if settings.resume_args else "",
         channel.FOLDER_VARIABLE: str(scratch),
-        channel.EVERY_VARIABLE: str(settings.every),
+        channel.EVERY_VARIABLE: str(current_every(context)),
         "PYTHONPATH": os.pathsep.join(
             filter(None, [_lend(scratch, settings.hook), environment.get("PYTHONPATH")])
         ),

@@ -8,12 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from respot.attempt.checkpoints.choice import Checkpoints
 from respot.attempt.checkpoints.early_upload import LargeFileFinder
 from respot.attempt.checkpoints.folders import TaskFolders
-from respot.attempt.checkpoints.restore import Restored, restore
+from respot.attempt.checkpoints.restore import Restored, Start, restore
+from respot.attempt.checkpoints.timing import Timing
 from respot.attempt.checkpoints.uploader import Uploader
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
@@ -30,9 +32,9 @@ from respot.attempt.recording.reads import Reads
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.sender import SenderControl
+from respot.attempt.set_up import set_up
 from respot.attempt.supervisor import Supervisor
 from respot.attempt.workspace import Workspace, take_workspace
-from respot.base import folders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.secrets import masked
@@ -43,8 +45,7 @@ from respot.journal.retries import Ending, Exit, reason_to_stop
 from respot.settings.exec import ExecSettings
 from respot.shell.pipes import with_guarded_pipes
 from respot.shell.resume_args import with_resume
-from respot.store import inputs, project_copy
-from respot.store.progress import Meter
+from respot.store import inputs
 from respot.store.wandb_runs import Opened, read_opened
 from respot.tracking.sync import remember_settings
 
@@ -128,7 +129,7 @@ class Node(ABC):
         return end.exit_code
 
     @abstractmethod
-    def _restore(self, workspace: Workspace) -> Restored | None: ...
+    def _restore(self, workspace: Workspace, start: Start) -> Restored | None: ...
 
     @abstractmethod
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending: ...
@@ -143,33 +144,23 @@ class Node(ABC):
                 self.settings, self.claim.key, self.claim.number, self._waiting_for
             )
         )
-        return self._train(workspace, self.retry_store(lambda: self._set_up(workspace, sources)))
-
-    def _set_up(self, workspace: Workspace, sources: Sequence[inputs.Source]) -> Restored | None:
-        """Fill the workspace, and return the checkpoint to resume from."""
-        step = self.retry_store.step  # so that an outage does not undo what is fetched
-        workspace.clear()
-        if self.settings.code:
-            project_copy.get_code(self.claim.store, self.settings.code, workspace.cwd, step)
-            workspace.check()
-        size = sum(source.size for source in sources)
-        meter = Meter("fetching the inputs", size, self.console.say, self._check)
-        for source in sources:
-            source.fetch(workspace.root / folders.INPUTS / source.path, meter, step)
-        workspace.checkpoints.mkdir(parents=True, exist_ok=True)
-        workspace.output.mkdir(parents=True, exist_ok=True)
-        return self._restore(workspace)
+        restore = partial(self._restore, workspace)
+        restored = self.retry_store(
+            lambda: set_up(self.context, workspace, sources, restore, self._check)
+        )
+        return self._train(workspace, restored)
 
     def _supervisor(self, workspace: Workspace, checkpoints: Checkpoints) -> Supervisor:
         messages = self.retry_store(lambda: TrainerMessages(self.context, self.recorder))
         reads = self.retry_store(lambda: Reads(self.context, workspace.cwd))
         self.claim.riders.append(reads.record)
-        for part in (self.recorder, self.script_runs, checkpoints, reads):
+        timing = Timing(self.context, messages.channel.set_every)
+        for part in (self.recorder, self.script_runs, checkpoints, reads, timing):
             messages.register(part.handlers)
         self.recorder.on_printed_step = checkpoints.see_step
         self.group.own_activity = lambda: max(self.console.last_output, messages.last_message)
         supervisor = Supervisor(self.context, messages, checkpoints, self.group)
-        supervisor.chores += [self.sender.tend, lambda: lend_again(self.context)]
+        supervisor.chores += [self.sender.tend, timing.poll, lambda: lend_again(self.context)]
         return supervisor
 
     def _start(self, workspace: Workspace, restored: Restored | None) -> Command:
@@ -216,14 +207,14 @@ class FirstNode(Node):
 
     _output: FileSet | None = None
 
-    def _restore(self, workspace: Workspace) -> Restored | None:
+    def _restore(self, workspace: Workspace, start: Start) -> Restored | None:
         if self.group.reports:
             for marker in self._markers(workspace).values():
                 for stale in marker.parent.glob(f"{_MARKER}*"):
                     stale.unlink()
                 marker.touch()
             self.group.tell(marked=True)
-        return restore(self.context, workspace, (), self._check)
+        return restore(self.context, workspace, (), start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
         context, task_folders = self.context, TaskFolders(self.context, workspace, restored)
@@ -270,14 +261,14 @@ class OtherNode(Node):
 
     _shared: Sequence[str] = ()  # the prefixes of the folders that node 0 has too
 
-    def _restore(self, workspace: Workspace) -> Restored | None:
+    def _restore(self, workspace: Workspace, start: Start) -> Restored | None:
         if markers := self._markers(workspace):
-            self.group.await_all(lambda report: report.marked, self._check)
+            self.group.await_all(lambda report: report.marked, start.check)
             self._shared = [prefix for prefix, marker in markers.items() if marker.exists()]
         if self._shared:
-            self.group.await_all(lambda report: report.restored is not None, self._check)
+            self.group.await_all(lambda report: report.restored is not None, start.check)
             self.claim.renew()
-        return restore(self.context, workspace, self._shared, self._check)
+        return restore(self.context, workspace, self._shared, start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
         task_folders = TaskFolders(self.context, workspace, restored)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection
-from functools import partial
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from respot.attempt.checkpoints.choice import Checkpoints
@@ -16,12 +15,12 @@ from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
 from respot.base.retry import Retry
-from respot.files.listing import total_size
+from respot.files.listing import Entry, total_size
 from respot.files.reading import read_unchanged
 from respot.files.snapshot import NODES, OUTPUT
 from respot.journal.records import FileSet
 from respot.store import delivery, transfer
-from respot.store.api import Store
+from respot.store.api import SMALL, Store
 from respot.store.paths import output_path
 from respot.store.progress import Meter
 
@@ -44,7 +43,16 @@ def upload_output(
         listing = [e for e in listing if not others.is_others(files.get(prefix + e.path, e))]
         others.ask(path, Request(of_output, left_out=sorted(left_out), held=held(listing)))
         meter = Meter("uploading the output", total_size(listing), console.say, claim.check)
-        read = partial(read_unchanged, root)
+
+        def read(entry: Entry) -> Iterator[bytes]:
+            # Our own folders are only ever removed, but a bare command's are left to its user.
+            is_spent = (
+                bool(context.settings.code)
+                and entry.size > SMALL
+                and workspace.is_fresh(root / entry.path)
+            )
+            return read_unchanged(root, entry, is_spent=is_spent)
+
         sent = transfer.send_files(claim.store, path, read, listing, meter, known, landed=went_on)
         if not (joined := others.collect(path, sent)) and of_output:
             return None

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from respot.base import folders
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.snapshot import Roots
 from respot.formats.contents import skipping
 from respot.settings.exec import ExecSettings
 
 _LOCK = ".respot-lock"
-_STAGING = "staging"
+_STAGING, _RESTORING, _EARLIER = "staging", "restoring", "earlier"
 _PARTS = (folders.CODE, folders.INPUTS, folders.OUTPUT, folders.CHECKPOINTS, _STAGING)
+_PARTS_OF_A_START = (_RESTORING, _EARLIER)
 
 
 class Workspace(NamedTuple):
@@ -32,6 +34,11 @@ class Workspace(NamedTuple):
     def staging(self) -> Path:
         """For a private copy of a checkpoint that is being uploaded."""
         return self.root / _STAGING
+
+    @property
+    def restoring(self) -> Path:
+        """For a checkpoint that is bound for respot's own folders."""
+        return self.root / _RESTORING
 
     @property
     def roots(self) -> Roots:
@@ -72,8 +79,27 @@ class Workspace(NamedTuple):
 
     def clear(self) -> None:
         """Remove respot's own folders. Those that the user named are never touched."""
+        for part in (*_PARTS, *_PARTS_OF_A_START):
+            folders.remove(self.root / part)
+
+    def clear_but_for_saves(self) -> dict[str, Path]:
+        """Likewise, and say where the files of each of the `roots` now are, by its prefix."""
+        for part in _PARTS_OF_A_START:
+            folders.remove(self.root / part)
+        earlier = dict(self.roots.by_prefix())
+        for prefix, folder in sorted(earlier.items(), key=lambda pair: -len(pair[1].parts)):
+            if self.is_fresh(folder):
+                earlier[prefix] = self.root / _EARLIER / (prefix or folders.CHECKPOINTS)
+                with best_effort("keeping an earlier attempt's files", OSError):
+                    if folder.is_dir():
+                        earlier[prefix].parent.mkdir(exist_ok=True)
+                        folder.rename(earlier[prefix])
         for part in _PARTS:
             folders.remove(self.root / part)
+        return earlier
+
+    def drop_earlier(self) -> None:
+        folders.remove(self.root / _EARLIER)
 
 
 def with_own_workdir(settings: ExecSettings) -> ExecSettings:

@@ -53,6 +53,20 @@ def keep_from_cleaners(folder: Path) -> None:
         fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
+def sync(path: Path) -> None:
+    """Return once a file's content is on its disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_names(folder: Path) -> None:
+    with suppress(OSError):  # Some network and FUSE file systems cannot.
+        sync(folder)
+
+
 def remove(path: Path) -> None:
     """Delete a file or a tree, even one that a command made read-only."""
     if path.is_symlink() or path.is_file():

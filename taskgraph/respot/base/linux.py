@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import fcntl
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -54,6 +55,13 @@ def clone(original: Path, descriptor: int) -> bool:
             fcntl.ioctl(descriptor, _FICLONE, file.fileno())
             return True
     return False
+
+
+def boot_id() -> str:
+    """Equal for two processes only if they share a kernel's cache of files."""
+    with suppress(OSError):  # Only Linux has it.
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return os.urandom(8).hex()
 
 
 def _prctl(option: int, value: int) -> None:

@@ -19,6 +19,15 @@ def parse_duration(text: str) -> float:
     raise ValueError(f'"{text}" is not a duration. Write it as 90, 90s, 10m or 1h30m.')
 
 
+def parse_rate(text: str) -> float:
+    """Bytes a second in `200MB/s`, `200Mi` or `10Gbit/s`."""
+    found = re.fullmatch(rf"({_NUMBER}) ?([kKMGT])(i?)(?:B|(bits?|bps)|Bps)?(?:/s)?", text.strip())
+    if not found or not float(found[1]):
+        raise ValueError(f'"{text}" is not a rate. Write bytes as 200MB/s, or bits as 10Gbit/s.')
+    unit = float(1024 if found[3] else 1000) ** ("KMGT".index(found[2].upper()) + 1)
+    return float(float(found[1]) * unit / (8 if found[4] else 1))
+
+
 def parse_time(text: str) -> float:
     """A moment as Kubernetes and Taskcluster write it."""
     from datetime import datetime

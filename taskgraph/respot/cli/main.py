@@ -56,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+    finally:
+        gc.freeze()  # It spares the exit a last collection.
 
 
 def _run(words: list[str]) -> int:

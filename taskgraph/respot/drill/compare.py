@@ -56,7 +56,7 @@ def read_results(journal: Journal, ignored: Sequence[str]) -> Results:
     curves.read()
     curve: dict[int, dict[str, str]] = {}
     for role in curves.roles:
-        for row in curves.take(role):
+        for row in curves.rows(role):
             for name, value in row.metrics.items():
                 if not _TIMING.search(name) and name not in ignored:
                     curve.setdefault(row.step, {})[f"{role} {name}".strip()] = json.dumps(value)

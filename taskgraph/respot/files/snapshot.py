@@ -54,8 +54,9 @@ def shown(path: str) -> str:
 class Copy:
     """One version of a file: in memory, or as the start of a file that has no name."""
 
-    def __init__(self, entry: Entry, content: bytes | int) -> None:
+    def __init__(self, entry: Entry, content: bytes | int, *, is_start: bool = False) -> None:
         self.entry, self._content = entry, content
+        self.is_start = is_start  # of the very file
         if isinstance(content, int):
             weakref.finalize(self, os.close, content)
 
@@ -96,7 +97,7 @@ def copy_of(file: Path, entry: Entry, spool: Path, *, is_rewritten: bool) -> Cop
 
 def start_of(file: Path, entry: Entry) -> Copy:
     """A file that only grows needs no copy: its first bytes stay."""
-    return Copy(entry, os.open(file, os.O_RDONLY))
+    return Copy(entry, os.open(file, os.O_RDONLY), is_start=True)
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,13 @@ class Snapshot:
     copies: Mapping[str, Copy]
     unfinished: Mapping[str, str]  # what was still being written, with the sign of that
 
+    def copy_of(self, entry: Entry) -> Copy | None:
+        copy = self.copies.get(entry.path)
+        return copy if copy and copy.entry.stamp == entry.stamp else None
+
     def read(self, entry: Entry) -> Iterator[bytes]:
         """Raises ChangedError if neither a copy nor the disk has this version."""
-        if (copy := self.copies.get(entry.path)) and copy.entry.stamp == entry.stamp:
+        if copy := self.copy_of(entry):
             return copy.chunks()
         root, path = self.roots.split(entry.path)
         return read_unchanged(root, replace(entry, path=path))

@@ -47,6 +47,8 @@ class Checkpoint(Extensible):
     is_label: bool = False  # The step was only read from a name.
     is_announced: bool = False  # The trainer said that it was complete.
     is_unread: bool = False  # An attempt could not read it, and went on from an older one.
+    save_seconds: float = 0
+    upload_seconds: float = 0
 
     def __str__(self) -> str:
         return (self.within or self.name) if self.step is None else f"step {self.step}"
@@ -138,6 +140,8 @@ class State(Extensible):
     read: str = ""  # names the record of the project files that it has read
     is_outdated: bool = False  # It started afresh because one of those had changed.
     spent: float = 0  # seconds that the attempts before this one ran
+    losses: int = 0  # of those attempts, the ones that were killed or that crashed
+    notices: int = 0  # and the ones that ended at a notice
     doubts: int = 0  # failures in a row that came soon after a doubted save
 
     @property

@@ -140,6 +140,10 @@ def claim(
         state = replace(state, wandb_id=wandb_id, began=now, inputs=inputs, code=code)
     else:
         state = replace(state, spent=state.spent + max(0, last_seen - state.attempt.started))
+        outcome = state.attempt.end and state.attempt.end.outcome
+        losses = state.losses + (outcome in (None, Outcome.FAILED, Outcome.STALLED))
+        notices = state.notices + (outcome in (Outcome.INTERRUPTED, Outcome.MOVED))
+        state = replace(state, losses=losses, notices=notices)
     if state.attempt and not state.attempt.end:
         state = tally(state, Outcome.INTERRUPTED)
     attempt = Attempt(
@@ -170,6 +174,27 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
         step = state.highest_step if checkpoint.step is None else checkpoint.step
         state = replace(state, failures=0, interruptions=0, highest_step=step)
     return add(replace(state, attempt=attempt), checkpoint, keep)
+
+
+def recover(state: State, checkpoint: Checkpoint, keep: int) -> State:
+    """Commit what an earlier attempt saved and could not upload, and resume from it."""
+    state = commit(state, checkpoint, keep)
+    assert state.attempt
+    own = replace(state.attempt, resumed=checkpoint, saved=None, doubted=0, failures=state.failures)
+    return replace(state, attempt=own)
+
+
+def as_a_line(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """An attempt that went back, and stored nothing, is outdone by one that recovers a save."""
+    line: list[Attempt] = []
+    for attempt in reversed(attempts):
+        later = line[-1].resumed if line else None
+        if later and later.attempt < attempt.number and not attempt.saved:
+            own = attempt.resumed
+            is_behind = not own or own.written < later.written
+            attempt = replace(attempt, resumed=later) if is_behind else attempt
+        line.append(attempt)
+    return line[::-1]
 
 
 def is_progress(state: State, checkpoint: Checkpoint) -> bool:

@@ -95,8 +95,8 @@ def _charts(entry: Entry) -> list[drawing.Chart]:
         if role != curves.roles[0] and not re.fullmatch(r"run-\d+", role):  # of the script's own
             continue
         prefix = "" if role == curves.roles[0] else f"{role}: "
-        for row in curves.take(role):
-            firsts.setdefault(row.attempt[1], row.step)
+        for row in curves.rows(role):
+            firsts.setdefault(row.attempt, row.step)
             for name, value in row.metrics.items():
                 if isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value):
                     series.setdefault(prefix + name, []).append((row.step, float(value)))

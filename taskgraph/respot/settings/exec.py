@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from respot.base import folders
 from respot.base.defaults import DEFAULT_EVERY, DEFAULT_GRACE, DEFAULT_KEEP
+from respot.base.units import parse_rate
 from respot.formats.checkpoints import AUTO, RECOGNISED, Format, parse_format
 from respot.formats.metrics import Parser, parse_metrics
 from respot.journal.retries import GIVE_UP_AFTER, Policy
@@ -19,6 +20,7 @@ from respot.settings.tracking import TRACKING, TrackingSettings
 from respot.settings.values import (
     Count,
     Duration,
+    Every,
     Folder,
     Limit,
     Line,
@@ -105,8 +107,11 @@ class ExecSettings:
     keep: Positive = _checkpoints(
         DEFAULT_KEEP, key="checkpoint.keep", always=True, help="how many to keep (%(default)s)"
     )
-    every: Duration = _checkpoints(
-        DEFAULT_EVERY, key="checkpoint.every", always=True, help="between timed saves (10m)"
+    every: Every = _checkpoints(
+        DEFAULT_EVERY,
+        key="checkpoint.every",
+        always=True,
+        help="between timed saves, or auto to choose that (auto)",
     )
     hook: Truth = _checkpoints(
         True,
@@ -157,6 +162,12 @@ class ExecSettings:
     )
     store_timeout: Duration = _limits(
         120.0, help="how long to wait for the store before exit 69 (2m)"
+    )
+    transfer_rate: Annotated[Line, values.checked_by(parse_rate)] | None = _limits(
+        None,
+        key="transfer_rate",
+        metavar="RATE",
+        help="the most that transfers take of the link until a notice, such as 200MB/s",
     )
     move_after: Positive | None = _limits(
         None, help="exit 76 after N interruptions in a row without progress"

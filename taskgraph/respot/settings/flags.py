@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
+from respot.base.defaults import Automatic
 from respot.base.errors import UsageError
 from respot.settings.fields import Declaration, declaration_of, is_required, shape_of
 from respot.settings.values import one_value, pair
@@ -58,6 +59,8 @@ class Flag(NamedTuple):
 
     def words(self, value: object) -> list[str]:
         if value is None or (value == self.default and not self.declared.always):
+            return []
+        if isinstance(value, Automatic):  # A release that has no such word uses its own default.
             return []
         if isinstance(value, bool):
             return [self.word]

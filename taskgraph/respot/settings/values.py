@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 from respot.base.addresses import resolve_store
+from respot.base.defaults import DEFAULT_EVERY
 from respot.base.units import parse_duration
 from respot.settings.scalars import is_null, spell
 
@@ -108,6 +109,13 @@ def _duration(text: str) -> float:
         raise _mismatch(text, "a duration: 90, 90s, 10m or 1h30m") from None
 
 
+def _every(text: str) -> float:
+    try:
+        return DEFAULT_EVERY if text.lower() == "auto" else parse_duration(text)
+    except ValueError:
+        raise _mismatch(text, "auto, or a duration: 90, 90s, 10m or 1h30m") from None
+
+
 def _limit(text: str) -> float | None:
     return None if text.lower() in ("off", "none") else _duration(text) or None
 
@@ -127,6 +135,7 @@ Listed = Annotated[Sequence[_Item], listed]
 Line = Annotated[str, one_value]
 Folder = Annotated[Path, one_value, Path]
 Duration = Annotated[float, one_value, _duration]
+Every = Annotated[float, one_value, _every]
 Limit = Annotated[float | None, one_value, _limit]
 Truth = Annotated[bool, one_value, _truth]
 Count = Annotated[int, one_value, count]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from contextlib import closing
 
-from respot.files.listing import Entry
+from respot.base.parallel import in_parallel
+from respot.files.listing import Entry, Listing
 from respot.journal.records import FileSet
 from respot.store import transfer
 from respot.store.api import Object, Store
@@ -20,11 +21,15 @@ def what_has_gone(store: Store, file_set: FileSet) -> str:
         listing = [entry for entry in transfer.read_listing(store, file_set) if entry.object]
     except DamagedError:
         return "its listing"
-    # It may share files with checkpoints.
-    prefixes = {found[0] for entry in listing if (found := _FILE_SET.match(entry.object))}
-    present = {found.path for prefix in prefixes for found in store.walk(prefix)}
+    present = listed_sizes(store, listing)
     unlisted = (entry for entry in listing if entry.object not in present)
     return next((entry.path for entry in unlisted if _is_missing(store, entry)), "")
+
+
+def listed_sizes(store: Store, listing: Listing) -> dict[str, int]:
+    """Of the objects that the store lists where these files should be: in several checkpoints."""
+    prefixes = {found[0] for entry in listing if (found := _FILE_SET.match(entry.object))}
+    return {one.path: one.size for found in in_parallel(store.walk, prefixes) for one in found}
 
 
 def _is_missing(store: Store, entry: Entry) -> bool:

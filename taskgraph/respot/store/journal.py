@@ -10,6 +10,7 @@ from collections.abc import Callable
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.base.version import VERSION
 from respot.journal.records import Attempt, Record, State
+from respot.journal.rules import as_a_line
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import journal_path, record_path
@@ -67,7 +68,7 @@ class Journal:
         """Those attempts with their key, after those of the keys that this one continues."""
         origin = (self.state() if at is None else self._require(at).state).origin
         earlier = Journal(self.store, origin.key).lineage(origin.record) if origin else []
-        return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
+        return [*earlier, *((self.key, attempt) for attempt in as_a_line(self.attempts(at)))]
 
     def every_attempt(self) -> list[tuple[str, Attempt]]:
         """The lineage, and that of each state that was set aside."""

@@ -72,7 +72,7 @@ def sent_path(key: str, attempt: int, tracker: str) -> str:
 
 
 def stream_path(key: str, attempt: int, kind: str) -> str:
-    """The folder of a stream's segments. `kind` is "log", a `role_log` or a `rows_of`."""
+    """The folder of a stream's segments. `kind` is "log", or one of the three below."""
     return f"{attempt_path(key, attempt)}/{kind}"
 
 
@@ -82,6 +82,10 @@ def role_log(role: str) -> str:
 
 def rows_of(node: int) -> str:
     return f"nodes/{node}/rows" if node else "rows"
+
+
+def row_index_of(node: int) -> str:
+    return f"nodes/{node}/index/rows" if node else "index/rows"
 
 
 def listing_path(file_set: str) -> str:

@@ -48,11 +48,13 @@ def require_code(store: Store, digest: str) -> list[Entry]:
     return transfer.read_unpinned(store, paths.code_listing_path(digest), missing)
 
 
-def get_code(store: Store, digest: str, folder: Path, retry: Retry = once) -> None:
+def get_code(
+    store: Store, digest: str, listing: Listing, folder: Path, retry: Retry = once
+) -> None:
     import zipfile
     import zlib
 
-    listing, path = retry(lambda: require_code(store, digest)), paths.code_archive_path(digest)
+    path = paths.code_archive_path(digest)
     wanted = Object(path, total_size(listing))
 
     def unpack() -> None:

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from respot.journal.records import Attempt
 from respot.store import json_records
 from respot.store.api import Store
-from respot.store.curve import StoredRow, readers_of
+from respot.store.paths import rows_of
+from respot.store.row_segments import StoredRow
+from respot.store.streams import StreamReader
 from respot.trainer.wandb_lines import STATED, Logged, Past, plain_values, tally
 
 _OPENING, _RECENT = 20, 1000  # rows
@@ -69,7 +71,8 @@ def past_of(
 
 
 def _rows(store: Store, key: str, attempt: Attempt, curve: str) -> Iterator[Logged]:
-    for reader in readers_of(store, key, attempt):
+    for node in range(len(attempt.gang) or 1):
+        reader = StreamReader(store, key, attempt.number, rows_of(node))
         for line in (line for segment in reader.read() for line in segment.splitlines()):
             row = json_records.decode(StoredRow, line) if b'"script"' in line else None
             if row and (own := row.script) and row.role == curve and not own.is_repeat:

@@ -57,10 +57,29 @@ class StreamWriter:
                     is_full = bool(self._full)
                     data = self._load(self._full[0]) if is_full else bytes(self._open)
                 if len(data) > self._sent:
-                    self._store.write(f"{self._prefix}/{self._number:08}{self._suffix}", data)
+                    self._store.write(f"{self._prefix}/{self._name(self._number)}", data)
                 self._sent = len(data)
                 if is_full:
+                    self._stored_in_full(self._name(self._number), data)
                     self._forget_oldest()
+
+    def unsent(self) -> Iterator[tuple[str, bytes]]:
+        """The segments that the store may lack, by their names."""
+        with self._appending:
+            numbers = range(self._number, self._number + len(self._full) + 1)
+        for number in numbers:
+            with self._appending:
+                if (place := number - self._number) < 0:
+                    continue
+                is_full = place < len(self._full)
+                data = self._load(self._full[place]) if is_full else bytes(self._open)
+            yield self._name(number), data
+
+    def _stored_in_full(self, name: str, data: bytes) -> None:
+        """For a stream that has an index."""
+
+    def _name(self, number: int) -> str:
+        return f"{number:08}{self._suffix}"
 
     def _close_segment(self) -> bool:
         segment: bytes | range = bytes(self._open)

@@ -23,7 +23,7 @@ class OvertakenError(Exception):
 
 
 class Copier:
-    """After an error, make a new one with the same `runs`: it reads the store from the start."""
+    """After an error, make a new one with the same `runs`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Copier:
         self._is_preempting = False
         self._is_separate = settings.wandb.attempts == "separate"
         own = self._lineage[-1:] if self._is_separate else self._lineage
-        self._curves = Curves(journal.store, own, self._first_lacking, copies=tracker != "wandb")
+        self._curves = Curves(journal.store, own, copies=tracker != "wandb")
         self._earlier = self._lineage[:-1] if self._is_separate else []
 
     def copy(self, *, opened: bool = False, preempting: bool = False) -> None:
@@ -61,7 +61,7 @@ class Copier:
             name = self._name(role, self._lineage[-1][1])
             run = self._open(name)
             if role in self._curves.roles:
-                run.log(self._curves.take(role, self._limit(role, state)))
+                _fill(run, self._curves, role, self._limit(role, state))
             if self._described.get(name) != summary:
                 run.describe(summary)
                 self._described[name] = summary
@@ -81,11 +81,6 @@ class Copier:
         """Unless each has a run, the other ranks' rows stay in the store alone."""
         return not role or self._settings.wandb.ranks == "each"
 
-    def _first_lacking(self, role: str) -> float:
-        """After weeks of training, a tracker has nearly all of the curve."""
-        name = self._name(role, self._lineage[-1][1])
-        return self._open(name).next_step if self._is_sent(role) else math.inf
-
     def _limit(self, role: str, state: State) -> float:
         """Trackers never go back, so a step is sent only when it can gain no more metrics."""
         if state.output or (self._is_separate and state.attempt and state.attempt.end):
@@ -103,7 +98,7 @@ class Copier:
             curves.read()
             for role in filter(self._is_sent, curves.roles):
                 name = self._name(role, attempt)
-                self._open(name).log(curves.take(role))
+                _fill(self._open(name), curves, role)
                 self._runs.pop(name).close(attempt.end)
             store.write(marker, b"")
 
@@ -134,6 +129,12 @@ class Copier:
         if state.checkpoint:
             summary["respot/checkpoint"] = f"{store.url}/{state.checkpoint.files.path}"
         return summary | _heartbeats(read_heartbeat(store, key, current.number))
+
+
+def _fill(run: Run, curves: Curves, role: str, below: float = math.inf) -> None:
+    """After weeks of training, a tracker has nearly all of the curve."""
+    for batch in curves.batches(role, below, lambda: run.next_step):
+        run.log(batch)
 
 
 def _attempts(attempts: Sequence[Attempt]) -> list[str]:

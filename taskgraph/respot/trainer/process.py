@@ -53,7 +53,9 @@ class TrainerProcess:
 
     def should_save(self, saved_at: float) -> bool:
         """Whether any rank has a notice, or finds its last save `every` old."""
-        return any(self.vote(time.monotonic() - saved_at >= self._every))
+        return any(
+            self.vote(time.monotonic() - saved_at >= (self.home.chosen_every() or self._every))
+        )
 
     def vote(self, value: int = 0) -> tuple[bool, int]:
         """Whether any rank has a notice, and the highest `value` of any."""
@@ -118,6 +120,10 @@ class _Supervised:
     def noticed(self) -> bool:
         return self._notice[0] != 0
 
+    def chosen_every(self) -> float:
+        has_room = len(self._notice) >= channel.EVERY.size  # Not under an older entrypoint.
+        return channel.EVERY.unpack_from(self._notice)[0] if has_room else 0
+
     def row_writer(self, sender: str, role: str) -> channel.RowWriter:
         return channel.row_writer(self._events, role, sender)
 
@@ -141,6 +147,9 @@ class _Standalone:
 
     def noticed(self) -> bool:
         return False
+
+    def chosen_every(self) -> float:
+        return 0
 
     def row_writer(self, sender: str, role: str) -> channel.RowWriter:
         return channel.row_writer(self._rows, role)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from respot.attempt.checkpoints.folders import TaskFolders
+from respot.attempt.checkpoints.timing import current_every
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
@@ -94,7 +95,7 @@ class Accounting:
             self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
         if self._last or self._told >= {"nothing", "elsewhere"}:
             return
-        every = self._context.settings.every if self.silent_source else 0
+        every = current_every(self._context) if self.silent_source else 0
         is_overdue = now - self._began > max(_PATIENCE, 1.2 * every)
         is_waiting = finder.is_saving and (not finder.lack or finder.lack.endswith("still open"))
         is_twice = self._here.has_come(self._recent_weights()) and not is_waiting

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from respot.attempt.checkpoints.kept_files import Proof, keep_matching
 from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output, is_users
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
@@ -32,22 +33,39 @@ class Restored(NamedTuple):
     listing: Listing  # as this node has it
 
 
+class Start(NamedTuple):
+    earlier: Mapping[str, Path]  # by prefix, where an earlier attempt's files may be
+    proven: Container[Proof]
+    make_folders: Callable[[], None]  # It waits for the project copy, in which they may lie.
+    check: Callable[[], None]
+
+
+class _Fetched(NamedTuple):
+    restored: Restored
+    staged: Listing
+    kept: int  # bytes of that which were here already
+
+
 def restore(
-    context: Context, workspace: Workspace, shared: Collection[str], check: Callable[[], None]
+    context: Context, workspace: Workspace, shared: Collection[str], start: Start
 ) -> Restored | None:
     """Fill the folders, but for those whose prefix is in `shared`: node 0 fills these."""
     claim, console, began = context.claim, context.console, time.monotonic()
     step = context.retry_store.step
     roots = {prefix: root for prefix, root in workspace.roots.by_prefix() if prefix not in shared}
     staging = {prefix: root / f"{_STAGING}-{claim.number}" for prefix, root in roots.items()}
+    for prefix in (prefix for prefix, root in roots.items() if workspace.is_fresh(root)):
+        staging[prefix] = workspace.restoring / (prefix or folders.CHECKPOINTS)
     for stale in [path for root in roots.values() for path in root.glob(f"{_STAGING}-*")]:
         folders.remove(stale)
     if not claim.state.checkpoints:
+        workspace.drop_earlier()
         step(lambda: Leftovers(context, workspace, roots).move_aside(None, ()))
         console.say(f"attempt {claim.number} starts from nothing")
         return None
     try:
-        restored, fetched = _fetch_newest_sound(context, workspace, staging, check)
+        restored, fetched, kept = _fetch_newest_sound(context, workspace, staging, start)
+        start.make_folders()
         checkpoint = restored.checkpoint
         if checkpoint != claim.state.checkpoint and not claim.node:
             step(lambda: claim.append("fall back", lambda s: rules.fall_back(s, checkpoint)))
@@ -57,22 +75,22 @@ def restore(
         for prefix, root in roots.items():
             _merge(staging[prefix], root)
     finally:
-        for folder in staging.values():
+        for folder in (*staging.values(), workspace.restoring):
             folders.remove(folder)
     if "" in roots:
         size, seconds = size_text(checkpoint.files.size), duration_text(time.monotonic() - began)
-        console.say(f"attempt {claim.number} resumes from {checkpoint} ({size} in {seconds})")
+        here = f"; {size_text(kept)} was here already" if kept else ""
+        console.say(f"attempt {claim.number} resumes from {checkpoint} ({size} in {seconds}){here}")
     return restored
 
 
 def _fetch_newest_sound(
-    context: Context, workspace: Workspace, staging: dict[str, Path], check: Callable[[], None]
-) -> tuple[Restored, Listing]:
-    """It, and those of its files that were fetched."""
+    context: Context, workspace: Workspace, staging: dict[str, Path], start: Start
+) -> _Fetched:
     claim, console, doubt = context.claim, context.console, None
     for checkpoint in reversed(claim.state.checkpoints):
         try:
-            return _fetch(context, workspace, checkpoint, staging, check)
+            return _fetch(context, workspace, checkpoint, staging, start)
         except (DamagedError, UnreadableError) as error:
             context.retry_store.step(claim.renew)  # A successor may have dropped it.
             console.warn(f"cannot resume from {checkpoint}: {error}. It stays in the store")
@@ -91,18 +109,28 @@ def _fetch(
     workspace: Workspace,
     checkpoint: Checkpoint,
     staging: dict[str, Path],
-    check: Callable[[], None],
-) -> tuple[Restored, Listing]:
+    start: Start,
+) -> _Fetched:
     store, step = context.claim.store, context.retry_store.step
-    meter = Meter(f"restoring {checkpoint}", checkpoint.files.size, context.console.say, check)
+    meter = Meter(
+        f"restoring {checkpoint}", checkpoint.files.size, context.console.say, start.check
+    )
     listing = as_seen_by(context.claim.node, transfer.read_listing(store, checkpoint.files, step))
     local = ((entry, workspace.roots.locate(entry.path)) for entry in listing)
     wanted = [e for e, path in local if not (is_users(e, path) or is_our_own_output(path))]
+    parts, kept = {}, {}
     for prefix, folder in staging.items():
         own = (e for e in wanted if _prefix_of(e.path, workspace) == prefix)
-        part = [replace(entry, path=entry.path.removeprefix(prefix)) for entry in own]
-        fetching.download(store, part, folder, meter, step)
-    return Restored(checkpoint, listing), wanted
+        part = parts[prefix] = [
+            replace(e, path=e.path[len(prefix) :]) if prefix else e for e in own
+        ]
+        earlier = start.earlier[prefix]
+        kept[prefix] = keep_matching(store, part, earlier, folder, start.proven, meter, step)
+    workspace.drop_earlier()  # The rest of it only takes room.
+    for prefix, folder in staging.items():
+        fetching.download(store, parts[prefix], folder, meter, step, kept[prefix])
+    size = sum(e.size for prefix, part in parts.items() for e in part if e.path in kept[prefix])
+    return _Fetched(Restored(checkpoint, listing), wanted, size)
 
 
 def _prefix_of(path: str, workspace: Workspace) -> str:

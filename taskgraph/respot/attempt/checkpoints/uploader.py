@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from respot.attempt.checkpoints.early_upload import EarlyUpload
 from respot.attempt.checkpoints.sweeper import Sweeper
+from respot.attempt.checkpoints.unsent_note import Unsent, UnsentNote
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held
@@ -52,6 +53,15 @@ class _Upload:
     has_landed: bool = False  # a file of it
 
 
+def with_files(
+    checkpoint: Checkpoint, files: FileSet, listing: Listing, seconds: float
+) -> Checkpoint:
+    content = content_digest([entry for entry in listing if entry.origin == SAVE])
+    return replace(
+        checkpoint, time=time.time(), files=files, content=content, upload_seconds=seconds
+    )
+
+
 class Uploader:
     def __init__(
         self, context: Context, workspace: Workspace, recorder: Recorder, others: FileCollector
@@ -69,6 +79,7 @@ class Uploader:
         self._early_base: Checkpoint | None = None
         self._listings: dict[FileSet, Listing] = {}
         self._sweeper = Sweeper(context, self._listing_of)
+        self._note = UnsentNote(context, workspace, self._unsent_rows)
         self._went_on = context.retry_store.went_on
         self._copies_first = False
         self._warned_of_grace = False
@@ -91,6 +102,8 @@ class Uploader:
             is_same = before.save.written == save.written
             after = before.after if is_same else (before.save.written + save.written) / 2
         own = [entry for entry in listing if not self._others.is_others(entry)]
+        if self._others.is_alone:
+            self._note.offered(Unsent(self._describe(save), save.snapshot, own))
         self._put(_Offer(save, own, after))
 
     def poll(self) -> None:
@@ -198,21 +211,10 @@ class Uploader:
                         f"warning: {save.name} is skipped: {error}. Later saves are copied first"
                     )
                 self._abandon()
+                self._note.settled(offer.listing)
                 return
-            upload.checkpoint = Checkpoint(
-                save.name,
-                save.step,
-                claim.number,
-                time.time(),
-                file_set,
-                save.written,
-                self._recorder.ranks,
-                content=content_digest([e for e in self._listings[file_set] if e.origin == SAVE]),
-                within=save.within,
-                series=save.series,
-                is_label=save.is_label and save.step is not None,
-                is_announced=save.is_announced,
-            )
+            listing, seconds = self._listings[file_set], time.monotonic() - began
+            upload.checkpoint = with_files(self._describe(save), file_set, listing, seconds)
         checkpoint = upload.checkpoint
 
         def commit(state: State) -> State:
@@ -226,6 +228,7 @@ class Uploader:
         self._recorder.rows.flush()
         after = claim.append("checkpoint", commit)
         self._upload = None
+        self._note.settled(offer.listing)
         self._recorder.trace({"stored": save.name})
         self._report(checkpoint, save, time.monotonic() - began)
         self._sweeper.sweep()
@@ -233,6 +236,27 @@ class Uploader:
             if upload.early:
                 upload.early.discard(self._listing_of(checkpoint.files))
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
+
+    def _describe(self, save: Save) -> Checkpoint:
+        """But for its files."""
+        return Checkpoint(
+            save.name,
+            save.step,
+            self._claim.number,
+            0,
+            FileSet("", "", "", 0),
+            save.written,
+            self._recorder.ranks,
+            within=save.within,
+            series=save.series,
+            is_label=save.is_label and save.step is not None,
+            is_announced=save.is_announced,
+            save_seconds=save.seconds,
+        )
+
+    def _unsent_rows(self) -> Iterator[tuple[str, bytes]]:
+        self._console.catch_up()
+        return self._recorder.rows.unsent()
 
     def _upload_of(self, offer: _Offer) -> _Upload:
         if self._upload and self._upload.offer is not offer:

@@ -25,6 +25,10 @@ class Channel:
         for files in self._sets:
             files.set_flag(value)
 
+    def set_every(self, seconds: float) -> None:
+        for files in self._sets:
+            files.set_every(seconds)
+
     def drain(self, handle: Callable[[bytes], None]) -> None:
         """Pass on each new line."""
         # Running processes keep the files that they opened, and later ones need new files.
@@ -41,7 +45,7 @@ class _Files:
         for name in channel.FILES:
             (folder / name).unlink(missing_ok=True)
         os.mkfifo(folder / channel.SPILL)
-        (folder / channel.NOTICE).write_bytes(bytes([flag]))
+        (folder / channel.NOTICE).write_bytes(bytes([flag]).ljust(channel.EVERY.size, b"\0"))
         (folder / channel.READ).write_bytes(channel.PROGRESS.pack(0, 0))
         (folder / channel.EVENTS).touch()  # last, as the command opens it first
         self._all = [os.open(folder / name, os.O_RDWR | os.O_NONBLOCK) for name in channel.FILES]
@@ -54,6 +58,9 @@ class _Files:
 
     def set_flag(self, value: int) -> None:
         _overwrite(self._notice, bytes([value]))
+
+    def set_every(self, seconds: float) -> None:
+        _overwrite(self._notice, channel.EVERY.pack(seconds)[1:], 1)
 
     def drain(self, handle: Callable[[bytes], None]) -> None:
         # What a process wrote to the file came before what it spilled, so the file is read last.
@@ -83,6 +90,6 @@ class _Files:
             self._freed = self._offset
 
 
-def _overwrite(descriptor: int, data: bytes) -> None:
+def _overwrite(descriptor: int, data: bytes, at: int = 0) -> None:
     with best_effort("answering the command", OSError):  # A full Btrfs or ZFS refuses even this.
-        os.pwrite(descriptor, data, 0)
+        os.pwrite(descriptor, data, at)

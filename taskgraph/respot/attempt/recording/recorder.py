@@ -17,7 +17,8 @@ from respot.base.secrets import Masker, masked
 from respot.base.units import count_text
 from respot.journal import rules
 from respot.store import heartbeat
-from respot.store.paths import role_log, rows_of
+from respot.store.paths import role_log
+from respot.store.row_segments import RowWriter
 from respot.store.streams import StreamWriter
 from respot.trainer import channel
 from respot.trainer.channel import Message
@@ -28,7 +29,7 @@ class Recorder:
         claim, console, scratch = context.claim, context.console, context.scratch
         log = role_log(f"node-{claim.node}") if claim.node else "log"
         self.log = StreamWriter(claim.store, claim.key, claim.number, log, scratch)
-        self.rows = StreamWriter(claim.store, claim.key, claim.number, rows_of(claim.node), scratch)
+        self.rows = RowWriter(claim.store, claim.key, claim.number, claim.node, scratch)
         self.ranks: int | None = None
         self.step: int | None = None
         self.logged_step: int | None = None  # to the script's W&B run, so it may count anything

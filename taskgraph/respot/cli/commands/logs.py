@@ -113,7 +113,7 @@ def _print_curve(journal: Journal, role: str | None) -> None:
             else "Roles share one, unless `ranks` is each."
         )
         raise UsageError(f"there is no such curve. {hint}")
-    for row in curves.take(role or ""):
+    for row in curves.rows(role or ""):
         print(json.dumps({"step": row.step, "metrics": row.metrics}))
 
 

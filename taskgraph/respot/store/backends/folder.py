@@ -20,17 +20,16 @@ from respot.base.errors import (
     explain,
     name_some,
 )
-from respot.base.folders import make_folder
+from respot.base.folders import make_folder, sync, sync_names
 from respot.base.parallel import WORKERS
 from respot.base.retry import Retry, once
 from respot.files.listing import scan
 from respot.files.reading import CHUNK, Source
-from respot.store.api import Object, Pieces, in_order
+from respot.store.api import SMALL, Object, Pieces, in_order
 from respot.store.backends.failures import Requests
 from respot.store.traffic import TRAFFIC
 
 _TEMPORARY = ".respot-tmp-"
-_LEAST_SHARED = 1 << 20
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
 _WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
 
@@ -143,7 +142,7 @@ class Folder:
                     file.flush()
                     os.fsync(file.fileno())
                 yield temporary
-                _sync_folder(folder)
+                sync_names(folder)
             finally:
                 temporary.unlink(missing_ok=True)
 
@@ -177,7 +176,7 @@ def _share(source: Source, chunks: Iterable[bytes], size: int, file: BinaryIO) -
         theirs, ours = os.lstat(source.path), os.fstat(file.fileno())
     except OSError:  # Reading the chunks will say why.
         return False
-    if size < _LEAST_SHARED or theirs.st_size != size:
+    if size <= SMALL or theirs.st_size != size:
         return False
     if linux.clone(source.path, file.fileno()):
         deque(chunks, maxlen=0)
@@ -196,8 +195,7 @@ def _share(source: Source, chunks: Iterable[bytes], size: int, file: BinaryIO) -
         return False
     os.replace(link, file.name)
     deque(chunks, maxlen=0)
-    with open(file.name, "rb") as linked:
-        os.fsync(linked.fileno())
+    sync(Path(file.name))
     return True
 
 
@@ -205,13 +203,4 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         make_folder(folder)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Some network and FUSE file systems cannot.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_names(folder.parent)
