@@ -33,6 +33,8 @@ PLACES = [
     "cat <<END\n@\nEND",
 ]
 FORMED = {  # flags whose values have a form of their own
+    "transfer_rate": ["200MB/s", "1.5Gbit"],
+    "cache": ["/a cache", "~/c"],
     "key": ["k", "a.b-c"],
     "code": ["0" * 32],
     "inputs": ["f" * 32],

@@ -45,16 +45,9 @@ def test_an_artifact_too_large_for_one_request_comes_back_whole(artifacts, monke
     store.upload("big/file", chunks, 12_000_004)
 
     assert store.read("big/file") == b"".join(chunks)
-    rest = store.download(Object("big/file", 12_000_004), 7_000_000)
-    assert b"".join(rest) == b"".join(chunks)[7_000_000:]
+    pieces = store.fetch(Object("big/file", 12_000_004))
+    assert b"".join(chunk for _, chunk in pieces) == b"".join(chunks)
     assert store.names("big") == ["file"]
-
-
-def test_a_download_can_begin_anywhere(store):
-    store.write("a/digits", b"0123456789")
-    rests = [b"".join(store.download(Object("a/digits", 10), start)) for start in (0, 4, 10)]
-
-    assert rests == [b"0123456789", b"456789", b""]
 
 
 def test_create_never_overwrites(store):

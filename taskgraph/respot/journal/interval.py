@@ -8,7 +8,7 @@ from typing import NamedTuple
 from respot.base.units import duration_text
 from respot.journal.records import State
 
-# Until more is known. The first counts as one loss that was observed, so a few real ones outweigh it.
+# Until more is known. The first counts as one observed loss, so a few real ones outweigh it.
 _ASSUMED_LIFE, _ASSUMED_SAVE = 3 * 3600.0, 5.0
 _SHORTEST, _LONGEST = 30.0, 3600.0
 

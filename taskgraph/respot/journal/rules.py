@@ -139,8 +139,8 @@ def claim(
         wandb_id = state.wandb_id or run_id(state.key, salt)
         state = replace(state, wandb_id=wandb_id, began=now, inputs=inputs, code=code)
     else:
-        state = replace(state, spent=state.spent + max(0, last_seen - state.attempt.started))
         outcome = state.attempt.end and state.attempt.end.outcome
+        state = replace(state, spent=state.spent + max(0, last_seen - state.attempt.started))
         losses = state.losses + (outcome in (None, Outcome.FAILED, Outcome.STALLED))
         notices = state.notices + (outcome in (Outcome.INTERRUPTED, Outcome.MOVED))
         state = replace(state, losses=losses, notices=notices)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any, Literal
 
+from respot.base.defaults import Automatic
 from respot.base.registry import ORCHESTRATORS
 from respot.settings.fields import declaration_of, keys_of, shape_of
 from respot.settings.task import Header, TaskSettings, Wiring
@@ -66,7 +67,9 @@ def _fields(block: Any) -> Json:
         declared = declaration_of(field)
         found[key] = _described(declared.about or declared.help, _of_type(field.type))
         if isinstance(field.default, str | int | float):
-            found[key]["default"] = field.default
+            found[key]["default"] = (
+                "auto" if isinstance(field.default, Automatic) else field.default
+            )
         if declared.examples:
             found[key]["examples"] = declared.examples
     return found
