@@ -12,10 +12,11 @@ from pathlib import Path
 
 from respot.attempt.admission import claim_key, command_digest, is_finished, own_key, settle_inputs
 from respot.attempt.claim import Claim
+from respot.attempt.command_line import command_for
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
 from respot.attempt.environment import note_secrets
-from respot.attempt.lifecycle import FirstNode, OtherNode, command_for
+from respot.attempt.lifecycle import FirstNode, OtherNode
 from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.outputs import fetch_output

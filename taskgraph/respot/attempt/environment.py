@@ -42,7 +42,7 @@ def require_secrets(settings: ExecSettings) -> None:
 def environment_for(
     context: Context,
     workspace: Workspace,
-    resume_from: Path | None,
+    resume_from: str | None,
     opened: Mapping[str, Opened],
 ) -> dict[str, str]:
     settings, claim, scratch = context.settings, context.claim, context.scratch
@@ -59,7 +59,7 @@ def environment_for(
         channel.RANKS_VARIABLE: wandb.ranks,
         channel.KEY_VARIABLE: claim.key,
         channel.ATTEMPT_VARIABLE: str(claim.number),
-        channel.CHECKPOINTS_VARIABLE: str(workspace.checkpoints),
+        channel.CHECKPOINTS_VARIABLE: settings.checkpoint_address or str(workspace.checkpoints),
         channel.OUTPUT_VARIABLE: str(workspace.output),
         **table.variables(settings.hook),
         channel.RESUME_ARGS_VARIABLE: "1" if settings.resume_args else "",
@@ -76,7 +76,7 @@ def environment_for(
         environment["PWD"] = environment[channel.PROJECT_VARIABLE] = str(workspace.cwd)
     environment.pop(channel.RESUME_VARIABLE, None)
     if resume_from:
-        environment[channel.RESUME_VARIABLE] = str(resume_from)
+        environment[channel.RESUME_VARIABLE] = resume_from
     return environment
 
 

@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from respot.attempt.checkpoints.choice import Checkpoints
 from respot.attempt.checkpoints.early_upload import LargeFileFinder
@@ -18,6 +19,7 @@ from respot.attempt.checkpoints.restore import Restored, Start, restore
 from respot.attempt.checkpoints.timing import Timing
 from respot.attempt.checkpoints.uploader import Uploader
 from respot.attempt.claim import SupersededError
+from respot.attempt.command_line import command_for, with_addresses
 from respot.attempt.context import Context
 from respot.attempt.environment import environment_for, lend_again, node_variables, require_secrets
 from respot.attempt.messages import TrainerMessages
@@ -35,6 +37,7 @@ from respot.attempt.recording.sender import SenderControl
 from respot.attempt.set_up import set_up
 from respot.attempt.supervisor import Supervisor
 from respot.attempt.workspace import Workspace, take_workspace
+from respot.base.addresses import is_bucket
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.secrets import masked
@@ -42,24 +45,14 @@ from respot.base.units import duration_text
 from respot.journal import rules
 from respot.journal.records import End, FileSet, Outcome, State
 from respot.journal.retries import Ending, Exit, reason_to_stop
-from respot.settings.exec import ExecSettings
-from respot.shell.pipes import with_guarded_pipes
-from respot.shell.resume_args import with_resume
 from respot.store import inputs
 from respot.store.wandb_runs import Opened, read_opened
 from respot.tracking.sync import remember_settings
 
+if TYPE_CHECKING:
+    from respot.attempt.checkpoints.bucket_source import BucketSaves
+
 _MARKER = ".respot-node-0-"
-
-
-def command_for(settings: ExecSettings, resume_from: Path | None) -> Sequence[str]:
-    if settings.resume_args is None:
-        return with_guarded_pipes(settings.command)
-    path = str(resume_from) if resume_from else None
-    try:
-        return with_guarded_pipes(with_resume(settings.command, settings.resume_args, path))
-    except ValueError as error:
-        raise RespotError(f"--resume-args: {error}") from None
 
 
 class Node(ABC):
@@ -70,6 +63,7 @@ class Node(ABC):
         self.notices, self.console = context.notices, context.console
         self.retry_store = context.retry_store
         self.recorder = Recorder(context)
+        self.addresses: dict[str, str] = {}  # of inputs in place, by their paths under `inputs`
         self.sender, self.script_runs = SenderControl(context, self.recorder), ScriptRuns(context)
         self.group = NodeGroup(context, self.recorder, host)
 
@@ -144,6 +138,7 @@ class Node(ABC):
                 self.settings, self.claim.key, self.claim.number, self._waiting_for
             )
         )
+        self.addresses = {source.path: source.address for source in sources if source.address}
         restore = partial(self._restore, workspace)
         restored = self.retry_store(
             lambda: set_up(self.context, workspace, sources, restore, self._check)
@@ -167,13 +162,16 @@ class Node(ABC):
         opened, resumed = self.retry_store(self._set_up_tracking), restored and restored.checkpoint
         self.group.start(resumed.files.path if resumed else "", self._check)
         self._check()
-        resume_from = workspace.checkpoints / resumed.name if resumed else None
+        resume_from = resumed.name if resumed else None
+        if resume_from and not is_bucket(resume_from):
+            resume_from = str(workspace.checkpoints / resume_from)
+        context = replace(self.context, settings=with_addresses(workspace, self.addresses))
         environment = self.retry_store(
-            lambda: environment_for(self.context, workspace, resume_from, opened)
+            lambda: environment_for(context, workspace, resume_from, opened)
         )
         environment |= node_variables(self.settings, self.group.host, environment)
         command = Command(
-            self.context, command_for(self.settings, resume_from), environment, workspace
+            self.context, command_for(context.settings, resume_from), environment, workspace
         )
         self.recorder.phase, self.claim.ready = "running", time.time()
         return command
@@ -206,6 +204,7 @@ class FirstNode(Node):
     """The only node, or node 0. It alone writes the journal."""
 
     _output: FileSet | None = None
+    _bucket: BucketSaves | None = None
 
     def _restore(self, workspace: Workspace, start: Start) -> Restored | None:
         if self.group.reports:
@@ -214,6 +213,10 @@ class FirstNode(Node):
                     stale.unlink()
                 marker.touch()
             self.group.tell(marked=True)
+        if address := self.settings.checkpoint_address:
+            from respot.attempt.checkpoints import bucket_resume  # obstore is slow to import.
+
+            self._bucket = bucket_resume.take_up(self.context, workspace, address)
         return restore(self.context, workspace, (), start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
@@ -222,6 +225,8 @@ class FirstNode(Node):
         uploader = Uploader(context, workspace, self.recorder, others)
         uploader.start(task_folders.state.files)
         checkpoints = Checkpoints(context, workspace, task_folders, uploader)
+        if saves := self._bucket:
+            checkpoints.follow(self.retry_store(lambda: saves.follow(context, task_folders)))
         supervisor = self._supervisor(workspace, checkpoints)
         supervisor.chores += [
             uploader.poll,
@@ -265,7 +270,7 @@ class OtherNode(Node):
         if markers := self._markers(workspace):
             self.group.await_all(lambda report: report.marked, start.check)
             self._shared = [prefix for prefix, marker in markers.items() if marker.exists()]
-        if self._shared:
+        if self._shared or self.settings.checkpoint_address:  # Node 0 may yet find a newer save.
             self.group.await_all(lambda report: report.restored is not None, start.check)
             self.claim.renew()
         return restore(self.context, workspace, self._shared, start)

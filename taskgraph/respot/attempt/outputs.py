@@ -70,6 +70,8 @@ def upload_output(
         second, workspace.checkpoints, checkpoints.older_checkpoints()
     )
     assert file_set
+    if (address := context.settings.checkpoint_address) and not file_set.size:
+        console.say(f"the output is empty. The saves stay at {address}, and no task gets them")
     return file_set
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from respot.attempt.checkpoints.recovery import recover
 from respot.attempt.checkpoints.restore import Restored, Start
 from respot.attempt.context import Context
+from respot.attempt.input_cache import InputCache
 from respot.attempt.workspace import Workspace
 from respot.base import folders
 from respot.base.parallel import in_parallel
@@ -48,8 +49,13 @@ def set_up(
     def fetch_inputs() -> None:
         size = sum(source.size for source in sources)
         meter = Meter("fetching the inputs", size, context.console.say, check_all)
+        folder = context.settings.cache and Path(os.path.expanduser(context.settings.cache))
         for source in sources:
-            source.fetch(workspace.root / folders.INPUTS / source.path, meter, step)
+            target = workspace.root / folders.INPUTS / source.path
+            if folder and source.size and not source.is_in_place:
+                InputCache(context, folder, check_all).provide(source, target, meter)
+            else:
+                source.fetch(target, meter, step)
 
     def make_folders() -> None:
         while not has_code.wait(0.05):

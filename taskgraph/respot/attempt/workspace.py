@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from respot.base import folders
+from respot.base.addresses import is_within
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.snapshot import Roots
@@ -72,6 +73,10 @@ class Workspace(NamedTuple):
                 f"the checkpoint folder {self.checkpoints} holds the command's own folder. "
                 "Give checkpoints a folder to themselves."
             )
+        if (address := self.settings.checkpoint_address) and is_within(
+            self.settings.store, address
+        ):
+            raise RespotError(f"the store {self.settings.store} must not lie inside {address}")
         store = Path(self.settings.store)
         for folder in (self.checkpoints, self.output):
             if store.is_absolute() and _is_scanned(store, folder):
@@ -108,13 +113,13 @@ def with_own_workdir(settings: ExecSettings) -> ExecSettings:
     if not lock or not lock.exists() or os.access(lock, os.W_OK):
         return settings
     old, new = str(lock.parent), f"{lock.parent}.{os.getuid()}"
-    own = settings.checkpoint_dir
+    own = settings.checkpoint_folder
     return replace(
         settings,
         workdir=Path(new),
         command=[word.replace(old, new) for word in settings.command],
         env={name: value.replace(old, new) for name, value in settings.env.items()},
-        checkpoint_dir=own and Path(str(own).replace(old, new)),
+        checkpoint_dir=Path(str(own).replace(old, new)) if own else settings.checkpoint_dir,
         resume_args=settings.resume_args and settings.resume_args.replace(old, new),
     )
 
@@ -144,7 +149,7 @@ def take_workspace(
         cwd,
         output=Path(os.path.normpath(cwd / (settings.output or root / folders.OUTPUT))),
         checkpoints=Path(
-            os.path.normpath(cwd / (settings.checkpoint_dir or root / folders.CHECKPOINTS))
+            os.path.normpath(cwd / (settings.checkpoint_folder or root / folders.CHECKPOINTS))
         ),
         lock=lock,
         settings=settings,

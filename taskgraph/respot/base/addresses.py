@@ -40,8 +40,21 @@ def resolve_address(address: str, base: Path) -> str:
         return unquote(urlsplit(address).path)
     if address and not re.match(r"\w+:/", address):
         return os.path.normpath(base / os.path.expanduser(address))
-    if not _BUCKET.fullmatch(address):
+    return _checked(address)
+
+
+def bucket_in(text: str) -> str:
+    """The bucket's address that a folder's setting is, or "" for a path. Raises ValueError."""
+    return _checked(text) if re.match(r"\w+://|(s3|gs|az):/", text) else ""
+
+
+def _checked(text: str) -> str:
+    if not _BUCKET.fullmatch(text):
         raise ValueError(
-            f'"{address}" is not a path, or an address such as s3://bucket/prefix, gs://… or az://…'
+            f'"{text}" is not a path, or an address such as s3://bucket/prefix, gs://… or az://…'
         )
-    return address.rstrip("/")
+    return text.rstrip("/")
+
+
+def is_within(address: str, other: str) -> bool:
+    return f"{address}/".startswith(f"{other}/")

@@ -37,6 +37,7 @@ class Save:
     is_announced: bool = False
     warnings: Sequence[str] = ()
     within: str = ""  # its own path, where `{path}` is a folder of several saves
+    in_bucket: int = 0  # its size, where `{path}` is an address that the trainer has saved to
 
     def __str__(self) -> str:
         return self.within or self.name

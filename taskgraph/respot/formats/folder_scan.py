@@ -75,7 +75,7 @@ class FolderScan:
             return "a file of it is missing or empty"
         for entry in candidate.members:
             counts = entry == last or not entry.path.endswith(".json")  # Other JSON may be a log.
-            if counts and is_complete_file(self._root / entry.path) is False:
+            if counts and self._is_cut(entry.path):
                 return f"{entry.path} is cut short"
         return ""
 
@@ -108,11 +108,16 @@ class FolderScan:
         return template.format(name=name, beside=beside).removeprefix("./")
 
     def _search(self, name: str, file: str, regex: str) -> str:
-        text = "" if file else os.path.basename(name)
-        if file:
-            with suppress(OSError):  # It is not there yet, or no longer.
-                text = (self._root / self._fill(file, name)).read_text(errors="replace")
+        text = self._text_of(self._fill(file, name)) if file else os.path.basename(name)
         return match[1] if (match := re.search(regex, text)) else ""
+
+    def _is_cut(self, path: str) -> bool:
+        return is_complete_file(self._root / path) is False
+
+    def _text_of(self, path: str) -> str:
+        with suppress(OSError):  # It is not there yet, or no longer.
+            return (self._root / path).read_text(errors="replace")
+        return ""
 
     def _is_pointed_at(self, name: str) -> bool:
         named = self._search(name, self._format.pointer, r"(\S+)")

@@ -49,6 +49,11 @@ class Checkpoint(Extensible):
     is_unread: bool = False  # An attempt could not read it, and went on from an older one.
     save_seconds: float = 0
     upload_seconds: float = 0
+    in_bucket: int = 0  # the save's size, where `name` is an address that the trainer has saved to
+
+    @property
+    def size(self) -> int:
+        return self.files.size + self.in_bucket
 
     def __str__(self) -> str:
         return (self.within or self.name) if self.step is None else f"step {self.step}"

@@ -78,7 +78,7 @@ class Journals:
     def _has_read_its_inputs(self, task: SubmittedTask, state: State) -> bool:
         try:
             now = inputs.current_fingerprint(
-                self.store, task.inputs, lambda key: self.journal(key).state()
+                self.store, task.inputs, lambda key: self.journal(key).state(), state
             )
         except StoreUnavailableError:
             raise

@@ -8,8 +8,10 @@ import re
 from typing import NamedTuple
 
 from respot.base import folders
+from respot.base.addresses import bucket_in
 from respot.pipeline.document import Items, Map, Text, as_map
 from respot.pipeline.graph import Invocation
+from respot.pipeline.keys import WORKDIR
 from respot.pipeline.templating import (
     Context,
     InputPath,
@@ -33,6 +35,7 @@ class Mount(NamedTuple):
     name: str
     path: str
     instances: tuple[str, ...]
+    address: str = ""  # of data that is used in place
 
 
 class CommandTemplate:
@@ -96,7 +99,12 @@ class CommandTemplate:
 
 def _checkpoint_dir(text: Text, workdir: str, context: Context) -> str:
     code = f"{workdir}/{folders.CODE}"
-    folder = os.path.normpath(os.path.join(code, text_of(text, context)))
+    try:
+        if address := bucket_in(given := text_of(text, context)):
+            return address
+    except ValueError as error:
+        raise text.place.error(f'"checkpoint.dir" is wrong: {error}') from None
+    folder = os.path.normpath(os.path.join(code, given))
     if f"{code}/".startswith(f"{folder.rstrip('/')}/"):
         raise text.place.error('"checkpoint.dir" must be a folder for checkpoints alone')
     return folder
@@ -126,6 +134,10 @@ def _variables(env: Map) -> list[tuple[str, Text]]:
 def _inputs(workdir: str, mounts: tuple[Mount, ...]) -> dict[str, InputPath]:
     top, paths = f"{workdir}/{folders.INPUTS}", {}
     for mount in mounts:
+        if mount.address and workdir != WORKDIR:  # In a key it stands as any other data does.
+            paths[mount.name] = path = InputPath(mount.address)
+            path.instances = (mount.address,)
+            continue
         paths[mount.name] = path = InputPath(f"{top}/{mount.path}")
         path.instances = tuple(f"{top}/{inner}" for inner in mount.instances)
     return paths

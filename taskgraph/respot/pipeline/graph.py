@@ -24,11 +24,13 @@ class Need(NamedTuple):
     label: str
     path: str
     globs: Sequence[str]
+    in_place: bool
 
 
 class Data(NamedTuple):
     name: str
     address: str  # an absolute path, or a place in a bucket
+    in_place: bool
 
 
 class Invocation(NamedTuple):
@@ -59,6 +61,12 @@ class Instance:
 class Task(Instance):
     key: str
     recipe: Recipe
+    checkpoint_address: str  # if it saves to a bucket
+
+    @property
+    def uses_addresses(self) -> bool:
+        is_in_place = any(n.in_place for n in self.needs) or any(d.in_place for d in self.data)
+        return is_in_place or bool(self.checkpoint_address)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from respot.base import folders
-from respot.base.addresses import resolve_store
+from respot.base.addresses import is_bucket, is_within, resolve_store
 from respot.base.errors import UsageError, suggest
 from respot.base.registry import ORCHESTRATORS
 from respot.files.globs import matching
@@ -59,6 +60,7 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     tracked = (root / folder for folder in header.tracking.folders.values())
     project = Project(root, [*left_out, *tracked], sources)
     tasks, warnings = _keyed(header.name, instances, project)
+    _check_addresses(tasks.values(), store)
     warnings += (*of_commands(tasks.values(), project), *of_project(project, document.place.file))
     return Graph(header.name, project, store, header.tracking, tasks, warnings)
 
@@ -119,11 +121,28 @@ def _keyed(
     found = list(map(CodeFinder(project).find, invocations))
     code, warnings = _checksums(instances, found, project)
     tasks: dict[str, Task] = {}
-    for instance, (command, env, _, _), own in zip(instances, invocations, code, strict=True):
+    for instance, (command, env, folder, _), own in zip(instances, invocations, code, strict=True):
         needs = {need.label: tasks[need.label].key for need in instance.needs}
         recipe = Recipe(pipeline, instance.label, command, env, instance.settings.image, needs, own)
-        tasks[instance.label] = Task(**vars(instance), key=recipe.key, recipe=recipe)
+        address = folder if folder and is_bucket(folder) else ""
+        tasks[instance.label] = Task(
+            **vars(instance), key=recipe.key, recipe=recipe, checkpoint_address=address
+        )
     return tasks, warnings
+
+
+def _check_addresses(tasks: Iterable[Task], store: str) -> None:
+    """Each would take the other's saves for its own."""
+    saving = [task for task in tasks if task.checkpoint_address]
+    saving.sort(key=lambda task: task.checkpoint_address.split("/"))
+    for task, later in itertools.pairwise(saving):
+        if is_within(later.checkpoint_address, task.checkpoint_address):
+            raise later.place.error(
+                f'"{task.label}" and "{later.label}" both save to {task.checkpoint_address}. Give '
+                'each a "checkpoint.dir" of its own, with the values of its matrix in it'
+            )
+    for task in (task for task in saving if is_within(store, task.checkpoint_address)):
+        raise task.place.error(f"the store {store} must not lie inside {task.checkpoint_address}")
 
 
 def _checksums(

@@ -26,7 +26,7 @@ from respot.pipeline.validate import validate
 from respot.pipeline.variables import check_name
 from respot.settings.fields import keys_of
 from respot.settings.scalars import describe, is_null
-from respot.settings.task import TaskSettings, Wiring
+from respot.settings.task import DataSettings, TaskSettings, Wiring
 from respot.settings.values import VARIABLE_NAME
 
 MAX_TASKS, MAX_NEEDS = 100_000, 2_000_000
@@ -181,11 +181,17 @@ def _instances(
     for at, (point, wiring) in enumerate(zip(family.points, family.wiring, strict=True)):
         needs: list[Need] = []
         mounts = []
-        for need, globs in wiring.needs.items():
+        for need, how in wiring.needs.items():
             if not (others := pairings[need][at]):
                 raise _unpaired(family, point, families[need])
             paths = _paths(need, others, left_open[need])
-            needs += map(Need, [other.label for other in others], paths, itertools.repeat(globs))
+            needs += map(
+                Need,
+                [other.label for other in others],
+                paths,
+                itertools.repeat(how.files),
+                itertools.repeat(how.in_place),
+            )
             mounts.append(Mount(need, need, paths))
         data, data_mounts = data_of(wiring)
         command = functools.partial(render, point.values, (*mounts, *data_mounts))
@@ -222,26 +228,28 @@ def folder_name(point: Mapping[str, str]) -> str:
 
 
 def _mounted_data(family: _Family, wiring: Wiring, root: Path) -> tuple[list[Data], list[Mount]]:
-    data, mounts = [_data(family, name, path, root) for name, path in wiring.data.items()], []
+    data, mounts = [_data(family, name, how, root) for name, how in wiring.data.items()], []
     for item in data:
         if item.name in wiring.needs:
             raise family.definition["data"].place.error(f'"{item.name}" is both data and a need')
         # A file keeps its name. So does a bucket's prefix, which cannot be told from one here.
-        is_folder = not is_bucket(item.address) and os.path.isdir(item.address)
+        # Nor may a key depend on whether this machine has a path that is used in place.
+        is_folder = not is_bucket(item.address) and (item.in_place or os.path.isdir(item.address))
         path = item.name if is_folder else f"{item.name}/{os.path.basename(item.address)}"
-        mounts.append(Mount(item.name, path, (path,)))
+        mounts.append(Mount(item.name, path, (path,), item.address if item.in_place else ""))
     return data, mounts
 
 
-def _data(family: _Family, name: str, text: str, root: Path) -> Data:
+def _data(family: _Family, name: str, how: DataSettings, root: Path) -> Data:
     node = family.definition["data"]
     place = node[name].place if isinstance(node, Map) else node.place
     try:
-        address = resolve_address(text, root)
+        address = resolve_address(how.at, root)
     except ValueError as error:
         raise place.error(f"the data {error}") from None
-    if not is_bucket(address) and not os.path.exists(address):
+    # One that is used in place need only be on the machine that runs the task.
+    if not (is_bucket(address) or how.in_place or os.path.exists(address)):
         raise place.error(f'the data "{name}" is at {address}, which does not exist')
     if root.is_relative_to(address) or root.resolve().is_relative_to(os.path.realpath(address)):
         raise place.error(f'the data "{name}" must not hold the project folder itself')
-    return Data(name, address)
+    return Data(name, address, how.in_place)

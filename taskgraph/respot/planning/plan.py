@@ -125,7 +125,7 @@ class Planner:
         if unfinished:
             return PlanKind.NEW, f"unless {name_some(unfinished)} gives the same output again"
         try:
-            fingerprint = self._fingerprint(task)
+            fingerprint = self._fingerprint(task, state)
         except StoreUnavailableError:
             raise
         except RespotError as error:  # The attempt will meet this too, and fail with it.
@@ -147,13 +147,13 @@ class Planner:
             return PlanKind.RESUMED, f"from {earlier.work}, as its inputs are as they were then"
         names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
         why = f"its inputs ({name_some(names)}) are not the ones that it read"
-        if differing := changed_inputs.differences(self.store, state, self._versions(task)):
+        if differing := changed_inputs.differences(self.store, state, self._versions(task, state)):
             why += f": {differing}"
         if state.checkpoint and not state.output:
             why += f". To go back to {state.checkpoint}, put them back and run it again"
         return PlanKind.NEW, why
 
-    def _versions(self, task: Task) -> dict[str, str]:
+    def _versions(self, task: Task, state: State) -> dict[str, str]:
         """Of its inputs' files. Local data may not be in the store yet."""
         root, versions = self.submission.graph.project.root, dict[str, str]()
         addresses = {data.name: data.address for data in task.data}
@@ -162,14 +162,16 @@ class Planner:
                 found = inputs.versions_in(list_data(Path(addresses[item.path]), root).listing)
             else:
                 found = {
-                    **inputs.resolve(self.store, item, lambda k: self.journal(k).state()).versions
+                    **inputs.current_versions(
+                        self.store, item, lambda k: self.journal(k).state(), state
+                    )
                 }
             versions |= {f"{item.path}/{path}": version for path, version in found.items()}
         return versions
 
-    def _fingerprint(self, task: Task) -> str:
+    def _fingerprint(self, task: Task, state: State) -> str:
         return inputs.current_fingerprint(
-            self.store, self.submission.inputs(task), lambda key: self.journal(key).state()
+            self.store, self.submission.inputs(task), lambda key: self.journal(key).state(), state
         )
 
     def _changed_since(self, code: str) -> set[str]:

@@ -23,7 +23,7 @@ from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.inputs import Input
 from respot.store.last_submission import LastRun, read_last_run, write_last_run
-from respot.store.opening import mark
+from respot.store.opening import WITH_ADDRESSES, mark, require_format
 from respot.store.progress import Meter
 
 
@@ -38,10 +38,15 @@ class Submission:
     def inputs(self, task: Task) -> list[Input]:
         tasks = self.graph.tasks
         return [
-            *(Input(need.path, key=tasks[need.label].key, globs=need.globs) for need in task.needs),
             *(
-                Input(data.name, url=data.address)
-                if is_bucket(data.address)
+                Input(
+                    need.path, key=tasks[need.label].key, globs=need.globs, in_place=need.in_place
+                )
+                for need in task.needs
+            ),
+            *(
+                Input(data.name, url=data.address, in_place=data.in_place)
+                if data.in_place or is_bucket(data.address)
                 else Input(data.name, data=self._data(data.address).digest)
                 for data in task.data
             ),
@@ -50,9 +55,11 @@ class Submission:
     def upload(self, store: Store, tasks: Iterable[Task]) -> None:
         """Store all that these tasks will read, other than one another's outputs."""
         project, tasks = self.graph.project, list(tasks)
+        if any(task.uses_addresses for task in tasks):
+            require_format(store, WITH_ADDRESSES)
         if tasks:
             project_copy.put_code(store, project.root, project.listing)
-        for address in {data.address for task in tasks for data in task.data}:
+        for address in {data.address for task in tasks for data in task.data if not data.in_place}:
             if not is_bucket(address):
                 data = self._data(address)
                 meter = Meter(f"storing {address}", total_size(data.listing), self.say)

@@ -65,7 +65,9 @@ class Submitted:
     @functools.cached_property
     def plain(self) -> dict[str, Any]:
         """An older reader digests these three fields anew, and takes more only inside `shared`."""
-        tasks = [vars(task) | {"inputs": list(map(vars, task.inputs))} for task in self.steps]
+        tasks = [
+            vars(task) | {"inputs": [item.plain for item in task.inputs]} for task in self.steps
+        ]
         shared = {"version": VERSION, **self.shared}
         return {"orchestrator": self.orchestrator, "steps": tasks, "shared": shared}
 

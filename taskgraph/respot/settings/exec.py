@@ -6,6 +6,7 @@ import os
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 from respot.base import folders
@@ -22,6 +23,7 @@ from respot.settings.values import (
     Duration,
     Every,
     Folder,
+    FolderOrAddress,
     Limit,
     Line,
     Listed,
@@ -70,11 +72,14 @@ class ExecSettings:
     taskcluster_secret: Line | None = _task(
         None, help="take each --secret from this secret's fields"
     )
+    cache: Annotated[Line, values.matching(r"(?s)[/~].*", "a path from / or ~")] | None = _task(
+        None, key="cache", metavar="DIR", help="a folder in which attempts fetch each input once"
+    )
     nodes: Positive = _task(1, key="nodes", help="machines that run it together (%(default)s)")
     node_rank: Count | None = _task(None, metavar="R", help="which of them this is, from 0")
 
-    checkpoint_dir: Folder | None = _checkpoints(
-        None, key="checkpoint.dir", help="where the command saves"
+    checkpoint_dir: FolderOrAddress | None = _checkpoints(
+        None, key="checkpoint.dir", help="where the command saves: a folder, or a bucket's address"
     )
     checkpoint_format: Annotated[Line, values.checked_by(parse_format)] | None = _checkpoints(
         None,
@@ -211,6 +216,15 @@ class ExecSettings:
     @property
     def policy(self) -> Policy:
         return Policy(self.retries, self.move_after, self.give_up_after)
+
+    @property
+    def checkpoint_address(self) -> str:
+        """The bucket's address that the command saves to, if it does."""
+        return self.checkpoint_dir if isinstance(self.checkpoint_dir, str) else ""
+
+    @property
+    def checkpoint_folder(self) -> Path | None:
+        return self.checkpoint_dir if isinstance(self.checkpoint_dir, Path) else None
 
     @property
     def node(self) -> int:

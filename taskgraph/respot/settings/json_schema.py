@@ -76,7 +76,7 @@ def _fields(block: Any) -> Json:
 
 
 def _of_type(kind: Any) -> Json:
-    shape, arguments, _ = shape_of(kind)
+    shape, arguments, parsers = shape_of(kind)
     if shape is Literal:
         return {"anyOf": [{"enum": list(arguments)}, _TEMPLATE, _EMPTY]}
     if shape is Sequence:
@@ -84,5 +84,6 @@ def _of_type(kind: Any) -> Json:
     if shape is Mapping:
         return {"anyOf": [_ANY_MAP | {"additionalProperties": _of_type(arguments[1])}, _TEMPLATE]}
     if isinstance(shape, type) and is_dataclass(shape):
-        return {"anyOf": [_object(_fields(shape)), _TEMPLATE]}
+        short = [_listed(_SCALAR)] if parsers else []  # A parser takes its main value alone too.
+        return {"anyOf": [_object(_fields(shape)), _TEMPLATE, *short]}
     return _SCALAR

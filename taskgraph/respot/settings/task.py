@@ -20,6 +20,7 @@ from respot.settings.values import (
     Listed,
     Name,
     Size,
+    Truth,
     listed,
     matching,
     one_value,
@@ -66,13 +67,33 @@ class Resources:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class NeedSettings:
+    files: Listed[Line] = setting((), help="globs of the files to take (all)")
+    in_place: Truth = setting(False, help="use it where the store has it, and copy nothing")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DataSettings:
+    at: Line = setting(help="a path or a bucket's address")
+    in_place: Truth = setting(False, help="hand that over as it is, and copy nothing")
+
+
+def _need(value: object) -> object:
+    return value if isinstance(value, dict) else {"files": [one_value(v) for v in listed(value)]}
+
+
+def _data(value: object) -> object:
+    return value if isinstance(value, dict) else {"at": one_value(value)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Wiring:
     """What a task reads."""
 
-    needs: Annotated[Mapping[str, Listed[Line]], _needs] = setting(
+    needs: Annotated[Mapping[str, Annotated[NeedSettings, _need]], _needs] = setting(
         dict, help="tasks whose outputs it reads: a list, or a map to globs"
     )
-    data: Mapping[Name, Line] = setting(
+    data: Mapping[Name, Annotated[DataSettings, _data]] = setting(
         dict, help="named inputs from outside: a path or a bucket's address"
     )
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, TypeVar
 
-from respot.base.addresses import resolve_store
+from respot.base.addresses import bucket_in, resolve_store
 from respot.base.defaults import DEFAULT_EVERY
 from respot.base.units import parse_duration
 from respot.settings.scalars import is_null, spell
@@ -88,6 +88,14 @@ def address(text: str) -> str:
         raise ArgumentTypeError(str(error)) from None
 
 
+def folder_or_address(text: str) -> Path | str:
+    """A bucket's address stays text."""
+    try:
+        return bucket_in(text) or Path(text)
+    except ValueError as error:
+        raise BadValueError(str(error), f"is wrong: {error}") from None
+
+
 def server(text: str) -> str:
     """A password would end up in definitions and in the store, and must not in a message."""
     if not re.fullmatch(r"https?://[^@/\s]+(/\S*)?", text):
@@ -134,6 +142,7 @@ digest = matching(r"[0-9a-f]{32}", "a digest from `respot render`")
 Listed = Annotated[Sequence[_Item], listed]
 Line = Annotated[str, one_value]
 Folder = Annotated[Path, one_value, Path]
+FolderOrAddress = Annotated[Path | str, one_value, folder_or_address]
 Duration = Annotated[float, one_value, _duration]
 Every = Annotated[float, one_value, _every]
 Limit = Annotated[float | None, one_value, _limit]

@@ -18,6 +18,7 @@ class Object(NamedTuple):
     path: str
     size: int
     version: str = ""  # a bucket's ETag
+    modified: float = 0  # in a bucket's listing
 
 
 class Store(Protocol):

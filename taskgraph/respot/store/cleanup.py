@@ -76,7 +76,9 @@ def _keeper(state: State, listing_of: Callable[[FileSet], Listing]) -> Callable[
     unread = [checkpoint.files for checkpoint in state.checkpoints if checkpoint.is_unread]
     kept = _objects((files for files in state.file_sets if files not in unread), listing_of)
     last = max((files.path for files in unread), default="")
-    return lambda path: path in kept or path < last or path.startswith(f"{last}/")
+    # A task that uses the output in place has what it shares with checkpoints copied to it.
+    folders = (f"{last}/", *([f"{state.output.path}/files/"] if state.output else []))
+    return lambda path: path in kept or path < last or path.startswith(folders)
 
 
 def _objects_if_listed(

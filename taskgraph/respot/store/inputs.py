@@ -6,19 +6,23 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
+from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError, name_some
 from respot.base.retry import STORE_TIMEOUT, Patience, Retry
 from respot.files.checksums import digest
 from respot.files.globs import matching
 from respot.files.listing import Listing, content_digest, is_inner_path, select, total_size
 from respot.journal.records import State
-from respot.store import fetching, json_records, transfer
+from respot.store import fetching, in_place, json_records, transfer
 from respot.store.api import Store
-from respot.store.paths import data_path, inputs_path, listing_path
+from respot.store.paths import data_path, inputs_path, listing_path, read_inputs_path
 from respot.store.progress import Meter
 from respot.store.rereading import AbsentError, DamagedError, require
+
+if TYPE_CHECKING:
+    from respot.store.backends.bucket import Bucket
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,13 @@ class Input:
     key: str = ""
     globs: Sequence[str] = ()
     data: str = ""  # the content digest of local data
-    url: str = ""  # of data in a bucket
+    url: str = ""  # of data in a bucket, or of a path that is used in place
+    in_place: bool = False
+
+    @property
+    def plain(self) -> dict[str, object]:
+        """As it is stored and digested, which for most is as respot 0.1.0 had it."""
+        return {name: value for name, value in vars(self).items() if name != "in_place" or value}
 
 
 class Source(NamedTuple):
@@ -40,14 +50,16 @@ class Source(NamedTuple):
     size: int
     fetch: Callable[[Path, transfer.Progress, Retry], None]
     versions: Mapping[str, str]  # by path, something that changes with the file
+    is_in_place: bool = False
+    address: str = ""  # for the command, in place of its folder under `inputs`
 
 
 def inputs_name(inputs: Sequence[Input]) -> str:
-    return digest([vars(item) for item in inputs])
+    return digest([item.plain for item in inputs])
 
 
 def put_inputs(store: Store, inputs: Sequence[Input]) -> None:
-    json_records.write(store, inputs_path(inputs_name(inputs)), inputs)
+    json_records.write(store, inputs_path(inputs_name(inputs)), [item.plain for item in inputs])
 
 
 def get_inputs(store: Store, name: str) -> list[Input]:
@@ -79,11 +91,17 @@ def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
 
 
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:
+    if item.url and not is_bucket(item.url):
+        versions = in_place.list_path(item.url)
+        return Source(item.path, in_place.content_of(versions), 0, _leave, versions, True)
     if item.url:
         from respot.store.bucket_data import list_bucket_data
 
         data = list_bucket_data(item.url)
+        if item.in_place:
+            return Source(item.path, data.content, 0, _leave, data.versions, True)
         return Source(item.path, data.content, data.size, data.fetch, data.versions)
+    file_set = None
     if item.data:
         missing = f'the data "{item.path}" is not in the store {store.url}'
         whole = transfer.read_unpinned(store, listing_path(data_path(item.data)), missing)
@@ -93,9 +111,21 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         raise AbsentError(f"this task needs {item.key}, which has not finished")
     listing = _select(whole, item)
     fetch = functools.partial(fetching.download, store, listing)
-    return Source(
+    source = Source(
         item.path, content_digest(listing), total_size(listing), fetch, versions_in(listing)
     )
+    if not item.in_place or store.objects_expire:  # Artifacts have no address to read from.
+        return source
+    source = source._replace(size=0, is_in_place=True)
+    if not is_bucket(store.url):
+        return source._replace(fetch=functools.partial(in_place.link_to, store, listing))
+    assert file_set
+    gather = functools.partial(in_place.gather, cast("Bucket", store), file_set, listing)
+    return source._replace(fetch=gather, address=in_place.address_of(store, file_set))
+
+
+def _leave(folder: Path, progress: transfer.Progress, retry: Retry) -> None:
+    """The command has its address."""
 
 
 def versions_in(listing: Listing) -> dict[str, str]:
@@ -110,16 +140,34 @@ def versions_of(sources: Iterable[Source]) -> dict[str, str]:
 
 
 def current_fingerprint(
-    store: Store, items: Iterable[Input], state_of: Callable[[str], State]
+    store: Store, items: Iterable[Input], state_of: Callable[[str], State], reader: State
 ) -> str:
     """The fingerprint of what an attempt would read now."""
-    return fingerprint((item.path, _content_of(store, item, state_of)) for item in items)
+    return fingerprint((i.path, _content_of(store, i, state_of, reader)) for i in items)
 
 
-def _content_of(store: Store, item: Input, state_of: Callable[[str], State]) -> str:
+def current_versions(
+    store: Store, item: Input, state_of: Callable[[str], State], reader: State
+) -> Mapping[str, str]:
+    """A laptop or a driver may lack a path that is used in place, and takes it to be unchanged."""
+    try:
+        return resolve(store, item, state_of).versions
+    except AbsentError:
+        if not item.url or is_bucket(item.url):
+            raise
+    read = json_records.read_twice(
+        store, read_inputs_path(reader.key, reader.inputs), dict[str, str]
+    )
+    own = f"{item.path}/"
+    return {p[len(own) :]: version for p, version in (read or {}).items() if p.startswith(own)}
+
+
+def _content_of(store: Store, item: Input, state_of: Callable[[str], State], reader: State) -> str:
     """The content digest of what `resolve` would give, with as few reads as can be."""
     if item.data:
         return item.data
+    if item.url and not is_bucket(item.url):
+        return in_place.content_of(current_versions(store, item, state_of, reader))
     if item.key and not item.globs and (output := state_of(item.key).output):
         return output.content
     return resolve(store, item, state_of).content

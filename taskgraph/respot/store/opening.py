@@ -13,7 +13,9 @@ from respot.store import json_records, paths
 from respot.store.api import Store
 from respot.store.rereading import DamagedError, agreed, reread
 
-FORMAT = 1
+# A store has the second only once a task has an input in place, or its checkpoints at an address.
+FIRST_FORMAT, WITH_ADDRESSES = 1, 2
+FORMAT = WITH_ADDRESSES
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,14 @@ def open_store(
 
 def mark(store: Store) -> None:
     """State the store's format, unless it does."""
-    store.create(paths.MARKER, json_records.encode(_Marker(FORMAT)) + b"\n")
+    store.create(paths.MARKER, json_records.encode(_Marker(FIRST_FORMAT)) + b"\n")
+
+
+def require_format(store: Store, format: int) -> None:
+    """Have the releases before a format refuse the store, as they would misread what is to come."""
+    marker = json_records.read_twice(store, paths.MARKER, _Marker)
+    if not marker or marker.format < format:
+        store.write(paths.MARKER, json_records.encode(_Marker(format)) + b"\n")
 
 
 def probe(store: Store) -> None:

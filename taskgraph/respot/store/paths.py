@@ -1,4 +1,4 @@
-"""Where things lie in a store of format 1."""
+"""Where things lie in a store."""
 
 from respot.files.checksums import digest
 
@@ -102,6 +102,10 @@ def node_part_path(file_set: str, node: int) -> str:
 
 def request_path(file_set: str) -> str:
     return f"{file_set}/request.json"
+
+
+def address_path(address: str) -> str:
+    return f"addresses/{digest(address)}.json"
 
 
 def runs_path(base: str) -> str:

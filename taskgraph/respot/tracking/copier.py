@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from respot.base.addresses import is_bucket
 from respot.base.registry import TRACKERS
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
@@ -127,7 +128,8 @@ class Copier:
             "respot/attempts": _attempts([attempt for attempt in attempts if attempt]),
         }
         if state.checkpoint:
-            summary["respot/checkpoint"] = f"{store.url}/{state.checkpoint.files.path}"
+            name, stored = state.checkpoint.name, f"{store.url}/{state.checkpoint.files.path}"
+            summary["respot/checkpoint"] = name if is_bucket(name) else stored
         return summary | _heartbeats(read_heartbeat(store, key, current.number))
 
 

@@ -70,6 +70,12 @@ class Message:
     NOTICED = "noticed"  # Another node has a notice.
 
 
+def checkpoint_address() -> str:
+    """The bucket's address that the command saves to, if it does."""
+    folder = os.environ.get(CHECKPOINTS_VARIABLE, "")
+    return folder if "://" in folder else ""
+
+
 def checkpoint_name(step: int) -> str:
     """The folder that `task.checkpoint(step)` makes."""
     return f"step-{step}"

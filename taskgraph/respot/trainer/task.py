@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import cast
 
 from respot.trainer import channel
 from respot.trainer.channel import Message
@@ -56,10 +57,13 @@ class Task:
 
     @property
     def resume_from(self) -> Path | None:
-        """The folder of the checkpoint to go on from, or None to start from nothing."""
+        """The folder of the checkpoint to go on from, or None to start from nothing.
+
+        Where `checkpoint.dir` is in a bucket, it is an address, as text.
+        """
         if not self._listening:
             self._listen()
-        return self._process.home.resume_from
+        return cast(Path, self._process.home.resume_address) or self._process.home.resume_from
 
     def log(self, metrics: Mapping[str, object], step: int) -> None:
         """Add metrics to the curve at a step. It also counts as a heartbeat."""
@@ -85,8 +89,23 @@ class Task:
 
         Every rank must enter it, and those of a node share the folder. After a notice the process
         then exits, so that nothing takes it for finished.
+
+        Where `checkpoint.dir` is in a bucket, it gives an address, as text.
         """
         step, began = as_step(step), time.monotonic()
+        if address := self._process.home.address:
+            yield cast(Path, f"{address}/{channel.checkpoint_name(step)}")
+        else:
+            with self._new_folder(step) as folder:
+                yield folder
+        noticed, _ = self._process.vote()
+        self._saved_at = time.monotonic()
+        self._process.home.saved(step, self._saved_at - began)
+        if noticed:
+            raise SystemExit(channel.INTERRUPTED)
+
+    @contextmanager
+    def _new_folder(self, step: int) -> Iterator[Path]:
         final = self._process.home.checkpoints / channel.checkpoint_name(step)
         with _warning_of_absent_ranks() if self._process.voters > 1 else nullcontext():
             _, token = self._process.vote(int.from_bytes(os.urandom(3), "big"))
@@ -102,11 +121,6 @@ class Task:
         finally:
             for folder in (partial, old):
                 shutil.rmtree(folder, ignore_errors=True)
-        noticed, _ = self._process.vote()
-        self._saved_at = time.monotonic()
-        self._process.home.saved(step, self._saved_at - began)
-        if noticed:
-            raise SystemExit(channel.INTERRUPTED)
 
     def _listen(self) -> None:
         # Only a loop that resumes or asks when to save will see a flag. A script that just logs

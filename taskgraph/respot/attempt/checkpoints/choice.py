@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from respot.attempt.checkpoints.accounting import Accounting
 from respot.attempt.checkpoints.callback import CallbackSource
@@ -17,6 +17,7 @@ from respot.attempt.checkpoints.source import CheckpointSource
 from respot.attempt.checkpoints.watched_folder import WatchedFolderSource
 from respot.attempt.context import Context, Fields, Handlers
 from respot.attempt.workspace import Workspace
+from respot.base.addresses import is_bucket
 from respot.files.listing import Entry, Listing
 from respot.formats.checkpoints import AUTO, parse_format
 from respot.formats.contents import Save, contents_of, earlier_saves_in
@@ -24,6 +25,9 @@ from respot.formats.names import Rank, place_of
 from respot.trainer import channel
 from respot.trainer.channel import Message
 from respot.trainer.frameworks.stages import COPIES, RECORD
+
+if TYPE_CHECKING:
+    from respot.attempt.checkpoints.bucket_source import BucketSource
 
 _log = logging.getLogger(__name__)
 
@@ -65,12 +69,20 @@ class Checkpoints:
             Message.SAVED,
         )
         self.handlers: Handlers = {**dict.fromkeys(heard, self._hear), Message.ROW: self._hear_row}
+        self._bucket: BucketSource | None = None
+        if context.settings.checkpoint_address:
+            self._accounting = None
+        self._choose()
+
+    def follow(self, bucket: BucketSource) -> None:
+        self._bucket = bucket
         self._choose()
 
     @property
     def is_exposed(self) -> bool:
         """Whether another save would overwrite a checkpoint that is not in the store yet."""
-        return any(not (s.is_announced or place_of(str(s))) for s in self._to.unsent())
+        unsent = (save for save in self._to.unsent() if not is_bucket(save.name))
+        return any(not (save.is_announced or place_of(str(save))) for save in unsent)
 
     @property
     def is_saving(self) -> bool:
@@ -88,7 +100,8 @@ class Checkpoints:
     @property
     def has_saves(self) -> bool:
         """Whether this node is known to write a part of each save."""
-        return not self.folders.is_watched or bool(self.folders.finder.habits)
+        is_local = not self._settings.checkpoint_address
+        return is_local and (not self.folders.is_watched or bool(self.folders.finder.habits))
 
     def poll(self) -> None:
         with self._lock:
@@ -141,6 +154,10 @@ class Checkpoints:
         is_unwatched = self._is_own_loop and self._settings.format is AUTO
         self.folders.is_watched = not (self._hooked or is_unwatched)
         self._sources: list[CheckpointSource] = [self._callback, self._own_loop]
+        if self._bucket:
+            self._bucket.is_watched = self.folders.is_watched
+        if self._settings.checkpoint_address:
+            self.folders.is_watched, self._sources = False, [self._bucket] if self._bucket else []
         if self.folders.is_watched:
             self._sources.insert(0, self._watched)
         else:
@@ -178,12 +195,20 @@ class Checkpoints:
                 case Message.CHECKPOINT:
                     self._is_own_loop = True
             self._choose()
-            if message["event"] == Message.CHECKPOINT:
+            if self._settings.checkpoint_address:
+                self._hear_of_bucket(message)
+            elif message["event"] == Message.CHECKPOINT:
                 name = channel.checkpoint_name(message["step"])
                 self._own_loop.saved(name, message["step"], message["seconds"])
             elif message["event"] == Message.SAVED and message["name"]:
                 name, step, seconds = message["name"], message["step"], message["seconds"]
                 self._callback.saved(name, step, seconds, message["stage"])
+
+    def _hear_of_bucket(self, message: Fields) -> None:
+        if self._bucket and message["event"] in (Message.CHECKPOINT, Message.SAVED):
+            step, is_own = message["step"], message["event"] == Message.CHECKPOINT
+            if name := channel.checkpoint_name(step) if is_own else message["name"]:
+                self._bucket.saved(name, step, message["seconds"])
 
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
         for save in filter(None, saves):

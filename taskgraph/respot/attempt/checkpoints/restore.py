@@ -15,6 +15,7 @@ from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output, i
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base import folders
+from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError
 from respot.base.units import duration_text, size_text
 from respot.files.listing import Listing
@@ -78,7 +79,7 @@ def restore(
         for folder in (*staging.values(), workspace.restoring):
             folders.remove(folder)
     if "" in roots:
-        size, seconds = size_text(checkpoint.files.size), duration_text(time.monotonic() - began)
+        size, seconds = size_text(checkpoint.size), duration_text(time.monotonic() - began)
         here = f"; {size_text(kept)} was here already" if kept else ""
         console.say(f"attempt {claim.number} resumes from {checkpoint} ({size} in {seconds}){here}")
     return restored
@@ -93,7 +94,8 @@ def _fetch_newest_sound(
             return _fetch(context, workspace, checkpoint, staging, start)
         except (DamagedError, UnreadableError) as error:
             context.retry_store.step(claim.renew)  # A successor may have dropped it.
-            console.warn(f"cannot resume from {checkpoint}: {error}. It stays in the store")
+            stays = "" if is_bucket(checkpoint.name) else ". It stays in the store"
+            console.warn(f"cannot resume from {checkpoint}: {error}{stays}")
             doubt = error if isinstance(error, UnreadableError) else doubt
             for folder in staging.values():
                 folders.remove(folder)
@@ -116,6 +118,14 @@ def _fetch(
         f"restoring {checkpoint}", checkpoint.files.size, context.console.say, start.check
     )
     listing = as_seen_by(context.claim.node, transfer.read_listing(store, checkpoint.files, step))
+    if is_bucket(checkpoint.name):
+        from respot.store.bucket_saves import (  # obstore is slow to import.
+            read_manifest,
+            require_save,
+        )
+
+        if manifest := step(lambda: read_manifest(store, listing)):
+            step(lambda: require_save(manifest))
     local = ((entry, workspace.roots.locate(entry.path)) for entry in listing)
     wanted = [e for e, path in local if not (is_users(e, path) or is_our_own_output(path))]
     parts, kept = {}, {}

@@ -18,6 +18,7 @@ from respot.attempt.nodes.files import FileCollector, Request, held
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base import folders
+from respot.base.addresses import is_bucket
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.retry import Backoff
@@ -51,6 +52,25 @@ class _Upload:
     early: EarlyUpload | None
     checkpoint: Checkpoint | None = None
     has_landed: bool = False  # a file of it
+
+
+def checkpoint_of(save: Save, attempt: int, ranks: int | None) -> Checkpoint:
+    """But for its files."""
+    return Checkpoint(
+        save.name,
+        save.step,
+        attempt,
+        0,
+        FileSet("", "", "", 0),
+        save.written,
+        ranks,
+        within=save.within,
+        series=save.series,
+        is_label=save.is_label and save.step is not None,
+        is_announced=save.is_announced,
+        save_seconds=save.seconds,
+        in_bucket=save.in_bucket,
+    )
 
 
 def with_files(
@@ -238,21 +258,7 @@ class Uploader:
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
 
     def _describe(self, save: Save) -> Checkpoint:
-        """But for its files."""
-        return Checkpoint(
-            save.name,
-            save.step,
-            self._claim.number,
-            0,
-            FileSet("", "", "", 0),
-            save.written,
-            self._recorder.ranks,
-            within=save.within,
-            series=save.series,
-            is_label=save.is_label and save.step is not None,
-            is_announced=save.is_announced,
-            save_seconds=save.seconds,
-        )
+        return checkpoint_of(save, self._claim.number, self._recorder.ranks)
 
     def _unsent_rows(self) -> Iterator[tuple[str, bytes]]:
         self._console.catch_up()
@@ -362,12 +368,13 @@ class Uploader:
 
     def _report(self, checkpoint: Checkpoint, save: Save, seconds: float) -> None:
         grace = duration_text(self._notices.grace)
+        where = f"is at {save.name}" if is_bucket(save.name) else "is in the store"
         if self._notices.received:
             after = duration_text(self._notices.elapsed)
-            self._console.say(f"{checkpoint} is in the store after {after} of {grace}")
+            self._console.say(f"{checkpoint} {where} after {after} of {grace}")
             return
-        size = size_text(checkpoint.files.size)
-        self._console.say(f"{checkpoint} is in the store ({size} in {duration_text(seconds)})")
+        size = size_text(checkpoint.size)
+        self._console.say(f"{checkpoint} {where} ({size} in {duration_text(seconds)})")
         if save.seconds + seconds > self._notices.grace and not self._warned_of_grace:
             self._warned_of_grace = True
             self._console.warn(

@@ -8,7 +8,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from respot.base import folders
+from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError, UsageError, name_some
+from respot.base.retry import STORE_TIMEOUT, Patience
 from respot.base.units import count_text, size_text
 from respot.cli import explain, flags
 from respot.cli.commands.get import download, require_empty
@@ -16,9 +18,10 @@ from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note, table
 from respot.files.snapshot import OUTPUT
 from respot.settings import values
-from respot.store import json_records
+from respot.store import json_records, transfer
 from respot.store.cleanup import collect
 from respot.store.journal import Journal
+from respot.store.progress import Meter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -73,8 +76,10 @@ def _ls(arguments: Namespace) -> None:
                     for name, value in json_records.fields_of(checkpoint).items()
                     if name != "files"
                 },
-                "size": checkpoint.files.size,
-                "address": f"{journal.store.url}/{checkpoint.files.path}",
+                "size": checkpoint.size,
+                "address": checkpoint.name
+                if is_bucket(checkpoint.name)
+                else f"{journal.store.url}/{checkpoint.files.path}",
             }
             for label, journal, checkpoint in found
         ]
@@ -87,7 +92,7 @@ def _ls(arguments: Namespace) -> None:
             "-" if checkpoint.step is None else str(checkpoint.step),
             str(checkpoint.attempt),
             time.strftime("%b %d %H:%M:%S", time.localtime(checkpoint.time)),
-            size_text(checkpoint.files.size),
+            size_text(checkpoint.size),
         ]
         for label, _, checkpoint in found
     ]
@@ -113,8 +118,15 @@ def _get(arguments: Namespace) -> None:
     folder = arguments.to or Path(folders.DOWNLOADS, f"{journal.key}-checkpoint")
     require_empty(folder, checkpoint.files)
     download(journal.store, checkpoint.files, folder)
-    size = size_text(checkpoint.files.size)
-    print(f"{task.label}: {checkpoint}, {size}, in {folder / checkpoint.name}")
+    size, name = size_text(checkpoint.size), checkpoint.name
+    if is_bucket(name):
+        from respot.store import bucket_saves  # obstore is slow to import.
+
+        name, listing = checkpoint.within, transfer.read_listing(journal.store, checkpoint.files)
+        if manifest := bucket_saves.read_manifest(journal.store, listing):
+            meter = Meter("downloading", checkpoint.in_bucket, note)
+            bucket_saves.fetch_save(manifest, folder, meter, Patience(STORE_TIMEOUT, note))
+    print(f"{task.label}: {checkpoint}, {size}, in {folder / name}")
     if (folder / OUTPUT).is_dir():
         print(f"Its output folder, as it was then, is {folder / OUTPUT}")
 

@@ -95,6 +95,8 @@ def run(arguments: Namespace) -> int:
 
 def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
     if arguments.command:
+        if isinstance(address := arguments.checkpoint_dir, str):
+            raise UsageError(f"a drill would write to {address}. Name a local folder instead.")
         own = filter(None, (arguments.checkpoint_dir, arguments.output))
         grace = arguments.grace or DEFAULT_GRACE
         yield of_command(arguments.command, arguments.flags, list(own), grace, scratch)

@@ -30,7 +30,7 @@ from respot.store.backends.ranges import SMALLEST_RANGE, Ranges
 from respot.store.traffic import TRAFFIC
 
 if TYPE_CHECKING:
-    from obstore import GetOptions
+    from obstore import GetOptions, ObjectMeta
     from obstore.store import ObjectStore, S3Store
 
     from respot.store.backends.s3_multipart import S3Client
@@ -152,13 +152,19 @@ class Bucket:
     def walk(self, prefix: str) -> list[Object]:
         with self._request("walk", prefix):
             pages = obstore.list(self._paging, prefix or None, chunk_size=1000)
-            return [Object(m["path"], m["size"], m["e_tag"] or "") for page in pages for m in page]
+            return [_object(meta) for page in pages for meta in page]
 
     def find(self, path: str) -> Object | None:
         with suppress(FileNotFoundError):  # Absence is an answer.
-            meta = self._ask("find", path, partial(obstore.head, path=path))
-            return Object(path, meta["size"], meta["e_tag"] or "")
+            return _object(self._ask("find", path, partial(obstore.head, path=path)))._replace(
+                path=path
+            )
         return None
+
+    def copy(self, original: str, path: str) -> None:
+        """Within the bucket, so that no byte comes here."""
+        with self._request("copy", path):
+            obstore.copy(self._client(_CRAWL, 0), original, path)
 
     def delete(self, paths: Sequence[str]) -> None:
         try:
@@ -262,6 +268,12 @@ class Bucket:
             return False
         has_bucket = not any(code in str(error) for code in NO_BUCKET)
         return bool(error.errno) or (operation in _MAY_BE_ABSENT and has_bucket)
+
+
+def _object(meta: ObjectMeta) -> Object:
+    return Object(
+        meta["path"], meta["size"], meta["e_tag"] or "", meta["last_modified"].timestamp()
+    )
 
 
 def _pinned(wanted: Object) -> GetOptions:

@@ -12,7 +12,7 @@ _SECRET_IN_URL = re.compile(r"\?\S+|(?<=://)[^/\s]+@")  # a signed query, or a l
 # The permission that each operation takes. Nothing waits to delete, so that is not among them.
 _PERMISSIONS = {
     **dict.fromkeys(("read", "peek", "download", "find"), "read"),
-    **dict.fromkeys(("write", "create", "upload"), "write"),
+    **dict.fromkeys(("write", "create", "upload", "copy"), "write"),
     **dict.fromkeys(("list", "walk"), "list"),
 }
 

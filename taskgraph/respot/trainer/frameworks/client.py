@@ -19,6 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from respot.base.addresses import is_within
 from respot.trainer import channel, vote
 from respot.trainer.channel import Message, warn
 from respot.trainer.frameworks import stages
@@ -31,7 +32,8 @@ _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def is_supervised() -> bool:
-    return channel.FOLDER_VARIABLE in os.environ
+    """Whether a callback is to act. These save and load on a disk, so not for a bucket."""
+    return channel.FOLDER_VARIABLE in os.environ and not channel.checkpoint_address()
 
 
 def is_main_thread() -> bool:
@@ -78,6 +80,9 @@ class CallbackClient:
 
     def name_of(self, path: Path) -> str | None:
         """Its path from the checkpoint folder, where a link may lead on to another disk."""
+        if address := self._process.home.address:
+            text = str(path)
+            return (text[len(address) + 1 :] or ".") if is_within(text, address) else None
         path, folder = Path(os.path.abspath(path)), os.path.realpath(self.folder)
         for start in (path, *path.parents):
             if (real := Path(os.path.realpath(start))).is_relative_to(folder):

@@ -15,9 +15,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
+from respot.trainer import channel
 from respot.trainer.channel import warn
 from respot.trainer.frameworks.client import WATCHING, CallbackClient, guarded, is_main_thread
 
@@ -154,7 +155,8 @@ class _Loop:
             return
         if not (policy := self.policies.get(manager)):
             if not (self.policies or self._round.number or self._is_inside(manager)):
-                outside = f"{manager.directory} are not kept: it is outside {self._client.folder}"
+                folder = channel.checkpoint_address() or self._client.folder
+                outside = f"{manager.directory} are not kept: it is outside {folder}"
                 self._warn_once(f"checkpoints in {outside}")
             return
         step = operator.index(step)
@@ -292,8 +294,9 @@ class _Loop:
             )
 
     def _is_inside(self, manager: Any) -> bool:
-        folder = str(manager.directory)
-        return "://" not in folder and self._client.name_of(Path(folder)) is not None
+        is_local = "://" not in str(manager.directory)
+        is_alike = is_local != bool(channel.checkpoint_address())
+        return is_alike and self._client.name_of(manager.directory) is not None
 
     def _warn_once(self, text: str) -> None:
         if text not in self._told:
@@ -312,4 +315,5 @@ class _Loop:
 
 
 def _folder(manager: Any, step: int) -> Path:
-    return Path(manager._get_write_step_directory(step, manager.directory))
+    """It is one of etils' paths, which may be in a bucket."""
+    return cast(Path, manager._get_write_step_directory(step, manager.directory))

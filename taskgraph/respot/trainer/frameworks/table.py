@@ -24,6 +24,7 @@ class Framework(NamedTuple):
     too_new: Version
     file: str = ""  # Its `hook` is called with the module, once that is imported.
     factory: str = ""  # or else a function here, which the module's entry point calls
+    has_buckets: bool = False  # The hook can follow saves to a bucket.
 
 
 FRAMEWORKS = {  # by package
@@ -33,13 +34,15 @@ FRAMEWORKS = {  # by package
         "pytorch_lightning", (2, 2), (2, 2), (3, 0), factory="for_pytorch_lightning"
     ),
     "keras": Framework("keras", (3, 16), (3, 16), (4, 0), "keras"),
-    "orbax.checkpoint": Framework("orbax.checkpoint", (0, 12), (0, 12), (0, 13), "orbax"),
+    "orbax.checkpoint": Framework(
+        "orbax.checkpoint", (0, 12), (0, 12), (0, 13), "orbax", has_buckets=True
+    ),
 }
 
 
 def after_import(module: ModuleType) -> None:
     package = next(name for name, row in FRAMEWORKS.items() if row.module == module.__name__)
-    if _fits(package):
+    if (FRAMEWORKS[package].has_buckets or not channel.checkpoint_address()) and _fits(package):
         try:
             importlib.import_module(f"{__package__}.{FRAMEWORKS[package].file}").hook(module)
         except Exception:

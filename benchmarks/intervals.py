@@ -1,0 +1,56 @@
+"""A long task with hard kills, simulated over the journal's real rules. Restarts take no time."""
+
+import random
+
+from respot.journal import rules
+from respot.journal.interval import choose_interval
+from respot.journal.records import Checkpoint, Claimant, FileSet, State
+
+SAVES, LIVES = (1, 2, 5, 15, 60), (1800, 3600, 3 * 3600, 12 * 3600)  # seconds
+
+
+def machines(mean, count):
+    """How long each lasts. Every contender gets the same ones."""
+    chance = random.Random(1)
+    return [chance.expovariate(1 / mean) for _ in range(count)]
+
+
+def useful_if_fixed(every, save, upload, lives):
+    """A save counts once its upload has ended, while training goes on."""
+    return sum(max(0, life - upload) // (every + save) * every for life in lives) / sum(lives)
+
+
+def best_fixed(save, upload, lives):
+    tried = (max(upload, 10 * 1.04**power) for power in range(170))
+    return max((useful_if_fixed(every, save, upload, lives), every) for every in tried)
+
+
+def useful_if_auto(save, upload, lives):
+    state, now, useful, step = State("key"), 0.0, 0.0, 0
+    named = {"after": 0, "label": "", "inputs": "", "code": "", "salt": ""}
+    for number, life in enumerate(lives):
+        state = rules.claim(state, Claimant("", "", number, 0), now=now, last_seen=now, **named)
+        killed = now + life
+        while now + (every := choose_interval(state, now, 30).seconds) + save + upload <= killed:
+            now, useful, step = now + every + save, useful + every, step + 1
+            files, costs = FileSet("", "", "", 0), {"save_seconds": save, "upload_seconds": upload}
+            state = rules.commit(state, Checkpoint("", step, number, now, files, now, **costs), 3)
+        now = killed
+    return useful / sum(lives)
+
+
+def main():
+    print(
+        "| save and upload | a kill every | auto | ten minutes | the best fixed | points behind |"
+    )
+    for save in SAVES:
+        for mean in LIVES:
+            lives = machines(mean, 1000)
+            ours, ten = useful_if_auto(save, save, lives), useful_if_fixed(600, save, save, lives)
+            best, every = best_fixed(save, save, lives)
+            figures = f"{ours:.1%} | {ten:.1%} | {best:.1%} at {every:.0f} s"
+            print(f"| {save} s | {mean / 3600:g} h | {figures} | {100 * (best - ours):.2f} |")
+
+
+if __name__ == "__main__":
+    main()

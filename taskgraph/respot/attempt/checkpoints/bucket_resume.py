@@ -1,0 +1,71 @@
+"""Resuming from a save in the trainer's own bucket."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from respot.attempt.checkpoints.bucket_source import BucketSaves
+from respot.attempt.checkpoints.sweeper import Sweeper
+from respot.attempt.checkpoints.uploader import checkpoint_of, with_files
+from respot.attempt.context import Context
+from respot.attempt.workspace import Workspace
+from respot.base.debug import best_effort
+from respot.files.listing import SAVE, Listing
+from respot.files.snapshot import Snapshot
+from respot.formats.bucket_scan import Found
+from respot.journal import rules
+from respot.store import paths, transfer
+from respot.store.bucket_saves import MANIFEST, read_manifest
+from respot.store.rereading import DamagedError
+
+
+def take_up(context: Context, workspace: Workspace, address: str) -> BucketSaves:
+    step = context.retry_store.step
+    saves = step(lambda: BucketSaves(context, address))
+    step(lambda: _record_newest(context, workspace, saves))
+    if not context.claim.state.checkpoints:
+        saves.old.warn(context, address)
+    return saves
+
+
+def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -> None:
+    """An attempt may be killed before it has seen its last save. A trainer would find that."""
+    claim, store = context.claim, context.claim.store
+    found, base = saves.newest(saves.old.listing)[0], claim.state.checkpoint
+    earlier = claim.journal.attempts()[:-1]
+    if not (found and earlier):
+        return
+    save = saves.save_of(found, Snapshot(workspace.roots, {}, {}, {}))
+    beside: Listing = []
+    with best_effort("reading the last checkpoint", DamagedError):
+        if base:
+            stored = transfer.read_listing(store, base.files)
+            beside = [e for e in stored if e.path != MANIFEST and not store.objects_expire]
+            if not _is_newer(context, saves, found, stored):
+                return
+    saver = next((a for a in reversed(earlier) if a.started <= save.written), earlier[0])
+    path, manifest = (
+        paths.checkpoint_path(claim.key, claim.number, 0),
+        save.snapshot.files[MANIFEST],
+    )
+    own = [replace(manifest, origin=SAVE)]
+    sent = transfer.send_files(store, path, save.snapshot.read, own, transfer.unwatched, None)
+    files = transfer.put_listing(store, path, listing := [*sent, *beside])
+    checkpoint = with_files(checkpoint_of(save, saver.number, None), files, listing, 0)
+    sweeper, keep = Sweeper(context, partial(transfer.read_listing, store)), context.settings.keep
+    claim.append("checkpoint", lambda state: rules.recover(state, checkpoint, keep))
+    sweeper.sweep()
+
+
+def _is_newer(context: Context, saves: BucketSaves, found: Found, stored: Listing) -> bool:
+    """Whether it is later than the recorded save, or that one is no longer as it was."""
+    if not (manifest := read_manifest(context.claim.store, stored)):
+        return True
+    listing = saves.old.listing
+    if manifest.address != saves.bucket.address or manifest.first_changed(listing):
+        return True
+    if any(entry.path in manifest.objects for entry in found.members):
+        return False
+    recorded = (entry.modified for entry in listing if entry.path in manifest.objects)
+    return max(entry.modified for entry in found.members) >= max(recorded)
