@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= checkpoints graphs overhead notices scaling round_trip watching
+BENCHMARKS ?= checkpoints distant graphs intervals overhead notices scaling round_trip sender watching
 TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 -m 'not e2e and not kubelet'
 
 # Real servers on loopback, and what is too slow for `make test`.
-e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(OLDER)
+e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
 	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet and not thorough'
 
 # Further combinations of frameworks, versions and ranks. Run it after a change to a hook.
@@ -80,6 +80,10 @@ $(TOOLS)/transformers-4.57: | $(VENV)/.frameworks
 
 $(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
 	$(BIN)/pip install --quiet --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
+
+# For trainers that save to a bucket. It pins botocore, so it is kept apart.
+$(TOOLS)/s3fs: | $(VENV)/.frameworks
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ s3fs
 
 $(TOOLS)/seaweedfs/bin/weed:
 	@command -v micromamba >/dev/null || { echo "The S3 server comes from conda-forge: install micromamba."; exit 1; }

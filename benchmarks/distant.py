@@ -8,6 +8,7 @@ import argparse
 import os
 import shutil
 import signal
+import statistics
 import time
 
 from benchmarks import s3
@@ -41,9 +42,11 @@ while not (task.resume_from or task.should_save()):
 if not task.resume_from:
     with task.checkpoint(1) as folder:
         os.rename("ready", folder / "model")
+raise SystemExit(1)
 """
 TRAINING = 4  # seconds before the notice
 STORE = "--store=s3://store"
+EXEC = [STORE, "--grace=5m", "--checkpoint-dir=out", "python", "-c", TRAINER]
 
 
 def peer(name, way, folder, count):
@@ -70,9 +73,9 @@ def measure(box, port, link, shape, rounds):
 
     def at_a_notice():
         s3.clear(port, "store")
-        shutil.rmtree(box.dir / ".respot", ignore_errors=True)
+        shutil.rmtree(box.dir / "out", ignore_errors=True)
         shutil.copytree(source, box.dir / "ready")
-        attempt = box.start_exec(STORE, "--grace=5m", "python", "-c", TRAINER)
+        attempt = box.start_exec(*EXEC)
         attempt.expect("ready")
         time.sleep(TRAINING)
         began = time.monotonic()
@@ -88,6 +91,18 @@ def measure(box, port, link, shape, rounds):
         assert sum(path.stat().st_size for path in copy.rglob("*.bin")) == count * size
         return took
 
+    def resume(is_cold):
+        """The seconds from the start of `exec` to the trainer's, and those of the restore alone."""
+        if is_cold:
+            shutil.rmtree(box.dir / "out")
+        began, attempt = time.monotonic(), box.start_exec(*EXEC, env={"RESPOT_DEBUG": "1"})
+        restores[is_cold].append(float(attempt.expect("the restore took").split()[-2]))
+        assert attempt.expect("resumes from").endswith("here already\n") != is_cold
+        attempt.expect("ready")
+        took = time.monotonic() - began
+        attempt.wait()
+        return took
+
     contenders = {name: lambda _, name=name: upload(name) for name in PEERS}
     up = medians(contenders | {"respot": lambda _: at_a_notice()}, rounds)
     contenders = {n: lambda _, n=n: download(peer(n, "down", copy, count)) for n in PEERS}
@@ -96,6 +111,12 @@ def measure(box, port, link, shape, rounds):
     for doing, found in (("notice to store", up), ("restore", down)):
         best = min(PEERS, key=found.get)
         report(f"{link}: {what}, {doing}", found["respot"], best, found[best], 1)
+    if link == "distant":
+        restores = {True: [], False: []}
+        found = medians({"cold": lambda _: resume(True), "warm": lambda _: resume(False)}, rounds)
+        cold, warm = map(statistics.median, restores.values())
+        report(f"{what}, restore on a disk that has it", warm, "a cold one", cold, 0.15)
+        report("The same, with all of the start", found["warm"], "a cold one", found["cold"], 0.15)
 
 
 def main():

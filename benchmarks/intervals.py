@@ -1,5 +1,6 @@
 """A long task with hard kills, simulated over the journal's real rules. Restarts take no time."""
 
+import math
 import random
 
 from respot.journal import rules
@@ -10,9 +11,9 @@ SAVES, LIVES = (1, 2, 5, 15, 60), (1800, 3600, 3 * 3600, 12 * 3600)  # seconds
 
 
 def machines(mean, count):
-    """How long each lasts. Every contender gets the same ones."""
-    chance = random.Random(1)
-    return [chance.expovariate(1 / mean) for _ in range(count)]
+    """How long each lasts: even quantiles of an exponential distribution, in a random order."""
+    lives = [-mean * math.log((n + 0.5) / count) for n in range(count)]
+    return random.Random(1).sample(lives, count)
 
 
 def useful_if_fixed(every, save, upload, lives):

@@ -40,7 +40,13 @@ def test_a_buckets_address_is_handed_over_and_nothing_is_read(box, s3):
     Bucket(url := f"{s3.url}/corpus").write("shard", b"words")
     read = []
     s3.proxy.fault = lambda request, forward: read.append(request.path) or forward(request)
-    text = 'name: p\ntasks: {t: {data: {c: {at: "%s", in_place: %s}}, run: "echo {{ inputs.c }} >> $PROBE/ran"}}'
+    text = """
+        name: p
+        tasks:
+          t:
+            data: {c: {at: "%s", in_place: %s}}
+            run: echo {{ inputs.c }} >> $PROBE/ran
+    """
     box.pipeline(text % (url, "true"))
     box.respot("run", *box.store)
     assert not [path for path in read if path.endswith("/shard")]

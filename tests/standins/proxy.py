@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 from tests.sandbox import until
 
@@ -77,6 +78,8 @@ def as_google(request, forward):
         return 401, {}, b""
     if request.headers.pop("x-goog-if-generation-match", None) == "0":
         request.headers["if-none-match"] = "*"
+    if original := request.headers.pop("x-goog-copy-source", None):
+        request.headers["x-amz-copy-source"] = unquote(original).replace(" ", "%20")
     return forward(request)
 
 

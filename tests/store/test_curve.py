@@ -79,12 +79,13 @@ def test_learning_what_there_is_reads_the_index_and_the_last_segment():
 
 
 def test_a_live_curve_is_followed_and_no_batch_is_large():
-    store, curves, steps = (store := Memory()), Curves(store, [attempt(0)]), []
+    store, steps = Memory(), []
+    curves = Curves(store, [attempt(0)])
     writer = None
     for start, end in ((0, 3), (3, 4), (4, 400), (400, 405)):
         writer = log(store, 0, plain(range(start, end)), writer)
         curves.read()
-        for batch in curves.batches("", curves.newest_step(""), lambda: len(steps)):
+        for batch in curves.batches("", curves.newest_step(""), steps.__len__):
             assert len(batch) < 50
             steps += [row.step for row in batch]
         assert steps == list(range(end - 1))

@@ -1,5 +1,6 @@
 """A transfer that meets throttling or a full disk goes on from where it was."""
 
+import shutil
 import signal
 import threading
 import time
@@ -12,7 +13,7 @@ from tests.standins.proxy import refusal
 
 pytestmark = pytest.mark.e2e
 MANY = "for n in $(seq 60); do echo $n > {}/shard-$n; done"
-LARGE = "truncate -s 40000000 {}/model"
+LARGE = "truncate -s 28000000 {}/model"
 
 
 class Throttle:
@@ -35,8 +36,12 @@ class Throttle:
         return forward(request)
 
 
-@pytest.mark.parametrize(("files", "burst"), [(MANY, 12), (LARGE, 1)], ids=["files", "parts"])
-def test_an_upload_and_a_download_outlast_the_timeout_while_they_get_on(box, s3, files, burst):
+@pytest.mark.parametrize(
+    ("files", "burst", "pauses"), [(MANY, 12, 5), (LARGE, 1, 6)], ids=["files", "parts"]
+)
+def test_an_upload_and_a_download_outlast_the_timeout_while_they_get_on(
+    box, s3, files, burst, pauses
+):
     patience = ["--store-timeout", 4.5]
     s3.proxy.fault = upload = Throttle("PUT", burst)
     box.exec(*patience, "--output", "made", "sh", "-c", files.format("made"))
@@ -45,7 +50,7 @@ def test_an_upload_and_a_download_outlast_the_timeout_while_they_get_on(box, s3,
 
     made, got = ({p.name: p.read_bytes() for p in (box.dir / f).iterdir()} for f in ("made", "got"))
     assert got == made
-    assert (upload.pauses, set(upload.served.values())) == (5, {1})
+    assert (upload.pauses, set(upload.served.values())) == (pauses, {1})
     assert download.pauses >= 5
     assert set(download.served.values()) == {1}
 
@@ -53,6 +58,7 @@ def test_an_upload_and_a_download_outlast_the_timeout_while_they_get_on(box, s3,
 def test_a_restore_fetches_no_file_twice(box, s3):
     flags = ["--checkpoint-dir", "out", "--checkpoint-format", "marker:DONE", "sh", "-c"]
     box.exec(*flags, f"mkdir out/a; {MANY.format('out/a')}; touch out/a/DONE; false", code=1)
+    shutil.rmtree(box.dir / "out")
     s3.proxy.fault = throttle = Throttle("GET", 25)
 
     assert box.exec(*flags, "cat out/a/* | wc -l").stdout == "60\n"

@@ -1,6 +1,7 @@
 """Seeded SIGKILLs of the entrypoint aimed at saves, uploads, commits and clean-ups."""
 
 import random
+import shutil
 import signal
 import time
 from collections import Counter
@@ -49,8 +50,14 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
     rng, journal = random.Random(manner), Journal(place.objects, "job")
     committed, cut_short, strays = 0, Counter(), set()
     for kill in range(request.config.getoption("kills") + 1):
+        if is_new_disk := rng.random() < 0.5:
+            for folder in box.dir.glob("*out"):  # and the note of an unsent save beside it
+                shutil.rmtree(folder)
         attempt = box.start_exec("--checkpoint-dir", "out", "--keep", 1, *MANNERS[manner])
-        assert attempt.expect("started from") == f"started from {committed}\n", attempt.output
+        start = int(attempt.expect("started from").split()[-1])
+        is_recovered = "stored first" in attempt.output and not is_new_disk
+        assert start >= committed if is_recovered else start == committed, attempt.output
+        committed, attempt.output = start, ""
         aim = AIMS[kill % len(AIMS)]
         if aim == "a save":
             attempt.expect_all("is in the store")
@@ -60,7 +67,10 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
         else:
             prefix = f"tasks/job/attempts/{kill:04}/checkpoints"
             sign = "listing.jsonl" if aim == "a commit" else "/files/"
-            while not any(sign in found.path for found in journal.store.walk(prefix)):
+            recovered = f"{prefix}/000000"
+            while not any(
+                sign in o.path and recovered not in o.path for o in journal.store.walk(prefix)
+            ):
                 assert attempt.process.poll() is None
         time.sleep(rng.uniform(0, 0.015 if aim == "a save" else 0.001))
         attempt.signal(signal.SIGKILL)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 from collections.abc import Iterable
 
 
@@ -24,6 +25,7 @@ class StoreUnavailableError(RespotError):
     """The store cannot be used now, and may be later."""
 
     may_pass = True
+    went_on = -math.inf  # when other requests of the same work last got through
 
 
 class StoreRefusedError(RespotError):

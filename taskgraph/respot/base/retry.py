@@ -66,7 +66,7 @@ class Patience:
                 if not isinstance(error := as_outage(raised), StoreUnavailableError):
                     raise
             now = time.monotonic()
-            if began is None or began < self._went_on:
+            if began is None or began < max(self._went_on, error.went_on):
                 began = now
                 backoff.succeeded()
             elif now - began >= self._seconds:

@@ -122,6 +122,7 @@ def _essence(submitted: Submitted) -> object:
             return list(map(reduced, value))
         end = value.index("--")
         flags = (word for word in value[:end] if not word.startswith(f"--env={SUBMITTED_BY}="))
+        flags = (word for word in flags if word != "--every=600")  # the default, before `auto`
         return [*sorted(flags, key=lambda word: word.partition("=")[0]), *value[end:]]
 
     shared = {**submitted.shared, "version": None, "identity": None}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
@@ -22,10 +25,7 @@ class TensorBoardRun(Run):
         assert target.settings.tensorboard
         shown = re.sub(r"[^\w=,.\[\]-]+", "-", target.name.display(target.label))[:100]
         folder = Path(target.settings.tensorboard.dir, f"{shown}-{target.name.base[:8]}")
-        events = (
-            e for f in folder.glob("*tfevents*") for e in LegacyEventFileLoader(str(f)).Load()
-        )
-        self.next_step = max((e.step + 1 for e in events if e.summary.value), default=0)
+        self.next_step = max(map(_step_after, folder.glob("*tfevents*")), default=0)
         self._folder = folder
         self._writer: Any = None
 
@@ -43,3 +43,22 @@ class TensorBoardRun(Run):
     def close(self, end: End | None) -> None:
         if self._writer:
             self._writer.close()
+
+
+def _step_after(path: Path) -> int:
+    """Our steps only rise, so the last event tells. TensorBoard's own reader would check them all.
+
+    A record is its length in 8 bytes, a checksum in 4, the event, and another checksum.
+    """
+    last: deque[bytes] = deque(maxlen=2)  # A kill may have spoilt one.
+    with open(path, "rb") as file:
+        left = os.fstat(file.fileno()).st_size
+        while (size := int.from_bytes(file.read(12)[:8], "little")) and (
+            left := left - size - 16
+        ) >= 0:
+            last.append(file.read(size + 4))
+    for record in reversed(last):
+        with suppress(DecodeError):
+            if (event := Event.FromString(record[:-4])).summary.value:
+                return int(event.step) + 1
+    return 0

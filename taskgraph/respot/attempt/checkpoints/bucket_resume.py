@@ -44,6 +44,10 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
             beside = [e for e in stored if e.path != MANIFEST and not store.objects_expire]
             if not _is_newer(context, saves, found, stored):
                 return
+    if base and save.name != base.name and save.written <= base.written:
+        if save.name in (checkpoint.name for checkpoint in claim.state.checkpoints):
+            return  # The restore goes back to it, and says why.
+        context.console.warn(f"cannot resume from {base}: {base.name} has changed, or is gone")
     saver = next((a for a in reversed(earlier) if a.started <= save.written), earlier[0])
     path, manifest = (
         paths.checkpoint_path(claim.key, claim.number, 0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import time
@@ -27,6 +28,7 @@ from respot.store.progress import Meter
 from respot.store.rereading import DamagedError, UnreadableError
 
 _STAGING = ".respot-restore"
+_log = logging.getLogger(__name__)
 
 
 class Restored(NamedTuple):
@@ -78,6 +80,7 @@ def restore(
     finally:
         for folder in (*staging.values(), workspace.restoring):
             folders.remove(folder)
+    _log.debug("the restore took %.3f s", time.monotonic() - began)
     if "" in roots:
         size, seconds = size_text(checkpoint.size), duration_text(time.monotonic() - began)
         here = f"; {size_text(kept)} was here already" if kept else ""

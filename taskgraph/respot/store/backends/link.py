@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -70,6 +71,7 @@ class Link:
         self._open: set[Job[Any]] = set()  # These have a thread, and may be between two tries.
         self._flying: set[Job[Any]] = set()
         self._is_watched = False
+        self._went_on = -math.inf  # when bytes last got through
         self._lock = threading.RLock()
         self._lane_freed = threading.Condition(self._lock)
 
@@ -129,9 +131,9 @@ class Link:
                 return
             except UploadLostError:
                 raise
-            except StoreUnavailableError:
-                began = began or job.began
-                seconds = time.monotonic() - began
+            except StoreUnavailableError as error:
+                began, error.went_on = began or job.began, self._went_on
+                seconds = time.monotonic() - max(began, self._went_on if job.patience else 0)
                 if seconds >= job.patience and (tries >= _BRIEF_TRIES or seconds > _BRIEF_SECONDS):
                     raise
             time.sleep(backoff.failed())
@@ -174,6 +176,7 @@ class Link:
                 return
             job.is_over, job.value, job.error = True, value, error
             if not error:
+                self._went_on = time.monotonic() if job.size else self._went_on
                 self._durations.add(job.size, seconds)
                 self._lanes.ended(job.size, time.monotonic(), others_wait=bool(self._waiting))
             self._open.discard(job)
