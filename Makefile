@@ -22,7 +22,7 @@ e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS
 	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet and not thorough'
 
 # Further combinations of frameworks, versions and ranks. Run it after a change to a hook.
-thorough: $(VENV)/.frameworks $(OLDER)
+thorough: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/s3fs $(OLDER)
 	$(BIN)/pytest -n 2 -m thorough
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.

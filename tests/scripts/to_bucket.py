@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 import signals
 
@@ -30,6 +31,8 @@ def lightning():
         def training_step(self, batch, _):
             loss = ((self.weights - self.global_step % 3) ** 2).sum()
             did(self.global_step + 1, loss.item())
+            while respot.current()._process.home.noticed() and not self.trainer.received_sigterm:
+                time.sleep(0.01)
             return loss
 
         def configure_optimizers(self):

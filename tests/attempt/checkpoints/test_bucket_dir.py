@@ -134,7 +134,10 @@ def test_the_nodes_of_an_own_loop_save_there_at_a_notice(box, s3):
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize(("kind", "twice"), [("orbax", []), ("lightning", [11, 12, 13])])
+@pytest.mark.parametrize(
+    ("kind", "twice"),
+    [("orbax", []), pytest.param("lightning", [11, 12, 13], marks=pytest.mark.thorough)],
+)
 def test_a_real_trainer_ends_as_if_it_was_never_interrupted(box, s3, kind, twice):
     box.add("to_bucket.py", "signals.py")
 
@@ -155,4 +158,4 @@ def test_a_real_trainer_ends_as_if_it_was_never_interrupted(box, s3, kind, twice
     assert weights[0] == weights[1]
     assert box.curve("--key=interrupted") == box.curve("--key=undisturbed")
     done = list(map(int, box.lines("steps")))
-    assert sorted({step for step in done if done.count(step) > 1})[:3] == twice
+    assert sorted({step for step in done if done.count(step) > 1}) == twice

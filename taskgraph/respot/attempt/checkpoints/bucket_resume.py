@@ -59,6 +59,11 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
     checkpoint = with_files(checkpoint_of(save, saver.number, None), files, listing, 0)
     sweeper, keep = Sweeper(context, partial(transfer.read_listing, store)), context.settings.keep
     claim.append("checkpoint", lambda state: rules.recover(state, checkpoint, keep))
+    if not saver.end:
+        context.console.say(
+            f"attempt {saver.number} was killed before it saw {checkpoint} at {save.name}. The "
+            "curve may lack its last seconds, and the output folder is as at the save before"
+        )
     sweeper.sweep()
 
 
