@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import yaml
 
-from respot.base.addresses import is_artifacts, is_bucket
+from respot.base.addresses import is_artifacts, is_bucket, is_within
 from respot.base.errors import UsageError
 from respot.journal.retries import Exit
 from respot.orchestrators.kubernetes.providers import PROVIDERS
@@ -65,10 +66,19 @@ def driver(submission: Submission, tasks: Sequence[Task], submitted: Submitted) 
     task, own = tasks[0], tasks[0].settings.kubernetes.driver
     store, digest = submission.graph.store, submitted.digest
     arguments = ["reconcile", f"--store={store}", f"--submission={digest}"]
+    # A claim for the task's saves may allow one node only, and the task must be free to take it.
+    block, saves = task.settings.kubernetes, task.invocation(_WORKDIR).checkpoint_dir or ""
+    volumes = {
+        path: claim
+        for path, claim in block.volumes.items()
+        if not is_within(saves, top := path.rstrip("/"))
+        or any(top in needed for needed in (store, *block.install))
+    }
+    differences = {"secrets": shared_secrets(tasks), "kubernetes": replace(block, volumes=volumes)}
     text = render_template(
         "kubernetes/driver.yaml.j2",
         submission.own_template(task, own.template),
-        **_shared(submission, task.settings) | {"secrets": shared_secrets(tasks)},
+        **_shared(submission, task.settings) | differences,
         task=task,
         image=own.image or task.settings.image,
         submission=submitted.identity,
