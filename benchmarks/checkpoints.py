@@ -61,7 +61,7 @@ with create_transfer_manager(boto3.client("s3"), config) as manager:
 
 
 def peer(name, way, folder, prefix="step-2"):
-    bucket = "peer"
+    bucket = s3.BUCKETS["peer"]
     if name == "rclone":
         ends = [folder, f":s3:{bucket}/{prefix}"]
         tuning = (
@@ -77,7 +77,6 @@ def peer(name, way, folder, prefix="step-2"):
 
 
 def measure(box, port):
-    store = "--store=s3://store"
     source, copy = box.dir / ".respot/alone/train/checkpoints/step-2", box.top / "copy"
     box.write("train.py", TRAINER)
 
@@ -93,18 +92,18 @@ def measure(box, port):
         return took
 
     def upload(name):
-        s3.clear(port, "peer")
+        s3.renew(port, "peer")
         return timed(peer(name, "up", source), box)
 
     def save_then_upload(name):
-        s3.clear(port, "peer")
+        s3.renew(port, "peer")
         first = peer(name, "up", source.with_name("step-1"), "step-1")
         return save_alone(0, 1, lambda: timed(first, box)) + timed(peer(name, "up", source), box)
 
     def at_a_notice(seconds, changed):
-        s3.clear(port, "store")
+        s3.renew(port, "store")
         shutil.rmtree(box.dir / ".respot/work", ignore_errors=True)
-        attempt = box.start_exec(store, "--grace=5m", "python", "train.py", seconds, changed)
+        attempt = box.start_exec(s3.store(), "--grace=5m", "python", "train.py", seconds, changed)
         attempt.expect_all("ready", *["step 1 is in the store"] * (changed < 8))
         began = time.monotonic()
         attempt.signal(signal.SIGTERM)
@@ -131,7 +130,7 @@ def measure(box, port):
     contenders = {best: lambda _: save_then_upload(best), "respot": lambda _: at_a_notice(0, 1)}
     one = medians(contenders, ROUNDS)
     contenders = {name: lambda _, name=name: download(peer(name, "down", copy)) for name in tools}
-    get = [*RESPOT, "checkpoints", "get", store, "--key=job", f"--to={copy}"]
+    get = [*RESPOT, "checkpoints", "get", s3.store(), "--key=job", f"--to={copy}"]
     down = medians(contenders | {"respot": lambda _: download(get)}, 2 * ROUNDS + 1)
     quickest = min(tools, key=down.get)
 

@@ -45,16 +45,16 @@ if not task.resume_from:
 raise SystemExit(1)
 """
 TRAINING = 4  # seconds before the notice
-STORE = "--store=s3://store"
-EXEC = [STORE, "--grace=5m", "--checkpoint-dir=out", "python", "-c", TRAINER]
+EXEC = ["--grace=5m", "--checkpoint-dir=out", "python", "-c", TRAINER]
 
 
 def peer(name, way, folder, count):
     program, *words = PEERS[name].format(parts=max(1, 128 // count)).split()
+    prefix = f"{s3.BUCKETS['peer']}/model"
     if program == "rclone":
-        ends = [folder, ":s3:peer/model"][:: 1 if way == "up" else -1]
+        ends = [folder, f":s3:{prefix}"][:: 1 if way == "up" else -1]
     else:
-        ends = [f"{folder}/*", "s3://peer/model/"]
+        ends = [f"{folder}/*", f"s3://{prefix}/"]
         ends = ends if way == "up" else [f"{ends[1]}*", f"{folder}/"]
     return [s3.PEERS / program, *words, *ends]
 
@@ -68,14 +68,15 @@ def measure(box, port, link, shape, rounds):
         (source / f"{number}.bin").write_bytes(os.urandom(size))
 
     def upload(name):
-        s3.clear(port, "peer")
+        s3.renew(port, "peer")
+        time.sleep(TRAINING)  # A server that has been idle is slower, so all find it so.
         return timed(peer(name, "up", source, count), box)
 
     def at_a_notice():
-        s3.clear(port, "store")
+        s3.renew(port, "store")
         shutil.rmtree(box.dir / "out", ignore_errors=True)
         shutil.copytree(source, box.dir / "ready")
-        attempt = box.start_exec(*EXEC)
+        attempt = box.start_exec(s3.store(), *EXEC)
         attempt.expect("ready")
         time.sleep(TRAINING)
         began = time.monotonic()
@@ -95,7 +96,10 @@ def measure(box, port, link, shape, rounds):
         """The seconds from the start of `exec` to the trainer's, and those of the restore alone."""
         if is_cold:
             shutil.rmtree(box.dir / "out")
-        began, attempt = time.monotonic(), box.start_exec(*EXEC, env={"RESPOT_DEBUG": "1"})
+        began, attempt = (
+            time.monotonic(),
+            box.start_exec(s3.store(), *EXEC, env={"RESPOT_DEBUG": "1"}),
+        )
         restores[is_cold].append(float(attempt.expect("the restore took").split()[-2]))
         assert attempt.expect("resumes from").endswith("here already\n") != is_cold
         attempt.expect("ready")
@@ -106,7 +110,7 @@ def measure(box, port, link, shape, rounds):
     contenders = {name: lambda _, name=name: upload(name) for name in PEERS}
     up = medians(contenders | {"respot": lambda _: at_a_notice()}, rounds)
     contenders = {n: lambda _, n=n: download(peer(n, "down", copy, count)) for n in PEERS}
-    get = [*RESPOT, "checkpoints", "get", STORE, "--key=job", f"--to={copy}"]
+    get = [*RESPOT, "checkpoints", "get", s3.store(), "--key=job", f"--to={copy}"]
     down = medians(contenders | {"respot": lambda _: download(get)}, rounds)
     for doing, found in (("notice to store", up), ("restore", down)):
         best = min(PEERS, key=found.get)

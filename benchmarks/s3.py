@@ -10,6 +10,7 @@ from benchmarks.measuring import sandbox
 from tests import servers
 
 PEERS = servers.TOOLS / "peers/bin"
+BUCKETS = {}  # the present one for "peer" and for "store"
 
 
 @contextmanager
@@ -31,13 +32,19 @@ def point_at(box, port):
     box.env |= {"AWS_REGION": "us-east-1", "AWS_DEFAULT_REGION": "us-east-1"}
 
 
-def clear(port, bucket):
-    """Only deleting a bucket makes this server free its memory at once."""
+def renew(port, role):
+    """Only deleting a bucket makes this server free its memory at once, and its name may linger."""
     client = servers.s3_client(port)
-    if bucket in [found["Name"] for found in client.list_buckets()["Buckets"]]:
-        while found := client.list_objects_v2(Bucket=bucket).get("Contents"):
-            keys = [{"Key": item["Key"]} for item in found]
-            client.delete_objects(Bucket=bucket, Delete={"Objects": keys})
-        client.delete_bucket(Bucket=bucket)
-    client.create_bucket(Bucket=bucket)
-    client.put_object(Bucket=bucket, Key="warm", Body=b"x" * 5000)
+    if old := BUCKETS.get(role):
+        while found := client.list_objects_v2(Bucket=old).get("Contents"):
+            client.delete_objects(
+                Bucket=old, Delete={"Objects": [{"Key": o["Key"]} for o in found]}
+            )
+        client.delete_bucket(Bucket=old)
+    BUCKETS[role] = name = f"{role}-{os.urandom(4).hex()}"
+    client.create_bucket(Bucket=name)
+    client.put_object(Bucket=name, Key="warm", Body=b"x" * 5000)
+
+
+def store():
+    return f"--store=s3://{BUCKETS['store']}"

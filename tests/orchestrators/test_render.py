@@ -7,6 +7,10 @@ import pytest
 import yaml
 
 from respot.base.registry import ORCHESTRATORS
+from respot.orchestrators.kubernetes.manifests import driver
+from respot.pipeline.load import load_pipeline
+from respot.planning.submission import Submission
+from respot.planning.submitted import Submitted
 from tests.sandbox import ROOT
 from tests.standins.proxy import Server
 from tests.standins.taskcluster_server import validator
@@ -238,3 +242,13 @@ def test_a_template_that_only_extends_ours_changes_no_job(box):
         rendered.append(box.respot("render", "--to=kubernetes", "--set", f"word={WORD}").stdout)
 
     assert rendered[0] == rendered[1]
+
+
+def test_the_driver_leaves_a_claim_for_saves_to_its_task(box):
+    volumes = "volumes: {/saves: saves, /tools: tools}"
+    task = f"{{run: x, image: i, checkpoint: {{dir: /saves/t}}, kubernetes: {{{volumes}}}}}"
+    box.pipeline(f"name: p\nstore: s3://b/p\ntasks: {{t: {task}}}")
+    graph = load_pipeline(box.dir / "respot.yaml", {})
+    made = driver(Submission(graph, print), [graph.tasks["t"]], Submitted("kubernetes", [], {}))
+
+    assert re.findall(r'"claimName": "(\w+)"', json.dumps(made)) == ["tools"]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from respot.base.retry import Retry, once
+from respot.files.listing import Entry
 from respot.files.reading import Source
 from respot.store.traffic import TRAFFIC
 
-SMALL = 256 << 10
+SMALL, MANY = 256 << 10, 32  # For so many such files, the time goes into handling each.
 Pieces = Generator[tuple[int, bytes], None, None]  # each after its offset
 
 
@@ -48,6 +49,17 @@ class Store(Protocol):
         """Write an object of any size. If `chunks` raises, nothing is written.
 
         Unless objects expire, `size` may be an upper bound.
+        """
+
+    def upload_small(
+        self,
+        sizes: Mapping[int, int],
+        load: Callable[[int], tuple[Entry, bytes] | None],
+        stored: Callable[[int, Entry], None],
+    ) -> None:
+        """A quicker way for many `SMALL` files, if the store has one. It may pass over any.
+
+        `load` gives a file by its number, with its `object`. Both are called in any thread.
         """
 
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:

@@ -14,12 +14,11 @@ from respot.files.checksums import Checksum, checksum_of
 from respot.files.listing import Entry, Listing
 from respot.files.writing import Fill, NamedTwiceError, NewFile, writing
 from respot.journal.records import FileSet
-from respot.store.api import SMALL, Object, Pieces, Store
+from respot.store.api import MANY, SMALL, Object, Pieces, Store
 from respot.store.rereading import DamagedError, reread
 from respot.store.transfer import Progress, read_listing, unwatched
 
 _Result = TypeVar("_Result")
-_MANY = 32
 
 
 def download(
@@ -74,7 +73,7 @@ def fetch_small(
             written.add(id(entry))
             progress(len(data))
 
-    if len(small) >= _MANY:
+    if len(small) >= MANY:
         store.fetch_small([found for _, found in small], take, _heeding(progress, retry))
     return [entry for entry, _ in wanted if id(entry) not in written]
 

@@ -23,7 +23,7 @@ from respot.files.listing import (
 from respot.files.reading import ChangedError, FileChunks, read_unchanged
 from respot.journal.records import FileSet
 from respot.store import json_records
-from respot.store.api import Store
+from respot.store.api import MANY, SMALL, Store
 from respot.store.paths import file_path, listing_path
 from respot.store.rereading import DamagedError as DamagedError
 from respot.store.rereading import agreed, require
@@ -63,6 +63,9 @@ class UploadedFiles:
     def twin(self, read: Read, entry: Entry) -> Entry | None:
         """A stored file of the same name and content. Finding out may take a read."""
         return self.untouched(entry) or self.alike(read, entry)
+
+    def with_content(self, entry: Entry) -> Entry | None:
+        return self._by_shape.get(_shape(entry), {}).get(entry.checksum)
 
     def alike(self, read: Read, entry: Entry) -> Entry | None:
         alike = self._by_shape.get(_shape(entry))
@@ -105,6 +108,7 @@ def send_files(
     `landed` is called for each.
     """
     fresh: list[Entry] = []
+    sent: dict[int, Entry | None] = {}  # by place in the listing
 
     def send(entry: Entry) -> Entry | None:
         if entry.kind != "file":
@@ -122,8 +126,51 @@ def send_files(
         landed()
         return entry
 
+    def send_each(places: Iterable[int]) -> None:
+        own = list(places)
+        sent.update(
+            zip(
+                own,
+                in_parallel(lambda at: send(listing[at]), own, store.files_at_once),
+                strict=True,
+            )
+        )
+
+    def load(at: int) -> tuple[Entry, bytes] | None:
+        entry = listing[at]
+        try:
+            data = b"".join(read(entry))
+        except ChangedError:  # `send` sees to that.
+            return None
+        entry = replace(entry, checksum=checksum_of([data]), object=object_path(path, entry.path))
+        if known and (twin := known.with_content(entry)):
+            sent[at] = replace(entry, object=twin.object)
+            progress(entry.size)
+            return None
+        return entry, data
+
+    def stored(at: int, entry: Entry) -> None:
+        sent[at] = entry
+        fresh.append(entry)
+        landed()
+        progress(entry.size)
+
+    def send_small() -> None:
+        store.upload_small(small, load, stored)
+        send_each(at for at in small if at not in sent)
+
+    files = ((at, entry) for at, entry in enumerate(listing) if entry.kind == "file")
+    small = {
+        at: e.size for at, e in files if e.size <= SMALL and not (known and known.untouched(e))
+    }
+    others = (at for at in range(len(listing)) if at not in small)
     try:
-        return [entry for entry in in_parallel(send, listing, store.files_at_once) if entry]
+        if len(small) < MANY:
+            send_each(range(len(listing)))
+        else:
+            parts: list[Callable[[], None]] = [send_small, lambda: send_each(others)]
+            in_parallel(lambda part: part(), parts)
+        return [entry for at in range(len(listing)) if (entry := sent[at])]
     finally:
         if known:
             for entry in fresh:

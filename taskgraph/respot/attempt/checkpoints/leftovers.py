@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import shutil
+import stat
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
 from respot.files.listing import GIVEN, Entry, Listing, is_under, scan
-from respot.files.snapshot import shown
+from respot.files.snapshot import Roots, shown
 from respot.formats.checkpoints import holds_weights
 from respot.journal.records import Attempt, Checkpoint
 from respot.store import json_records
@@ -71,7 +72,7 @@ class Leftovers:
         self._move(tops, _when(resumed))
 
     def _must_go(self, local: Entry, stored: Entry | None, resumed: Checkpoint | None) -> bool:
-        if is_our_own_output(self._roots.locate(local.path)):
+        if is_our_own_output("{}/{}".format(*self._roots.split(local.path))):
             return False
         if stored:
             return _version(stored) != _version(local)
@@ -142,9 +143,10 @@ class Leftovers:
                 self._console.say(f"moved to {aside}, as written {when}: {name_some(own)}")
 
 
-def is_users(stored: Entry, local: Path) -> bool:
-    """Whether the disk's own version counts, since the command never wrote this file."""
-    return stored.origin == GIVEN and os.path.lexists(local)
+def stays_as_it_is(stored: Entry, roots: Roots) -> bool:
+    """Whether the disk's own version counts: the command never wrote it, or it is our output."""
+    local = "{}/{}".format(*roots.split(stored.path))
+    return (stored.origin == GIVEN and os.path.lexists(local)) or is_our_own_output(local)
 
 
 def _when(resumed: Checkpoint | None) -> str:
@@ -164,8 +166,17 @@ def _with_folders(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def is_our_own_output(path: Path) -> bool:
+def is_our_own_output(path: str | Path) -> bool:
     """A job script may send its log into the folder. Moved, it would go on growing elsewhere."""
-    with suppress(OSError):  # It is a link to nothing, or we have no output.
-        return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
+    with suppress(OSError):  # It is a link to nothing.
+        return any(os.path.samestat(os.stat(path), output) for output in _output_files())
     return False
+
+
+@functools.cache
+def _output_files() -> list[os.stat_result]:
+    found = []
+    for stream in (1, 2):
+        with suppress(OSError):  # We have no such output.
+            found.append(os.fstat(stream))
+    return [info for info in found if stat.S_ISREG(info.st_mode)]

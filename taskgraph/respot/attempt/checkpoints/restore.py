@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from respot.attempt.checkpoints.kept_files import Proof, keep_matching
-from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output, is_users
+from respot.attempt.checkpoints.leftovers import Leftovers, stays_as_it_is
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base import folders
@@ -20,7 +20,7 @@ from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError
 from respot.base.units import duration_text, size_text
 from respot.files.listing import Listing
-from respot.files.snapshot import OUTPUT, as_seen_by
+from respot.files.snapshot import OUTPUT, Roots, as_seen_by
 from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import fetching, transfer
@@ -76,7 +76,7 @@ def restore(
         covered = [prefix for prefix in roots if checkpoint.content or not prefix]
         step(lambda: Leftovers(context, workspace, covered).move_aside(checkpoint, fetched))
         for prefix, root in roots.items():
-            _merge(staging[prefix], root)
+            _merge(str(staging[prefix]), str(root))
     finally:
         for folder in (*staging.values(), workspace.restoring):
             folders.remove(folder)
@@ -129,11 +129,11 @@ def _fetch(
 
         if manifest := step(lambda: read_manifest(store, listing)):
             step(lambda: require_save(manifest))
-    local = ((entry, workspace.roots.locate(entry.path)) for entry in listing)
-    wanted = [e for e, path in local if not (is_users(e, path) or is_our_own_output(path))]
+    roots = workspace.roots
+    wanted = [entry for entry in listing if not stays_as_it_is(entry, roots)]
     parts, kept = {}, {}
     for prefix, folder in staging.items():
-        own = (e for e in wanted if _prefix_of(e.path, workspace) == prefix)
+        own = (e for e in wanted if _prefix_of(e.path, roots) == prefix)
         part = parts[prefix] = [
             replace(e, path=e.path[len(prefix) :]) if prefix else e for e in own
         ]
@@ -146,19 +146,21 @@ def _fetch(
     return _Fetched(Restored(checkpoint, listing), wanted, size)
 
 
-def _prefix_of(path: str, workspace: Workspace) -> str:
+def _prefix_of(path: str, roots: Roots) -> str:
     """With no output folder of its own this time, what a checkpoint has of one stays hidden."""
-    return f"{OUTPUT}/" if workspace.roots.output and path.startswith(f"{OUTPUT}/") else ""
+    return f"{OUTPUT}/" if roots.output and path.startswith(f"{OUTPUT}/") else ""
 
 
-def _merge(source: Path, target: Path) -> None:
+def _merge(source: str, target: str) -> None:
     """Whatever is still in the way is the store's own, or part of a fresh project copy."""
-    for name in os.listdir(source):
-        new, old = source / name, target / name
-        if new.is_dir() and not new.is_symlink() and old.is_dir():
+    there = {item.name: item for item in os.scandir(target)}
+    for new in list(os.scandir(source)):
+        old, path = there.get(new.name), f"{target}/{new.name}"
+        if old and new.is_dir(follow_symlinks=False) and old.is_dir():
             times = new.stat()
-            _merge(new, old)
-            os.utime(old, ns=(times.st_atime_ns, times.st_mtime_ns))
-        else:
-            folders.remove(old)
-            shutil.move(new, old)  # A link on the way may lead to another disk.
+            _merge(new.path, path)
+            os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+        elif not (old and os.path.samestat(os.lstat(new), os.lstat(old))):  # as a kept file is
+            if old:
+                folders.remove(Path(path))
+            shutil.move(new, path)  # A link on the way may lead to another disk.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -18,6 +18,7 @@ from respot.base import linux
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreRefusedError, name_some
 from respot.base.retry import STORE_TIMEOUT, Retry, once
+from respot.files.listing import Entry
 from respot.files.reading import Source
 from respot.store.api import SMALL, Object, Pieces
 from respot.store.backends.bucket_errors import NO_BUCKET, CredentialsError, ReplyError, explain
@@ -69,9 +70,7 @@ class Bucket:
             timer.start()
 
     def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError):  # Absence is an answer.
-            return self._ask("read", path, lambda client: bytes(obstore.get(client, path).bytes()))
-        return None
+        return self._ask_if_there("read", path, lambda c: bytes(obstore.get(c, path).bytes()))
 
     def peek(self, path: str, size: int) -> bytes:
         return bytes(
@@ -106,6 +105,28 @@ class Bucket:
         with MEMORY.holding(size):
             data = b"".join(chunks)
             self._up.run(Job(put, len(data)))
+
+    def upload_small(
+        self,
+        sizes: Mapping[int, int],
+        load: Callable[[int], tuple[Entry, bytes] | None],
+        stored: Callable[[int, Entry], None],
+    ) -> None:
+        def put(number: int, _: Job[Entry | None]) -> Entry | None:
+            if not (loaded := load(number)):
+                return None
+            entry, data = loaded
+            with self._request("upload", entry.object):
+                obstore.put(self._client(_CRAWL), entry.object, data, use_multipart=False)
+            return entry
+
+        def pass_on(number: int, job: Job[Entry | None]) -> None:
+            if job.value:
+                stored(number, job.value)
+
+        with Batch(self._up, ahead=MOST) as batch:
+            for number, size in sizes.items():
+                batch.add(Job(partial(put, number), size), partial(pass_on, number))
 
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         def get(start: int, end: int | None) -> Iterator[bytes]:
@@ -155,11 +176,8 @@ class Bucket:
             return [_object(meta) for page in pages for meta in page]
 
     def find(self, path: str) -> Object | None:
-        with suppress(FileNotFoundError):  # Absence is an answer.
-            return _object(self._ask("find", path, partial(obstore.head, path=path)))._replace(
-                path=path
-            )
-        return None
+        meta = self._ask_if_there("find", path, partial(obstore.head, path=path))
+        return _object(meta)._replace(path=path) if meta else None
 
     def copy(self, original: str, path: str) -> None:
         """Within the bucket, so that no byte comes here."""
@@ -223,6 +241,16 @@ class Bucket:
                 return request(self._client(_FAST))
 
         return self._records.run(Job(ask, is_replaceable=is_replaceable))
+
+    def _ask_if_there(
+        self, operation: str, path: str, request: Callable[[ObjectStore], _Result]
+    ) -> _Result | None:
+        def ask(_: Job[_Result | None]) -> _Result | None:
+            with suppress(FileNotFoundError), self._request(operation, path):
+                return request(self._client(_FAST))
+            return None  # Absence is an answer, which a replacement may give too.
+
+        return self._records.run(Job(ask))
 
     @property
     def _paging(self) -> ObjectStore:

@@ -56,6 +56,9 @@ class Folder:
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         return in_order(partial(self._read_from, wanted.path), retry)
 
+    def upload_small(self, sizes: object, load: object, stored: object) -> None:
+        """`upload` is as quick."""
+
     def fetch_small(self, wanted: Sequence[Object], take: object, retry: Retry = once) -> None:
         """`fetch` is as quick."""
 

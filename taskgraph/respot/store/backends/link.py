@@ -12,6 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -201,8 +202,8 @@ class Link:
         now, is_urgent = time.monotonic(), TRAFFIC.is_urgent()
         sizes = {job.size for job in self._flying}
         limits = {size: self._durations.overdue_after(size, is_urgent=is_urgent) for size in sizes}
-        # While others wait for lanes, a straggler costs only its own.
-        leeway = 4 if self._waiting else 1
+        # While the link is busy a straggler costs only its own lane, and may just be queueing.
+        leeway = 4 if self._waiting or len(self._flying) > self._lanes.limit // 4 else 1
         overdue = (job for job in self._flying if now - job.began > leeway * limits[job.size])
         late = [job for job in overdue if job.is_replaceable]
         again = [job for job in late if 0 < job.replacements < _MOST_REPLACEMENTS]
@@ -212,12 +213,10 @@ class Link:
 
     def _replace(self, job: Job[Any]) -> None:
         _log.debug("a request of %d bytes straggles, and is made again", job.size)
-        try:
+        with suppress(RespotError, OSError):  # The first try answers for the job.
             TRAFFIC.admit(job.size, lambda: job.is_over)
             job.check()
             self._request(job)
-        except (RespotError, OSError) as error:  # The first try answers for the job.
-            _log.debug("a replacement has ended: %s", error or "the job is over")
 
 
 class Batch:

@@ -13,7 +13,7 @@ from respot.files.checksums import Checksum
 from respot.files.reading import ChangedError
 
 SMALLEST_PART, _MOST_PARTS = 5 << 20, 10_000  # S3's limits
-_MEMORY = 256 << 20
+_MEMORY, _SPARE = 256 << 20, 96 << 20
 _SLICE = 256 << 10
 
 
@@ -35,9 +35,9 @@ class _Memory:
             return taken
 
     def take_spare(self, size: int) -> int:
-        """All or nothing, at once. Some is left for uploads that cannot do without."""
+        """All or nothing, at once. Most is left for uploads that cannot do without."""
         with self._changed:
-            return self.take(size) if self._free - size >= _MEMORY // 4 else 0
+            return self.take(size) if self._free - size >= _MEMORY - _SPARE else 0
 
     def give_back(self, size: int) -> None:
         with self._changed:

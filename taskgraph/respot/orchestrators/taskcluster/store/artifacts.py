@@ -73,6 +73,9 @@ class Artifacts:
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         return in_order(functools.partial(self._read_from, wanted.path), retry)
 
+    def upload_small(self, sizes: object, load: object, stored: object) -> None:
+        """`upload` is as quick."""
+
     def fetch_small(self, wanted: Sequence[Object], take: object, retry: Retry = once) -> None:
         """`fetch` is as quick."""
 
