@@ -1,6 +1,10 @@
 """What an attempt moves, when, and how fast."""
 
+import os
+import shutil
 import signal
+import subprocess
+import textwrap
 import threading
 
 import pytest
@@ -89,3 +93,40 @@ def test_a_folder_store_links_an_output_only_if_nothing_can_write_to_it_again(bo
 
     assert len(stored) == 2
     assert [box.lines(name)[0] in stored for name in ("task", "bare")] == [True, False]
+
+
+def test_nodes_that_share_a_folder_fetch_each_file_once(box, s3):
+    def run(*steps):
+        flags = ["--nodes=2", "--checkpoint-dir=shared", "python", "saver.py"]
+        nodes = [box.start_exec(f"--node-rank={node}", *flags, *steps) for node in range(2)]
+        return [node.output for node in nodes if node.wait() is not None]
+
+    box.add("saver.py")
+    box.exec("--checkpoint-dir=shared", "python", "saver.py", 1, code=1)
+    shutil.rmtree(box.dir / "shared")
+    asked = []
+    s3.proxy.fault = lambda request, forward: asked.append(request.path) or forward(request)
+
+    assert ["resumed model-1" in output for output in run("done")] == [True, True]
+    assert sum(path.endswith("/model") for path in asked) == 1
+
+
+@pytest.mark.e2e
+@pytest.mark.skipif(os.geteuid() or not shutil.which("mkfs.xfs"), reason="it mounts an XFS image")
+def test_a_folder_store_clones_both_ways_and_a_rewrite_does_not_reach_it(box):
+    script = """
+    truncate -s 400M image; mkfs.xfs -q image; mkdir xfs; mount -o loop image xfs || exit 77; cd xfs
+    run() { respot exec --key=k --checkpoint-dir=out --checkpoint-format=marker:DONE "$@" || :; }
+    run sh -c 'mkdir out/a; head -c 50M /dev/urandom > out/a/model; touch out/a/DONE; false'
+    md5sum out/a/model > sum
+    dd if=/dev/zero of=out/a/model bs=1k count=1 conv=notrunc; rm -r out
+    run false
+    md5sum -c sum; sync; df --output=used -m . | tail -1
+    """
+    options = {"cwd": box.dir, "env": box.env, "stdout": subprocess.PIPE, "text": True}
+    done = subprocess.run(["unshare", "-m", "sh", "-ec", textwrap.dedent(script)], **options)
+    if done.returncode == 77:
+        pytest.skip("this machine mounts no images")
+
+    assert done.returncode == 0
+    assert 50 < int(done.stdout.split()[-1]) < 100

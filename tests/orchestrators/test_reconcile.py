@@ -50,7 +50,10 @@ def test_dependants_are_found_at_any_distance(labels, found):
 
 def test_a_task_is_done_only_with_the_inputs_that_it_would_read_now(tmp_path):
     store = open_store(str(tmp_path))
-    output, inputs = FileSet("output", "sum", "content", 1), current_fingerprint(store, [], None)
+    output, inputs = (
+        FileSet("output", "sum", "content", 1),
+        current_fingerprint(store, [], None, None),
+    )
     done, new = State("a-1", inputs=inputs, output=output), State("a-1")
     states = [done, replace(done, inputs="other"), replace(done, cancelled=True), new]
     states += [replace(new, failed=True), replace(new, failed=True, cancelled=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import tempfile
 import threading
@@ -36,6 +37,8 @@ from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.rereading import AbsentError, DamagedError, reread
 from respot.store.traffic import TRAFFIC
+
+_IDLE_AFTER = 3.0  # seconds, by when a slow import delays no start
 
 
 def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
@@ -82,6 +85,10 @@ def _claim_and_run(
     store = retry_store(
         lambda: open_store(settings.store, write=True, holder=key, patience=settings.store_timeout)
     )
+    if store.url.startswith("s3://"):  # The first large upload may come at a notice.
+        module = ["respot.store.backends.s3_multipart"]
+        (timer := threading.Timer(_IDLE_AFTER, importlib.import_module, module)).daemon = True
+        timer.start()
     if not settings.key:
         key = retry_store(lambda: own_key(store, settings, identity))
         console.say(f"no --key, so the key is {key}; a new {identity.noun} would start afresh")

@@ -54,10 +54,12 @@ class _Background:
         self._due: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._idle = 0  # threads that no work is queued for
         self._lock = threading.Lock()
+        self.was_used = False
 
     def __call__(self, work: Callable[..., object], *arguments: object) -> None:
         with self._lock:
             has_thread, self._idle = self._idle > 0, max(0, self._idle - 1)
+        self.was_used = True
         self._due.put(functools.partial(work, *arguments))
         if not has_thread:
             threading.Thread(target=self._serve, daemon=True).start()

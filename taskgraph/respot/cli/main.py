@@ -10,11 +10,13 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import NoReturn
 
 from respot.base import debug
 from respot.base.errors import PlacedError, RespotError, UsageError, explain, suggest
+from respot.base.parallel import in_background
 from respot.base.version import VERSION
 from respot.cli import flags
 from respot.settings.flags import Parser
@@ -41,6 +43,16 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    code = _guarded(argv)
+    if argv is None and in_background.was_used:
+        # A replaced request may not have ended, and the interpreter's shutdown would abort on it.
+        with suppress(OSError):  # Nobody reads it.
+            sys.stdout.flush()
+        os._exit(code)
+    return code
+
+
+def _guarded(argv: Sequence[str] | None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
@@ -56,8 +68,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    finally:
-        gc.freeze()  # It spares the exit a last collection.
 
 
 def _run(words: list[str]) -> int:

@@ -116,7 +116,6 @@ class _Supervised:
         resume_from = os.environ.get(channel.RESUME_VARIABLE)
         self.resume_from = Path(resume_from) if resume_from else None
         # A Path would spoil an address.
-        self.address = channel.checkpoint_address()
         self.resume_address = resume_from if resume_from and "://" in resume_from else ""
         self._notice, self._events = ends.notice, ends.events
 
@@ -141,7 +140,7 @@ class _Standalone:
         folder = Path(".respot", "alone", Path(sys.argv[0]).stem.strip("-") or "python").absolute()
         self.output = folder / "output"
         self.checkpoints = folder / "checkpoints"
-        self.address = self.resume_address = ""
+        self.resume_address = ""
         self.output.mkdir(parents=True, exist_ok=True)
         self.checkpoints.mkdir(exist_ok=True)
         self.resume_from = next(reversed(self._checkpoints()), None)

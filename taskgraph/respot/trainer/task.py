@@ -93,7 +93,7 @@ class Task:
         Where `checkpoint.dir` is in a bucket, it gives an address, as text.
         """
         step, began = as_step(step), time.monotonic()
-        if address := self._process.home.address:
+        if address := channel.checkpoint_address():
             yield cast(Path, f"{address}/{channel.checkpoint_name(step)}")
         else:
             with self._new_folder(step) as folder:

@@ -40,7 +40,7 @@ _Result = TypeVar("_Result")
 # A record should fail fast. A part may crawl, on a slow link that it shares.
 _FAST, _CRAWL = timedelta(seconds=30), timedelta(minutes=10)
 _LEAST_PATIENCE = 20.0  # A throttled part also waits for the others to have their turn.
-_RECONNECT_EVERY, _PREPARE_AFTER = 1.0, 3.0
+_RECONNECT_EVERY = 1.0
 _MAY_BE_ABSENT = ("read", "peek", "download", "find", "delete")
 
 
@@ -65,9 +65,6 @@ class Bucket:
         self._up, self._down, self._records = Link(), Link(), Link()
         with self._request("connect", self.url):
             self._connect()
-        if holder:  # Its first large upload may come at a notice, with no time for imports.
-            (timer := threading.Timer(_PREPARE_AFTER, lambda: self._s3)).daemon = True
-            timer.start()
 
     def read(self, path: str) -> bytes | None:
         return self._ask_if_there("read", path, lambda c: bytes(obstore.get(c, path).bytes()))

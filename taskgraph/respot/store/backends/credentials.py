@@ -7,15 +7,15 @@ import os
 import re
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from obstore.exceptions import GenericError, UnknownConfigurationKeyError
+from obstore.exceptions import BaseError, GenericError, UnknownConfigurationKeyError
 from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
 from respot.base import secrets
 from respot.base.errors import RespotError, StoreRefusedError, StoreUnavailableError
+from respot.store.backends.bucket_errors import CredentialsError
 
 if TYPE_CHECKING:
     from obstore.store import RetryConfig, S3Credential
@@ -92,16 +92,22 @@ def _is_plain_s3() -> bool:
     for name, value in os.environ.items():
         if name.startswith("AWS_") and not _PLAIN.fullmatch(name):
             config: Any = {name.lower(): value}
-            with suppress(UnknownConfigurationKeyError):  # It is some other tool's.
-                with suppress(GenericError, ValueError):
-                    S3Store("any", config=config)
-                return False
+            try:
+                S3Store("any", config=config)
+            except UnknownConfigurationKeyError:  # It is some other tool's.
+                continue
+            except (BaseError, ValueError):  # It makes sense only along with others.
+                pass
+            return False
     return True
 
 
 def _aws_keys(settings: dict[str, Any]) -> AwsKeys | None:
     def provided() -> tuple[str, str, str | None]:
-        keys = settings["credential_provider"]()
+        try:
+            keys = settings["credential_provider"]()
+        except Exception as error:  # as obstore takes whatever a provider raises
+            raise CredentialsError(f"cannot renew the AWS credentials: {error}") from None
         return keys["access_key_id"], keys["secret_access_key"], keys["token"]
 
     if "credential_provider" in settings:

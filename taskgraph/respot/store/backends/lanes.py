@@ -24,7 +24,7 @@ class Lanes:
         self._tried_from: tuple[int, float] | None = None  # the limit before, and its throughput
         self._may_shrink = True
         self._rest = 0
-        self._cut = self._last = -_IDLE
+        self._cut = self._last = -_IDLE  # the last cut, and when the lanes last were a limit
         self._began, self._count, self._waited, self._bytes = 0.0, 0, 0, 0  # of this round
 
     def wake(self, now: float) -> None:
@@ -35,12 +35,12 @@ class Lanes:
         self._begin_round(now)
 
     def ended(self, size: int, now: float, *, others_wait: bool) -> None:
-        self._count, self._bytes, self._last = self._count + 1, self._bytes + size, now
+        self._count, self._bytes = self._count + 1, self._bytes + size
         self._waited += others_wait
         seconds = now - self._began
         if self._count >= self.limit and seconds >= _SHORTEST_ROUND:
             if 2 * self._waited >= self._count:
-                work = self._bytes + self._count * _PER_REQUEST
+                work, self._last = self._bytes + self._count * _PER_REQUEST, now
                 self._judge(work / seconds, is_slow=seconds > _SLOW_ROUND)
             else:  # The lanes were not what held it back.
                 self._tried_from = None

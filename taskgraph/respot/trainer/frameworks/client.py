@@ -80,7 +80,7 @@ class CallbackClient:
 
     def name_of(self, path: Path) -> str | None:
         """Its path from the checkpoint folder, where a link may lead on to another disk."""
-        if address := self._process.home.address:
+        if address := channel.checkpoint_address():
             text = str(path)
             return (text[len(address) + 1 :] or ".") if is_within(text, address) else None
         path, folder = Path(os.path.abspath(path)), os.path.realpath(self.folder)
