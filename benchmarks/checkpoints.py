@@ -9,10 +9,9 @@ an earlier checkpoint is on the machine and in the store, for respot and for its
 import shutil
 import signal
 import sys
-import time
 
 from benchmarks import s3
-from benchmarks.measuring import medians, report, timed
+from benchmarks.measuring import medians, notice_to_store, report, timed
 from tests.sandbox import RESPOT, Running
 
 ROUNDS = 5
@@ -105,12 +104,7 @@ def measure(box, port):
         shutil.rmtree(box.dir / ".respot/work", ignore_errors=True)
         attempt = box.start_exec(s3.store(), "--grace=5m", "python", "train.py", seconds, changed)
         attempt.expect_all("ready", *["step 1 is in the store"] * (changed < 8))
-        began = time.monotonic()
-        attempt.signal(signal.SIGTERM)
-        attempt.expect("step 2 is in the store")
-        took = time.monotonic() - began
-        attempt.wait()
-        return took
+        return notice_to_store(attempt, 2)
 
     def download(command):
         shutil.rmtree(copy, ignore_errors=True)

@@ -7,12 +7,11 @@ gains nothing by uploading during a save. A restore is the whole of `checkpoints
 import argparse
 import os
 import shutil
-import signal
 import statistics
 import time
 
 from benchmarks import s3
-from benchmarks.measuring import medians, report, timed
+from benchmarks.measuring import medians, notice_to_store, report, timed
 from benchmarks.proxy import distant
 from tests.sandbox import RESPOT
 
@@ -79,12 +78,7 @@ def measure(box, port, link, shape, rounds):
         attempt = box.start_exec(s3.store(), *EXEC)
         attempt.expect("ready")
         time.sleep(TRAINING)
-        began = time.monotonic()
-        attempt.signal(signal.SIGTERM)
-        attempt.expect("step 1 is in the store")
-        took = time.monotonic() - began
-        attempt.wait()
-        return took
+        return notice_to_store(attempt, 1)
 
     def download(command):
         shutil.rmtree(copy, ignore_errors=True)

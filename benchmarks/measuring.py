@@ -1,5 +1,6 @@
 """What the benchmarks share: contenders take turns, and each figure is a ratio of medians."""
 
+import signal
 import statistics
 import subprocess
 import sys
@@ -30,6 +31,15 @@ def timed(command, box, codes=(0,), cwd=None):
     if done.returncode not in codes:
         sys.exit(f"{command} exited with {done.returncode}:\n{done.stderr}")
     return time.monotonic() - began
+
+
+def notice_to_store(attempt, step):
+    began = time.monotonic()
+    attempt.signal(signal.SIGTERM)
+    attempt.expect(f"step {step} is in the store")
+    took = time.monotonic() - began
+    attempt.wait()
+    return took
 
 
 def medians(contenders, rounds):

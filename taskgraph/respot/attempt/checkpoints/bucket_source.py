@@ -102,7 +102,7 @@ class BucketSource(CheckpointSource):
     def finish(self, *, clean_exit: bool, finished: bool) -> Save | None:
         self._is_over = True
         self._wake.set()
-        self._context.retry_store(lambda: self._look(is_quiet=clean_exit))
+        self._context.retry_store(lambda: self._look(is_quiet=True))  # No writer is left.
         save = self.poll()
         if self._written is None and (not finished or self._listing != self._first):
             self._warn_of_nothing()
