@@ -26,6 +26,11 @@ PARTS = "step_1/model/a.distcp step_1/model/.metadata step_1/opt/a.distcp step_1
             "iter_1",
             "latest_checkpointed_iteration.txt does not name it",
         ),
+        (
+            "checkpoint-9/trainer_state.json checkpoint-10/model.bin",
+            "checkpoint-9",
+            "it has no checkpoint-10/trainer_state.json",
+        ),
         ("model.pt", None, None),
     ],
 )

@@ -44,6 +44,8 @@ def saves_in(
     is_wanted: Callable[[Listing], bool],
 ) -> tuple[Found | None, Found | None]:
     """The newest complete save that is wanted, and the newest of all if that is not complete."""
+    parents = {e.path[:at] for e in listing for at, c in enumerate(e.path) if c == "/"}
+    listing = [*listing, *(Entry(path, "folder") for path in parents)]  # Some formats go by these.
     scan = _BucketScan(listing, format := _format_of(listing, format), read)
     units: dict[str, list[Candidate]] = {}
     for candidate in scan.candidates:  # A save may have several parts, each with its own proof.
