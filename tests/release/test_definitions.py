@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -81,7 +82,11 @@ def test_a_released_exec_command_gets_as_far_as_looking_for_its_code(box, exampl
         "--workdir": box.top / "attempt",
         "--node-rank": 0,  # The kubelet fills it in.
     }
-    for command in commands:
+
+    def start(command):
         flags = (word.partition("=")[0] for word in command)
         words = [f"{f}={own[f]}" if f in own else w for f, w in zip(flags, command, strict=True)]
-        assert "code is not in the store" in box.respot(*words, code=78).stderr
+        return box.respot(*words, code=78).stderr
+
+    with ThreadPoolExecutor(len(commands)) as pool:  # Each waits, to be sure that it is missing.
+        assert all("code is not in the store" in said for said in pool.map(start, commands))
