@@ -67,6 +67,14 @@ def test_a_burst_of_refusals_is_one_cut_and_a_later_transfer_starts_wide():
     assert lanes.limit == FIRST
 
 
+def test_the_start_is_as_wide_as_the_server_is_far():
+    def first(round_trip):
+        (lanes := Lanes()).wake(100, round_trip)
+        return lanes.limit
+
+    assert [first(seconds) for seconds in (0.001, 0.01, 0.03)] == [16, 64, FIRST]
+
+
 @pytest.fixture
 def link():
     """One that knows how long a request takes."""

@@ -62,7 +62,8 @@ class Bucket:
         self._requests = Requests()
         self._is_refused = False  # since the credentials were read
         self._connecting = threading.RLock()
-        self._up, self._down, self._records = Link(), Link(), Link()
+        self._records = Link()
+        self._up, self._down = Link(self._records), Link(self._records)
         with self._request("connect", self.url):
             self._connect()
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 
 # A notice leaves no time to feel the way up, so the start is already wide.
 FIRST, LEAST, MOST = 128, 2, 256
+_FIRST_IF_NEAR, _FAR = 16, 0.02  # and the seconds of a round trip that needs the whole width
 _PER_REQUEST = 64 << 10  # what a request costs by itself, as if it were bytes
 _SHORTEST_ROUND, _SLOW_ROUND = 0.25, 10.0
 _REST = 4  # rounds after a change that did not pay
@@ -27,10 +29,12 @@ class Lanes:
         self._cut = self._last = -_IDLE  # the last cut, and when the lanes last were a limit
         self._began, self._count, self._waited, self._bytes = 0.0, 0, 0, 0  # of this round
 
-    def wake(self, now: float) -> None:
-        """A request begins while no other is open."""
+    def wake(self, now: float, round_trip: float = math.inf) -> None:
+        """A request begins while no other is open. A near server is only slowed by a wide start."""
         if now - self._last >= _IDLE:  # What held it back then may be over.
-            self.limit, self._rest = max(self.limit, FIRST), 0
+            learnt = self.limit if self._last > 0 else 0
+            first = int(max(_FIRST_IF_NEAR, FIRST * min(1, round_trip / _FAR)))
+            self.limit, self._rest = max(learnt, first), 0
         self._tried_from = None
         self._begin_round(now)
 

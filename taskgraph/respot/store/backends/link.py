@@ -66,7 +66,9 @@ class Job(Generic[_Result]):
 
 
 class Link:
-    def __init__(self) -> None:
+    def __init__(self, records: Link | None = None) -> None:
+        """`records` carries small requests to the same server, which tell how far that is."""
+        self._records, self._quickest = records, math.inf
         self._lanes, self._durations = Lanes(), Durations()
         self._waiting: deque[Job[Any]] = deque()
         self._open: set[Job[Any]] = set()  # These have a thread, and may be between two tries.
@@ -93,7 +95,8 @@ class Link:
         """Queue a job. Its `on_end` is called once, in any thread."""
         with self._lock:
             if not self._open:
-                self._lanes.wake(time.monotonic())
+                round_trip = self._records._quickest if self._records else math.inf
+                self._lanes.wake(time.monotonic(), round_trip)
             job.queued.acquire()
             self._waiting.append(job)
             self._dispatch()
@@ -179,6 +182,7 @@ class Link:
             if not error:
                 self._went_on = time.monotonic() if job.size else self._went_on
                 self._durations.add(job.size, seconds)
+                self._quickest = min(self._quickest, seconds)
                 self._lanes.ended(job.size, time.monotonic(), others_wait=bool(self._waiting))
             self._open.discard(job)
             self._flying.discard(job)
