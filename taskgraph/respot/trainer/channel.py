@@ -2,7 +2,7 @@
 
 The channel is a private folder. The command appends JSON lines to one file, which never blocks
 it and outlives its crash. When the disk is full they spill into a named pipe. The entrypoint gives
-a notice by setting the first byte of another file, which the command maps into its memory. Only
+a notice by setting the one byte of another file, which the command maps into its memory. Only
 after a save does the command wait for an answer.
 """
 
@@ -34,7 +34,7 @@ PROJECT_VARIABLE = "RESPOT_PROJECT"  # for sitecustomize, the folder in which it
 FILES = EVENTS, SPILL, NOTICE, READ = "events.jsonl", "spill", "notice", "read"
 # In READ: how much of the events the entrypoint has acted on, and how often on the spilled ones.
 PROGRESS = struct.Struct("<QQ")
-EVERY = struct.Struct("<8xd")  # in NOTICE, after the flag: what `auto` has chosen, or 0
+EVERY = struct.Struct("<16xd")  # in READ, after that: what `auto` has chosen, or 0
 FLAGGED = 255  # in NOTICE, until the number of the signal that respot itself sends, if it does
 LINE_START = b'{"event":"'
 
@@ -128,7 +128,7 @@ def open_ends() -> Ends | None:
     while not all(map(os.path.exists, paths)) and time.monotonic() < deadline:
         time.sleep(0.01)  # The entrypoint makes them again, once they have been cleaned away.
     events, spill, notice, read = (os.open(path, os.O_RDWR | os.O_APPEND) for path in paths)
-    return Ends(events, spill, mmap.mmap(notice, 0, access=mmap.ACCESS_READ), read)
+    return Ends(events, spill, mmap.mmap(notice, 1, access=mmap.ACCESS_READ), read)
 
 
 def warn(text: str) -> None:

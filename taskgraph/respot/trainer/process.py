@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import mmap
 import operator
 import os
 import re
@@ -118,13 +119,14 @@ class _Supervised:
         # A Path would spoil an address.
         self.resume_address = resume_from if resume_from and "://" in resume_from else ""
         self._notice, self._events = ends.notice, ends.events
+        self._answers = mmap.mmap(ends.read, 0, access=mmap.ACCESS_READ)
 
     def noticed(self) -> bool:
         return self._notice[0] != 0
 
     def chosen_every(self) -> float:
-        has_room = len(self._notice) >= channel.EVERY.size  # Not under an older entrypoint.
-        return channel.EVERY.unpack_from(self._notice)[0] if has_room else 0
+        has_room = len(self._answers) >= channel.EVERY.size  # Not under an older entrypoint.
+        return channel.EVERY.unpack_from(self._answers)[0] if has_room else 0
 
     def row_writer(self, sender: str, role: str) -> channel.RowWriter:
         return channel.row_writer(self._events, role, sender)

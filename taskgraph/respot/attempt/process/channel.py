@@ -45,8 +45,8 @@ class _Files:
         for name in channel.FILES:
             (folder / name).unlink(missing_ok=True)
         os.mkfifo(folder / channel.SPILL)
-        (folder / channel.NOTICE).write_bytes(bytes([flag]).ljust(channel.EVERY.size, b"\0"))
-        (folder / channel.READ).write_bytes(channel.PROGRESS.pack(0, 0))
+        (folder / channel.NOTICE).write_bytes(bytes([flag]))
+        (folder / channel.READ).write_bytes(bytes(channel.EVERY.size))
         (folder / channel.EVENTS).touch()  # last, as the command opens it first
         self._all = [os.open(folder / name, os.O_RDWR | os.O_NONBLOCK) for name in channel.FILES]
         self._events, self._spill, self._notice, self._read = self._all
@@ -60,7 +60,8 @@ class _Files:
         _overwrite(self._notice, bytes([value]))
 
     def set_every(self, seconds: float) -> None:
-        _overwrite(self._notice, channel.EVERY.pack(seconds)[1:], 1)
+        at = channel.PROGRESS.size
+        _overwrite(self._read, channel.EVERY.pack(seconds)[at:], at)
 
     def drain(self, handle: Callable[[bytes], None]) -> None:
         # What a process wrote to the file came before what it spilled, so the file is read last.
