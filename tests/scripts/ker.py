@@ -4,9 +4,11 @@ import json
 import os
 from pathlib import Path
 
+import signals  # First, as it speeds up the other imports.
+
+# isort: split
 import keras
 import numpy as np
-import signals
 from keras import callbacks, layers
 
 root, output = Path(os.environ["RESPOT_CHECKPOINT_DIR"]), Path(os.environ["RESPOT_OUTPUT_DIR"])

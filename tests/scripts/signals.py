@@ -4,6 +4,8 @@ The last rank signals its own node's entrypoint, once for each line, and waits f
 The first rank writes each step that it computes to $PROBE/steps.
 """
 
+import atexit
+import gc
 import os
 import signal
 import time
@@ -12,6 +14,9 @@ from pathlib import Path
 import psutil
 
 probe = Path(os.environ["PROBE"])
+# A third of a framework's start and exit is the collector's, and these scripts start very often.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
 
 
 def _rank():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from dataclasses import replace
 from respot.base.errors import FencedError, RespotError
 from respot.journal.records import State
 from respot.store.journal import Journal
+from respot.store.paths import checkpoint_path
 
 
 class SupersededError(RespotError):
@@ -29,6 +31,11 @@ class Claim:
         self.riders: list[Callable[[State], State]] = []  # changes that go with the next record
         self._lost = ""  # why
         self._lock = threading.Lock()
+        self._uploads = itertools.count(1)
+
+    def next_checkpoint_path(self) -> str:
+        """Each is given out once, so no upload writes over what a record names."""
+        return checkpoint_path(self.key, self.number, next(self._uploads))
 
     def append(self, event: str, change: Callable[[State], State]) -> State:
         with self._lock:

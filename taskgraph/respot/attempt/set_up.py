@@ -52,7 +52,7 @@ def set_up(
         folder = context.settings.cache and Path(os.path.expanduser(context.settings.cache))
         for source in sources:
             target = workspace.root / folders.INPUTS / source.path
-            if folder and source.size and not source.is_in_place:
+            if folder and source.size:
                 InputCache(context, folder, check_all).provide(source, target, meter)
             else:
                 source.fetch(target, meter, step)

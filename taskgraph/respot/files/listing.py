@@ -136,6 +136,15 @@ def is_under(path: str, tops: Container[str]) -> bool:
     return bool(path)
 
 
+def folders_of(paths: Iterable[str]) -> set[str]:
+    """Every folder on the way to one of the paths."""
+    found: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return found
+
+
 def content_digest(listing: Listing) -> str:
     """A name for what a listing holds, wherever and whenever it was written."""
     return digest(sorted([e.path, e.kind, e.checksum, e.executable, e.target] for e in listing))

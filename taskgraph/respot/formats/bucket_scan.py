@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from respot.files.globs import matcher
-from respot.files.listing import Entry, Listing, is_under
+from respot.files.listing import Entry, Listing, folders_of, is_under
 from respot.formats.checkpoints import AUTO, LIGHTNING, RECOGNISED, Format
 from respot.formats.folder_scan import Candidate, FolderScan
 from respot.formats.names import Rank, is_log, place_of, rank_of
@@ -44,7 +44,7 @@ def saves_in(
     is_wanted: Callable[[Listing], bool],
 ) -> tuple[Found | None, Found | None]:
     """The newest complete save that is wanted, and the newest of all if that is not complete."""
-    parents = {e.path[:at] for e in listing for at, c in enumerate(e.path) if c == "/"}
+    parents = folders_of(entry.path for entry in listing)
     listing = [*listing, *(Entry(path, "folder") for path in parents)]  # Some formats go by these.
     scan = _BucketScan(listing, format := _format_of(listing, format), read)
     units: dict[str, list[Candidate]] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from respot.base.addresses import is_bucket
 from respot.base.records import Extensible
 
 
@@ -54,6 +55,9 @@ class Checkpoint(Extensible):
     @property
     def size(self) -> int:
         return self.files.size + self.in_bucket
+
+    def address_in(self, store: str) -> str:
+        return self.name if is_bucket(self.name) else f"{store}/{self.files.path}"
 
     def __str__(self) -> str:
         return (self.within or self.name) if self.step is None else f"step {self.step}"

@@ -10,7 +10,7 @@ from respot.base.errors import RespotError, StoreUnavailableError
 from respot.base.parallel import in_parallel
 from respot.base.retry import Retry
 from respot.files.checksums import digest
-from respot.files.listing import Entry, is_inner_path
+from respot.files.listing import Entry, folders_of, is_inner_path
 from respot.files.writing import NewFile, writing
 from respot.store import transfer
 from respot.store.api import Object
@@ -68,7 +68,7 @@ def list_bucket_data(url: str) -> BucketData:
     def look() -> dict[str, Object]:
         found = bucket.walk(path)
         # Consoles mark a folder with an empty object, which obstore lists without its final slash.
-        parents = {o.path[:at] for o in found for at, c in enumerate(o.path) if c == "/"} | {path}
+        parents = folders_of(o.path for o in found) | {path}
         objects = {
             f"{last}/{o.path[len(path) :].lstrip('/')}": o
             for o in found

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from respot.base.retry import Retry
 from respot.files.checksums import checksum_of
-from respot.files.listing import Entry, Listing
+from respot.files.listing import Entry, Listing, folders_of
 from respot.store import json_records
 from respot.store.api import Object, Store
 from respot.store.backends.bucket import Bucket
@@ -50,7 +50,7 @@ class SaveBucket:
         if name and not found and (single := self.bucket.find(name)):
             found = [single]
         # An empty object may only mark a folder.
-        parents = {o.path[:at] for o in found for at, c in enumerate(o.path) if c == "/"} | {""}
+        parents = folders_of(o.path for o in found) | {""}
         return [
             Entry(o.path, "file", o.size, o.version.strip('"'), modified=int(o.modified * 1e9))
             for o in found

@@ -7,11 +7,11 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import psutil
 
+from respot.base import linux
 from respot.journal.records import Claimant, State
 from respot.store import json_records
 from respot.store.api import Store
@@ -77,6 +77,5 @@ def _born(process: psutil.Process) -> float:
 def _machine() -> str:
     """This boot of this host and, as containers may share a host name, this process table."""
     with suppress(OSError):  # Only Linux has these.
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"
+        return f"{os.uname().nodename} {linux.boot_id()} {os.readlink('/proc/self/ns/pid')}"
     return f"{os.uname().nodename} {psutil.boot_time():.0f}"

@@ -96,9 +96,9 @@ def gather(
         sizes = {found.path: found.size for found in retry(lambda: bucket.walk(output.path))}
         return [path for path, entry in wanted.items() if sizes.get(path) != entry.size]
 
-    if strays := [path for path in lacking() if path != wanted[path].object]:
-        in_parallel(copy, strays, 32)
     if left := lacking():
+        in_parallel(copy, [path for path in left if path != wanted[path].object], 32)
+    if left and (left := lacking()):
         raise StoreUnavailableError(f"{bucket.url}/{left[0]} is not listed as it was stored")
 
 

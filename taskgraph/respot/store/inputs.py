@@ -50,7 +50,6 @@ class Source(NamedTuple):
     size: int
     fetch: Callable[[Path, transfer.Progress, Retry], None]
     versions: Mapping[str, str]  # by path, something that changes with the file
-    is_in_place: bool = False
     address: str = ""  # for the command, in place of its folder under `inputs`
 
 
@@ -93,13 +92,13 @@ def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:
     if item.url and not is_bucket(item.url):
         versions = in_place.list_path(item.url)
-        return Source(item.path, in_place.content_of(versions), 0, _leave, versions, True)
+        return Source(item.path, in_place.content_of(versions), 0, _leave, versions)
     if item.url:
         from respot.store.bucket_data import list_bucket_data
 
         data = list_bucket_data(item.url)
         if item.in_place:
-            return Source(item.path, data.content, 0, _leave, data.versions, True)
+            return Source(item.path, data.content, 0, _leave, data.versions)
         return Source(item.path, data.content, data.size, data.fetch, data.versions)
     file_set = None
     if item.data:
@@ -116,7 +115,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
     )
     if not item.in_place or store.objects_expire:  # Artifacts have no address to read from.
         return source
-    source = source._replace(size=0, is_in_place=True)
+    source = source._replace(size=0)
     if not is_bucket(store.url):
         return source._replace(fetch=functools.partial(in_place.link_to, store, listing))
     assert file_set

@@ -33,6 +33,11 @@ class UnreadableError(StoreUnavailableError):
     """An object does not read as the store itself lists it, or reads otherwise each time."""
 
 
+def read_listed(store: Store, path: str) -> bytes:
+    """For an object that should be there, a 404 is likely a bad read."""
+    return store.read(path) or store.read(path) or b""
+
+
 def reread(store: Store, read: Callable[[], _Result], retry: Retry = once) -> _Result:
     """Repeat a read for as long as the damage that it raises is in doubt."""
     began, backoff = None, Backoff(0.1, 2)

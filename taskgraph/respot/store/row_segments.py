@@ -13,6 +13,7 @@ from respot.base.errors import StoreUnavailableError
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import row_index_of, rows_of, stream_path
+from respot.store.rereading import read_listed
 from respot.store.streams import StreamReader, StreamWriter
 
 _REMEMBERED = 6  # segments
@@ -104,8 +105,7 @@ class RecentSegments:
         """Those in its first `size` bytes, or in all that it has now, after that size."""
         known, rows = self._recent.pop(path, (0, []))
         if known != size:
-            # It is listed, so a 404 is likely a bad read.
-            data = (self.store.read(path) or self.store.read(path) or b"")[:size]
+            data = read_listed(self.store, path)[:size]
             if size and len(data) < size:
                 raise StoreUnavailableError(f"{self.store.url}/{path} is shorter than it was")
             known, rows = (known, rows) if known <= len(data) else (0, [])

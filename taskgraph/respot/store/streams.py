@@ -13,6 +13,7 @@ from typing import IO
 from respot.base.debug import best_effort
 from respot.store.api import Store
 from respot.store.paths import stream_path
+from respot.store.rereading import read_listed
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10
@@ -127,8 +128,8 @@ class StreamReader:
         """What has reached the store since the last call."""
         for name in self._store.names(self._prefix):
             if name >= self._segment:
-                path = f"{self._prefix}/{name}"  # It is listed, so a 404 is likely a bad read.
-                data = self._store.read(path) or self._store.read(path) or b""
+                path = f"{self._prefix}/{name}"
+                data = read_listed(self._store, path)
                 start = self._offset if name == self._segment else 0
                 self._segment, self._offset = name, len(data)
                 yield data[start:]

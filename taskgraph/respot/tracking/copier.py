@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from respot.base.addresses import is_bucket
 from respot.base.registry import TRACKERS
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
@@ -128,8 +127,7 @@ class Copier:
             "respot/attempts": _attempts([attempt for attempt in attempts if attempt]),
         }
         if state.checkpoint:
-            name, stored = state.checkpoint.name, f"{store.url}/{state.checkpoint.files.path}"
-            summary["respot/checkpoint"] = name if is_bucket(name) else stored
+            summary["respot/checkpoint"] = state.checkpoint.address_in(store.url)
         return summary | _heartbeats(read_heartbeat(store, key, current.number))
 
 

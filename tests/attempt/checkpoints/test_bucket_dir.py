@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.sandbox import until
 from tests.servers import TOOLS
 
 MARKED = """
@@ -69,6 +70,24 @@ def test_a_save_that_a_killed_attempt_never_saw_counts_and_a_deleted_one_does_no
 
     s3.objects.delete(["run/step-10/DONE"])
     assert "will not train from nothing" in box.exec(*marked(s3, 10), code=78).stderr
+
+
+def test_an_unsent_save_and_an_unseen_one_are_both_recorded_whole(box, s3):
+    def refuse(request, forward):
+        return None if "/checkpoints/" in request.path else forward(request)
+
+    s3.proxy.fault = refuse
+    attempt = box.start_exec(*marked(s3, 14), env={"IDLE": "60"})
+    until(lambda: list(box.dir.rglob("synced.zip")), "the note of step 10")
+    attempt.signal(signal.SIGKILL)
+    attempt.wait()
+    s3.proxy.heal()
+    for name in ("model", "DONE"):
+        s3.objects.write(f"run/step-20/{name}", b"20")
+
+    assert "from 20" in box.exec(*marked(s3, 20), code=1).stdout
+    box.respot("checkpoints", "get", *box.store, "--key=job", "--step=10", "--to=got")
+    assert (box.dir / "got/step-10/model").read_text() == "10"
 
 
 def test_a_save_is_progress_and_old_ones_are_named_and_never_taken(box, s3):

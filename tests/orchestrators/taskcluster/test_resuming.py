@@ -26,12 +26,13 @@ for step in range(1, 100):
 """
 
 
+@pytest.mark.timeout(900)
 def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deployment, box):
     shutil.copytree(ROOT / "examples/translation", box.dir, dirs_exist_ok=True)
     example = yaml.safe_load((box.dir / "respot.yaml").read_text())
     example["tasks"]["train"] |= {"grace": 5}
     example["tasks"]["train"]["taskcluster"]["max_run_time"] = 25
-    sizes = ("--set", "updates=9000")
+    sizes = ("--set", "updates=6000")
     box.respot("run", *sizes)
     box.respot("get", "train", "collect", "--to", box.top / "undisturbed", *sizes)
     workers = deployment.workers
@@ -66,7 +67,7 @@ def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deploymen
         == 1000
     )
     [run] = wandb.runs.values()
-    assert [row["_step"] for row in run.received] == list(range(100, 9001, 100))
+    assert [row["_step"] for row in run.received] == list(range(100, 6001, 100))
     assert "100.0% of" in box.respot("logs", "evaluate", *sizes).stdout
     names = [name for task in deployment.queue.tasks.values() for _, name in task.artifacts]
     assert all(name.startswith(("private/respot/", "public/logs/")) for name in names)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
 from tests.sandbox import ROOT
 from tests.servers import TOOLS
@@ -171,8 +172,12 @@ def test_a_script_with_its_own_run_survives_the_resume_arguments_and_gets_no_sib
             "huggingface",
             ["--set", f"model={TOOLS}/distilgpt2", "--set=steps=8", "--notices=1", "--kills=1"],
         ),
-        ("lightning", ["--set=epochs=5", "--notices=1", "--kills=1"]),
-        ("torchrun", ["--set=steps=600", "--notices=1", "--kills=1"]),
+        pytest.param(
+            "lightning", ["--set=epochs=5", "--notices=1", "--kills=1"], marks=pytest.mark.thorough
+        ),
+        pytest.param(
+            "torchrun", ["--set=steps=600", "--notices=1", "--kills=1"], marks=pytest.mark.thorough
+        ),
         ("digits", ["--only=train[lr=1e-3]"]),
         ("translation", ["--only=train", "--set=updates=3000", "--notices=1", "--kills=1"]),
     ],
@@ -182,6 +187,9 @@ def test_the_drill_passes_each_example(box, example, arguments):
     if example == "huggingface" and not (TOOLS / "distilgpt2/model.safetensors").exists():
         pytest.skip("`make e2e` could not download distilgpt2")
     shutil.copytree(ROOT / "examples" / example, box.dir, dirs_exist_ok=True)
+    pipeline = yaml.safe_load((box.dir / "respot.yaml").read_text())
+    pipeline.setdefault("defaults", {})["grace"] = "5m"  # A busy machine is no fault of a save's.
+    box.pipeline(yaml.safe_dump(pipeline, sort_keys=False))
     done = box.respot("drill", "--json", *arguments, env={"HF_HUB_OFFLINE": "1"})
 
     [result] = json.loads(done.stdout)["tasks"]

@@ -11,7 +11,9 @@ pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
     ("back_end", "signals", "twice"),
     [
         ("jax", "step-6:TERM step-28:TERM export:TERM", []),
-        ("torch", "step-30:TERM step-33:KILL", [31, 32, 33]),
+        pytest.param(
+            "torch", "step-30:TERM step-33:KILL", [31, 32, 33], marks=pytest.mark.thorough
+        ),
     ],
 )
 def test_two_fits_keep_their_data_their_dropout_and_their_callbacks(box, back_end, signals, twice):

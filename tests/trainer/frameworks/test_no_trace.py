@@ -36,6 +36,7 @@ def test_hugging_face_under_torchrun_by_epoch_with_the_stated_callback_too(box):
     assert redone == list(range(25, 31))
 
 
+@pytest.mark.thorough
 def test_hugging_face_under_accelerate_on_two_nodes_with_workers_that_mask_at_random(box):
     run = (  # On the CPU, accelerate starts one process a machine.
         "RANK=$NODE_RANK WORLD_SIZE=2 LOCAL_RANK=0 LOCAL_WORLD_SIZE=1 accelerate launch --cpu "
@@ -98,6 +99,7 @@ def test_the_other_lightning_package_on_two_ranks_with_the_stated_callback(box):
     assert undisturbed_and_interrupted(box, task, "step-4:TERM step-10:TERM step-23:TERM") == []
 
 
+@pytest.mark.thorough
 def test_plain_pytorch_on_two_nodes_where_only_the_second_is_interrupted(box):
     script = (ROOT / "examples/torchrun/train.py").read_text()
     script = script.replace("import respot\n", "import respot\nimport signals, json\n")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from respot.attempt.checkpoints.bucket_source import BucketSaves
-from respot.attempt.checkpoints.sweeper import Sweeper
+from respot.attempt.checkpoints.recovery import record_earlier
 from respot.attempt.checkpoints.uploader import checkpoint_of, with_files
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
@@ -14,8 +13,7 @@ from respot.base.debug import best_effort
 from respot.files.listing import SAVE, Listing
 from respot.files.snapshot import Snapshot
 from respot.formats.bucket_scan import Found
-from respot.journal import rules
-from respot.store import paths, transfer
+from respot.store import transfer
 from respot.store.bucket_saves import MANIFEST, read_manifest
 from respot.store.rereading import DamagedError
 
@@ -33,8 +31,7 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
     """An attempt may be killed before it has seen its last save. A trainer would find that."""
     claim, store = context.claim, context.claim.store
     found, base = saves.newest(saves.old.listing)[0], claim.state.checkpoint
-    earlier = claim.journal.attempts()[:-1]
-    if not (found and earlier):
+    if not (found and (earlier := claim.journal.attempts()[:-1])):
         return
     save = saves.save_of(found, Snapshot(workspace.roots, {}, {}, {}))
     beside: Listing = []
@@ -49,22 +46,16 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
             return  # The restore goes back to it, and says why.
         context.console.warn(f"cannot resume from {base}: {base.name} has changed, or is gone")
     saver = next((a for a in reversed(earlier) if a.started <= save.written), earlier[0])
-    path, manifest = (
-        paths.checkpoint_path(claim.key, claim.number, 0),
-        save.snapshot.files[MANIFEST],
-    )
-    own = [replace(manifest, origin=SAVE)]
+    path, own = claim.next_checkpoint_path(), [replace(save.snapshot.files[MANIFEST], origin=SAVE)]
     sent = transfer.send_files(store, path, save.snapshot.read, own, transfer.unwatched, None)
     files = transfer.put_listing(store, path, listing := [*sent, *beside])
     checkpoint = with_files(checkpoint_of(save, saver.number, None), files, listing, 0)
-    sweeper, keep = Sweeper(context, partial(transfer.read_listing, store)), context.settings.keep
-    claim.append("checkpoint", lambda state: rules.recover(state, checkpoint, keep))
+    record_earlier(context, checkpoint)
     if not saver.end:
         context.console.say(
             f"attempt {saver.number} was killed before it saw {checkpoint} at {save.name}. The "
             "curve may lack its last seconds, and the output folder is as at the save before"
         )
-    sweeper.sweep()
 
 
 def _is_newer(context: Context, saves: BucketSaves, found: Found, stored: Listing) -> bool:

@@ -7,7 +7,7 @@ import itertools
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
-from respot.files.listing import GIVEN, Entry, Listing, is_under, scan
+from respot.files.listing import GIVEN, Entry, Listing, folders_of, is_under, scan
 from respot.files.snapshot import Roots, shown
 from respot.formats.checkpoints import holds_weights
 from respot.journal.records import Attempt, Checkpoint
@@ -58,8 +58,8 @@ class Leftovers:
         files = [entry for entry in self._local.values() if entry.kind != "folder"]
         doomed = {e.path for e in files if self._must_go(e, stored.get(e.path), resumed)}
         self._remember_given(stored, doomed, resumed)
-        kept = _with_folders([*stored, *(e.path for e in files if e.path not in doomed)])
-        emptied = _with_folders(doomed)
+        kept = {*stored, *(e.path for e in files if e.path not in doomed)}
+        kept, emptied = kept | folders_of(kept), {*doomed} | folders_of(doomed)
         for entry in self._local.values():
             is_ours = entry.kind == "folder" and entry.path not in self._recorded
             if is_ours and entry.path not in kept:
@@ -155,15 +155,6 @@ def _when(resumed: Checkpoint | None) -> str:
 
 def _version(entry: Entry) -> tuple[object, ...]:
     return entry.kind, entry.size, entry.modified, entry.target
-
-
-def _with_folders(paths: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for path in paths:
-        while path and path not in found:
-            found.add(path)
-            path = os.path.dirname(path)
-    return found
 
 
 def is_our_own_output(path: str | Path) -> bool:

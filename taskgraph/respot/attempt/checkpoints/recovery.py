@@ -26,9 +26,11 @@ from respot.files.reading import ChangedError
 from respot.files.snapshot import IN_MEMORY, Copy, Snapshot, shown, start_of
 from respot.formats.contents import Save, without_the_unreadable
 from respot.journal import rules
+from respot.journal.records import Checkpoint
 from respot.store import json_records, paths, transfer
 from respot.store.expiry import listed_sizes
 from respot.store.progress import Meter
+from respot.store.rereading import read_listed
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
@@ -95,7 +97,7 @@ def _store(context: Context, workspace: Workspace, note: ZipFile, head: Head) ->
             known = transfer.UploadedFiles(
                 step(lambda: _still_stored(context, listing_of(base.files)))
             )
-    path = paths.checkpoint_path(claim.key, claim.number, 0)
+    path = claim.next_checkpoint_path()
     meter = Meter(f"uploading {saved}", total_size(listing), console.say, check)
     instead = without_the_unreadable(save, known.by_path, console.warn)
     read, went_on = save.snapshot.read, context.retry_store.went_on
@@ -105,12 +107,18 @@ def _store(context: Context, workspace: Workspace, note: ZipFile, head: Head) ->
     files = step(lambda: transfer.put_listing(store, path, sent))
     checkpoint = with_files(saved, files, sent, time.monotonic() - began)
     step(lambda: _store_rows(context, note, saved.attempt))
-    sweeper, keep = Sweeper(context, listing_of), context.settings.keep
-    step(lambda: claim.append("checkpoint", lambda state: rules.recover(state, checkpoint, keep)))
+    step(lambda: record_earlier(context, checkpoint))
     size, seconds = size_text(checkpoint.files.size), duration_text(time.monotonic() - began)
     console.say(f"{checkpoint} is in the store ({size} in {seconds})")
-    sweeper.sweep()
     return sent
+
+
+def record_earlier(context: Context, checkpoint: Checkpoint) -> None:
+    """Commit an earlier attempt's save as the checkpoint that this attempt resumes from."""
+    claim, keep = context.claim, context.settings.keep
+    sweeper = Sweeper(context, partial(transfer.read_listing, claim.store))
+    claim.append("checkpoint", lambda state: rules.recover(state, checkpoint, keep))
+    sweeper.sweep()
 
 
 def _still_stored(context: Context, listing: Listing) -> Listing:
@@ -159,5 +167,5 @@ def _store_rows(context: Context, note: ZipFile, attempt: int) -> None:
     for member in note.namelist():
         if member.startswith(unsent_note.ROWS):
             path, data = f"{folder}/{os.path.basename(member)}", note.read(member)
-            if len(store.read(path) or store.read(path) or b"") < len(data):
+            if len(read_listed(store, path)) < len(data):
                 store.write(path, data)

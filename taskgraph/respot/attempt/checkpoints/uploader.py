@@ -31,7 +31,6 @@ from respot.formats.names import has_parts
 from respot.journal import rules
 from respot.journal.records import Checkpoint, FileSet, State
 from respot.store import transfer
-from respot.store.paths import checkpoint_path
 from respot.store.progress import Meter
 
 
@@ -94,7 +93,6 @@ class Uploader:
         self._newest: _Offer | None = None
         self._restored: Mapping[str, Entry] = {}
         self._upload: _Upload | None = None
-        self._uploads = 0
         self._early: EarlyUpload | None = None
         self._early_base: Checkpoint | None = None
         self._listings: dict[FileSet, Listing] = {}
@@ -149,7 +147,10 @@ class Uploader:
                 if listing is None:  # This is the supervisor's thread, which must not wait.
                     return
                 self._early = EarlyUpload(
-                    claim.store, self._next_path(), self._workspace.checkpoints, listing
+                    claim.store,
+                    self._claim.next_checkpoint_path(),
+                    self._workspace.checkpoints,
+                    listing,
                 )
             self._early.offer(entry, is_growing)
 
@@ -273,13 +274,13 @@ class Uploader:
                 early, self._early = self._early, None
             base, fits = self._claim.state.checkpoint, early and early.seal(offer.listing)
             known = early if early and self._early_base == base else self.known()
-            path = early.path if early and fits and known is early else self._next_path()
+            path = (
+                early.path
+                if early and fits and known is early
+                else self._claim.next_checkpoint_path()
+            )
             self._upload = _Upload(offer, path, base, known, early)
         return self._upload
-
-    def _next_path(self) -> str:
-        self._uploads += 1
-        return checkpoint_path(self._claim.key, self._claim.number, self._uploads)
 
     def _abandon(self) -> None:
         upload, self._upload = self._upload, None

@@ -77,9 +77,7 @@ def _ls(arguments: Namespace) -> None:
                     if name != "files"
                 },
                 "size": checkpoint.size,
-                "address": checkpoint.name
-                if is_bucket(checkpoint.name)
-                else f"{journal.store.url}/{checkpoint.files.path}",
+                "address": checkpoint.address_in(journal.store.url),
             }
             for label, journal, checkpoint in found
         ]
