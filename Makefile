@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 4 -m 'not e2e and not kubelet'
 
 # Real servers on loopback, and what is too slow for `make test`.
-e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
+e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(TOOLS)/skypilot $(OLDER)
 	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet and not thorough'
 
 # Further combinations of frameworks, versions and ranks. Run it after a change to a hook.
@@ -84,6 +84,11 @@ $(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
 # For trainers that save to a bucket. It pins botocore, so it is kept apart.
 $(TOOLS)/s3fs: | $(VENV)/.frameworks
 	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ s3fs
+
+# Only its parsers are used. It has very many dependencies, so it is kept apart.
+$(TOOLS)/skypilot: | $(BIN)/pip
+	$(PYTHON) -m venv --without-pip $@
+	$(BIN)/pip --python $@/bin/python install --quiet --no-compile 'skypilot==0.14.*'
 
 $(TOOLS)/seaweedfs/bin/weed:
 	@command -v micromamba >/dev/null || { echo "The S3 server comes from conda-forge: install micromamba."; exit 1; }

@@ -20,12 +20,12 @@ RESPOT = [str(BIN / "respot")]
 OUR_TRACEBACK = re.compile(r'File ".*/respot/[\w/]+\.py", line')
 
 
-def until(condition, what, seconds=60):
+def until(condition, what, seconds=60, pause=0.01):
     """Wait for something that gives no signal of its own, such as a file or an exit."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 

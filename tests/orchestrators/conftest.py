@@ -2,10 +2,18 @@ import pytest
 
 from respot.base.registry import ORCHESTRATORS
 from tests.orchestrators.kubernetes.harness import cluster, plane
+from tests.orchestrators.skypilot.harness import sky
+from tests.orchestrators.slurm.harness import nodes_programs, site, slurm
 from tests.orchestrators.taskcluster.harness import deployment
 
-__all__ = ["cluster", "deployment", "plane"]
-HARNESSES = {"kubernetes": "cluster", "taskcluster": "deployment"}  # the fixture of each
+__all__ = ["cluster", "deployment", "nodes_programs", "plane", "site", "sky", "slurm"]
+# The fixture of each.
+HARNESSES = {
+    "kubernetes": "cluster",
+    "taskcluster": "deployment",
+    "slurm": "site",
+    "skypilot": "sky",
+}
 
 
 @pytest.fixture(params=[pytest.param(name, marks=pytest.mark.e2e) for name in ORCHESTRATORS.names])

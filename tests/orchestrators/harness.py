@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 
+ODD = "a \"b' $c $(d) `e` %j \\f #g\nh é"
+SECRETS = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+
 
 class Harness(ABC):
     """An orchestrator for one test, and the project in `box` that is submitted to it."""

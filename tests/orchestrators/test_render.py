@@ -244,9 +244,9 @@ def test_a_template_that_only_extends_ours_changes_no_job(box):
     assert rendered[0] == rendered[1]
 
 
-def test_the_driver_leaves_a_claim_for_saves_to_its_task(box):
-    volumes = "volumes: {/saves: saves, /tools: tools}"
-    task = f"{{run: x, image: i, checkpoint: {{dir: /saves/t}}, kubernetes: {{{volumes}}}}}"
+def test_the_driver_mounts_only_the_claims_that_it_reads(box):
+    volumes = "volumes: {/data: data, /tools: tools, /too: too}, install: /tools/respot.whl"
+    task = f"{{run: x, image: i, kubernetes: {{{volumes}}}}}"
     box.pipeline(f"name: p\nstore: s3://b/p\ntasks: {{t: {task}}}")
     graph = load_pipeline(box.dir / "respot.yaml", {})
     made = driver(Submission(graph, print), [graph.tasks["t"]], Submitted("kubernetes", [], {}))

@@ -47,6 +47,8 @@ class Running:
     deadline: float | None = None
     reason: str = "Error"
     has_ended: bool = False
+    ended: object = ()
+    status: object = ()
 
     def signal(self, number):
         with suppress(psutil.Error):
@@ -87,10 +89,11 @@ class Nodes:
                 if running.pod["spec"]["nodeName"] == name:
                     running.signal(signal.SIGKILL)
 
-    def kill(self, pod, reason="Error"):
+    def kill(self, pod, reason="Error", ended=(), status=()):
+        """`ended` and `status` add to what is said of its container, and of the Pod."""
         with self._lock:
             running = self._pods[pod["metadata"]["uid"]]
-            running.reason = reason
+            running.reason, running.ended, running.status = reason, ended, status
             running.signal(signal.SIGKILL)
 
     def output(self, pod):
@@ -163,7 +166,11 @@ class Nodes:
             running.process = None
         else:
             ended["message"] = said[-2048:] if code else ""
-            self._report(running, "Failed" if code else "Succeeded", {"terminated": ended})
+            self._report(
+                running,
+                "Failed" if code else "Succeeded",
+                {"terminated": ended | dict(running.ended)},
+            )
 
     def _start(self, running):
         pod, container, folder = running.pod, running.todo[0], running.folder
@@ -244,7 +251,7 @@ class Nodes:
             "conditions": [{"type": "Ready", "status": str(phase == "Running")}],
         }
         path = f"{self._space.core}/pods/{running.pod['metadata']['name']}/status"
-        self._plane.call("PATCH", path, {"status": status}, allow=(404,))
+        self._plane.call("PATCH", path, {"status": status | dict(running.status)}, allow=(404,))
         running.has_ended = phase in ("Failed", "Succeeded")
 
 

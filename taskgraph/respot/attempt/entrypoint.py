@@ -22,7 +22,7 @@ from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.outputs import fetch_output
 from respot.attempt.process.endings import may_pass
-from respot.attempt.runtime import Identity, find_runtime, open_runtime
+from respot.attempt.runtime import Identity, Runtime, find_runtime, open_runtime
 from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import has_run_here, with_own_workdir
 from respot.base import debug, folders
@@ -41,13 +41,22 @@ from respot.store.traffic import TRAFFIC
 _IDLE_AFTER = 3.0  # seconds, by when a slow import delays no start
 
 
-def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
+def run_attempt(settings: ExecSettings, runtime: Runtime, reaper: Reaper) -> int:
     """Return the exit code for the orchestrator."""
     notices = Notices(settings.grace, settings.time_limit)
     console = Console()
+    code = _run(settings, runtime, reaper, notices, console)
+    return runtime.finish(code, notices)
+
+
+def _run(
+    settings: ExecSettings, runtime: Runtime, reaper: Reaper, notices: Notices, console: Console
+) -> int:
     TRAFFIC.rate = parse_rate(settings.transfer_rate) if settings.transfer_rate else None
     TRAFFIC.is_urgent = lambda: notices.received
     try:
+        if (code := runtime.hand_over(settings, notices, console.say)) is not None:
+            return code
         if settings.taskcluster_secret:
             open_runtime("taskcluster").load_secrets(settings.taskcluster_secret, settings.secrets)
         note_secrets(settings)
@@ -55,7 +64,7 @@ def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
         debug.show_if_asked(console.say)
         # What a dead thread was to do stays undone, so the command saves and the attempt ends.
         threading.excepthook = lambda crash: notices.give(console.report_crash(crash.exc_value))
-        return _claim_and_run(settings, reaper, notices, console)
+        return _claim_and_run(settings, runtime, reaper, notices, console)
     except NoticedError:
         console.say(f"{notices.cause} while waiting for the other nodes")
         return Exit.AGAIN
@@ -65,9 +74,9 @@ def run_attempt(settings: ExecSettings, reaper: Reaper) -> int:
 
 
 def _claim_and_run(
-    settings: ExecSettings, reaper: Reaper, notices: Notices, console: Console
+    settings: ExecSettings, runtime: Runtime, reaper: Reaper, notices: Notices, console: Console
 ) -> int:
-    runtime, identity = find_runtime(os.environ, settings.nodes)
+    identity = find_runtime(os.environ, settings.nodes)[1]
     if not (key := settings.key or identity.key):
         raise RespotError(
             "there is no key to tell this task's attempts from another's. Give --key NAME."
@@ -76,8 +85,8 @@ def _claim_and_run(
     if settings.cloud:
         from respot.attempt.cloud_notices import watch_cloud
 
-        watch_cloud(settings.cloud, settings.cloud_endpoint, notices.give, console.say)
-    if (too_late := runtime.watch(notices.give, notices.grace)) is not None:
+        watch_cloud(settings.cloud, settings.cloud_endpoint, notices, console.say)
+    if (too_late := runtime.watch(notices)) is not None:
         console.say("the deadline is too near, so the key goes on in a new task")
         return too_late
     retry_store = StoreRetry(settings.store_timeout, notices, console)

@@ -10,6 +10,7 @@ from pathlib import Path
 import respot
 from respot.attempt.checkpoints.timing import current_every
 from respot.attempt.context import Context
+from respot.attempt.runtime import CHILD_VARIABLE
 from respot.attempt.workspace import Workspace
 from respot.base import secrets
 from respot.base.debug import best_effort
@@ -57,6 +58,7 @@ def environment_for(
     }
     environment |= {
         channel.RANKS_VARIABLE: wandb.ranks,
+        CHILD_VARIABLE: "1",
         channel.KEY_VARIABLE: claim.key,
         channel.ATTEMPT_VARIABLE: str(claim.number),
         channel.CHECKPOINTS_VARIABLE: settings.checkpoint_address or str(workspace.checkpoints),

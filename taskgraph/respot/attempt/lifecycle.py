@@ -156,7 +156,14 @@ class Node(ABC):
         self.group.own_activity = lambda: max(self.console.last_output, messages.last_message)
         supervisor = Supervisor(self.context, messages, checkpoints, self.group)
         supervisor.chores += [self.sender.tend, timing.poll, lambda: lend_again(self.context)]
+        if not self.claim.state.cancelled:  # A bare `exec` goes on with a key that once was.
+            supervisor.chores.append(self._hear_cancel)
         return supervisor
+
+    def _hear_cancel(self) -> None:
+        if self.claim.state.cancelled:
+            self.notices.is_cancel = True
+            self.notices.give("the task is cancelled")
 
     def _start(self, workspace: Workspace, restored: Restored | None) -> Command:
         opened, resumed = self.retry_store(self._set_up_tracking), restored and restored.checkpoint
@@ -254,7 +261,10 @@ class FirstNode(Node):
         ending = replace(ending, reason=masked(ending.reason))
 
         def close(state: State) -> State:
-            return rules.end(state, ending, self.settings.policy, output, time.time())
+            state = rules.end(state, ending, self.settings.policy, output, time.time())
+            # Only a submission takes that mark away, and a bare `exec` has none.
+            is_cancelled = self.notices.is_cancel and self.settings.code and not state.output
+            return rules.cancel(state) if is_cancelled else state
 
         attempt = self.retry_store(lambda: self.claim.append("end", close)).attempt
         assert attempt and attempt.end

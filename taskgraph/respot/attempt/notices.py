@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import queue
 import signal
+import threading
 import time
+from contextlib import suppress
 from types import FrameType
 
 from respot.base.notice_signals import on_notice
@@ -22,6 +25,11 @@ class Notices:
         self.signal: signal.Signals | None = None  # the first that came
         self.hurried = False  # A second Ctrl-C: stop now, saved or not.
         self.final: Ending | None = None  # how the task ends for good, once it has saved
+        self.is_cancel = False  # The orchestrator says that a user has cancelled the task.
+        # A runtime that can learn how long is really left clears it, until it has.
+        self.is_timed = threading.Event()
+        self.is_timed.set()
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()  # A signal's handler may use it.
         self._signalled = math.inf
         self._cause = "notice received"
         self._limit = time.monotonic() + time_limit - grace if time_limit else math.inf
@@ -47,6 +55,23 @@ class Notices:
     def give(self, cause: str) -> None:
         if not self.received:
             self._cause, self._signalled = cause, time.monotonic()
+            self._news.put(None)
+
+    def correct(self, cause: str, left: float) -> None:
+        """What the orchestrator says of a notice that has come."""
+        self._cause, self.grace = cause or self._cause, self.elapsed + left
+
+    def left(self) -> float:
+        """Seconds of the grace."""
+        self.is_timed.wait(2)
+        return self.grace - self.elapsed
+
+    def await_news(self, seconds: float | None) -> None:
+        """Wait that long, or for a notice or a further signal. One waiter hears each."""
+        if not self.received:
+            seconds = min(-self.elapsed, threading.TIMEOUT_MAX if seconds is None else seconds)
+        with suppress(queue.Empty):
+            self._news.get(timeout=seconds and max(0, seconds))
 
     def stop(self, cause: str, outcome: Outcome = Outcome.GAVE_UP) -> None:
         """A notice after which the task ends for good."""
@@ -63,3 +88,4 @@ class Notices:
             self.hurried = True
         self.signal = self.signal or signal.Signals(number)
         self._signalled = min(self._signalled, time.monotonic())
+        self._news.put(None)

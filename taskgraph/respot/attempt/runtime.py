@@ -5,10 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from respot.attempt.notices import Notices
 from respot.base.registry import RUNTIMES
 from respot.journal.retries import Exit
+from respot.settings.exec import ExecSettings
+
+__all__ = ["CHILD_VARIABLE", "Identity", "Notices", "Runtime", "find_runtime", "open_runtime"]
+
+CHILD_VARIABLE = "RESPOT_IS_CHILD"  # Another respot has started this one, and restarts it itself.
 
 
 class Identity(NamedTuple):
@@ -35,9 +41,23 @@ class Runtime(Protocol):
         """Put secrets into the environment, where the orchestrator does not do that itself."""
         return
 
-    def watch(self, give_notice: Callable[[str], None], grace: float) -> Exit | None:
+    def defaults(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What the orchestrator knows of the fields of `ExecSettings` that no flag has given."""
+        return {}
+
+    def hand_over(
+        self, settings: ExecSettings, notices: Notices, say: Callable[[str], None]
+    ) -> int | None:
+        """Have another process make the attempt, where this is no place for it. Its exit code."""
+        return None
+
+    def watch(self, notices: Notices) -> Exit | None:
         """Start any polling for deadlines and cancels. An exit code if it is too late to begin."""
         return None
+
+    def finish(self, code: int, notices: Notices) -> int:
+        """Have the task run again, where the orchestrator does not go by exit codes."""
+        return code
 
 
 class _Bare(Runtime):

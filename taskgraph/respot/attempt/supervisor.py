@@ -61,7 +61,7 @@ class Supervisor:
         while True:
             self._tick()
             if self.notices.received:  # Before the status: trainers exit 0 after their last save.
-                self._wind_down(self.notices.cause, self.notices.grace - self.notices.elapsed)
+                self._wind_down()
                 return Ending(Outcome.INTERRUPTED, self.notices.cause)
             if self.command.status is not None:
                 if self._notice_follows():
@@ -71,7 +71,7 @@ class Supervisor:
                 return trouble
             if timeout and time.monotonic() - started > timeout:
                 reason = f"it ran past its timeout of {duration_text(timeout)}"
-                self._wind_down(reason, self.notices.grace)
+                self._wind_down(reason)
                 return Ending(Outcome.TIMED_OUT, reason)
             self._end_crashed()
             if silence := self._stall(started):
@@ -169,6 +169,6 @@ class Supervisor:
             return None
         return None if tree.among(self.command.root, self._waiting_for_wandb) else silence
 
-    def _wind_down(self, cause: str, seconds: float) -> None:
+    def _wind_down(self, cause: str = "") -> None:
         is_watched = self.checkpoints.folders.is_watched
-        self.exited_cleanly = self._winding.run(self.command, cause, seconds, is_watched)
+        self.exited_cleanly = self._winding.run(self.command, cause, is_watched)

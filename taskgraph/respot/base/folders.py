@@ -11,6 +11,7 @@ from pathlib import Path
 
 HOME = ".respot"
 DEFAULT_STORE = f"{HOME}/store"
+SLURM = f"{HOME}/slurm"  # for its jobs' logs and working folders
 DOWNLOADS = "respot-output"
 
 # The parts of a working folder. Commands are rendered with these paths, so they count in keys.

@@ -25,11 +25,14 @@ ORCHESTRATORS = Registry(
     "orchestrator",
     kubernetes="orchestrators.kubernetes.orchestrator:KubernetesOrchestrator",
     taskcluster="orchestrators.taskcluster.orchestrator:TaskclusterOrchestrator",
+    slurm="orchestrators.slurm.orchestrator:SlurmOrchestrator",
+    skypilot="orchestrators.skypilot.orchestrator:SkypilotOrchestrator",
 )
 RUNTIMES = Registry(  # in the order in which they are asked
     "runtime",
     taskcluster="orchestrators.taskcluster.runtime:TaskclusterRuntime",
     kubernetes="orchestrators.kubernetes.runtime:KubernetesRuntime",
+    skypilot="orchestrators.skypilot.runtime:SkypilotRuntime",  # It may run on a Slurm.
     slurm="orchestrators.slurm.runtime:SlurmRuntime",
 )
 CI_FILES = Registry("CI", taskcluster="orchestrators.taskcluster.ci:decision_file")

@@ -28,6 +28,14 @@ def parse_rate(text: str) -> float:
     return float(float(found[1]) * unit / (8 if found[4] else 1))
 
 
+def parse_size(text: str) -> float:
+    """Bytes in a size as a pipeline's settings hold it: `512Mi`, `32G` or a number."""
+    number = text.rstrip("kKMGTi")
+    unit = text[len(number) :].upper()
+    power = "KMGT".index(unit[0]) + 1 if unit else 0
+    return float(float(number) * (1024 if unit.endswith("I") else 1000) ** power)
+
+
 def parse_time(text: str) -> float:
     """A moment as Kubernetes and Taskcluster write it."""
     from datetime import datetime

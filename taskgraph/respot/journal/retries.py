@@ -19,6 +19,7 @@ class Exit(IntEnum):
     MOVE = 76
     SETUP_ERROR = 78
     TIMED_OUT = 124
+    CANCELLED = 143  # in place of 75, where that would have a cancelled job run again
 
 
 RUN_AGAIN = (Exit.STORE_UNAVAILABLE, Exit.AGAIN, Exit.MOVE)

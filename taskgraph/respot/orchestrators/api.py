@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from respot.base.errors import RespotError, name_some
 from respot.base.registry import ORCHESTRATORS
+from respot.journal import rules
 from respot.orchestrators.reconcile import Phase, Phases
 from respot.pipeline.graph import Graph, Task
 from respot.planning.plan import Plan, PlanKind, Planner
@@ -66,6 +67,8 @@ class Orchestrator(ABC):
     submission: Submission
     context: str | None = None
     last: LastTarget | None = None
+    will_follow: bool = False  # after `submit`
+    needs_following: bool = False  # What `submit` has begun cannot finish without `follow`.
 
     @functools.cached_property
     def planner(self) -> Planner:
@@ -109,11 +112,26 @@ class Orchestrator(ABC):
     ) -> Mapping[str, Phase]:
         """Keep a submission going, from inside. `after` is a key whose task has just ended."""
 
-    def send(self, due: Sequence[Task], submitted: Submitted, target: LastTarget) -> None:
+    def send(self, due: Sequence[Task], submitted: Submitted | None, target: LastTarget) -> None:
         """Store all that the tasks and reconcile will read, and where they can be found."""
         self.submission.send(self.planner.store, due)
-        put_submitted(self.planner.store, submitted)
+        if submitted:
+            put_submitted(self.planner.store, submitted)
         write_last_target(self.planner.store, self.submission.graph.name, target)
+
+    def mark_cancelled(self, keys: Iterable[str], tasks: Sequence[Task] | None) -> dict[str, str]:
+        """Of these keys, mark the unfinished ones that are, or were, of those tasks. By label."""
+        labels = {task.key: label for label, task in self.submission.graph.tasks.items()}
+        wanted = None if tasks is None else {task.label for task in tasks}
+        marked = {}
+        for key in keys:
+            journal = self.planner.journal(key)
+            label = labels.get(key) or journal.state().label or key
+            if wanted is None or label in wanted:
+                state = journal.append("cancel", lambda s, _: s if s.output else rules.cancel(s))
+                if not state.output:
+                    marked[key if label in marked else label] = key
+        return marked
 
 
 def connect(name: str, submission: Submission, context: str | None = None) -> Orchestrator:

@@ -87,6 +87,25 @@ class Journals:
         return state.inputs == now
 
 
+class Pace:
+    """When to ask an orchestrator that does not like to be asked: ever less often, until news."""
+
+    def __init__(self) -> None:
+        self._backoff, self._due = Backoff(_POLL, 60), 0.0
+        self._heard: set[object] = set()
+
+    def is_due(self) -> bool:
+        if is_due := time.monotonic() >= self._due:
+            self._due = time.monotonic() + self._backoff.failed()
+        return is_due
+
+    def hurry(self, news: object) -> None:
+        if news not in self._heard:
+            self._heard.add(news)
+            self._backoff.succeeded()
+            self._due = 0
+
+
 def advance(
     tasks: Sequence[SubmittedTask],
     phases: MutableMapping[str, Phase],

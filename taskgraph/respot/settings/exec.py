@@ -177,6 +177,9 @@ class ExecSettings:
     move_after: Positive | None = _limits(
         None, help="exit 76 after N interruptions in a row without progress"
     )
+    on_demand_partition: Line | None = _limits(
+        None, help="on Slurm, move the job there after 3 interruptions in a row without progress"
+    )
     give_up_after: Positive | None = _limits(
         None,
         pipeline_default=GIVE_UP_AFTER,

@@ -77,6 +77,8 @@ def _fields(block: Any) -> Json:
 
 def _of_type(kind: Any) -> Json:
     shape, arguments, parsers = shape_of(kind)
+    if shape is object:
+        return {}
     if shape is Literal:
         return {"anyOf": [{"enum": list(arguments)}, _TEMPLATE, _EMPTY]}
     if shape is Sequence:

@@ -11,6 +11,8 @@ from respot.base.registry import ORCHESTRATORS
 from respot.settings.exec import ExecSettings
 from respot.settings.fields import keys_of, setting, with_keys_of
 from respot.settings.kubernetes import Kubernetes
+from respot.settings.skypilot import Skypilot
+from respot.settings.slurm import Slurm
 from respot.settings.taskcluster import Taskcluster
 from respot.settings.tracking import TrackingSettings
 from respot.settings.values import (
@@ -65,6 +67,11 @@ class Resources:
     gpu: Count = 0
     tpu: Count = 0
 
+    @property
+    def cores(self) -> float:
+        cpu = self.cpu or "0"
+        return float(cpu[:-1]) / 1000 if cpu.endswith("m") else float(cpu)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NeedSettings:
@@ -118,6 +125,8 @@ class TaskSettings:
     )
     kubernetes: Kubernetes = setting(Kubernetes, help="settings for Kubernetes")
     taskcluster: Taskcluster = setting(Taskcluster, help="settings for Taskcluster")
+    slurm: Slurm = setting(Slurm, help="settings for Slurm")
+    skypilot: Skypilot = setting(Skypilot, help="settings for SkyPilot")
     if_exists: Literal["resume", "override", "fail"] = setting(
         "resume", help="what a new submission does with an earlier one's state"
     )

@@ -41,10 +41,10 @@ def code_listing(store: Store, digest: str) -> list[Entry] | None:
 
 
 def require_code(store: Store, digest: str) -> list[Entry]:
-    missing = (
-        f"this task's code is not in the store {store.url}. "
-        "Render it with `respot render --upload`."
-    )
+    advice = "Render it with `respot render --upload`"
+    if "://" not in store.url:
+        advice += ". If it was submitted, this machine lacks that folder: use one that all share"
+    missing = f"this task's code is not in the store {store.url}. {advice}."
     return transfer.read_unpinned(store, paths.code_listing_path(digest), missing)
 
 

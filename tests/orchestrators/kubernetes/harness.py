@@ -6,14 +6,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.orchestrators.harness import Harness
+from tests.orchestrators.harness import SECRETS, Harness
 from tests.orchestrators.kubernetes.plane import IMPATIENT, Namespace, Plane
 from tests.sandbox import until
 from tests.standins.node import Nodes
 
 SPOT = {"cloud.google.com/gke-spot": "true"}
 TAINT = {"key": "cloud.google.com/gke-spot", "value": "true", "effect": "NoSchedule"}
-SECRETS = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
 
 
 @pytest.fixture(scope="session")

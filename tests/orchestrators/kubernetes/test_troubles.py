@@ -58,6 +58,40 @@ def test_a_driver_that_cannot_run_is_reported_before_the_laptop_closes(cluster, 
     until(lambda: not cluster.items("jobs"), "the driver to go")
 
 
+def test_a_reboot_and_a_passing_start_error_are_retried_and_a_full_disk_is_named(cluster, box):
+    cluster.add_nodes()
+    cluster.pipeline("{t: {run: python stepper.py, retries: 0}}")
+    waiting = cluster.start_waiting()
+    shim = {"exitCode": 128, "message": "failed to create shim task: context canceled"}
+    full = {
+        "reason": "Evicted",
+        "message": 'Usage of EmptyDir volume "work" exceeds the limit "1Gi". ',
+    }
+    for number, how in enumerate(
+        [("Unknown", {"exitCode": 255}), ("StartError", shim), ("Error", (), full)]
+    ):
+        until(lambda: len(box.lines("starts")) > number, "an attempt")  # noqa: B023
+        cluster.nodes.kill(cluster.saying("t", f"attempt {number}"), *how)
+
+    assert waiting.wait() == 1
+    assert 't: failed (its Pod was evicted: Usage of EmptyDir volume "work"' in waiting.output
+    assert not box.status()["t"]["on_demand"]
+
+
+def test_a_quota_on_the_drivers_pod_is_reported_by_submit_and_by_wait(cluster, box):
+    cluster.add_nodes()
+    cluster.create("resourcequotas", "cores", spec={"hard": {"limits.cpu": "100m"}})
+    cluster.pipeline("t: {run: 'true'}")
+    waiting = cluster.start_waiting()
+    assert "waits for room: exceeded quota: cores" in waiting.expect("The driver")
+    waiting.expect("t: waiting (the driver: its Pod is refused: exceeded quota: cores")
+
+    cluster.kubectl("patch", "quota", "cores", "-p", '{"spec": {"hard": {"limits.cpu": "2"}}}')
+    waiting.expect("t: waiting (its Pod is refused: failed quota: cores: must specify limits.cpu")
+    box.respot("cancel")
+    waiting.wait()
+
+
 def test_check_finds_what_the_cluster_would_refuse(cluster, box):
     cluster.enforce("restricted")
     block = {"volumes": {"/data": "absent"}, "driver": {"service_account": "respot-task"}}

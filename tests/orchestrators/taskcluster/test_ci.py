@@ -171,3 +171,70 @@ def test_one_line_gives_a_kind_of_taskgraph_resuming(deployment, box, worker):
         box.status("--store=taskcluster", f"--key=taskcluster-{made.id}")["train-base"]["state"]
         == "done"
     )
+
+
+def kind_like_translations(box, flags):
+    """Its own list of transforms, caches, a volume of artifacts, and exit codes to retry."""
+    alias = {
+        "provisioner": "p",
+        "worker-type": "gpu",
+        "os": "linux",
+        "implementation": "docker-worker",
+    }
+    config = {
+        "trust-domain": "acme",
+        "task-priority": "low",
+        "workers": {"aliases": {"gpu": alias}},
+    }
+    config["taskgraph"] = {"repositories": {"models": {"name": "models"}}}
+    box.write("taskcluster/config.yml", yaml.safe_dump(config))
+    box.write("taskcluster/kinds/docker-image/kind.yml", "tasks: {train: {}}")
+    box.write(
+        "taskcluster/docker/train/Dockerfile",
+        "FROM scratch\nVOLUME /builds/worker/checkouts\nVOLUME /builds/worker/.task-cache/pip\n",
+    )
+    worker = {"docker-image": {"in-tree": "train"}, "max-run-time": 2592000, "chain-of-trust": True}
+    worker |= {"retry-exit-status": [17, 75, 128], "volumes": ["/builds/worker/artifacts"]}
+    worker["artifacts"] = [
+        {"name": "public/build", "path": "/builds/worker/artifacts", "type": "volume"}
+    ]
+    run = {
+        "using": "run-task",
+        "use-caches": ["checkout", "pip"],
+        "command": ["bash", "-cx", "a && b"],
+    }
+    task = {
+        "description": "d",
+        "worker-type": "gpu",
+        "worker": worker,
+        "run": run,
+        "scopes": ["secrets:get:w"],
+    }
+    transforms = ["taskgraph.transforms.run:transforms", "taskgraph.transforms.task:transforms"]
+    kind = {"loader": "respot.taskgraph:loader", "transforms": transforms, "respot": flags}
+    box.write("taskcluster/kinds/train/kind.yml", yaml.safe_dump(kind | {"tasks": {"base": task}}))
+    commit(box)
+    words = [BIN / "taskgraph", "full", "--json"]
+    return subprocess.run(words, cwd=box.dir, env=box.env, capture_output=True, text=True)
+
+
+def test_a_kind_shaped_like_those_of_translations_with_flags_in_two_words(box):
+    shown = kind_like_translations(
+        box, ["--store", "s3://b/p", "--taskcluster-secret", "s", "--keep", 2]
+    )
+    assert shown.returncode == 0, shown.stderr
+    definition = json.loads(shown.stdout)["train-base"]["task"]
+
+    command = definition["payload"]["command"]
+    own = command[command.index("respot") : -3]
+    assert command[-3:] == ["bash", "-cx", "a && b"]
+    assert {"--store=s3://b/p", "--output=/builds/worker/artifacts", "--retries=5"} <= set(own)
+    assert definition["payload"]["cache"]
+    assert "secrets:get:s" in definition["scopes"]
+    assert "get-artifact" not in str(definition["scopes"])
+
+
+def test_a_wrong_flag_fails_the_decision_task(box):
+    assert (
+        "train-base: in `respot`: unrecognized" in kind_like_translations(box, ["--kep=2"]).stderr
+    )

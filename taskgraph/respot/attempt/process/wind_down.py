@@ -47,15 +47,25 @@ class WindDown:
             Message.UNHOOKED: lambda m: self._listeners.discard(m["pid"]),
         }
 
-    def run(self, command: Command, cause: str, seconds: float, is_watched: bool) -> bool:
-        """Whether the trainer is known to have left with no save half written."""
-        self._command = command
-        # The end record and the log need a moment of the grace too.
-        deadline = time.monotonic() + seconds - min(2, self._notices.grace / 10)
-        halfway = (time.monotonic() + deadline) / 2
+    def run(self, command: Command, cause: str, is_watched: bool) -> bool:
+        """Whether the trainer is known to have left with no save half written.
+
+        With no `cause` it is the notice's.
+        """
+        self._command, notices = command, self._notices
         roles = tree.find_roles(command.root, halt=True)
         self._channel.set_flag(FLAGGED)
+        seconds = notices.grace if cause else notices.left()
+        cause = cause or notices.cause
+        # The end record and the log need a moment of the grace too.
+        deadline = time.monotonic() + seconds - min(2, notices.grace / 10)
+        halfway = (time.monotonic() + deadline) / 2
         self._console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
+        if "srun" in tree.names_beneath(command.root):
+            self._console.warn(
+                "an srun inside the command kills its tasks at a notice, so they cannot save. "
+                "Make srun the command's first word, or put `respot exec` after it"
+            )
         self._tick()  # One that begins to listen from now on finds the flag.
         listeners = tree.among(command.root, self._listeners)
         _log.debug("%s; the flag is for %s", self._notices.signal or cause, listeners or "nobody")

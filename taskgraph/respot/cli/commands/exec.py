@@ -9,11 +9,13 @@ from argparse import ArgumentParser, Namespace
 from typing import NoReturn
 
 from respot.attempt.process import reaper
+from respot.attempt.runtime import find_runtime
 from respot.base import linux
 from respot.base.errors import UsageError
 from respot.base.version import VERSION
 from respot.settings import exec as exec_settings
-from respot.settings.flags import from_values
+from respot.settings.exec import ExecSettings
+from respot.settings.flags import flags_of, from_values
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,20 +50,25 @@ def _release(version: str) -> list[int]:
 
 
 def run(arguments: Namespace) -> NoReturn:
-    settings = from_values(exec_settings.ExecSettings, vars(arguments))
+    started = reaper.start()  # It gets ready while the rest is imported.
+    runtime, given = find_runtime(os.environ, arguments.nodes)[0], vars(arguments)
+    unstated = {
+        name for name, flag in flags_of(ExecSettings).items() if given[name] == flag.default
+    }
+    known = {name: value for name, value in runtime.defaults(given).items() if name in unstated}
+    settings = from_values(ExecSettings, given | known)
     if settings.nodes > 1 and settings.node_rank is None:
         raise UsageError("--nodes needs --node-rank, which counts from 0")
     if settings.node >= settings.nodes:
         raise UsageError(
             f"--node-rank counts from 0, so it must be below --nodes, {settings.nodes}"
         )
-    started = reaper.start()  # It gets ready while the rest is imported.
     from respot.attempt.entrypoint import run_attempt
 
     # This process may live for weeks, and must not grow.
     gc.freeze()
     gc.set_threshold(700)
     linux.reuse_buffers()
-    code = run_attempt(settings, started)
+    code = run_attempt(settings, runtime, started)
     # A thread may still be inside a request, and the interpreter's shutdown would abort on it.
     os._exit(code)

@@ -23,6 +23,7 @@ def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     tasks, overrides = wanted(graph, arguments)
     orchestrator = connect(arguments.to, Submission(graph, note), arguments.context)
+    orchestrator.will_follow = arguments.wait
 
     def plan(is_taken: IsTaken) -> Planned:
         before = orchestrator.planner.plan(tasks)
@@ -38,12 +39,16 @@ def run(arguments: Namespace) -> int:
         return 0
     print(done)
     if not arguments.wait:
-        print("It goes on without this machine. See `respot status`, `logs` and `cancel`.")
+        goes_on = "It goes on without this machine. " * (not orchestrator.needs_following)
+        print(f"{goes_on}See `respot status`, `logs` and `cancel`.")
         return 0
     try:
         return _wait(orchestrator)
     except KeyboardInterrupt:
-        note("the pipeline goes on. `respot cancel` stops it.")
+        if orchestrator.needs_following:
+            note("what is running goes on. `respot submit --wait` starts the rest.")
+        else:
+            note("the pipeline goes on. `respot cancel` stops it.")
         raise
 
 

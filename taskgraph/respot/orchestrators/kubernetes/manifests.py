@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from respot.base.addresses import is_artifacts, is_bucket, is_within
+from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.errors import UsageError
 from respot.journal.retries import Exit
 from respot.orchestrators.kubernetes.providers import PROVIDERS
@@ -66,13 +67,16 @@ def driver(submission: Submission, tasks: Sequence[Task], submitted: Submitted) 
     task, own = tasks[0], tasks[0].settings.kubernetes.driver
     store, digest = submission.graph.store, submitted.digest
     arguments = ["reconcile", f"--store={store}", f"--submission={digest}"]
-    # A claim for the task's saves may allow one node only, and the task must be free to take it.
-    block, saves = task.settings.kubernetes, task.invocation(_WORKDIR).checkpoint_dir or ""
+    # A claim may allow one node only, and the task must be free to take it.
+    block = task.settings.kubernetes
+    read = (store, *block.install, *block.env.values())
     volumes = {
         path: claim
         for path, claim in block.volumes.items()
-        if not is_within(saves, top := path.rstrip("/"))
-        or any(top in needed for needed in (store, *block.install))
+        if any(
+            re.search(rf"(^|[\s=]|file://){re.escape(path.rstrip('/'))}(/|$)", text)
+            for text in read
+        )
     }
     differences = {"secrets": shared_secrets(tasks), "kubernetes": replace(block, volumes=volumes)}
     text = render_template(

@@ -12,6 +12,12 @@ from respot.base.units import parse_time
 _FORCE_MARGIN = 5.0
 _PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _CONFIG = ("CreateContainerConfigError", "CreateContainerError")
+_START = ("StartError", "ContainerCannotRun")
+_NO_PROGRAM = re.compile(r'exec: ".*": |exec format error')
+# Not "The node had condition: [DiskPressure]", with which a kubelet turns a new Pod away.
+_OUTGROWN = re.compile(
+    r"ephemeral.storage|ephemeral local storage|Usage of EmptyDir|resource: inodes"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class Pod:
     exit_code: int | None = None  # of the entrypoint
     is_disrupted: bool = False
     is_out_of_memory: bool = False
+    has_outgrown: bool = False  # The kubelet evicted it for what it took of the node.
+    is_unlucky: bool = False  # Its container could not be started, and another may well be.
     deadline: float | None = None  # by which it was to have gone
     unschedulable_since: float | None = None
     is_stuck: bool = False  # on something that more nodes would not cure
@@ -83,6 +91,14 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
     ended = state.get("terminated", {})
     unschedulable = _conditions(raw, "False").get("PodScheduled")
     trouble = troubled[0][1] if troubled else status.get("message", "")
+    # A kubelet that comes back after a reboot finds the container gone, and has no code for it.
+    is_rebooted = any(
+        c["state"].get("terminated", {}).get("reason") == "Unknown" for c in containers
+    )
+    said = status.get("message", "").strip()
+    has_outgrown = status.get("reason") == "Evicted" and bool(_OUTGROWN.search(said))
+    if has_outgrown:
+        trouble = f'its Pod was evicted: {said} Raise "resources.disk", or write less'
     since = parse_time(unschedulable["lastTransitionTime"]) if unschedulable else None
     if unschedulable:
         trouble = f"its Pod cannot be scheduled: {unschedulable.get('message', 'it is gated')}"
@@ -96,7 +112,9 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
         has_started="running" in state or bool(ended),
         has_ended=status.get("phase") in ("Succeeded", "Failed"),
         exit_code=ended.get("exitCode"),
-        is_disrupted="DisruptionTarget" in _conditions(raw),
+        is_disrupted="DisruptionTarget" in _conditions(raw) or is_rebooted,
+        has_outgrown=has_outgrown,
+        is_unlucky=any(map(_is_unlucky, containers)),
         is_out_of_memory=ended.get("reason") == "OOMKilled" and ended["exitCode"] == 137,
         deadline=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
         unschedulable_since=since,
@@ -123,6 +141,8 @@ def refusal(message: str) -> str:
         return f'{cause.partition(": ")[0]}. Set "kubernetes.restricted" to true'
     if re.search(r'serviceaccount "respot-\w+" not found', cause):
         return f"{cause.rpartition(': ')[2]}. Apply respot's k8s/ folder to the namespace"
+    if "must specify" in cause:
+        return f"{cause}. Add that in a template's `resources` block, or in a LimitRange"
     return cause
 
 
@@ -135,6 +155,11 @@ def why_not_running(job: Job, pods: Sequence[Pod], refused: str) -> str:
     return next((pod.trouble for pod in pods if pod.trouble), "")
 
 
+def _is_unlucky(container: Mapping[str, Any]) -> bool:
+    ended = container["state"].get("terminated", {})
+    return ended.get("reason") in _START and not _NO_PROGRAM.search(ended.get("message", ""))
+
+
 def _trouble(container: Mapping[str, Any]) -> str:
     waiting, ended = (container["state"].get(name, {}) for name in ("waiting", "terminated"))
     image, message = container.get("image"), (waiting or ended).get("message", "").strip()
@@ -144,9 +169,11 @@ def _trouble(container: Mapping[str, Any]) -> str:
         return f"its container cannot start: {message}"
     if not ended.get("exitCode"):
         return ""
+    if ended.get("reason") == "Unknown":
+        return "its node has restarted"
     if ended.get("reason") == "OOMKilled":
         return "it ran out of memory"
-    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+    if ended.get("reason") in _START:
         if re.search(r'"respot": executable file not found', message):
             return f'the image {image} has no respot. Add it, or set "kubernetes.install"'
         return f"its container cannot start: {message}"

@@ -84,16 +84,17 @@ class KubernetesOrchestrator(Orchestrator):
         submitted, planned = self._sent
         journals = Journals(self.planner.store)
         snapshot, refused = Snapshot({}, {}), dict[str, str]()
-        is_driven = is_complete = False
+        is_driven, is_complete, held_up = False, False, ""
 
         def look() -> None:
-            nonlocal snapshot, refused, is_driven, is_complete
+            nonlocal snapshot, refused, is_driven, is_complete, held_up
             snapshot = self._look()
             drivers, refused = _active_drivers(snapshot, submitted), self._refusals(snapshot)
             own = (d for d in snapshot.drivers if d.submission == submitted.identity)
             is_driven, is_complete = bool(drivers), any(driver.is_complete for driver in own)
             if drivers and (fault := self._driver_fault(drivers[-1], snapshot)):
                 raise RespotError(f"the driver cannot run: {fault}")
+            held_up = _drivers_trouble(drivers, snapshot, refused)
 
         def visit(task: SubmittedTask) -> tuple[Phase, str]:
             state, job = journals.journal(task.key).state(), snapshot.jobs.get(task.key)
@@ -105,21 +106,20 @@ class KubernetesOrchestrator(Orchestrator):
                 return (Phase.DONE, "") if is_done else (Phase.STOPPED, "its driver has gone")
             if phase or is_live(journals.store, state):
                 return Phase.RUNNING, f"attempt {state.next_attempt - 1}" * bool(state.attempt)
-            return Phase.WAITING, _trouble(job, snapshot, refused) if job else state.note
+            return Phase.WAITING, _trouble(job, snapshot, refused) if job else held_up or state.note
 
         return observed(submitted.steps, planned.cached, visit, self.submission.say, look)
 
     def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
         snapshot = self._look()
         refused, found = self._refusals(snapshot), {}
-        driver = next((d for d in reversed(snapshot.drivers) if d.is_active), None)
-        stopped = driver and _trouble(driver, snapshot, refused)
-        note = f"the driver: {stopped}" if stopped else ""
+        drivers = [driver for driver in snapshot.drivers if driver.is_active]
+        note = _drivers_trouble(drivers, snapshot, refused)
         for task in tasks:
             if job := snapshot.jobs.get(task.key):
                 state = "failed" if job.failure else "stopping" if job.is_terminating else "pending"
                 found[task.key] = RemoteStatus(state, _trouble(job, snapshot, refused))
-            elif driver:
+            elif drivers:
                 found[task.key] = RemoteStatus("waiting", note)
         return found
 
@@ -218,15 +218,18 @@ class KubernetesOrchestrator(Orchestrator):
                     return "is running"
             elif pods and pods[0].unschedulable_since:
                 return f"waits for a node: {pods[0].trouble.partition(': ')[2]}"
+            if not pods and (refused := self._refusals(snapshot, driver).get(driver.uid)):
+                return f"waits for room: {refused}"
         return "is starting; `respot status` shows how it goes"
 
     def _driver_fault(self, driver: Job, snapshot: Snapshot) -> str:
         if not (pods := snapshot.pods_of(driver)):
             refused = self._refusals(snapshot, driver).get(driver.uid, "")
-            return "" if "quota" in refused else refused
+            return "" if "exceeded quota" in refused else refused  # Others may yet make room.
         [pod] = newest(pods)
         is_lasting = pod.exit_code in (1, 2, 69, 128) or pod.container == "install"
-        return pod.trouble if pod.is_stuck or (is_lasting and not pod.is_disrupted) else ""
+        has_passed = pod.is_disrupted or pod.is_unlucky
+        return pod.trouble if pod.is_stuck or (is_lasting and not has_passed) else ""
 
     def _refusals(self, snapshot: Snapshot, *also: Job) -> dict[str, str]:
         jobs = (job for job in (*snapshot.jobs.values(), *also) if job.is_active)
@@ -240,6 +243,11 @@ class KubernetesOrchestrator(Orchestrator):
 
 def _active_drivers(snapshot: Snapshot, submitted: Submitted) -> list[Job]:
     return [d for d in snapshot.drivers if d.is_active and d.submission == submitted.identity]
+
+
+def _drivers_trouble(drivers: Sequence[Job], snapshot: Snapshot, refused: Mapping[str, str]) -> str:
+    trouble = _trouble(drivers[-1], snapshot, refused) if drivers else ""
+    return trouble and f"the driver: {trouble}"
 
 
 def _trouble(job: Job, snapshot: Snapshot, refused: Mapping[str, str]) -> str:

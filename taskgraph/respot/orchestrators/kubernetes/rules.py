@@ -14,6 +14,7 @@ from respot.orchestrators.kubernetes.objects import Job, Pod, newest
 
 # Long enough to push an image or make a secret, and short enough for CI to end.
 STUCK_FOR = 3600.0
+_FURTHER_STARTS = 3
 _INTERRUPTED = (Exit.AGAIN, Exit.MOVE, 137, 143)
 
 
@@ -21,6 +22,8 @@ class Kind(Enum):
     COMPLETE = "complete"
     INTERRUPTED = "interrupted"
     OUT_OF_MEMORY = "out of memory"
+    OUT_OF_DISK = "out of disk"
+    UNLUCKY = "could not start"
     STARVED = "starved"
     FAILED = "failed"
 
@@ -43,6 +46,9 @@ def review(
     ended = [pod for pod in current if pod.has_ended]
     if any(pod.is_out_of_memory for pod in ended):
         return Finding(Kind.OUT_OF_MEMORY, "it ran out of memory")
+    for pod in ended:
+        if pod.has_outgrown or pod.is_unlucky:
+            return Finding(Kind.OUT_OF_DISK if pod.has_outgrown else Kind.UNLUCKY, pod.trouble)
     if job.failure:
         return _of_failure(job, ended)
     if any(pod.is_overdue(now) for pod in current):
@@ -68,8 +74,10 @@ def record(
         return state
     if finding.kind is Kind.STARVED:
         return rules.move(state)
-    if finding.kind is Kind.OUT_OF_MEMORY:
+    if finding.kind in (Kind.OUT_OF_MEMORY, Kind.OUT_OF_DISK):
         ending = Ending(Outcome.FAILED, finding.reason, 137)
+    elif finding.kind is Kind.UNLUCKY:
+        ending, retries = Ending(Outcome.FAILED, finding.reason), retries + _FURTHER_STARTS
     elif finding.kind is Kind.FAILED and not is_superseded(state, uid, created + 1):
         # A new Pod that cannot read the journal does not know that its task has worked before.
         outcome = Outcome.FAILED if state.checkpoints and not state.failed else Outcome.SETUP_ERROR

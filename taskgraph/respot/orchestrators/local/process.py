@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from respot.attempt.runtime import CHILD_VARIABLE
 from respot.base import folders, linux
 
 _LONGEST_LINE = 1 << 16
@@ -23,7 +24,7 @@ class ExecProcess:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "respot", *arguments],
             cwd=workdir,  # `-m` imports from here, so it must not be the user's folder.
-            env={**os.environ, **variables},
+            env={**os.environ, **variables, CHILD_VARIABLE: "1"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

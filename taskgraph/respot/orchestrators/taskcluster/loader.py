@@ -8,17 +8,23 @@ It is a loader because a kind's own transforms run before `retries` exists.
 from __future__ import annotations
 
 import importlib
+from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from respot.base.addresses import ARTIFACTS
 from respot.base.defaults import DEFAULT_GRACE
-from respot.journal.retries import Exit
+from respot.base.errors import UsageError
+from respot.journal.retries import RUN_AGAIN, Exit
 from respot.orchestrators.taskcluster.scopes import store_scopes
+from respot.settings.exec import add_arguments, parse_arguments
+from respot.settings.flags import Parser
 
 __all__ = ["loader"]
 
 _GRACE = int(DEFAULT_GRACE)
+_QUEUES_RETRIES = 5  # what a kind has without respot
+_FOLDERS = ("directory", "volume")
 
 
 def loader(
@@ -43,9 +49,9 @@ def loader(
 def _transform(config: Any, tasks: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for task in tasks:
         flags = task["attributes"].get("respot", config.config.get("respot", []))
-        if not isinstance(flags, list) or not all(isinstance(flag, str) for flag in flags):
+        if not isinstance(flags, list) or not all(isinstance(f, str | int | float) for f in flags):
             raise ValueError(f"{task['label']}: `respot` must be a list of flags for `respot exec`")
-        _wrap(task["label"], task["task"], flags)
+        _wrap(task["label"], task["task"], list(map(str, flags)))
         yield task
 
 
@@ -55,9 +61,11 @@ def _wrap(label: str, definition: dict[str, Any], flags: list[str]) -> None:
     command = payload.get("command") if is_docker else (payload.get("command") or [None])[-1]
     if not isinstance(command, list):
         raise ValueError(f"{label}: respot needs a command, as a list of arguments, on Linux")
-    given = dict(flag.partition("=")[::2] for flag in flags)
-    store = given.get("--store", "taskcluster")
+    given, codes = _read(label, flags), payload.setdefault("onExitStatus", {})
+    store = given.store
     ours = [f"--store={store}", f"--name={label}"]
+    if set(codes.get("retry", ())) & set(RUN_AGAIN):  # As the command's own, those become 1.
+        ours.append(f"--retries={_QUEUES_RETRIES}")
     # The clock also runs while run-task checks out.
     if (limit := payload["maxRunTime"]) > 4 * _GRACE:
         ours.append(f"--time-limit={limit - max(_GRACE, limit // 20)}")
@@ -69,19 +77,33 @@ def _wrap(label: str, definition: dict[str, Any], flags: list[str]) -> None:
 
     scopes = store_scopes(ARTIFACTS if store == "taskcluster" else store)
     scopes = [scope for scope in scopes if not scope.startswith(("index:", "queue:get-task:"))]
-    if secret := given.get("--taskcluster-secret"):
+    if secret := given.taskcluster_secret:
         scopes.append(f"secrets:get:{secret}")
-    definition["scopes"] = list(dict.fromkeys([*definition.get("scopes", []), *scopes]))
+    own = definition.get("scopes", [])  # That of a cache is a reference to a task, and no text.
+    definition["scopes"] = [*own, *(scope for scope in dict.fromkeys(scopes) if scope not in own)]
     definition["retries"] = 49
     payload.setdefault("features", {})["taskclusterProxy"] = True
-    codes = payload.setdefault("onExitStatus", {})
     codes["retry"] = sorted({*codes.get("retry", []), int(Exit.STORE_UNAVAILABLE), int(Exit.AGAIN)})
+
+
+def _read(label: str, flags: list[str]) -> Namespace:
+    """As `exec` will, so that a mistake shows in the decision task."""
+    add_arguments(parser := Parser(prog="respot exec"))
+    try:
+        given = parse_arguments(parser, ["--store=taskcluster", *flags])
+    except UsageError as error:
+        raise ValueError(f"{label}: in `respot`: {error}") from None
+    if given.command:
+        raise ValueError(f'{label}: `respot` has "{given.command[0]}", which is no flag')
+    # A folder's path would otherwise be made absolute here, on the decision task's machine.
+    (own := Parser(add_help=False)).add_argument("--store", default="taskcluster")
+    return own.parse_known_args(flags, Namespace(taskcluster_secret=given.taskcluster_secret))[0]
 
 
 def _output(payload: dict[str, Any], command: list[Any]) -> str | None:
     """The first folder of artifacts. A rerun after the command has finished needs it back."""
     artifacts = payload.get("artifacts", [])
     listed = artifacts.values() if isinstance(artifacts, dict) else artifacts
-    path = next((item["path"] for item in listed if item.get("type") == "directory"), None)
+    path = next((item["path"] for item in listed if item.get("type") in _FOLDERS), None)
     is_elsewhere = any(str(word).startswith("--task-cwd") for word in command)
     return path if path and (path.startswith("/") or not is_elsewhere) else None

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from respot.attempt.runtime import Identity, Runtime
+from respot.attempt.runtime import Identity, Notices, Runtime
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.journal.retries import Exit
@@ -46,7 +46,7 @@ class TaskclusterRuntime(Runtime):
                 raise RespotError(f"the secret {source} has no text under {name}")
             os.environ[name] = str(fields[name])
 
-    def watch(self, give_notice: Callable[[str], None], grace: float) -> Exit | None:
+    def watch(self, notices: Notices) -> Exit | None:
         """The worker would kill the task at its deadline or a cancel, with no warning."""
         if not (run := own_run()):
             return None
@@ -57,7 +57,7 @@ class TaskclusterRuntime(Runtime):
             status = client.status(task)
         if not status:
             return None
-        if (due := status.deadline - last_moments(grace)) <= time.time():
+        if (due := status.deadline - last_moments(notices.grace)) <= time.time():
             # A rerun would fare no better, but a new task would.
             return Exit.MOVE if GENERATION_VARIABLE in os.environ else None
 
@@ -66,9 +66,9 @@ class TaskclusterRuntime(Runtime):
                 time.sleep(min(left, heartbeat.INTERVAL))
                 with best_effort("asking whether the task is cancelled", RequestError):
                     if (now := client.status(task)) and now.runs[number].reason == "canceled":
-                        give_notice("the task is cancelled")
+                        notices.give("the task is cancelled")
                         return
-            give_notice("the deadline is near")
+            notices.give("the deadline is near")
 
         threading.Thread(target=poll, daemon=True).start()
         return None

@@ -28,6 +28,7 @@ from respot.store.backends.lanes import FIRST, MOST
 from respot.store.backends.link import Batch, Job, Link
 from respot.store.backends.parts import MEMORY, SMALLEST_PART, part_size
 from respot.store.backends.ranges import SMALLEST_RANGE, Ranges
+from respot.store.backends.spacing import Spacing
 from respot.store.traffic import TRAFFIC
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Bucket:
         self._up, self._down = Link(self._records), Link(self._records)
         with self._request("connect", self.url):
             self._connect()
+        self._spacing = Spacing(is_on=self._connection.limits_writes)
 
     def read(self, path: str) -> bytes | None:
         return self._ask_if_there("read", path, lambda c: bytes(obstore.get(c, path).bytes()))
@@ -76,8 +78,11 @@ class Bucket:
         )
 
     def write(self, path: str, data: bytes) -> None:
-        put = partial(obstore.put, path=path, file=data, use_multipart=False)
-        self._ask("write", path, put, is_replaceable=False)  # The slower might undo a later write.
+        def put(_: Job[None]) -> None:
+            with self._spacing.writing(path), self._request("write", path):
+                obstore.put(self._client(_FAST), path, data, use_multipart=False)
+
+        self._records.run(Job(put, is_replaceable=False))  # The slower might undo a later write.
 
     def create(self, path: str, data: bytes) -> bool:
         def put(client: ObjectStore) -> bool:

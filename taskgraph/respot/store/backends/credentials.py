@@ -16,6 +16,7 @@ from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 from respot.base import secrets
 from respot.base.errors import RespotError, StoreRefusedError, StoreUnavailableError
 from respot.store.backends.bucket_errors import CredentialsError
+from respot.store.backends.google_credentials import google_settings
 
 if TYPE_CHECKING:
     from obstore.store import RetryConfig, S3Credential
@@ -27,6 +28,7 @@ _RETRY: RetryConfig = {
     "backoff": {"init_backoff": timedelta(seconds=0.05), "max_backoff": timedelta(seconds=1)},
 }
 _SIGNATURE_LIFE = 240.0  # obstore does not sign a request anew to resend it.
+_LIMITS_WRITES = re.compile(r"r2\.cloudflarestorage\.com|storage\.googleapis\.com")
 _PROXY = re.compile(r"(?i)(https?|all)_proxy")
 _PLAIN = re.compile(  # These say only where the bucket is, and who asks.
     r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION|ENDPOINT\w*|ALLOW_HTTP"
@@ -41,6 +43,7 @@ class Connection(NamedTuple):
     # With 0 that is done briefly, and with None not at all.
     client: Callable[[timedelta, float | None], ObjectStore]
     aws_keys: Callable[[], AwsKeys | None]  # None unless a plain signed request will do
+    limits_writes: bool  # to one a second for each name
 
 
 def connect(url: str) -> Connection:
@@ -82,7 +85,12 @@ def connect(url: str) -> Connection:
     def aws_keys() -> AwsKeys | None:
         return _aws_keys(settings) if scheme == "s3" and _is_plain_s3() else None
 
-    return Connection(functools.cache(client_anywhere), functools.cache(aws_keys))
+    endpoints = [
+        settings.get("endpoint", ""),
+        *(v for k, v in os.environ.items() if k.startswith("AWS_ENDPOINT")),
+    ]
+    limits_writes = scheme == "gs" or any(map(_LIMITS_WRITES.search, endpoints))
+    return Connection(functools.cache(client_anywhere), functools.cache(aws_keys), limits_writes)
 
 
 def _is_plain_s3() -> bool:
@@ -202,7 +210,6 @@ def _azure() -> dict[str, Any]:
 
 _CLOUDS: dict[str, tuple[Callable[..., ObjectStore], Callable[[], dict[str, Any]]]] = {
     "s3": (S3Store, _aws),
-    # obstore knows service account keys, gcloud's login and the metadata server by itself.
-    "gs": (GCSStore, dict),
+    "gs": (GCSStore, google_settings),
     "az": (AzureStore, _azure),
 }

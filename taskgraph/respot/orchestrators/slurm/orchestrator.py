@@ -1,0 +1,183 @@
+"""Slurm, as the commands see it. Its own dependencies order the tasks, so there is no driver."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from respot.base import folders
+from respot.base.addresses import is_bucket, is_within
+from respot.base.errors import RespotError, name_some, suggest
+from respot.base.units import count_text
+from respot.journal import rules
+from respot.journal.records import State
+from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
+from respot.orchestrators.programs import ProgramError, last_words
+from respot.orchestrators.reconcile import Journals, Pace, Phase, Phases, observed
+from respot.orchestrators.slurm import client, scripts
+from respot.orchestrators.slurm.client import Job, QueueFullError
+from respot.orchestrators.slurm.queueing import Queue
+from respot.pipeline.graph import Task
+from respot.planning.submitted import Submitted, SubmittedTask
+from respot.store.api import Store
+from respot.store.heartbeat import is_live
+from respot.store.last_submission import LastTarget
+
+_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+class SlurmOrchestrator(Orchestrator):
+    _sent: tuple[Queue, Sequence[Task], Planned]  # by `submit`, for `follow`
+
+    def render(self, tasks: Sequence[Task], *, upload: bool) -> str:
+        text = "\n".join(scripts.script_of(self.submission, task).text for task in tasks)
+        if upload:
+            self.submission.send(self.planner.store, tasks)
+            folders.make_folder(self.submission.graph.project.root / folders.SLURM)
+        if len(tasks) > 1:
+            self.submission.say("these are several scripts: use `respot submit`, or --only")
+        return text
+
+    def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
+        one_of_each = {task.name: task for task in tasks}.values()
+        made = {task.name: scripts.script_of(self.submission, task) for task in one_of_each}
+        version = client.slurm("sbatch", "--version").strip()
+        yield Check(f"the partitions of {version}", _unknown_partition(tasks))
+        for name, script in made.items():
+            try:
+                client.slurm("sbatch", "--test-only", *script.flags, text=script.text)
+                yield Check(f"task {name}")
+            except ProgramError as error:
+                yield Check(f"task {name}", str(error), not isinstance(error, QueueFullError))
+        if any(task.settings.secrets for task in tasks):
+            yield Check("the secrets", _missing_secrets(tasks))
+        store = self.submission.graph.store
+        if not is_bucket(store) and any(is_within(store, top) for top in _LOCAL_FOLDERS):
+            problem = f"the nodes must have this very folder, and {store} is seldom shared"
+            yield Check("the store, from the nodes", problem, is_fatal=False)
+
+    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
+        for task in {task.name: task for task in tasks}.values():
+            scripts.script_of(self.submission, task)
+        client.slurm("sbatch", "--version")
+        if problem := _unknown_partition(tasks) or _missing_secrets(tasks):
+            raise RespotError(problem)
+        (queue := Queue(self.submission, self.planner)).look_until_settled()
+        planned = plan(queue.has)
+        self._sent = queue, tasks, planned
+        self.send(planned.due, None, LastTarget("slurm"))
+        if not planned.due:
+            return ""
+        queue.add(planned.due)
+        made, held = len(queue.made), [task.label for task in queue.held]
+        if held and not self.will_follow:
+            again = "Submit again later to go on from there, or give --wait."
+            done = f"{count_text(len(planned.due) - len(held), 'job')} queued"
+            raise RespotError(f"{done}, but not {name_some(held)}: {queue.why_held}. {again}")
+        attached = len(planned.due) - made - len(held)
+        said = [f"Queued {count_text(made, 'job')}."] * bool(made)
+        said += [f"Attached to {count_text(attached, 'job')}."] * bool(attached)
+        return " ".join(said + [f"The rest will follow: {queue.why_held}."] * bool(held))
+
+    def follow(self) -> Iterator[Phases]:
+        """The store tells most. The controller is asked ever less often, until a task ends."""
+        queue, tasks, planned = self._sent
+        journals, pace = Journals(self.planner.store), Pace()
+
+        def look() -> None:
+            if pace.is_due():
+                queue.look()
+                queue.add(queue.held)
+
+        def visit(task: SubmittedTask) -> tuple[Phase, str]:
+            state, job = journals.journal(task.key).state(), queue.jobs.get(task.key)
+            phase = journals.ended(task, state)
+            if phase:
+                pace.hurry(task.key)
+            is_queued = bool(job and job.is_active)
+            if phase and not is_queued:
+                return phase, state.reason if phase is Phase.FAILED else ""
+            if phase or is_live(journals.store, state):
+                return Phase.RUNNING, f"attempt {state.next_attempt - 1}" * bool(state.attempt)
+            if is_queued or any(task.key == held.key for held in queue.held):
+                return Phase.WAITING, self._status(task.key, job, state).note
+            if state.output and job and job.state == "COMPLETED":  # Its data has changed since.
+                return Phase.DONE, ""
+            status = self._status(task.key, job, state)
+            return Phase.FAILED if status.state == "failed" else Phase.STOPPED, status.note
+
+        steps = [self.submission.submitted_task(task, {}) for task in tasks]
+        return observed(steps, planned.cached, visit, self.submission.say, look)
+
+    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
+        (queue := Queue(self.submission, self.planner)).look()
+        found = {
+            task.key: self._status(task.key, job, self.planner.journal(task.key).state())
+            for task in tasks
+            if (job := queue.jobs.get(task.key)) or self.log(task)
+        }
+        return {key: status for key, status in found.items() if status.state}
+
+    def log(self, task: Task | None) -> bytes:
+        return self._log(task.key) if task else b""
+
+    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
+        (queue := Queue(self.submission, self.planner)).look()
+        meant = self.mark_cancelled([key for key in queue.jobs if queue.has(key)], tasks)
+        queue.cancel(list(meant.values()))
+        return meant
+
+    @staticmethod
+    def reconcile(
+        store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
+    ) -> Mapping[str, Phase]:
+        raise RespotError(
+            "Slurm orders a pipeline's tasks itself, so there is nothing to reconcile"
+        )
+
+    def _log(self, key: str) -> bytes:
+        path = scripts.log_of(self.submission, key)
+        if not path.is_file():
+            return b""
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - (1 << 20)))
+            return file.read()
+
+    def _status(self, key: str, job: Job | None, state: State) -> RemoteStatus:
+        """With no state where the store knows better."""
+        if job and job.is_active:
+            if job.is_running or job.reason == "Dependency":
+                return RemoteStatus("starting" if job.is_running else "waiting")
+            why = "" if job.reason == "None" else f": {job.reason}"
+            word = "stopping" if job.is_completing else "pending"
+            return RemoteStatus(word, f"job {job.id} is {job.state.lower()}{why}")
+        ours = job and state.attempt and state.attempt.claimant.job == job.id
+        if is_live(self.planner.store, rules.mark_killed(state, job.id) if job and ours else state):
+            return RemoteStatus("")
+        if job and job.state not in ("FAILED", "OUT_OF_MEMORY", "BOOT_FAIL"):
+            ended = f"job {job.id} has ended as {job.state}. `respot submit` goes on from here"
+            return RemoteStatus("stopped", ended)
+        if not job and state.attempt:
+            return RemoteStatus("")
+        return RemoteStatus("failed", last_words(self._log(key)) or "its job could not start")
+
+
+def _unknown_partition(tasks: Sequence[Task]) -> str:
+    wanted = {
+        name: task
+        for task in tasks
+        for names in filter(None, scripts.partitions_of(task))
+        for name in names.split(",")
+    }
+    known = client.partitions() if wanted else []
+    for name in (name for name in wanted if name not in known):
+        hint = suggest(name, known)
+        return f'task "{wanted[name].name}" names the partition "{name}", which Slurm lacks.{hint}'
+    return ""
+
+
+def _missing_secrets(tasks: Sequence[Task]) -> str:
+    """A job gets the variables of whoever submits it, and those that its `setup` sets."""
+    plain = (task.settings for task in tasks if not task.settings.slurm.setup)
+    missing = sorted({name for own in plain for name in own.secrets} - set(os.environ))
+    return f'set {name_some(missing)} here, or in "slurm.setup"' if missing else ""
