@@ -59,5 +59,5 @@ def test_two_nodes_stay_under_one_write_a_second_to_a_name(box, bucket):
 
     assert [node.wait() for node in nodes] == [0, 0]
     # Both nodes create the store's marker. A server that is not known for it has to refuse first.
-    refused = [path for path in refused if not path.endswith("respot.json")]
+    refused = [path for path in refused if not path.endswith(("respot.json", "respot%2Ejson"))]
     assert len(refused) <= (0 if bucket.url.startswith("gs:") else 4), refused

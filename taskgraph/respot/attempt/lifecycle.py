@@ -186,7 +186,8 @@ class Node(ABC):
     def _set_up_tracking(self) -> dict[str, Opened]:
         """Leave `sync` the settings, and find the runs that earlier attempts opened."""
         claim, settings = self.claim, self.settings
-        remember_settings(claim.store, claim.key, settings.tracking, settings.environment)
+        if not claim.node:
+            remember_settings(claim.store, claim.key, settings.tracking, settings.environment)
         return read_opened(claim.store, claim.state.wandb_id)
 
     def _markers(self, workspace: Workspace) -> dict[str, Path]:

@@ -23,7 +23,7 @@ class Journal:
         self.key = key
         self._newest: Record | None = None
         self._confirmed: Record | None = None
-        self._is_proven = False
+        self._is_proven = store.url.startswith("gs://")  # The proof would cost it a second.
         self._lock = threading.RLock()
 
     def state(self) -> State:

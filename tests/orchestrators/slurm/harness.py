@@ -54,10 +54,6 @@ class Slurm:
         flags = ["-p", "urgent", "-w", node.split()[-1], "--exclusive", "-o", "/dev/null"]
         self.call("sbatch", *flags, "--wrap=true")
 
-    def lose(self, node):
-        self.script("lose", node)
-        self.script("start")
-
 
 @contextmanager
 def running_slurm(programs, **env):
@@ -79,23 +75,15 @@ def nodes_programs():
         yield BIN
         return
 
-    def link(source, target):
-        try:
-            os.link(source, target)
-        except OSError:  # It is on another disk.
-            shutil.copy(source, target)
-
     with tempfile.TemporaryDirectory(prefix="nodes-python-") as top:
         os.chmod(top, 0o755)
         name = f"python{sys.version_info[0]}.{sys.version_info[1]}"
         subprocess.run([f"/usr/bin/{name}", "-m", "venv", "--without-pip", top], check=True)
         packages = f"{top}/lib/{name}/site-packages"
-        for item in Path(sysconfig.get_path("purelib")).iterdir():
-            if not any(map(item.match, [*_UNUSED.split(), "*respot*"])):
-                if item.is_dir():
-                    shutil.copytree(item, f"{packages}/{item.name}", copy_function=link)
-                else:
-                    link(item, f"{packages}/{item.name}")
+        own, unused = Path(sysconfig.get_path("purelib")), [*_UNUSED.split(), "*respot*"]
+        items = [item for item in own.iterdir() if not any(map(item.match, unused))]
+        is_one_disk = own.stat().st_dev == os.stat(top).st_dev
+        subprocess.run(["cp", "-R", *["--link"] * is_one_disk, *items, packages], check=True)
         shutil.copytree(ROOT / "taskgraph/respot", f"{packages}/respot")
         subprocess.run(
             [f"{top}/bin/python", "-m", "compileall", "-q", f"{packages}/respot"], check=True

@@ -101,8 +101,19 @@ def test_each_task_of_an_srun_is_a_node_and_a_warning_to_the_shell_requeues(site
 
 
 def test_a_trainer_that_requeues_by_itself_as_lightning_does_is_not_requeued_twice(site, box):
-    handler = "lambda *_: (os.system('scontrol requeue $SLURM_JOB_ID'), save())"
-    box.write("own.py", POLITE.replace("signal.SIGTERM, save", f"signal.SIGUSR1, {handler}"))
+    box.write(
+        "own.py",
+        """
+        import os, pathlib, signal, time
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        if not os.path.exists("out/step-7.txt"):
+            print("idle", flush=True)
+            signal.sigwait([signal.SIGUSR1])
+            pathlib.Path("out/step-7.txt").write_text("7")
+            os.system("scontrol requeue $SLURM_JOB_ID")
+        """,
+    )
     job = site.sbatch(f"srun {line(site, 'python own.py', '--checkpoint-dir out')}")
     site.await_output(job, "idle")
     site.slurm.call("scancel", "--signal=USR1", job)
@@ -115,7 +126,7 @@ def test_a_trainer_that_requeues_by_itself_as_lightning_does_is_not_requeued_twi
 def test_no_requeue_is_obeyed_and_a_failure_with_no_retry_ends_the_job(site):
     job = site.sbatch(line(site, "false", "--retries 1"), "--no-requeue")
     assert site.await_end(job) == "FAILED"
-    assert "cannot be requeued: it has --no-requeue" in site.output(job)
+    assert site.output(job).count("cannot be requeued: it has --no-requeue") == 1
 
     job = site.sbatch(line(site, "sh -c 'exit 3'"))
     assert site.await_end(job) == "FAILED"

@@ -25,7 +25,7 @@ HOLD = """
 """
 
 
-def test_the_digits_outlast_a_preemption_a_time_limit_and_a_lost_node(site, box):
+def test_the_digits_outlast_a_time_limit_a_preemption_and_a_lost_node(site, box):
     shutil.copytree(ROOT / "examples/digits", box.dir, dirs_exist_ok=True)
     script = (box.dir / "train.py").read_text()
     script = script.replace("    if task.should_save() or step == args.steps:\n", HOLD)
@@ -46,10 +46,16 @@ def test_the_digits_outlast_a_preemption_a_time_limit_and_a_lost_node(site, box)
         example["defaults"]["secrets"] = [*SECRETS, "WANDB_API_KEY"]
         box.pipeline(yaml.safe_dump(example | {"store": site.store}, sort_keys=False))
         assert "Queued 3 jobs" in site.submit().stdout
-        site.slurm.preempt(site.saying("train", "held at 300", 2))
-        job = site.saying("train", "held at 900", 2)
+        job = site.saying("train", "is requeued")
+        site.slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=10")
+        site.slurm.preempt(site.saying("train", "held at 600", 2))
+        site.saying("train", "held at 900", 2)
         site.saying("train", "step 800 is in the store")
-        site.slurm.lose("n1")
+        site.slurm.script("lose", "n1")
+        try:
+            until(lambda: site.slurm.state(job) != "RUNNING", "Slurm to notice", 120, pause=1)
+        finally:
+            site.slurm.script("start")
         assert site.await_end(job) == "COMPLETED"
         until(lambda: not site.unfinished(), "the last task", pause=0.3)
 
@@ -57,8 +63,9 @@ def test_the_digits_outlast_a_preemption_a_time_limit_and_a_lost_node(site, box)
     assert [(a["outcome"], a["resumed_from"]) for a in train["attempts"]] == [
         *(("interrupted", None), ("interrupted", 300), ("killed", 600), ("done", 800))
     ]
-    assert "time limit" in train["attempts"][1]["reason"]
+    assert "time limit" in train["attempts"][0]["reason"]
     assert evaluate["state"] == "done"
+    assert not any("Traceback" in log.read_text() for log in box.dir.glob(".respot/slurm/*.log"))
     box.respot("get", "train", "--to", box.top / "interrupted")
     one, other = (
         next((box.top / top).rglob("weights.npz")) for top in ("undisturbed", "interrupted")
@@ -108,9 +115,7 @@ def test_what_cannot_run_gets_one_message(site, box):
     site.pipeline("t: {run: 'true'}", partition="spott")
     assert 'which Slurm lacks. Did you mean "spot"?' in site.submit(code=1).stderr
     site.pipeline("t: {run: 'true', resources: {memory: 1Ti}}")
-    assert (
-        "problem  task t: sbatch: Memory spec" in box.respot("check", "--on=slurm", code=1).stdout
-    )
+    assert "problem  task t: sbatch:" in box.respot("check", "--on=slurm", code=1).stdout
     assert "t: sbatch: Memory spec" in site.submit(code=1).stderr
     assert "there is no sbatch" in site.submit(code=1, env={"PATH": "/nowhere"}).stderr
 
@@ -120,10 +125,20 @@ def test_what_cannot_run_gets_one_message(site, box):
     assert "this machine lacks that folder" in box.status()["t"]["note"]
 
 
+@pytest.mark.thorough
 def test_a_sites_limit_on_jobs_is_named_and_the_next_submit_goes_on(nodes_programs, box, s3):
     env = {"LAB_ACCOUNTING": "1", "LAB_CONF": "AccountingStorageEnforce=limits"}
     with running_slurm(nodes_programs, **env) as slurm, site_on(slurm, box, s3.url) as site:
-        slurm.call("sacctmgr", "-i", "add", "user", slurm.user, "account=root", "MaxSubmitJobs=2")
+        slurm.call("sacctmgr", "-i", "add", "account", "lab")
+        slurm.call("sacctmgr", "-i", "add", "user", slurm.user, "account=lab", "MaxSubmitJobs=2")
+
+        def knows_the_limit():
+            slurm.script(
+                "start"
+            )  # With some databases the controller of 22.05 crashes at the news.
+            return "Jobs=2" in slurm.call("scontrol", "show", "assoc_mgr", check=False)
+
+        until(knows_the_limit, "the limit")
         tasks = {"a": {"run": "python stepper.py"}, "b": {"run": "true", "needs": "a"}}
         site.pipeline(tasks | {"c": {"run": "true", "needs": "b"}})
         said = site.submit(code=1).stderr

@@ -187,8 +187,15 @@ def kind_like_translations(box, flags):
         "workers": {"aliases": {"gpu": alias}},
     }
     config["taskgraph"] = {"repositories": {"models": {"name": "models"}}}
+    config["workers"]["aliases"]["images"] = alias
     box.write("taskcluster/config.yml", yaml.safe_dump(config))
-    box.write("taskcluster/kinds/docker-image/kind.yml", "tasks: {train: {}}")
+    steps = [
+        f"taskgraph.transforms.{name}:transforms"
+        for name in ("docker_image", "cached_tasks", "task")
+    ]
+    images = {"loader": "taskgraph.loader.transform:loader", "transforms": steps}
+    images["tasks"] = {"train": {}}
+    box.write("taskcluster/kinds/docker-image/kind.yml", yaml.safe_dump(images))
     box.write(
         "taskcluster/docker/train/Dockerfile",
         "FROM scratch\nVOLUME /builds/worker/checkouts\nVOLUME /builds/worker/.task-cache/pip\n",

@@ -42,7 +42,10 @@ def main(line: socket.socket) -> None:
     on_notice(lambda number, _: _reply(line, signalled=number))
     linux.adopt_orphans()
     # It starts before it is needed, so the pipes and the lock that it is to hold come later.
-    _, descriptors, _, _ = socket.recv_fds(line, 1, 3)
+    try:
+        _, descriptors, _, _ = socket.recv_fds(line, 1, 3)
+    except ConnectionResetError:  # The entrypoint has left without reading of a signal.
+        return
     with line.makefile("rb") as requests:
         try:
             request = json.loads(requests.readline())

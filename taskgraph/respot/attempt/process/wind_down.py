@@ -94,15 +94,24 @@ class WindDown:
     def _terminate(self, trainers: Sequence[Process], deadline: float) -> set[int]:
         """See that each has had one signal. Gives the exit statuses that would then be clean."""
         # Many trainers take a second SIGTERM for an order to stop without saving.
-        has_come = signal.SIGTERM in self._command.signalled
-        due = [trainer for trainer in trainers if not has_come or trainer.pid in self._shielded]
-        if due and not self._signal_between_saves(due, deadline):
+        signalled = self._command.signalled
+        due = [
+            trainer
+            for trainer in trainers
+            if trainer.pid in self._shielded
+            or not signalled & {signal.SIGTERM, self._signal_for(trainer)}
+        ]
+        is_between = self._signal_between_saves(due, deadline) if due else None
+        if is_between is False:
             return set()
         # One that was signalled from elsewhere may have died at any moment.
-        return _OF_ITS_OWN_WILL | (OF_A_NOTICE if due and due == list(trainers) else set())
+        return _OF_ITS_OWN_WILL | (OF_A_NOTICE if is_between and due == list(trainers) else set())
 
-    def _signal_between_saves(self, trainers: Sequence[Process], deadline: float) -> bool:
-        """A signal would ruin a save that is going on. False if it could wait no longer."""
+    def _signal_between_saves(self, trainers: Sequence[Process], deadline: float) -> bool | None:
+        """A signal would ruin a save that is going on.
+
+        False if it could wait no longer, and None if they have left in the middle of one.
+        """
         while True:
             alive = [trainer for trainer in trainers if is_alive(trainer)]
             for trainer in alive:
@@ -115,7 +124,7 @@ class WindDown:
                     for trainer in alive:
                         self._channel.set_flag(number := self._signal_for(trainer))
                         tree.send(number, trainer)
-                    return is_between
+                    return is_between or (False if alive else None)
             finally:
                 for trainer in alive:
                     tree.send(signal.SIGCONT, trainer)

@@ -70,6 +70,7 @@ class SlurmOrchestrator(Orchestrator):
             return ""
         queue.add(planned.due)
         made, held = len(queue.made), [task.label for task in queue.held]
+        self.needs_following = bool(held)
         if held and not self.will_follow:
             again = "Submit again later to go on from there, or give --wait."
             done = f"{count_text(len(planned.due) - len(held), 'job')} queued"

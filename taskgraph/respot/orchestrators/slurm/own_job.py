@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from respot.attempt.runtime import Notices
 from respot.base import folders
@@ -26,6 +27,8 @@ _MOST_OUTAGES = 5  # restarts in a row that find no store
 # submitit kills what it has started at its own warning, which comes up to this long before the end.
 _SUBMITIT, _SUBMITITS_WARNING = "SUBMITIT_EXECUTOR", 150.0
 _AWAIT_END = 60.0
+_PATIENCE = 300.0  # with a busy controller, as a job that is not requeued is over
+_Answer = TypeVar("_Answer")
 
 
 class OwnJob:
@@ -36,34 +39,43 @@ class OwnJob:
         self.id = f"{array}_{element}" if array and element else env["SLURM_JOB_ID"]
         self._restarts = int(env.get("SLURM_RESTART_COUNT", 0))
         self._on_demand_partition, self._say = on_demand_partition, say
-        self._requeuing = threading.Lock()
+        self._requeuing, self._is_watched = threading.Lock(), False
 
-    def look(self) -> Job | None:
+    def look(self, patience: float = 0) -> Job | None:
         """None if Slurm cannot be asked, as from inside a container."""
         with best_effort("asking Slurm about the job", ProgramError):
-            return next(iter(client.jobs(f"--jobs={self.id}", seconds=10)), None)
+            found = _patiently(lambda: client.jobs(f"--jobs={self.id}", seconds=30), patience)
+            return next(iter(found), None)
         return None
 
     def watch(self, notices: Notices, *, is_lead: bool) -> None:
         """The lead minds the time limit. The others ask nothing until they have a notice."""
+        self._is_watched = True
         notices.is_timed.clear()
         threading.Thread(target=self._watch, args=(notices, is_lead), daemon=True).start()
 
     def finish(self, code: int, notices: Notices, *, is_lead: bool) -> int:
         """Requeue the job if the task is to run again. The rest of its script then must not run."""
-        if code not in RUN_AGAIN or not (job := self._look_patiently()):
+        if code not in RUN_AGAIN or not (job := self.look(patience=_PATIENCE)):
             return code
         if self._is_cancelled(job):
             return Exit.CANCELLED
-        if not job.is_batch or (is_lead and not self._have_again(job, code)):
-            return code
+        if not is_lead:  # Node 0 sees to it, unless its machine has gone.
+            job = self._await_end(job, notices)
+            if not job or not job.is_running:
+                return code
+        if job.is_batch and self._have_again(job, code):
+            if _SUBMITIT in os.environ:  # It ignores SIGTERM, and takes our exit for a failure.
+                time.sleep(_AWAIT_END + _kill_wait())
+            self._await_end(job, notices)
+        return code
+
+    def _await_end(self, job: Job | None, notices: Notices) -> Job | None:
         deadline = time.monotonic() + _AWAIT_END
-        if _SUBMITIT in os.environ:  # It ignores SIGTERM, and would record our exit as a failure.
-            time.sleep(_AWAIT_END + _kill_wait())
-        while job and job.is_running and time.monotonic() < deadline:
+        while job and job.is_batch and job.is_running and time.monotonic() < deadline:
             notices.await_news(5)
             job = self.look()
-        return code
+        return job
 
     def _watch(self, notices: Notices, is_lead: bool) -> None:
         job = self.look() if is_lead else None
@@ -87,7 +99,13 @@ class OwnJob:
                 self._hear(job, notices, is_limit)
             notices.is_timed.set()
             # With PreemptMode=CANCEL nobody else would, and SIGKILL may come before the save ends.
-            if is_lead and job and job.is_completing and job.was_taken_away:
+            # And a job meets its limit only if node 0 has gone, and Slurm has yet to find out.
+            if (
+                job
+                and job.is_completing
+                and job.was_taken_away
+                and (is_lead or job.reason == "TimeLimit")
+            ):
                 self._requeue(job)
             notices.await_news(None)
 
@@ -115,17 +133,6 @@ class OwnJob:
             return False
         return job.state == "CANCELLED" or (job.is_completing and not job.was_taken_away)
 
-    def _look_patiently(self) -> Job | None:
-        """A job that is not requeued is over, so a busy controller is waited for."""
-        backoff, deadline = Backoff(1, 15), time.monotonic() + 300
-        while True:
-            try:
-                return next(iter(client.jobs(f"--jobs={self.id}")), None)
-            except ProgramError as error:
-                if not error.may_pass or time.monotonic() > deadline:
-                    return None
-            time.sleep(backoff.failed())
-
     def _allow_requeue(self) -> None:
         """Unless it is the user who has forbidden it."""
         with best_effort("allowing the job to be requeued", ProgramError):
@@ -151,12 +158,13 @@ class OwnJob:
             # `Incomplete` keeps it from undoing a cancel that has come this very moment.
             words = ("scontrol", "requeue", *["Incomplete"] * job.is_running, self.id)
             try:
-                client.slurm(*words)
+                _patiently(lambda: client.slurm(*words), _PATIENCE)
             except ProgramError as error:
                 if (now := self.look()) and self._is_requeued(now):  # Another was first.
                     return True
                 why = error if job.may_requeue else "it has --no-requeue"
-                self._say(f"job {self.id} cannot be requeued: {why}. To go on, submit it again")
+                if job.may_requeue or self._is_watched:  # Otherwise the step has said so.
+                    self._say(f"job {self.id} cannot be requeued: {why}. To go on, submit it again")
                 return False
         self._say(f"job {self.id} is requeued")
         return True
@@ -171,6 +179,17 @@ class OwnJob:
             missing = (n for n in earlier if not (top / f"{self.id}.outage-{n}").exists())
             return self._restarts - next(missing, -1)
         return math.inf
+
+
+def _patiently(ask: Callable[[], _Answer], seconds: float) -> _Answer:
+    backoff, deadline = Backoff(1, 15), time.monotonic() + seconds
+    while True:
+        try:
+            return ask()
+        except ProgramError as error:
+            if not error.may_pass or time.monotonic() > deadline:
+                raise
+        time.sleep(backoff.failed())
 
 
 def _kill_wait() -> float:

@@ -70,15 +70,12 @@ class Queue:
             self._await(lambda job: job.id in ids and job.is_active)
 
     def _may_start(self, task: Task, needs: Sequence[str]) -> bool:
-        planner = self._planner
-        if is_live(planner.store, planner.journal(task.key).state()):
+        journal = self._planner.journal
+        if is_live(self._planner.store, state := journal(task.key).state()):
             self.why_held = f"{task.label} is running elsewhere"
             return False
-        state = planner.journal(task.key).state()
-        is_wanted = not (
-            state.cancelled or state.failed or (state.output and task.key in self.made)
-        )
-        return is_wanted and all(self.has(n) or planner.journal(n).state().output for n in needs)
+        is_wanted = not (state.cancelled or state.failed)
+        return is_wanted and all(self.has(key) or journal(key).state().output for key in needs)
 
     def _make(self, task: Task, after: Sequence[str]) -> None:
         script, log = (

@@ -85,14 +85,15 @@ class Bucket:
         self._records.run(Job(put, is_replaceable=False))  # The slower might undo a later write.
 
     def create(self, path: str, data: bytes) -> bool:
-        def put(client: ObjectStore) -> bool:
-            try:
-                obstore.put(client, path, data, mode="create")
-            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-                return False
+        def put(_: Job[bool]) -> bool:
+            with self._spacing.writing(path), self._request("create", path):
+                try:
+                    obstore.put(self._client(_FAST), path, data, mode="create")
+                except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                    return False
             return True
 
-        return self._ask("create", path, put, is_replaceable=TRAFFIC.is_urgent())
+        return self._records.run(Job(put, is_replaceable=TRAFFIC.is_urgent()))
 
     def upload(
         self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
@@ -229,21 +230,14 @@ class Bucket:
 
         return S3Client(current)
 
-    def _ask(
-        self,
-        operation: str,
-        path: str,
-        request: Callable[[ObjectStore], _Result],
-        *,
-        is_replaceable: bool = True,
-    ) -> _Result:
+    def _ask(self, operation: str, path: str, request: Callable[[ObjectStore], _Result]) -> _Result:
         """A small request. It has lanes of its own, so that it waits behind no transfer."""
 
         def ask(_: Job[_Result]) -> _Result:
             with self._request(operation, path):
                 return request(self._client(_FAST))
 
-        return self._records.run(Job(ask, is_replaceable=is_replaceable))
+        return self._records.run(Job(ask))
 
     def _ask_if_there(
         self, operation: str, path: str, request: Callable[[ObjectStore], _Result]
