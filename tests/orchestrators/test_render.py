@@ -20,6 +20,7 @@ name: En→De
 store: ../store
 kubernetes: {namespace: training, service_account: respot-task, secret: keys}
 taskcluster: {queue: proj-mt/cpu, secret: project/mt/keys}
+skypilot: {resources: {accelerators: L4}}
 defaults: {image: "registry.example/train:1.4"}
 tasks:
   prepare:

@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 from tests.orchestrators.harness import ODD, SECRETS
-from tests.orchestrators.slurm.harness import running_slurm, site_on
 from tests.sandbox import ROOT, until
 from tests.servers import free_ports
 from tests.standins.wandb_server import StandIn, environment_for
@@ -125,27 +124,24 @@ def test_what_cannot_run_gets_one_message(site, box):
     assert "this machine lacks that folder" in box.status()["t"]["note"]
 
 
-@pytest.mark.thorough
-def test_a_sites_limit_on_jobs_is_named_and_the_next_submit_goes_on(nodes_programs, box, s3):
-    env = {"LAB_ACCOUNTING": "1", "LAB_CONF": "AccountingStorageEnforce=limits"}
-    with running_slurm(nodes_programs, **env) as slurm, site_on(slurm, box, s3.url) as site:
-        slurm.call("sacctmgr", "-i", "add", "account", "lab")
-        slurm.call("sacctmgr", "-i", "add", "user", slurm.user, "account=lab", "MaxSubmitJobs=2")
+def test_a_sites_limit_on_jobs_is_named_and_the_next_submit_goes_on(site, box):
+    """Limits take a database, so a wrapper refuses the third job, in the words of a real sbatch."""
+    limited = f"""
+        #!/bin/sh
+        [ "$1" = --parsable ] && [ $(squeue -h | wc -l) -ge 2 ] || exec {site.slurm.folder}/bin/sbatch "$@"
+        echo "sbatch: error: AssocMaxSubmitJobLimit" >&2
+        echo "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy" >&2
+        exit 1
+    """  # noqa: E501
+    box.write("bin/sbatch", limited).chmod(0o755)
+    box.env["PATH"] = f"{box.dir}/bin:{box.env['PATH']}"
+    tasks = {"a": {"run": "python stepper.py"}, "b": {"run": "true", "needs": "a"}}
+    site.pipeline(tasks | {"c": {"run": "true", "needs": "b"}})
+    said = site.submit(code=1).stderr
+    assert "2 jobs queued, but not c: the site lets you queue no more jobs" in said
 
-        def knows_the_limit():
-            slurm.script(
-                "start"
-            )  # With some databases the controller of 22.05 crashes at the news.
-            return "Jobs=2" in slurm.call("scontrol", "show", "assoc_mgr", check=False)
-
-        until(knows_the_limit, "the limit")
-        tasks = {"a": {"run": "python stepper.py"}, "b": {"run": "true", "needs": "a"}}
-        site.pipeline(tasks | {"c": {"run": "true", "needs": "b"}})
-        said = site.submit(code=1).stderr
-        assert "2 jobs queued, but not c: the site lets you queue no more jobs" in said
-
-        waiting = site.start_waiting()
-        waiting.expect("Attached to 2 jobs. The rest will follow")
-        (box.probe / "go").touch()
-        assert waiting.wait() == 0, waiting.output
-        assert "3 done" in waiting.output
+    waiting = site.start_waiting()
+    waiting.expect("Attached to 2 jobs. The rest will follow")
+    (box.probe / "go").touch()
+    assert waiting.wait() == 0, waiting.output
+    assert "3 done" in waiting.output
