@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.orchestrators.harness import ODD
-from tests.sandbox import until
+from tests.sandbox import BIN, until
 from tests.servers import S3_SECRET, TOOLS
 from tests.standins.wandb_server import StandIn, environment_for
 
@@ -54,6 +54,7 @@ def test_the_real_parsers_take_each_task_and_each_call(sky, box):
     assert (box.probe / "text").read_text() == ODD
 
     calls = [json.loads(line) for line in (sky.top / "calls").read_text().splitlines()]
+    assert "--grace" not in "".join(rendered)
     assert S3_SECRET not in json.dumps([rendered, calls])
     tasks = [*rendered, *(json.dumps(sky.task_of(number)) for number in sky.made())]
     done = subprocess.run(
@@ -87,6 +88,20 @@ def test_with_a_local_server_it_takes_wait_which_attaches_and_moves_a_task(sky, 
     (box.probe / "go").touch()
     assert waiting.wait() == 0, waiting.output
     assert [sky.task_of(number)["resources"]["use_spot"] for number in (1, 2)] == [True, False]
+
+
+@pytest.mark.thorough
+def test_a_driver_hands_over_before_its_token_expires(sky, box):
+    aged = "import respot.orchestrators.skypilot.orchestrator as own; own._DRIVERS_LIFE = 0"
+    shim = sky.top / "bin/respot"
+    shim.write_text((BIN / "respot").read_text().replace("\n", f"\n{aged}\n", 1))
+    shim.chmod(0o755)
+    sky.add_machines()
+    sky.pipeline("{t: {run: 'true'}, u: {run: 'true', needs: t}}")
+
+    assert "2 done" in sky.submit("--wait").stdout
+    until(lambda: not sky.unfinished(), "the last driver")
+    assert sum(job["job_name"].startswith("respot.") for job in sky.jobs()) > 1
 
 
 def test_what_cannot_run_gets_one_message(sky, box):

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from respot.base.addresses import is_bucket
+from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import UsageError
 from respot.base.units import parse_size
 from respot.journal.retries import MOVE_AFTER, Exit
@@ -103,6 +104,9 @@ def _definition(
                 f'"skypilot.file_mounts" takes buckets, and {path} is from this machine, which '
                 'will be gone. Name those files under "data".'
             )
+    arguments = submission.exec_arguments(task, f"/tmp/respot-{task.key}", move_after=move_after)
+    if task.settings.own_grace is None:  # It depends on the cloud that SkyPilot chooses.
+        arguments.remove(f"--grace={DEFAULT_GRACE:g}")
     own = {
         "name": job_name(submission.scope, task.key),
         "num_nodes": task.settings.nodes,
@@ -111,9 +115,7 @@ def _definition(
         "secrets": dict.fromkeys(task.settings.secrets),
         **{name: dict(getattr(block, name)) for name in ("file_mounts", "volumes", "config")},
         "setup": _setup(task),
-        "arguments": submission.exec_arguments(
-            task, f"/tmp/respot-{task.key}", move_after=move_after
-        ),
+        "arguments": arguments,
     }
     return _without_the_empty(own) | {"api_server_access": False}
 

@@ -155,7 +155,8 @@ class SkypilotOrchestrator(Orchestrator):
                 if shown.get(label) != (phase, note):
                     say(f"{label}: {phase.value}" + f" ({note})" * bool(note))
             shown = dict(now)
-            if time.monotonic() - began > _DRIVERS_LIFE:
+            is_over = all(phase.is_over for phase, _ in now.values())
+            if not is_over and time.monotonic() - began > _DRIVERS_LIFE:
                 successor = client.launch(
                     definitions.driver(store.url, submitted, client.version())
                 )

@@ -79,6 +79,6 @@ def _is_ours_to_mind() -> bool:
 def _prepare_variables(settings: ExecSettings) -> None:
     if settings.nodes > 1:  # Jobs share machines.
         os.environ.setdefault("MASTER_PORT", str(20000 + int(os.environ["SLURM_JOB_ID"]) % 10000))
-    # With these, Lightning and JAX would take it that srun has started a process for each GPU.
-    for name in ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE") if settings.code else ():
+    # With these, a pipeline's task would take it that srun has started a process for each GPU.
+    for name in ("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", "SLURM_PROCID") if settings.code else ():
         os.environ.pop(name, None)
