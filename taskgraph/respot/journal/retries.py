@@ -23,6 +23,7 @@ class Exit(IntEnum):
 
 
 RUN_AGAIN = (Exit.STORE_UNAVAILABLE, Exit.AGAIN, Exit.MOVE)
+KILLED = 137  # by SIGKILL, as a shell tells it
 MOVE_AFTER = 3
 GIVE_UP_AFTER = 20
 _MOST_DOUBTS = 10

@@ -128,11 +128,22 @@ def test_no_requeue_is_obeyed_and_a_failure_with_no_retry_ends_the_job(site):
     assert site.await_end(job) == "FAILED"
     assert site.output(job).count("cannot be requeued: it has --no-requeue") == 1
 
-    job = site.sbatch(line(site, "sh -c 'exit 3'"))
+    job = site.sbatch(line(site, "sh -c 'kill -9 $$'"))
     assert site.await_end(job) == "FAILED"
     assert site.slurm.call(
         "squeue", "-h", "-tall", "-j", job, "-ORestartCnt,exit_code"
-    ).split() == ["0", str(3 << 8)]
+    ).split() == ["0", str(137 << 8)]
+
+
+def test_a_job_whose_entrypoint_is_killed_is_requeued(site, box):
+    job = site.sbatch(line(site, "python stepper.py", "--name=victim"))
+    site.await_output(job, "idle")
+    found = [p for p in box.processes() if "--name=victim" in p.cmdline()]
+    max(found, key=lambda process: process.create_time()).kill()
+    site.await_output(job, "attempt 1 starts")
+    (box.probe / "go").touch()
+
+    assert site.await_end(job) == "COMPLETED"
 
 
 def test_respot_run_in_a_job_restarts_its_tasks_itself(site, box):

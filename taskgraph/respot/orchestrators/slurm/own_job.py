@@ -15,7 +15,7 @@ from respot.base import folders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.retry import Backoff
-from respot.journal.retries import RUN_AGAIN, Exit
+from respot.journal.retries import KILLED, Exit
 from respot.orchestrators.programs import ProgramError
 from respot.orchestrators.slurm import client
 from respot.orchestrators.slurm.client import Job
@@ -23,7 +23,7 @@ from respot.orchestrators.slurm.client import Job
 END_VARIABLE = "SLURM_JOB_END_TIME"  # Slurm sets it from 23.02, and never corrects it.
 _ASK_EVERY = 900.0  # An operator may change a job's limit.
 _MARGIN = 2.0
-_MOST_OUTAGES = 5  # restarts in a row that find no store
+_MOST_OUTAGES = 5  # restarts in a row that find no store, or whose entrypoint is killed
 # submitit kills what it has started at its own warning, which comes up to this long before the end.
 _SUBMITIT, _SUBMITITS_WARNING = "SUBMITIT_EXECUTOR", 150.0
 _AWAIT_END = 60.0
@@ -55,8 +55,8 @@ class OwnJob:
         threading.Thread(target=self._watch, args=(notices, is_lead), daemon=True).start()
 
     def finish(self, code: int, notices: Notices, *, is_lead: bool) -> int:
-        """Requeue the job if the task is to run again. The rest of its script then must not run."""
-        if code not in RUN_AGAIN or not (job := self.look(patience=_PATIENCE)):
+        """Requeue the job, unless it is cancelled. The rest of its script then must not run."""
+        if not (job := self.look(patience=_PATIENCE)):
             return code
         if self._is_cancelled(job):
             return Exit.CANCELLED
@@ -140,7 +140,7 @@ class OwnJob:
                 client.slurm("scontrol", "update", f"JobId={self.id}", "Requeue=1")
 
     def _have_again(self, job: Job, code: int) -> bool:
-        if code == Exit.STORE_UNAVAILABLE and self._outages() > _MOST_OUTAGES:
+        if code in (Exit.STORE_UNAVAILABLE, KILLED) and self._outages() > _MOST_OUTAGES:
             return False
         if not self._requeue(job):
             return False

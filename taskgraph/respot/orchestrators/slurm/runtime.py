@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from respot.attempt.runtime import CHILD_VARIABLE, Identity, Notices, Runtime
-from respot.journal.retries import GIVE_UP_AFTER, MOVE_AFTER, Exit
+from respot.journal.retries import GIVE_UP_AFTER, KILLED, MOVE_AFTER, RUN_AGAIN
 from respot.settings.exec import ExecSettings
 
 if TYPE_CHECKING:
     from respot.orchestrators.slurm.own_job import OwnJob
 
-_KILLED = 128 + signal.SIGKILL
+# srun gives 137 for an entrypoint that is killed. So one whose command was says this to its outer.
+_COMMAND_KILLED = 119
 
 
 class SlurmRuntime(Runtime):
     _job: OwnJob | None = None
     _is_lead = True
+    _has_outer = _is_outer = False
 
     def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity | None:
         if not (job := environment.get("SLURM_JOB_ID")):
@@ -53,22 +54,27 @@ class SlurmRuntime(Runtime):
         from respot.orchestrators.slurm.own_job import OwnJob
 
         self._job, self._is_lead = OwnJob(settings.on_demand_partition, say), not settings.node
-        if os.environ.pop(steps.MOVED_VARIABLE, None) or "SLURM_STEP_ID" in os.environ:
+        self._has_outer = bool(os.environ.pop(steps.MOVED_VARIABLE, None))
+        if self._has_outer or "SLURM_STEP_ID" in os.environ:
             _prepare_variables(settings)
             return None
         if parts := srun_line.split(settings.command):
             code: int | None = steps.run_in_each_task(*parts, self._job, notices)
         else:
             code = steps.run_in_a_step(notices, say)
-        # The next attempt counts it as an interruption, so this cannot go on for ever.
-        return Exit.AGAIN if code == _KILLED else code
+        self._is_outer = code is not None
+        return code
 
     def watch(self, notices: Notices) -> None:
         if self._job:
             self._job.watch(notices, is_lead=self._is_lead)
 
     def finish(self, code: int, notices: Notices) -> int:
-        return self._job.finish(code, notices, is_lead=self._is_lead) if self._job else code
+        if self._job and (code in RUN_AGAIN or (code == KILLED and self._is_outer)):
+            return self._job.finish(code, notices, is_lead=self._is_lead)
+        if self._has_outer and code == KILLED:
+            return _COMMAND_KILLED
+        return KILLED if self._is_outer and code == _COMMAND_KILLED else code
 
 
 def _is_ours_to_mind() -> bool:

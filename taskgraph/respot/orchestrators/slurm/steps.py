@@ -54,7 +54,8 @@ def run_in_each_task(
         variable = f"{MOVED_VARIABLE}={EACH_TASK}"
         command = ["env", variable, *own[: -len(srun) - len(command)], *command]
     found = job.look()
-    end = {END_VARIABLE: str(int(found.end))} if found and found.end else {}
+    told = {END_VARIABLE: str(int(found.end))} if found and found.end else {}
+    told[MOVED_VARIABLE] = WHOLE  # for a command that names the entrypoint itself
 
     def warn_the_tasks() -> None:
         """SIGTERM to srun would kill them. If the job is ending, they have had theirs."""
@@ -64,7 +65,7 @@ def run_in_each_task(
 
     try:
         words = [srun[0], "--kill-on-bad-exit=0", *srun[1:], *command]
-        process = subprocess.Popen(words, env=os.environ | end)
+        process = subprocess.Popen(words, env=os.environ | told)
     except OSError as error:
         raise RespotError(f'cannot run "{srun[0]}": {error.strerror}') from None
     return _wait(process, notices, warn_the_tasks)

@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from obstore.store import GCSCredential
 
 _OBSTORES_OWN = ("service_account", "authorized_user")
+_STATED = ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_BEARER_TOKEN")  # obstore's own, which come first
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
 def google_settings() -> dict[str, Any]:
     """Federated and impersonated credentials take Google's library."""
+    if any(name.startswith(_STATED) for name in os.environ):
+        return {}
     login = Path(os.path.expanduser("~/.config/gcloud/application_default_credentials.json"))
     path = Path(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or login)
     try:
