@@ -50,7 +50,7 @@ def with_fault(box, file, thread):
 
 
 def test_a_thread_that_dies_is_reported_and_ends_the_attempt_with_its_checkpoint(box):
-    code, output = with_fault(box, "step-1/model", "other")
+    code, output = with_fault(box, "checkpoints/000001/files", "other")
 
     assert (code, "ZeroDivisionError: injected" in output) == (75, True)
     assert "respot failed with ZeroDivisionError" in box.attempts()[0]["reason"]
