@@ -5,7 +5,7 @@ import random
 
 from respot.journal import rules
 from respot.journal.interval import choose_interval
-from respot.journal.records import Checkpoint, Claimant, FileSet, State
+from respot.journal.records import Checkpoint, Claimant, FileSet, Retention, State
 
 SAVES, LIVES = (1, 2, 5, 15, 60), (1800, 3600, 3 * 3600, 12 * 3600)  # seconds
 
@@ -35,7 +35,9 @@ def useful_if_auto(save, upload, lives):
         while now + (every := choose_interval(state, now, 30).seconds) + save + upload <= killed:
             now, useful, step = now + every + save, useful + every, step + 1
             files, costs = FileSet("", "", "", 0), {"save_seconds": save, "upload_seconds": upload}
-            state = rules.commit(state, Checkpoint("", step, number, now, files, now, **costs), 3)
+            state = rules.commit(
+                state, Checkpoint("", step, number, now, files, now, **costs), Retention(3)
+            )
         now = killed
     return useful / sum(lives)
 

@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from respot.journal import rules
+from respot.journal import lines, rules
 from respot.journal.records import (
     Checkpoint,
     Claimant,
     FileSet,
     Outcome,
     Record,
+    Retention,
     State,
 )
 from respot.journal.retries import Ending, Policy
@@ -27,7 +28,9 @@ def claim(state, inputs="same"):
 
 def save(state, step, content="a"):
     file_set = FileSet(f"{state.attempt.number}/{step}", "sum", content, 1)
-    return rules.commit(state, Checkpoint("c", step, state.attempt.number, 0, file_set), keep=2)
+    return rules.commit(
+        state, Checkpoint("c", step, state.attempt.number, 0, file_set), Retention(2)
+    )
 
 
 def exit_codes(story, policy):
@@ -82,7 +85,7 @@ def test_other_inputs_start_a_key_afresh_under_a_new_run_id():
 
 def test_going_back_brings_the_checkpoints_and_the_run_id_but_not_the_attempt_numbers():
     first = save(claim(State("key")), 5)
-    back = claim(rules.go_back(claim(first, inputs="other"), first, 7))
+    back = claim(lines.go_back(claim(first, inputs="other"), first, 7))
 
     assert (back.checkpoints, back.wandb_id) == (first.checkpoints, first.wandb_id)
     assert (back.attempt.number, back.earlier_record) == (2, 7)
@@ -91,7 +94,7 @@ def test_going_back_brings_the_checkpoints_and_the_run_id_but_not_the_attempt_nu
 def in_series(state, series, step):
     files = FileSet(f"{series}/{step}", "sum", f"{series}{step}", 1)
     checkpoint = Checkpoint(f"{series}-{step}", step, state.attempt.number, 0, files, series=series)
-    return rules.commit(replace(state, failures=2), checkpoint, keep=3)
+    return rules.commit(replace(state, failures=2), checkpoint, Retention(3))
 
 
 def test_steps_compare_only_within_a_series():
@@ -106,7 +109,7 @@ def test_more_files_for_the_same_save_push_no_checkpoint_out():
     state = save(claim(State("key")), 1)
     for number in range(3):
         files = FileSet(f"upload-{number}", "sum", str(number), 1)
-        state = rules.commit(state, Checkpoint("c", 2, 0, 0, files, written=9.5), keep=2)
+        state = rules.commit(state, Checkpoint("c", 2, 0, 0, files, written=9.5), Retention(2))
 
     assert [c.files.path for c in state.checkpoints] == ["0/1", "upload-2"]
 
@@ -143,7 +146,7 @@ def test_a_record_reads_back_and_does_not_grow_with_the_history():
 
 
 def test_the_run_id_of_a_key_and_salt_never_changes():
-    assert rules.run_id("train-0123456789abcdef", "00ff") == "4d1abc77fd27acbc"
+    assert lines.run_id("train-0123456789abcdef", "00ff") == "4d1abc77fd27acbc"
 
 
 def crashes_until_final(saves, ran, step=None):
@@ -155,7 +158,7 @@ def crashes_until_final(saves, ran, step=None):
             files = FileSet(f"{crashes}/{at}", "sum", f"{crashes}/{at}", 1)
             number = step and crashes * 1000 + at
             checkpoint = Checkpoint("c", number, crashes, at, files, at, is_label=step == "label")
-            state = rules.commit(state, checkpoint, keep=2)
+            state = rules.commit(state, checkpoint, Retention(2))
         if (state := rules.end(state, Ending(Outcome.FAILED), Policy(2), None, ran)).failed:
             return crashes
     return None
@@ -178,6 +181,6 @@ def test_running_time_adds_up_over_attempts_and_submissions():
         claimant = Claimant("pod", "machine", number, 0)
         given = {"after": 0, "label": "l", "inputs": "", "code": "", "salt": ""}
         state = rules.claim(state, claimant, now=now, last_seen=last_seen, **given)
-        state = rules.resubmit(state, may_reset=False)
+        state = lines.resubmit(state, may_reset=False)
 
     assert state.spent == 35

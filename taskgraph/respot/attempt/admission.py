@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from respot.attempt.console import Console
 from respot.attempt.runtime import Identity
 from respot.base.errors import RespotError
+from respot.base.secrets import masked
 from respot.files.checksums import digest
-from respot.journal import rules
-from respot.journal.records import State
+from respot.journal import lines, rules
+from respot.journal.records import About, State
 from respot.settings.exec import ExecSettings
+from respot.settings.values import at_step
 from respot.store import changed_inputs, inputs
 from respot.store.api import Store
+from respot.store.briefs import Uses, commit_of, read_brief
 from respot.store.expiry import what_has_gone
+from respot.store.going_back import borrow
 from respot.store.heartbeat import last_seen, this_process
 from respot.store.journal import Journal
+from respot.store.leases import leased
+
+_LONGEST_COMMAND = 1000  # in a record
 
 
 def command_digest(settings: ExecSettings) -> str:
@@ -62,7 +71,7 @@ def is_finished(journal: Journal, state: State, node: int, console: Console) -> 
     if gone := what_has_gone(journal.store, output):
         console.say_once(f"the output has gone from the store ({gone}), so the task runs again")
         if not node:
-            journal.append("expire", lambda s, n: rules.reset(s, n) if s.output == output else s)
+            journal.append("expire", lambda s, n: lines.reset(s, n) if s.output == output else s)
     return not gone
 
 
@@ -79,7 +88,7 @@ def settle_inputs(
             state
             if node
             else journal.append(
-                "go back", lambda s, n: s if s.inputs == read else rules.go_back(s, earlier, n)
+                "go back", lambda s, n: s if s.inputs == read else lines.go_back(s, earlier, n)
             )
         )
     differing = changed_inputs.differences(journal.store, state, inputs.versions_of(sources))
@@ -102,6 +111,34 @@ def settle_inputs(
     return state
 
 
+def branch_off(journal: Journal, settings: ExecSettings, read: str, console: Console) -> None:
+    """Take another key's checkpoint, unless the task has one for these inputs."""
+
+    def has_own(state: State) -> bool:
+        return bool(state.work) and state.inputs in ("", read)
+
+    if not settings.checkpoint_from or has_own(journal.state()):
+        return
+    (key, step), label = at_step(settings.checkpoint_from), settings.label or journal.key
+    with leased(journal.store, (), Uses(keys=(key,)), console.say):
+        checkpoint, line, record = borrow(Journal(journal.store, key), label, step)
+        salt = os.urandom(16).hex()
+
+        def change(state: State, own: int) -> State:
+            forked = lines.fork(state, own, line, record, checkpoint, salt)
+            return state if has_own(state) else lines.as_branch(forked, label)
+
+        journal.append("branch", change)
+    console.say(f"it branches off from {checkpoint} of {line.label}")
+
+
+def _about(journal: Journal, settings: ExecSettings) -> About | None:
+    if settings.code:
+        brief = read_brief(journal.store, journal.key)
+        return brief.about if brief else None
+    return About({}, commit_of(Path()), masked(shlex.join(settings.command))[:_LONGEST_COMMAND])
+
+
 def claim_key(
     journal: Journal,
     settings: ExecSettings,
@@ -110,6 +147,7 @@ def claim_key(
     group: tuple[str, ...],
 ) -> State:
     read = inputs.fingerprint((source.path, source.content) for source in sources)
+    about = _about(journal, settings)
     if sources and journal.state().inputs != read:
         changed_inputs.remember(journal.store, journal.key, read, inputs.versions_of(sources))
     return journal.append(
@@ -126,5 +164,6 @@ def claim_key(
             group=group,
             command=command_digest(settings),
             last_seen=last_seen(journal.store, state),
+            about=about,
         ),
     )

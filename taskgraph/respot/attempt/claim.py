@@ -72,5 +72,7 @@ class Claim:
     def _fence(self, state: State) -> State:
         if not state.attempt or state.attempt.number != self.number:
             self._lost = f"a newer attempt holds the key {self.key}"
+        elif state.earlier_record != self.state.earlier_record:
+            self._lost = f"the key {self.key} has been rolled back"
         self.check()
         return state

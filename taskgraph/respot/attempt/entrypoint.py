@@ -11,7 +11,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from respot.attempt.admission import claim_key, command_digest, is_finished, own_key, settle_inputs
+from respot.attempt.admission import (
+    branch_off,
+    claim_key,
+    command_digest,
+    is_finished,
+    own_key,
+    settle_inputs,
+)
 from respot.attempt.claim import Claim
 from respot.attempt.command_line import command_for
 from respot.attempt.console import Console
@@ -34,6 +41,7 @@ from respot.settings.exec import ExecSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.journal import Journal
+from respot.store.leases import await_gc
 from respot.store.opening import open_store
 from respot.store.rereading import AbsentError, DamagedError, reread
 from respot.store.traffic import TRAFFIC
@@ -102,7 +110,9 @@ def _claim_and_run(
         key = retry_store(lambda: own_key(store, settings, identity))
         console.say(f"no --key, so the key is {key}; a new {identity.noun} would start afresh")
     journal = Journal(store, key)
-    retry_store.has_run = retry_store(journal.confirmed).has_run
+    retry_store.has_run = (found := retry_store(journal.confirmed)).has_run
+    if found.is_deleted:
+        retry_store(lambda: await_gc(store, console.say_once))
     sources = retry_store(lambda: _find_sources(store, settings))
     rendezvous = Rendezvous(journal, settings.nodes, settings.node, console.say_once)
     while not (
@@ -165,5 +175,6 @@ def _enter(
         return state
     if settings.node:
         return journal.state() if rendezvous.is_chosen() else None
+    branch_off(journal, settings, read, console)
     group = rendezvous.gather() if settings.nodes > 1 else ()
     return None if group is None else claim_key(journal, settings, identity, sources, group)

@@ -45,8 +45,9 @@ from respot.base.units import duration_text
 from respot.journal import rules
 from respot.journal.records import End, FileSet, Outcome, State
 from respot.journal.retries import Ending, Exit, reason_to_stop
+from respot.journal.suspects import suspect_of
 from respot.store import inputs
-from respot.store.wandb_runs import Opened, read_opened
+from respot.store.wandb_runs import Opened, note_link, read_opened
 from respot.tracking.sync import remember_settings
 
 if TYPE_CHECKING:
@@ -110,6 +111,8 @@ class Node(ABC):
         end = self._end(self.group.conclude(ending))
         self.script_runs.flush()
         self.sender.finish(end)
+        if (self.sender.has_started or self.script_runs.has_any) and not self.notices.hurried:
+            note_link(self.claim.journal)
         reason = f": {end.reason}" if end.reason else ""
         self.console.say(
             f"attempt {self.claim.number} {end.outcome.value}{reason} (exit {end.exit_code})"
@@ -221,6 +224,11 @@ class FirstNode(Node):
                     stale.unlink()
                 marker.touch()
             self.group.tell(marked=True)
+        if suspect := suspect_of(self.claim.state):
+            self.console.warn(
+                f"resuming from {suspect} has failed twice before any progress, so this attempt "
+                f"tries {self.claim.state.checkpoint}. If that works, {suspect} is set aside"
+            )
         if address := self.settings.checkpoint_address:
             from respot.attempt.checkpoints import bucket_resume  # obstore is slow to import.
 
@@ -251,6 +259,7 @@ class FirstNode(Node):
         self.retry_store(uploader.finish)
         self.console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
+            self.recorder.check_metric(self.settings.keep_best)
             known = self.retry_store(uploader.known)
             self._output = self.retry_store(
                 lambda: upload_output(context, workspace, checkpoints, others, known)
@@ -259,7 +268,8 @@ class FirstNode(Node):
 
     def _end(self, ending: Ending) -> End:
         output = self._output if ending.outcome is Outcome.DONE else None
-        ending = replace(ending, reason=masked(ending.reason))
+        is_at_start = bool(self.claim.ready) and self.recorder.is_at_start()
+        ending = replace(ending, reason=masked(ending.reason), is_at_start=is_at_start)
 
         def close(state: State) -> State:
             state = rules.end(state, ending, self.settings.policy, output, time.time())

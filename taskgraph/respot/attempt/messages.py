@@ -56,7 +56,8 @@ class TrainerMessages:
             row = message["row"]
             safe = {name: masked(row[name]) for name in ("metrics", "script") if name in row}
             is_safe = all(safe[name] == row[name] for name in safe)
-            self._rows.append(channel.row_in(line) if is_safe else channel.line_of(row | safe))
+            row |= safe
+            self._rows.append(channel.row_in(line) if is_safe else channel.line_of(row))
         if not is_row or len(self._rows) >= 1000:  # Rows go before the save that follows them.
             self._keep_rows()
         for handler in self._handlers.get(message["event"], ()):

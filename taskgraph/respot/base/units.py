@@ -56,6 +56,20 @@ def duration_text(seconds: float) -> str:
     return f"{minutes // 60} h {minutes % 60} min"
 
 
+def age_text(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(0, seconds):.0f} s"
+
+
+def number_text(value: float | str) -> str:
+    """A metric's value, which is text where it is not finite."""
+    if isinstance(value, str):
+        return value
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
@@ -65,4 +79,5 @@ def size_text(size: float) -> str:
 
 
 def count_text(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    plural = f"{noun[:-1]}ies" if re.search("[^aeiou]y$", noun) else f"{noun}s"
+    return f"{count} {noun if count == 1 else plural}"

@@ -25,7 +25,7 @@ def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
     if "names" in arguments:  # [FILE] [TASK ...]
         has_file = arguments.names and arguments.names[0].lower().endswith(_FILE_SUFFIXES)
         arguments.file = Path(arguments.names.pop(0)) if has_file else None
-        arguments.only += arguments.names
+        arguments.only = [*vars(arguments).get("only", ()), *arguments.names]
     return arguments
 
 
@@ -56,8 +56,23 @@ def add_pipeline(
 def add_selection(parser: ArgumentParser) -> None:
     add_pipeline(parser, by_name=True)
     parser.add_argument(
-        "--key", type=values.key, help="read this key, with no need of a pipeline file"
+        "--key",
+        type=values.key,
+        help="this key, or the only one that begins so; it needs no pipeline file",
     )
+
+
+def add_whole_store(parser: ArgumentParser, name: str, about: str) -> None:
+    """For a command that needs the pipeline file, if at all, only to find the store."""
+    add = parser.add_argument
+    add(
+        "names",
+        nargs="*",
+        metavar=f"[FILE] {name}",
+        help=f"a pipeline file, for its store; {about}",
+    )
+    add_repeatable(parser, "--set", "NAME=VALUE", "set a variable of that file", type=values.pair)
+    add("--store", type=values.address, metavar="URL", help="the store (respot.yaml's)")
 
 
 def add_orchestrator(
@@ -74,8 +89,13 @@ def add_earlier_state(parser: ArgumentParser) -> None:
         choices=("resume", "override", "fail"),
         help="what to do with earlier state; with --only, for just those tasks",
     )
-    about = "let a changed task take over its last key's newest checkpoint and W&B run"
-    add_repeatable(parser, "--continue", "TASK", about, dest="continued")
+    about = (
+        "let a changed task take over its last key's newest checkpoint and W&B run; "
+        "with @STEP, that checkpoint and a new run"
+    )
+    add_repeatable(
+        parser, "--continue", "TASK[@STEP]", about, dest="continued", type=values.at_step
+    )
 
 
 def add_listing(parser: ArgumentParser) -> None:

@@ -12,26 +12,35 @@ from respot.base.units import count_text
 from respot.cli.text import table
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Graph, Task
+from respot.planning import branches
 from respot.planning.if_exists import Overrides, apply
 from respot.planning.plan import Plan, PlanKind, Planner
 
 
 def wanted(graph: Graph, arguments: Namespace) -> tuple[list[Task], Overrides]:
+    """The tasks that are named, without their needs."""
     chosen = graph.select(arguments.only)
-    continued = graph.select(arguments.continued) if arguments.continued else []
-    overrides = Overrides(
-        {task.label: arguments.if_exists for task in chosen if arguments.if_exists},
-        {task.label for task in continued},
-    )
-    return graph.with_needs([*chosen, *continued]), overrides
+    steps = {t.label: step for name, step in arguments.continued for t in graph.select([name])}
+    policies = {task.label: arguments.if_exists for task in chosen if arguments.if_exists}
+    return [*chosen, *(graph.tasks[label] for label in steps)], Overrides(policies, steps)
+
+
+def with_needs(
+    graph: Graph, tasks: Sequence[Task], overrides: Overrides, planner: Callable[[], Planner]
+) -> list[Task]:
+    if any(task.branch for task in graph.with_needs(tasks)):
+        branches.free_from_sources(planner(), tasks, overrides)
+    return graph.with_needs(tasks)
 
 
 def apply_and_show(
     planner: Planner, plans: Sequence[Plan], overrides: Overrides, is_taken: Callable[[str], bool]
 ) -> Sequence[Plan]:
+    starts = branches.settle(planner, plans, overrides)
     reasons = apply(planner, plans, overrides, is_taken)
     if reasons or overrides.continued:
         plans = planner.plan([plan.task for plan in plans])
+    reasons |= starts
     print(table([[p.kind.value, p.task.label, reasons.get(p.task.label, p.why)] for p in plans]))
     for paths, labels in planner.unwatched_changes(plans).items():
         print(

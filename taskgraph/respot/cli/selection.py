@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from respot.base import folders
-from respot.base.errors import UsageError
+from respot.base.errors import UsageError, name_some
 from respot.cli.loading import find_file, load_graph, open_planner
+from respot.store.api import Store
+from respot.store.catalog import find_key
 from respot.store.journal import Journal
 from respot.store.last_submission import read_last_run
 from respot.store.opening import open_store
@@ -55,6 +57,7 @@ def _by_label(arguments: Namespace) -> list[SelectedTask]:
         task, state = plan.task, plan.state
         last = None if state.label else read_last_run(planner.store, graph.name, task.label)
         earlier = planner.journal(last.key) if last and last.key != task.key else None
+        earlier = None if earlier and earlier.state().is_deleted else earlier
         is_outdated = plan.kind is PlanKind.NEW and (earlier or state.output or state.checkpoint)
         why = plan.why if is_outdated or plan.undo else ""
         found.append(
@@ -66,9 +69,17 @@ def _by_label(arguments: Namespace) -> list[SelectedTask]:
 def _by_key(arguments: Namespace) -> SelectedTask:
     if arguments.only:
         raise UsageError("give --key or a task's name, not both")
+    journal = find_key(store_of(arguments), arguments.key)
+    return SelectedTask(journal.state().label, journal)
+
+
+def store_of(arguments: Namespace) -> Store:
     url = arguments.store
     url = url or (load_graph(arguments).store if find_file(arguments) else folders.DEFAULT_STORE)
-    journal = Journal(open_store(url), arguments.key)
-    if not (label := journal.state().label):
-        raise UsageError(f'the store {journal.store.url} has no key "{arguments.key}"')
-    return SelectedTask(label, journal)
+    return open_store(url)
+
+
+def one_task(arguments: Namespace) -> SelectedTask:
+    if len(tasks := selected_tasks(arguments)) > 1:
+        raise UsageError(f"name one task, not {name_some(task.label for task in tasks)}")
+    return tasks[0]

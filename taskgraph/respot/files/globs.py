@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 
@@ -18,3 +19,8 @@ def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
 
     lines = ["/" + glob.removeprefix("./").lstrip("/") for glob in globs]
     return GitIgnoreSpec.from_lines(lines).match_file
+
+
+def label_pattern(pattern: str) -> re.Pattern[str]:
+    """Only * is a wildcard, as labels have brackets."""
+    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)

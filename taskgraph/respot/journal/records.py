@@ -1,8 +1,9 @@
-"""What a journal record holds. Each one carries the task's whole state, and none grows with it."""
+"""What a journal record holds. Each carries the task's whole state, and none of its history."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum
 
 from respot.base.addresses import is_bucket
@@ -20,6 +21,11 @@ class Outcome(str, Enum):
     SETUP_ERROR = "set-up error"
     MOVED = "moved"
     GAVE_UP = "gave up"
+
+
+# JSON has no NaN, so a value that is not finite is text.
+Metrics = Mapping[str, float | str]
+BAD, RECOVERED = "bad", "recovered"  # a loss that is not finite; one that has been
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Checkpoint(Extensible):
     save_seconds: float = 0
     upload_seconds: float = 0
     in_bucket: int = 0  # the save's size, where `name` is an address that the trainer has saved to
+    # What was logged since the one before. It stays the same checkpoint when a late row adds to it.
+    metrics: Metrics = field(default_factory=dict, compare=False)
+    health: str = field(default="", compare=False)
 
     @property
     def size(self) -> int:
@@ -107,15 +116,62 @@ class Attempt(Extensible):
     warnings: tuple[str, ...] = ()  # of what it will not bring back
     failures: int = 0  # the task's, as it began
     doubted: float = 0  # when it wrote its first save, if only names or bytes show its progress
+    on_demand: bool = False
 
 
 @dataclass(frozen=True)
 class Origin(Extensible):
-    """The key whose checkpoint and W&B run this one took over."""
+    """The key whose checkpoint this one began with."""
 
     key: str
     record: int  # in that key's journal
-    first_key: str  # of the whole chain
+    first_key: str  # of the whole chain of keys that continue one another
+    step: int | None = None
+    is_branch: bool = False
+
+    def __str__(self) -> str:
+        return self.key if self.step is None else f"{self.key}@{self.step}"
+
+
+@dataclass(frozen=True)
+class Loan(Extensible):
+    """Where all instances of a task branch off, however late each starts."""
+
+    to: str  # the task's name or, where it states one, "@STEP"
+    files: str = ""  # the checkpoint's path. With none, they wait for it.
+    wandb_id: str = ""  # It lapses when the key starts afresh or goes back.
+
+
+@dataclass(frozen=True)
+class Retention(Extensible):
+    """A task's `keep`."""
+
+    last: int
+    every: int | None = None
+    metric: str | None = None
+    mode: str = "min"
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Divergence(Extensible):
+    """The first loss that was not finite."""
+
+    metric: str
+    step: int
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.metric} became {self.value} at step {self.step}"
+
+
+@dataclass(frozen=True)
+class About(Extensible):
+    """What tells a key from others of its label."""
+
+    values: dict[str, str] = field(default_factory=dict)  # that were set
+    commit: str = ""
+    command: str = ""  # of a bare `exec`
 
 
 @dataclass(frozen=True)
@@ -132,7 +188,7 @@ class State(Extensible):
     next_attempt: int = 0
     attempt: Attempt | None = None
     checkpoints: tuple[Checkpoint, ...] = ()  # oldest first
-    lent: tuple[Checkpoint, ...] = ()  # to keys that continue this one; kept for good
+    lent: tuple[Checkpoint, ...] = ()  # kept for other keys, or for the way back
     highest_step: int | None = None
     failures: int = 0  # since the last progress
     interruptions: int = 0  # in a row, without progress
@@ -152,6 +208,21 @@ class State(Extensible):
     losses: int = 0  # of those attempts, the ones that were killed or that crashed
     notices: int = 0  # and the ones that ended at a notice
     doubts: int = 0  # failures in a row that came soon after a doubted save
+    aside: tuple[str, ...] = ()  # the paths of those in `lent` that no other key has, for `gc`
+    loans: tuple[Loan, ...] = ()
+    keep: Retention | None = None  # as of the last checkpoint
+    rolled_back: int | None = None  # the last record before that
+    unloaded: int = 0  # attempts in a row that failed before a step beyond their checkpoint
+    suspect: str = ""  # the path of that checkpoint, while the one before it is tried
+    suspected: int | str | None = None  # its position, which gets no second trial
+    diverged: Divergence | None = None
+    outgrown: float = 0  # the most bytes of memory that it has run out of
+    about: About | None = None
+    wandb_url: str = ""
+    is_deleted: bool = False  # by `gc`
+    # The last that were logged. They are no cause for a record, and go with the next.
+    step: int | None = field(default=None, compare=False)
+    metrics: Metrics = field(default_factory=dict, compare=False)
 
     @property
     def checkpoint(self) -> Checkpoint | None:
@@ -168,6 +239,28 @@ class State(Extensible):
     def work(self) -> str:
         """What a fresh start would set aside, if anything."""
         return "its output" if self.output else str(self.checkpoint or "")
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its attempt may be running."""
+        return bool(self.attempt and not self.attempt.end and not self.attempt.gone)
+
+    @property
+    def word(self) -> str:
+        """Where it stands, unless it is running."""
+        if self.failed or (self.cancelled and not self.output):
+            return "failed" if self.failed else "cancelled"
+        if self.attempt is None and not self.checkpoints:
+            return "new"
+        return "done" if self.output else "stopped"
+
+    @property
+    def has_gone_back(self) -> bool:
+        """Whether it has a checkpoint from a rollback or another key, and no attempt since."""
+        if self.attempt is None:
+            return bool(self.checkpoints)
+        is_unused = self.attempt.wandb_id != self.wandb_id
+        return self.rolled_back is not None and is_unused and not self.output
 
     @property
     def reason(self) -> str:

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from respot.journal.records import End, Outcome, State
+from respot.journal.suspects import to_try
 
 
 class Exit(IntEnum):
@@ -45,6 +46,7 @@ class Ending:
     reason: str = ""
     code: int = Exit.FAILED  # the command's own
     is_final: bool = False  # whatever retries are left
+    is_at_start: bool = False  # The command had reported no step beyond its checkpoint.
 
 
 class Verdict(NamedTuple):
@@ -118,6 +120,8 @@ def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
     outcome, reason = ending.outcome, ending.reason
     if outcome not in _FAILURES:
         return Verdict(outcome, _PLAIN[outcome], reason)
+    if policy.retries and not ending.is_final and (older := to_try(state)):
+        return Verdict(outcome, Exit.AGAIN, f"{reason}; the next attempt tries {older}")
     if state.failures > policy.retries or ending.is_final:
         reason += "; no retries left" if policy.retries and not ending.is_final else ""
     elif state.doubts > max(_MOST_DOUBTS, policy.retries):

@@ -2,78 +2,31 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
-from respot.journal.records import Attempt, Checkpoint, Claimant, FileSet, Origin, Outcome, State
+from respot.journal import suspects
+from respot.journal.lines import reset, run_id, settle
+from respot.journal.records import (
+    About,
+    Attempt,
+    Checkpoint,
+    Claimant,
+    End,
+    FileSet,
+    Loan,
+    Outcome,
+    Retention,
+    State,
+)
 from respot.journal.retention import add, pass_over
-from respot.journal.retries import Ending, Policy, doubt, judge, tally
-
-
-def reset(state: State, record: int) -> State:
-    """Start the key from nothing. What it had as of `record` is set aside, and can come back."""
-    return go_back(state, State(state.key), record)
-
-
-def outdate(state: State, record: int) -> State:
-    """Start afresh, as a project file that the finished task read has changed."""
-    return replace(reset(state, record), is_outdated=True)
-
-
-def go_back(state: State, earlier: State, record: int) -> State:
-    """Go on from a state that was set aside. Attempt numbers go on, so no file is written over."""
-    return replace(
-        resubmit(earlier, may_reset=False),
-        label=state.label,
-        next_attempt=state.next_attempt,
-        lent=state.lent,
-        earlier_record=record,
-        collected=state.collected,
-        unknown=state.unknown,
-    )
+from respot.journal.retries import Ending, Exit, Policy, doubt, judge, tally
 
 
 def refuse(state: State, problem: str) -> State:
     return replace(state, failed=True, note=problem)
-
-
-def forget_set_aside(state: State) -> State:
-    return replace(state, collected=max(state.collected, state.earlier_record or -1))
-
-
-def run_id(key: str, salt: str) -> str:
-    """A W&B run id. The salt is random, so that a wiped store never lands on an old run."""
-    return hashlib.sha256(f"{key}\n{salt}".encode()).hexdigest()[:16]
-
-
-def lend(state: State, salt: str) -> State:
-    """Keep the newest checkpoint for a key that continues this one, which also gets the run."""
-    assert state.checkpoint
-    lent = tuple(dict.fromkeys([*state.lent, state.checkpoint]))
-    return replace(state, lent=lent, wandb_id=run_id(state.key, salt))
-
-
-def adopt(state: State, own_record: int, source: State, record: int) -> State:
-    """Begin with the newest checkpoint and the run of `source`, as of its journal's `record`."""
-    assert source.checkpoint
-    first_key = source.origin.first_key if source.origin else source.key
-    return replace(
-        reset(state, own_record),
-        label=source.label,
-        wandb_id=source.wandb_id,
-        origin=Origin(source.key, record, first_key),
-        checkpoints=(source.checkpoint,),
-        highest_step=source.checkpoint.step,
-    )
-
-
-def resubmit(state: State, *, may_reset: bool) -> State:
-    """Give an unfinished task its retries afresh."""
-    state = replace(state, failed=False, cancelled=False, on_demand=False, note="")
-    return replace(state, failures=0, interruptions=0, doubts=0, may_reset=may_reset)
 
 
 def cancel(state: State) -> State:
@@ -111,6 +64,18 @@ def count_failure(state: State, job: str, ending: Ending, policy: Policy, now: f
     return replace(state, attempt=attempt, failed=verdict.is_final_failure, note=verdict.reason)
 
 
+def outgrow(state: State, job: str, size: float, reason: str, now: float) -> State:
+    """A job has run out of `size` bytes, and the next gets more. That costs no retry."""
+    if state.faulted == job:
+        return state
+    if (own := state.attempt) and own.claimant.job == job:
+        was_counted = bool(own.end and own.end.outcome is Outcome.FAILED)
+        own = replace(own, end=End(Outcome.FAILED, int(Exit.AGAIN), reason, now))
+        state = replace(state, attempt=own, failures=max(0, state.failures - was_counted))
+        state = replace(state, failed=False, unloaded=0, interruptions=0)
+    return replace(state, faulted=job, outgrown=size, note=reason)
+
+
 def claim(
     state: State,
     claimant: Claimant,
@@ -124,6 +89,7 @@ def claim(
     group: tuple[str, ...] = (),
     command: str = "",
     last_seen: float = 0,
+    about: About | None = None,
 ) -> State:
     """Begin the next attempt, following record `after`. A finished key stays as it is.
 
@@ -146,6 +112,9 @@ def claim(
         state = replace(state, losses=losses, notices=notices)
     if state.attempt and not state.attempt.end:
         state = tally(state, Outcome.INTERRUPTED)
+    state = suspects.begin_trial(state if command == state.command else replace(state, unloaded=0))
+    if not (state.checkpoint and state.checkpoint.health):  # The resume voids that row.
+        state = replace(state, diverged=None)
     attempt = Attempt(
         number=state.next_attempt,
         claimant=claimant,
@@ -156,13 +125,15 @@ def claim(
         gang=group,
         version=VERSION,
         failures=state.failures,
+        on_demand=state.on_demand,
     )
+    state = replace(state, about=about or state.about, is_deleted=False)
     state = replace(state, failed=False, note="", may_reset=False, command=command)
     return replace(state, label=label, attempt=attempt, next_attempt=attempt.number + 1)
 
 
-def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
-    """Make a checkpoint the one to resume from, and drop all but the newest `keep`."""
+def commit(state: State, checkpoint: Checkpoint, keep: Retention) -> State:
+    """Make a checkpoint the one to resume from, and drop those that `keep` no longer wants."""
     assert state.attempt
     if state.checkpoint == checkpoint:
         return state
@@ -172,11 +143,13 @@ def commit(state: State, checkpoint: Checkpoint, keep: int) -> State:
         doubted = attempt.doubted if attempt.progressed else checkpoint.written
         attempt = replace(attempt, progressed=True, doubted=0 if is_shown else doubted)
         step = state.highest_step if checkpoint.step is None else checkpoint.step
-        state = replace(state, failures=0, interruptions=0, highest_step=step)
-    return add(replace(state, attempt=attempt), checkpoint, keep)
+        state = replace(suspects.convict(state), failures=0, interruptions=0, highest_step=step)
+    if Loan(wanted := f"@{checkpoint.step}") in state.loans:
+        state = settle(state, wanted, checkpoint)
+    return add(replace(state, attempt=attempt, unloaded=0), checkpoint, keep)
 
 
-def recover(state: State, checkpoint: Checkpoint, keep: int) -> State:
+def recover(state: State, checkpoint: Checkpoint, keep: Retention) -> State:
     """Commit what an earlier attempt saved and could not upload, and resume from it."""
     state = commit(state, checkpoint, keep)
     assert state.attempt
@@ -184,12 +157,12 @@ def recover(state: State, checkpoint: Checkpoint, keep: int) -> State:
     return replace(state, attempt=own)
 
 
-def as_a_line(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """An attempt that went back, and stored nothing, is outdone by one that recovers a save."""
+def as_a_line(attempts: Sequence[Attempt], newest: Checkpoint | None = None) -> list[Attempt]:
+    """An attempt that went back, and got nowhere, is outdone by a resume from a later save."""
     line: list[Attempt] = []
     for attempt in reversed(attempts):
-        later = line[-1].resumed if line else None
-        if later and later.attempt < attempt.number and not attempt.saved:
+        later = line[-1].resumed if line else newest
+        if later and later.attempt < attempt.number and not (attempt.saved and attempt.progressed):
             own = attempt.resumed
             is_behind = not own or own.written < later.written
             attempt = replace(attempt, resumed=later) if is_behind else attempt
@@ -199,7 +172,8 @@ def as_a_line(attempts: Sequence[Attempt]) -> list[Attempt]:
 
 def is_progress(state: State, checkpoint: Checkpoint) -> bool:
     """Progress is a higher step in the same series or, where that cannot be told, a new save."""
-    kept, newest = [c for c in state.checkpoints if not c.is_unread], state.checkpoint
+    kept = [c for c in state.checkpoints if not c.is_unread or c.files.path == state.suspect]
+    newest = state.checkpoint
     if checkpoint.step is None:
         return all(_content(other) != _content(checkpoint) for other in kept)
     if newest and (checkpoint.is_label or newest.series not in ("", checkpoint.series)):
@@ -242,6 +216,14 @@ def end(state: State, ending: Ending, policy: Policy, output: FileSet | None, no
     if attempt.end:
         return state
     state = tally(doubt(state, ending.outcome, now), ending.outcome)
+    if ending.outcome is Outcome.DONE:
+        state = suspects.convict(state)
+    elif ending.outcome in (Outcome.FAILED, Outcome.STALLED):
+        if suspect := suspects.suspect_of(state):
+            reason = f"{ending.reason}, from {attempt.resumed} too, so {suspect} is not the cause"
+            state, ending = suspects.acquit(state), replace(ending, reason=reason)
+        is_unloaded = ending.is_at_start and attempt.resumed and not attempt.saved
+        state = replace(state, unloaded=state.unloaded + 1 if is_unloaded else 0)
     verdict = judge(state, ending, policy)
     return replace(
         state,

@@ -5,26 +5,37 @@ Nothing changes them. Those of each task are not frozen, as that takes four time
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from respot.base.errors import UsageError, suggest
+from respot.files.globs import label_pattern
 from respot.pipeline.document import Place
-from respot.pipeline.keys import Recipe
+from respot.pipeline.keys import FROM, Recipe
 from respot.pipeline.project import Project
 from respot.settings.task import TaskSettings
 from respot.settings.tracking import TrackingSettings, Wandb
 
 
 class Need(NamedTuple):
-    """An instance whose output a task reads, and where under `inputs` it finds it."""
+    """An instance whose output a task reads, and where under `inputs` it finds it.
+
+    With no path, the task only waits for it, as it is to branch off from a checkpoint of it.
+    """
 
     label: str
     path: str
     globs: Sequence[str]
     in_place: bool
+
+
+class Branch(NamedTuple):
+    """A task's `checkpoint.from`."""
+
+    source: str  # a label, or a key
+    step: int | None
+    is_label: bool
 
 
 class Data(NamedTuple):
@@ -55,6 +66,7 @@ class Instance:
     settings: TaskSettings
     variables: Mapping[str, str]  # those that its definition uses
     invocation: Callable[[str], Invocation]  # for a working folder
+    branch: Branch | None
 
 
 @dataclass
@@ -62,6 +74,15 @@ class Task(Instance):
     key: str
     recipe: Recipe
     checkpoint_address: str  # if it saves to a bucket
+
+    @property
+    def checkpoint_from(self) -> str | None:
+        """KEY or KEY@STEP."""
+        return self.recipe.needs.get(FROM)
+
+    @property
+    def source_key(self) -> str:
+        return (self.checkpoint_from or "").partition("@")[0]
 
     @property
     def uses_addresses(self) -> bool:
@@ -77,12 +98,13 @@ class Graph:
     tracking: TrackingSettings
     tasks: Mapping[str, Task]  # by label; needs come before their dependants
     warnings: Sequence[str]
+    overrides: Mapping[str, str]  # the values of `--set`
 
     def select(self, patterns: Iterable[str]) -> list[Task]:
         """The tasks that `--only` names, or all. A name means all its instances."""
         chosen: set[str] = set()
         for pattern in patterns:
-            regex = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+            regex = label_pattern(pattern)
             found = {
                 label
                 for label, task in self.tasks.items()

@@ -9,6 +9,8 @@ from respot.files.checksums import digest
 
 # Stands for the working folder, so that a key holds on any machine.
 WORKDIR = "/WORKDIR"
+# Among a recipe's needs, where it branches off. No label has a space before its brackets.
+FROM = "checkpoint from"
 # With the digest and a Pod's index this fits Kubernetes' 63 characters.
 _SLUG = 36
 _SPACED = bytes(n if chr(n).isalnum() else ord(" ") for n in range(256))

@@ -17,7 +17,7 @@ from respot.files.globs import matching
 from respot.pipeline.code_files import CodeFinder, Found
 from respot.pipeline.document import Map, Place, Text, as_map, as_texts, merged, read_document
 from respot.pipeline.graph import Graph, Instance, Task
-from respot.pipeline.keys import WORKDIR, Recipe
+from respot.pipeline.keys import FROM, WORKDIR, Recipe
 from respot.pipeline.matrix import expand
 from respot.pipeline.project import Project
 from respot.pipeline.templating import names_in, value_of
@@ -62,7 +62,7 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     tasks, warnings = _keyed(header.name, instances, project)
     _check_addresses(tasks.values(), store)
     warnings += (*of_commands(tasks.values(), project), *of_project(project, document.place.file))
-    return Graph(header.name, project, store, header.tracking, tasks, warnings)
+    return Graph(header.name, project, store, header.tracking, tasks, warnings, overrides)
 
 
 def _read_with_includes(
@@ -122,7 +122,10 @@ def _keyed(
     code, warnings = _checksums(instances, found, project)
     tasks: dict[str, Task] = {}
     for instance, (command, env, folder, _), own in zip(instances, invocations, code, strict=True):
-        needs = {need.label: tasks[need.label].key for need in instance.needs}
+        needs = {need.label: tasks[need.label].key for need in instance.needs if need.path}
+        if branch := instance.branch:
+            source = tasks[branch.source].key if branch.is_label else branch.source
+            needs[FROM] = source if branch.step is None else f"{source}@{branch.step}"
         recipe = Recipe(pipeline, instance.label, command, env, instance.settings.image, needs, own)
         address = folder if folder and is_bucket(folder) else ""
         tasks[instance.label] = Task(

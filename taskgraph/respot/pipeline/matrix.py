@@ -16,18 +16,18 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from respot.base.addresses import is_bucket, resolve_address
-from respot.base.errors import UsageError, suggest
+from respot.base.errors import UsageError, name_some, suggest
 from respot.files.checksums import digest
 from respot.pipeline.commands import CommandTemplate, Mount
 from respot.pipeline.document import Items, Map, Place, Text
-from respot.pipeline.graph import Data, Instance, Need
+from respot.pipeline.graph import Branch, Data, Instance, Need
 from respot.pipeline.templating import Context, names_in, value_of
 from respot.pipeline.validate import validate
 from respot.pipeline.variables import check_name
 from respot.settings.fields import keys_of
 from respot.settings.scalars import describe, is_null
 from respot.settings.task import DataSettings, TaskSettings, Wiring
-from respot.settings.values import VARIABLE_NAME
+from respot.settings.values import KEY, VARIABLE_NAME, at_step
 
 MAX_TASKS, MAX_NEEDS = 100_000, 2_000_000
 _Block = TypeVar("_Block")
@@ -48,10 +48,19 @@ class _Family:
     axes: list[str]
     points: list[_Point]
     wiring: list[Wiring] = field(default_factory=list)  # for each point
+    branches: list[Branch | None] = field(
+        default_factory=list
+    )  # likewise, if it has `checkpoint.from`
 
     @property
     def needs(self) -> list[str]:
         return list(dict.fromkeys(n for wired in dict.fromkeys(self.wiring) for n in wired.needs))
+
+    @property
+    def sources(self) -> list[str]:
+        """The tasks that it branches off from."""
+        labels = (branch.source for branch in self.branches if branch and branch.is_label)
+        return list(dict.fromkeys(label.partition("[")[0] for label in labels))
 
     def check(self, block: type[_Block], source: Map, context: dict[str, Any]) -> list[_Block]:
         """A part of the definition at each point. Points that it cannot tell apart share one."""
@@ -86,6 +95,8 @@ def expand(definitions: Mapping[Text, Map], variables: Context, root: Path) -> l
         families[name] = family = _family(name, definition, context, room)
         room -= len(family.points)
         family.wiring = family.check(Wiring, definition.only(*keys_of(Wiring)), context)
+    for family in families.values():
+        family.branches = _branches(family, families, context)
     ordered, room = _in_order(families), MAX_NEEDS
     pairings = {}
     for family in ordered:
@@ -124,6 +135,37 @@ def _family(name: Text, definition: Map, context: Context, room: int) -> _Family
     return _Family(name, definition, list(axes), list(points.values()))
 
 
+def _branches(
+    family: _Family, families: Mapping[str, _Family], context: dict[str, Any]
+) -> list[Branch | None]:
+    """A task's name means its instance that agrees with this one, as a need's does."""
+    checkpoint = family.definition.get("checkpoint")
+    if not (isinstance(checkpoint, Map) and "from" in checkpoint):
+        return []
+    place, branches = checkpoint["from"].place, list[Branch | None]()
+    paired = functools.cache(lambda name: family.pair_with(families[name]))
+    labels_of = functools.cache(lambda name: {point.label for point in families[name].points})
+    for at, own in enumerate(family.check(TaskSettings, _settings_of(family.definition), context)):
+        if not own.checkpoint.source:
+            branches.append(None)
+            continue
+        source, step = at_step(own.checkpoint.source)
+        if (name := source.partition("[")[0]) not in families:
+            if not re.fullmatch(KEY, source):
+                raise place.error(
+                    f'"{source}" is neither a task nor a key.{suggest(name, families)}'
+                )
+            branches.append(Branch(source, step, is_label=False))
+            continue
+        found = [point.label for point in paired(name)[at]] if source == name else [source]
+        if len(found) != 1 or found[0] not in labels_of(name):
+            others = name_some(point.label for point in families[name].points)
+            label = family.points[at].label
+            raise place.error(f'"{label}" must branch off from exactly one of {others}')
+        branches.append(Branch(found[0], step, is_label=True))
+    return branches
+
+
 def _spell_for_label(value: object) -> str:
     return describe(value["name"] if isinstance(value, dict) and "name" in value else value)
 
@@ -142,7 +184,7 @@ def _in_order(families: Mapping[str, _Family]) -> list[_Family]:
                     f'task "{name}" needs "{need}", which is not defined.'
                     + suggest(need, set(families) - {name})
                 )
-    sorter = graphlib.TopologicalSorter(needs)
+    sorter = graphlib.TopologicalSorter({n: [*needs[n], *f.sources] for n, f in families.items()})
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
@@ -159,6 +201,8 @@ def _in_order(families: Mapping[str, _Family]) -> list[_Family]:
 
 
 def _place_of_need(family: _Family, need: str) -> Place:
+    if need not in family.needs:
+        return family.definition["checkpoint"].place
     node = family.definition["needs"]
     written = list(node) if isinstance(node, Items | Map) else []
     return next((n for n in written if n == need and isinstance(n, Text)), node).place
@@ -193,10 +237,22 @@ def _instances(
                 itertools.repeat(how.in_place),
             )
             mounts.append(Mount(need, need, paths))
+        branch = family.branches[at] if family.branches else None
+        if branch and branch.is_label and all(need.label != branch.source for need in needs):
+            needs.append(Need(branch.source, "", (), in_place=False))
         data, data_mounts = data_of(wiring)
         command = functools.partial(render, point.values, (*mounts, *data_mounts))
         yield Instance(
-            name, point.label, place, point.spelled, needs, data, settings[at], variables, command
+            name,
+            point.label,
+            place,
+            point.spelled,
+            needs,
+            data,
+            settings[at],
+            variables,
+            command,
+            branch,
         )
 
 

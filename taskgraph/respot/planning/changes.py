@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from respot.base.errors import name_some
 from respot.pipeline.graph import Task
+from respot.pipeline.keys import FROM
 from respot.store.last_submission import LastRun
 
 
@@ -35,7 +36,10 @@ def _changes(task: Task, last: LastRun) -> Iterator[str]:
             yield f"its image changed from {then['image'] or 'none'} to {now.image or 'none'}"
     if code := _differing(then["code"], now.code):
         yield f"{name_some(code)} changed"
-    if needs := _differing(then["needs"], now.needs):
+    if FROM in (needs := _differing(then["needs"], now.needs)):
+        needs.remove(FROM)
+        yield "what it branches off from changed"
+    if needs:
         yield f"it needs {name_some(needs)}, which changed"
 
 

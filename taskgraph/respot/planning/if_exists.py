@@ -6,14 +6,17 @@ It is applied once, as journal records. Attempts only follow those.
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
-from respot.journal import rules
+from respot.journal import lines
 from respot.journal.records import State
+from respot.journal.retention import hold
 from respot.planning.plan import Plan, PlanKind, Planner
+from respot.store import going_back
 from respot.store.heartbeat import is_live
 from respot.store.last_submission import read_last_run
 
@@ -21,7 +24,7 @@ from respot.store.last_submission import read_last_run
 @dataclass(frozen=True)
 class Overrides:
     if_exists: Mapping[str, str]  # by label, in place of the task's own
-    continued: Collection[str]  # labels
+    continued: Mapping[str, int | None]  # by label, the step if one is stated
 
     def policy(self, plan: Plan) -> str:
         return self.if_exists.get(plan.task.label, plan.task.settings.if_exists)
@@ -41,25 +44,24 @@ def apply(
     if refused := [plan.task.label for plan in earlier if overrides.policy(plan) == "fail"]:
         raise RespotError(f"{name_some(refused)} has run before, and if_exists is fail")
     overridden = {plan.task.label for plan in earlier if overrides.policy(plan) == "override"}
-    sources = _sources(
-        planner, [p for p in idle if p.task.label in overrides.continued], overridden
-    )
+    continued = [plan for plan in idle if plan.task.label in overrides.continued]
+    sources = _sources(planner, continued, overrides.continued, overridden)
 
     done = {}
 
     def record(plan: Plan) -> None:
         label, journal = plan.task.label, planner.journal(plan.task.key)
         if label in sources:
-            _take_over(planner, plan, sources[label])
+            _take_over(planner, plan, sources[label], overrides.continued[label])
         elif label in overridden:
-            journal.append("override", rules.reset)
+            journal.append("override", lines.reset)
             done[label] = "if_exists is override"
         elif plan.undo:
             _undo(planner, plan)
             done[label] = plan.why
         elif plan.kind is not PlanKind.CACHED or plan.state.failed:
             may_reset = _may_reset(plan)
-            journal.append("submit", lambda state, _: rules.resubmit(state, may_reset=may_reset))
+            journal.append("submit", lambda state, _: lines.resubmit(state, may_reset=may_reset))
 
     in_parallel(record, idle)
     return done
@@ -87,16 +89,24 @@ def _may_reset(plan: Plan) -> bool:
 
 
 def _sources(
-    planner: Planner, plans: Sequence[Plan], overridden: Collection[str]
+    planner: Planner,
+    plans: Sequence[Plan],
+    steps: Mapping[str, int | None],
+    overridden: Collection[str],
 ) -> dict[str, str]:
     """For each task to continue, the key to take over from."""
     sources, lacking = {}, []
     for plan in plans:
-        task, state = plan.task, plan.state
+        task, state, step = plan.task, plan.state, steps[plan.task.label]
         if (state.work or plan.kind is PlanKind.RESUMED) and task.label not in overridden:
             # It has a line of its own, which only new inputs would end.
             if plan.kind is PlanKind.NEW and state.checkpoints:
                 sources[task.label] = task.key
+            elif step is not None and not (state.origin and state.origin.step == step):
+                raise UsageError(
+                    f"{task.label} has not changed, and has {state.work} of its own. To go back, "
+                    f"use `respot checkpoints rollback {shlex.quote(task.label)} --step {step}`"
+                )
             continue
         last = read_last_run(planner.store, planner.submission.graph.name, task.label)
         key = last.key_before(task.key) if last else None
@@ -111,20 +121,29 @@ def _sources(
             lacking.append(task.label)
     if lacking and len(lacking) == len(plans):  # A matrix may have gained a value.
         raise UsageError(f"cannot continue {name_some(lacking)}: no earlier key has a checkpoint")
+    for label, key in sources.items():
+        newest = planner.journal(key).newest()
+        going_back.find(planner.journal(key), newest.state, newest.number, steps[label])
     return sources
 
 
-def _take_over(planner: Planner, plan: Plan, key: str) -> None:
-    journal = planner.journal(plan.task.key)
-    if key == plan.task.key:
-        journal.append("continue", lambda state, number: rules.adopt(state, number, state, number))
-        return
-    lent: list[tuple[State, int]] = []
+def _take_over(planner: Planner, plan: Plan, key: str, step: int | None) -> None:
+    """W&B cannot go back, so from a stated step the task has a new run."""
+    source, salt, found = planner.journal(key), os.urandom(16).hex(), list[going_back.Place]()
 
     def lend(state: State, number: int) -> State:
-        lent[:] = [(state, number)]
-        return rules.lend(state, salt=os.urandom(16).hex())
+        found[:] = [place := going_back.find(source, state, number, step)]
+        if step is not None:
+            return hold(state, place.checkpoint)
+        return state if key == plan.task.key else lines.lend(state, place.checkpoint, salt)
 
-    planner.journal(key).append("lend", lend)
-    journal.append("continue", lambda state, number: rules.adopt(state, number, *lent[0]))
-    planner.submission.remember(planner.store, plan.task)
+    def take(state: State, own: int) -> State:
+        checkpoint, line, record = found[0]
+        if step is None:
+            return lines.adopt(state, own, line, record)
+        return lines.fork(state, own, line, record, checkpoint, salt)
+
+    source.append("lend", lend)
+    planner.journal(plan.task.key).append("continue", take)
+    if key != plan.task.key:
+        planner.submission.remember(planner.store, plan.task)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from respot.base.errors import RespotError, StoreUnavailableError, name_some
 from respot.base.parallel import in_parallel
-from respot.journal import rules
+from respot.journal import lines
 from respot.journal.records import State
 from respot.pipeline.graph import Task
 from respot.planning.changes import why_changed
@@ -53,7 +53,7 @@ class Planner:
         plans: dict[str, Plan] = {}
 
         def plan(task: Task) -> None:
-            needs = (need.label for need in task.needs)
+            needs = (need.label for need in task.needs if need.path)
             unfinished = [need for need in needs if plans[need].kind is not PlanKind.CACHED]
             plans[task.label] = self.plan_one(task, unfinished)
 
@@ -90,10 +90,10 @@ class Planner:
             return Plan(task, PlanKind.RESUMED, why, state, _going_back(earlier))
         if changed:
             why = f"{name_some(changed)} changed since it read that. To go back, undo the change"
-            return Plan(task, PlanKind.NEW, why, state, rules.outdate)
+            return Plan(task, PlanKind.NEW, why, state, lines.outdate)
         if state.output and (gone := what_has_gone(self.store, state.output)):
             why = f"its output has gone from the store ({gone})"
-            return Plan(task, PlanKind.NEW, why, state, rules.reset)
+            return Plan(task, PlanKind.NEW, why, state, lines.reset)
         return None
 
     def _as_it_was(self, task: Task, state: State) -> State | None:
@@ -187,4 +187,4 @@ class Planner:
 
 def _going_back(earlier: State) -> Callable[[State, int], State]:
     """Its inputs may have changed since, which a new submission may act on."""
-    return lambda state, record: replace(rules.go_back(state, earlier, record), may_reset=True)
+    return lambda state, record: replace(lines.go_back(state, earlier, record), may_reset=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from respot.base.parallel import in_parallel
 from respot.base.version import VERSION
 from respot.files.checksums import digest
 from respot.files.listing import total_size
+from respot.journal.records import About
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data
 from respot.planning.submitted import SubmittedTask
@@ -21,8 +23,10 @@ from respot.settings.fields import values_for
 from respot.settings.task import TaskSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
+from respot.store.briefs import Brief, Uses, commit_of, write_brief
 from respot.store.inputs import Input
 from respot.store.last_submission import LastRun, read_last_run, write_last_run
+from respot.store.leases import leased
 from respot.store.opening import WITH_ADDRESSES, mark, require_format
 from respot.store.progress import Meter
 
@@ -43,6 +47,7 @@ class Submission:
                     need.path, key=tasks[need.label].key, globs=need.globs, in_place=need.in_place
                 )
                 for need in task.needs
+                if need.path
             ),
             *(
                 Input(data.name, url=data.address, in_place=data.in_place)
@@ -66,6 +71,33 @@ class Submission:
                 inputs.put_data(store, data.root, data.listing, meter)
         lists = {inputs.inputs_name(found): found for found in map(self.inputs, tasks) if found}
         in_parallel(lambda wanted: inputs.put_inputs(store, wanted), lists.values())
+        if tasks and not store.objects_expire:
+            about = About(dict(self.graph.overrides), commit_of(project.root))
+            in_parallel(
+                lambda task: write_brief(store, task.key, self._brief(task, about)),
+                tasks,
+                store.files_at_once,
+            )
+
+    def uses(self, tasks: Iterable[Task]) -> Uses:
+        tasks = list(tasks)
+        lists = [found for found in map(self.inputs, tasks) if found]
+        keys = {item.key for found in lists for item in found} | {t.source_key for t in tasks}
+        return Uses(
+            tuple(sorted(filter(None, keys))),
+            self.graph.project.digest,
+            tuple(sorted({item.data for found in lists for item in found if item.data})),
+            tuple(sorted(set(map(inputs.inputs_name, lists)))),
+        )
+
+    def lease(
+        self, store: Store, tasks: Sequence[Task]
+    ) -> AbstractContextManager[Callable[[], None]]:
+        return leased(store, [task.key for task in tasks], self.uses(tasks), self.say)
+
+    def _brief(self, task: Task, about: About) -> Brief:
+        variables = {**task.variables, **task.matrix}
+        return Brief(about, variables, task.recipe._asdict(), self.uses([task]))
 
     def send(self, store: Store, tasks: Sequence[Task]) -> None:
         """Make the store ready for tasks that will start elsewhere."""
@@ -114,6 +146,7 @@ class Submission:
             "env": invocation.env,
             "checkpoint_dir": invocation.checkpoint_dir,
             "resume_args": invocation.resume_args,
+            "checkpoint_from": task.checkpoint_from,
         }
         return ["exec", *flags.to_words(ExecSettings, own), *shared, *invocation.command]
 
@@ -123,5 +156,6 @@ class Submission:
         """Those that the instances of a task have in common, as a rule. They end in `--`."""
         tracking = flags.to_values(self.graph.tracking.placed(root))
         values = values_for(ExecSettings, settings) | tracking | {"wandb_group": self.graph.name}
+        values["checkpoint_from"] = None
         values["env"] = {} if root else {SUBMITTED_BY: VERSION}
         return flags.from_values(ExecSettings, values | more).to_arguments()

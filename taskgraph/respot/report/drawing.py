@@ -31,28 +31,58 @@ class Layout:
     height: float
 
 
+@dataclass(frozen=True)
+class Overlay:
+    """Several tasks' curves of one metric."""
+
+    metric: str
+    lines: Mapping[int, str]  # by a task's place
+    steps: tuple[int, int]
+    values: tuple[str, str]
+    is_logarithmic: bool
+
+
+class _Plot:
+    def __init__(self, points: Sequence[tuple[int, float]], *, may_bend: bool = False) -> None:
+        self.steps = (min(step for step, _ in points), max(step for step, _ in points))
+        low, high = min(value for _, value in points), max(value for _, value in points)
+        self.values = (f"{low:.3g}", f"{high:.3g}")
+        # One run that blows up would press all others flat.
+        self.is_logarithmic = may_bend and low > 0 and high > 50 * low
+        self._scale = math.log if self.is_logarithmic else lambda value: value / 2
+        self._low, self._high = self._scale(low), self._scale(high)
+
+    def x(self, step: int) -> float:
+        first, last = self.steps
+        return round(WIDTH * ((step - first) / (last - first) if last > first else 0.5), 1)
+
+    def y(self, value: float) -> float:
+        span = self._high - self._low
+        return round(HEIGHT * ((self._high - self._scale(value)) / span if span else 0.5), 1)
+
+    def line(self, points: Sequence[tuple[int, float]]) -> str:
+        """A single point is given twice, so that it shows as a dot."""
+        return " ".join([f"{self.x(s)},{self.y(v)}" for s, v in points] * (1 + (len(points) == 1)))
+
+
 def chart(
     metric: str, points: Sequence[tuple[int, float]], marks: Iterable[tuple[int, str]]
 ) -> Chart:
-    first, last = points[0][0], points[-1][0]
-    low, high = min(value for _, value in points), max(value for _, value in points)
-
-    def x(step: int) -> float:
-        return round(WIDTH * ((step - first) / (last - first) if last > first else 0.5), 1)
-
-    def y(value: float) -> float:
-        span = high / 2 - low / 2
-        return round(HEIGHT * ((high / 2 - value / 2) / span if span else 0.5), 1)
-
-    drawn = [(x(step), y(value)) for step, value in _thinned(points)]
+    first, last = (plot := _Plot(points)).steps
     return Chart(
         metric,
-        " ".join(f"{a},{b}" for a, b in drawn),
-        drawn if len(drawn) <= 30 else [],
-        [(x(step), step, outcome) for step, outcome in marks if first <= step <= last],
-        (first, last),
-        (f"{low:.3g}", f"{high:.3g}"),
+        plot.line(points),
+        [(plot.x(step), plot.y(value)) for step, value in points] if len(points) <= 30 else [],
+        [(plot.x(step), step, outcome) for step, outcome in marks if first <= step <= last],
+        plot.steps,
+        plot.values,
     )
+
+
+def overlay(metric: str, curves: Mapping[int, Sequence[tuple[int, float]]]) -> Overlay:
+    plot = _Plot([point for points in curves.values() for point in points], may_bend=True)
+    lines = {place: plot.line(points) for place, points in curves.items()}
+    return Overlay(metric, lines, plot.steps, plot.values, plot.is_logarithmic)
 
 
 def layout(needs: Mapping[str, Iterable[str]]) -> Layout:
@@ -80,10 +110,9 @@ def layout(needs: Mapping[str, Iterable[str]]) -> Layout:
     )
 
 
-def _thinned(points: Sequence[tuple[int, float]]) -> Sequence[tuple[int, float]]:
-    """The lowest and highest of each stretch, so that no spike is lost."""
+def thinned(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The lowest and highest of each stretch, so that no spike is lost, and both ends."""
     size = math.ceil(len(points) / WIDTH)
     stretches = (points[start : start + size] for start in range(0, len(points), size))
-    return [
-        p for s in stretches for p in sorted({pick(s, key=lambda p: p[1]) for pick in (min, max)})
-    ]
+    extremes = (pick(s, key=lambda p: p[1]) for s in stretches for pick in (min, max))
+    return sorted({points[0], *extremes, points[-1]})

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import itertools
-import math
-import re
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from respot.base.parallel import in_parallel
 from respot.base.units import duration_text
 from respot.rendering.templates import render_template
-from respot.report import drawing
+from respot.report import cost, drawing, sweep
+from respot.report.cost import Cost
+from respot.report.series import Series, read_series
 from respot.report.status import TaskStatus
 from respot.report.timeline import KINDS, Span, spans
-from respot.store.curve import Curves
 from respot.store.journal import Journal
 
 _MOST_CHARTS = 12
@@ -29,17 +29,21 @@ class Entry:
     needs: Sequence[str]  # labels
     status: TaskStatus
     journal: Journal
+    matrix: Mapping[str, str]
+    prices: cost.Prices | None
 
 
 @dataclass(frozen=True)
 class _Section:
     status: TaskStatus
     spans: Sequence[Span]
+    series: Mapping[str, Series]
     charts: Sequence[drawing.Chart]
+    cost: Cost | None
 
 
 def render_page(title: str, entries: Sequence[Entry]) -> str:
-    sections = [_Section(e.status, list(spans(e.status.attempts)), _charts(e)) for e in entries]
+    sections = in_parallel(_section, entries)
     everything = [span for section in sections for span in section.spans]
     totals = {kind: sum(s.end - s.start for s in everything if s.kind == kind) for kind in KINDS}
     start = min((span.start for span in everything), default=0)
@@ -48,6 +52,11 @@ def render_page(title: str, entries: Sequence[Entry]) -> str:
         "report/page.html",
         title=title,
         sections=sections,
+        sweeps=list(_sweeps(entries, sections)),
+        colours=sweep.COLOURS,
+        cost=cost.total(section.cost for section in sections),
+        money=cost.money_text,
+        is_crowded=len(entries) > _MOST_BOXES,
         totals=totals,
         start=start,
         length=max((span.end for span in everything), default=start) - start,
@@ -86,25 +95,28 @@ def _graph(
     return {box: list(wanted) for box, wanted in needs.items()}, boxes
 
 
-def _charts(entry: Entry) -> list[drawing.Chart]:
-    curves = Curves(entry.journal.store, entry.journal.lineage())
-    curves.read()
-    series: dict[str, list[tuple[int, float]]] = {}
-    firsts: dict[int, int] = {}  # by attempt, its first step on the curve
-    for role in curves.roles:
-        if role != curves.roles[0] and not re.fullmatch(r"run-\d+", role):  # of the script's own
-            continue
-        prefix = "" if role == curves.roles[0] else f"{role}: "
-        for row in curves.rows(role):
-            firsts.setdefault(row.attempt, row.step)
-            for name, value in row.metrics.items():
-                if isinstance(value, int | float) and abs(value) < 1e300 and math.isfinite(value):
-                    series.setdefault(prefix + name, []).append((row.step, float(value)))
+def _section(entry: Entry) -> _Section:
+    (series, firsts), own = read_series(entry.journal), list(spans(entry.status.attempts))
     marks = []
     for before, after in itertools.pairwise(entry.status.attempts):
         step = after.resumed_from
         if (step := step if isinstance(step, int) else firsts.get(after.number)) is not None:
             marks.append((step, before.outcome))
-    return [
-        drawing.chart(name, points, marks) for name, points in list(series.items())[:_MOST_CHARTS]
+    charts = [
+        drawing.chart(name, series[name].points, marks) for name in list(series)[:_MOST_CHARTS]
     ]
+    return _Section(
+        entry.status, own, series, charts, entry.prices and cost.cost_of(own, entry.prices)
+    )
+
+
+def _sweeps(entries: Sequence[Entry], sections: Sequence[_Section]) -> Iterator[sweep.Sweep]:
+    families: dict[str, list[sweep.Instance]] = {}
+    for number, (entry, own) in enumerate(zip(entries, sections, strict=True)):
+        label, state = own.status.label, own.status.state
+        instance = sweep.Instance(number, label, state, entry.matrix, own.series, own.cost)
+        families.setdefault(entry.name, []).append(instance)
+    for name, instances in families.items():
+        if len(instances) > 1 and any(one.series for one in instances):
+            keeps = (entries[one.section].journal.state().keep for one in instances)
+            yield sweep.compare(name, instances, next((k for k in keeps if k and k.metric), None))

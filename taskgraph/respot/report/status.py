@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from respot.base.run_names import RunName
-from respot.journal.records import Attempt, State, position
+from respot.journal.records import Attempt, Divergence, position
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.wandb_runs import Opened, read_opened
@@ -30,6 +30,8 @@ class AttemptStatus:
     resumed_from: int | str | None
     saved: int | str | None
     warnings: tuple[str, ...]
+    on_demand: bool
+    nodes: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,21 @@ class TaskStatus:
     checkpoint: int | str | None = None
     heartbeat: Heartbeat | None = None  # of a running attempt
     attempts: tuple[AttemptStatus, ...] = ()
+    diverged: Divergence | None = None
+    last_healthy: int | str | None = None  # if it has diverged
+    origin: str = ""  # KEY@STEP, if it began with another's checkpoint
+    is_rolled_back: bool = False  # and no attempt has begun since
+
+    @property
+    def remarks(self) -> list[str]:
+        """What is out of the ordinary in its line of checkpoints."""
+        lines = [f"it began with {self.origin}"] * bool(self.origin)
+        lines += [f"it is rolled back to {_named(self.checkpoint)}"] * self.is_rolled_back
+        if self.diverged:
+            healthy = f"the last healthy checkpoint is {_named(self.last_healthy)}"
+            healthy = "no healthy checkpoint is kept" if self.last_healthy is None else healthy
+            lines.append(f"{self.diverged}; {healthy}")
+        return lines
 
     @property
     def warnings(self) -> list[str]:
@@ -51,6 +68,10 @@ class TaskStatus:
         return [f"attempt {number}: {text}" for text, number in newest]
 
 
+def _named(position: int | str | None) -> str:
+    return f"step {position}" if isinstance(position, int) else str(position)
+
+
 def task_status(journal: Journal) -> TaskStatus:
     state, attempts = journal.state(), journal.attempts()
     live = is_live(journal.store, state)
@@ -58,20 +79,31 @@ def task_status(journal: Journal) -> TaskStatus:
         read_heartbeat(journal.store, journal.key, a.number) if not a.end else None
         for a in attempts
     ]
-    opened = read_opened(journal.store, attempts[-1].wandb_id) if attempts else {}
+    opened = {base: read_opened(journal.store, base) for base in {a.wandb_id for a in attempts}}
+    healthy = [checkpoint for checkpoint in state.checkpoints if not checkpoint.health]
+    origin = state.origin if state.origin and state.origin.key != state.key else None
     statuses = tuple(
-        _attempt_status(attempt, beat, live and attempt is attempts[-1], _run_id(attempt, opened))
+        _attempt_status(
+            attempt,
+            beat,
+            live and attempt is attempts[-1],
+            _run_id(attempt, opened[attempt.wandb_id]),
+        )
         for attempt, beat in zip(attempts, beats, strict=True)
     )
     return TaskStatus(
         label=state.label,
         key=journal.key,
-        state="running" if live else _word(state),
+        state="running" if live else state.word,
         note="" if live or state.output else state.note,
         on_demand=state.on_demand and not state.output,
         checkpoint=position(state.checkpoint),
         heartbeat=beats[-1] if live else None,
         attempts=statuses,
+        diverged=state.diverged,
+        last_healthy=position(healthy[-1]) if healthy and state.diverged else None,
+        origin=str(origin or ""),
+        is_rolled_back=state.has_gone_back and state.rolled_back is not None,
     )
 
 
@@ -82,14 +114,6 @@ def _run_id(attempt: Attempt, opened: Mapping[str, Opened]) -> str:
             if run := opened.get(RunName(attempt.wandb_id, "", number, sender).slot):
                 return run.id
     return next((run.id for run in opened.values()), attempt.wandb_id)  # A rank's or a role's.
-
-
-def _word(state: State) -> str:
-    if state.failed or (state.cancelled and not state.output):
-        return "failed" if state.failed else "cancelled"
-    if state.attempt is None and not state.checkpoints:
-        return "new"
-    return "done" if state.output else "stopped"
 
 
 def _attempt_status(
@@ -117,4 +141,6 @@ def _attempt_status(
         resumed_from=position(attempt.resumed),
         saved=position(attempt.saved),
         warnings=attempt.warnings,
+        on_demand=attempt.on_demand,
+        nodes=len(attempt.gang) or 1,
     )

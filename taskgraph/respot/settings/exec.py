@@ -14,6 +14,7 @@ from respot.base.defaults import DEFAULT_EVERY, DEFAULT_GRACE, DEFAULT_KEEP
 from respot.base.units import parse_rate
 from respot.formats.checkpoints import AUTO, RECOGNISED, Format, parse_format
 from respot.formats.metrics import Parser, parse_metrics
+from respot.journal.records import Retention
 from respot.journal.retries import GIVE_UP_AFTER, Policy
 from respot.settings import flags, values
 from respot.settings.fields import setting
@@ -109,8 +110,31 @@ class ExecSettings:
         metavar="ARGS",
         help="added when there is a checkpoint; {path} is its path",
     )
+    checkpoint_from: Annotated[Line, values.checked_by(values.at_step)] | None = _checkpoints(
+        None,
+        key="checkpoint.from",
+        attribute="source",
+        metavar="KEY[@STEP]",
+        help="start from this key's checkpoint while the task has none",
+        about="TASK_OR_KEY[@STEP]: start from that checkpoint while this task has none.",
+    )
     keep: Positive = _checkpoints(
-        DEFAULT_KEEP, key="checkpoint.keep", always=True, help="how many to keep (%(default)s)"
+        DEFAULT_KEEP,
+        key="checkpoint.keep.last",
+        always=True,
+        help="how many of the newest to keep (%(default)s)",
+    )
+    keep_every: Positive | None = _checkpoints(
+        None, key="checkpoint.keep.every", help="also keep one for each multiple of this many steps"
+    )
+    keep_best: Line | None = _checkpoints(
+        None, key="checkpoint.keep.best.metric", metavar="METRIC", help="also keep the best by this"
+    )
+    keep_best_mode: Literal["min", "max"] | None = _checkpoints(
+        None, key="checkpoint.keep.best.mode", help="which value is the best (min, for a loss)"
+    )
+    keep_best_count: Positive = _checkpoints(
+        1, key="checkpoint.keep.best.count", help="how many of the best to keep (%(default)s)"
     )
     every: Every = _checkpoints(
         DEFAULT_EVERY,
@@ -219,6 +243,11 @@ class ExecSettings:
     @property
     def policy(self) -> Policy:
         return Policy(self.retries, self.move_after, self.give_up_after)
+
+    @property
+    def retention(self) -> Retention:
+        mode = self.keep_best_mode or "min"
+        return Retention(self.keep, self.keep_every, self.keep_best, mode, self.keep_best_count)
 
     @property
     def checkpoint_address(self) -> str:

@@ -89,10 +89,16 @@ def values_for(source: type[Any], block: object) -> dict[str, Any]:
         own = declaration_of(field)
         if own.key:
             *sections, key = own.key.split(".")
-            values[field.name] = functools.reduce(getattr, [*sections, own.attribute or key], block)
+            inner = functools.reduce(_section, sections, block)
+            values[field.name] = getattr(inner, own.attribute or key)
         elif own.pipeline_default is not MISSING:
             values[field.name] = own.pipeline_default
     return values
+
+
+def _section(block: object, key: str) -> object:
+    kind: type = type(block)
+    return getattr(block, keys_of(kind)[key].name)
 
 
 def _pipeline_default(field: dataclasses.Field[Any]) -> object:

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from respot.base.defaults import DEFAULT_GRACE
 from respot.base.registry import ORCHESTRATORS
+from respot.base.units import parse_size
+from respot.journal.retention import is_loss
 from respot.settings.exec import ExecSettings
 from respot.settings.fields import keys_of, setting, with_keys_of
 from respot.settings.kubernetes import Kubernetes
+from respot.settings.scalars import is_null
 from respot.settings.skypilot import Skypilot
 from respot.settings.slurm import Slurm
 from respot.settings.taskcluster import Taskcluster
 from respot.settings.tracking import TrackingSettings
 from respot.settings.values import (
+    Amount,
     Count,
     Image,
     Line,
@@ -26,6 +30,7 @@ from respot.settings.values import (
     listed,
     matching,
     one_value,
+    positive,
 )
 
 
@@ -52,20 +57,81 @@ class Header:
     tracking: TrackingSettings = setting(TrackingSettings, help="where the curve is copied to")
 
 
+def _best(value: object) -> object:
+    best = value if isinstance(value, dict) else {"metric": one_value(value)}
+    if is_null(metric := best.get("metric")):
+        raise ValueError('needs a "metric"')
+    if is_null(best.get("mode")) and not is_loss(one_value(metric)):
+        raise ValueError(f'needs a "mode" for {metric}: min or max')
+    return best
+
+
+def _keep(value: object) -> object:
+    return value if isinstance(value, dict) else {"last": str(positive(one_value(value)))}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+@with_keys_of(ExecSettings, "checkpoint.keep.best")
+class Best:
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+@with_keys_of(ExecSettings, "checkpoint.keep")
+class Keep:
+    if TYPE_CHECKING:
+        last: int
+
+    best: Annotated[Best, _best] = setting(Best, help="also keep the best by a metric")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 @with_keys_of(ExecSettings, "checkpoint")
 class Checkpoint:
-    pass
+    if TYPE_CHECKING:
+        source: str | None
+
+    kept: Annotated[Keep, _keep] = setting(
+        Keep, key="keep", help="how many of the newest to keep, or a map of last, every and best"
+    )
+
+    @property
+    def keep(self) -> int:
+        """For templates."""
+        return self.kept.last
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Price:
+    spot: Amount = setting(help="of one spot machine for an hour")
+    on_demand: Amount = setting(help="of one on-demand machine for an hour")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Resources:
     cpu: Annotated[Line, matching(r"[0-9]+m|[0-9]*\.?[0-9]+", "a number of cores")] | None = None
-    memory: Size | None = None
+    memories: Listed[Size] = setting(
+        (), key="memory", help="a size, or several to take in turn as it runs out of each"
+    )
     disk: Size | None = None
     shm: Size | None = None
     gpu: Count = 0
     tpu: Count = 0
+
+    def __post_init__(self) -> None:
+        sizes = list(map(parse_size, self.memories))
+        if sizes != sorted(set(sizes)):
+            raise ValueError('has sizes of "memory" that do not rise')
+
+    @property
+    def memory(self) -> str | None:
+        """What it starts with."""
+        return self.memories[0] if self.memories else None
+
+    @property
+    def most_memory(self) -> float:
+        """Bytes, for an orchestrator that cannot give it more later."""
+        return parse_size(self.memories[-1]) if self.memories else 0
 
     @property
     def cores(self) -> float:
@@ -123,6 +189,7 @@ class TaskSettings:
     spot: Literal["prefer", "require", "never"] = setting(
         "prefer", help="whether it runs on spot machines"
     )
+    price: Price | None = setting(None, help="of a machine for an hour, for the report")
     kubernetes: Kubernetes = setting(Kubernetes, help="settings for Kubernetes")
     taskcluster: Taskcluster = setting(Taskcluster, help="settings for Taskcluster")
     slurm: Slurm = setting(Slurm, help="settings for Slurm")

@@ -16,6 +16,7 @@ from respot.settings.scalars import is_null, spell
 
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK_NAME = r"\w[\w.-]{0,99}"
+KEY = r"(?a)\w[\w.-]{0,199}"
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
 _Item = TypeVar("_Item")
@@ -61,6 +62,8 @@ def checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
     def check(text: str) -> str:
         try:
             parse(text)
+        except BadValueError:
+            raise
         except ValueError as error:
             raise BadValueError(str(error), f"is wrong: {error}") from None
         return text
@@ -79,6 +82,22 @@ def positive(text: str) -> int:
 def pair(text: str) -> tuple[str, str]:
     name, _, value = matching(r"(?s)[^=]+=.*", "NAME=VALUE")(text).partition("=")
     return name, value
+
+
+def at_step(text: str) -> tuple[str, int | None]:
+    """NAME or NAME@STEP. A label may have an @ within its brackets."""
+    found = re.fullmatch(r"(?s)([^@\[]+(?:\[.*\])?)(?:@([0-9]{1,18}))?", text)
+    if not found:
+        raise _mismatch(text, "a task or a key, with or without @STEP")
+    return found[1], None if found[2] is None else int(found[2])
+
+
+def step(text: str) -> int:
+    return int(matching(r"[0-9]{1,18}", "a step: a whole number, 0 or more")(text))
+
+
+def amount(text: str) -> float:
+    return float(matching(r"[0-9]{0,9}\.?[0-9]{1,9}", "a plain number, such as 0.45")(text))
 
 
 def address(text: str) -> str:
@@ -110,7 +129,7 @@ def _truth(text: str) -> bool:
     return truth
 
 
-def _duration(text: str) -> float:
+def duration(text: str) -> float:
     try:
         return parse_duration(text)
     except ValueError:
@@ -125,7 +144,7 @@ def _every(text: str) -> float:
 
 
 def _limit(text: str) -> float | None:
-    return None if text.lower() in ("off", "none") else _duration(text) or None
+    return None if text.lower() in ("off", "none") else duration(text) or None
 
 
 def _size(text: str) -> str:
@@ -136,19 +155,20 @@ def _size(text: str) -> str:
     return match[1] + ("k" if unit == "K" else unit)
 
 
-key = matching(r"(?a)\w[\w.-]{0,199}", "a key: use letters, digits, _, - and .")
+key = matching(KEY, "a key: use letters, digits, _, - and .")
 digest = matching(r"[0-9a-f]{32}", "a digest from `respot render`")
 
 Listed = Annotated[Sequence[_Item], listed]
 Line = Annotated[str, one_value]
 Folder = Annotated[Path, one_value, Path]
 FolderOrAddress = Annotated[Path | str, one_value, folder_or_address]
-Duration = Annotated[float, one_value, _duration]
+Duration = Annotated[float, one_value, duration]
 Every = Annotated[float, one_value, _every]
 Limit = Annotated[float | None, one_value, _limit]
 Truth = Annotated[bool, one_value, _truth]
 Count = Annotated[int, one_value, count]
 Positive = Annotated[int, one_value, positive]
+Amount = Annotated[float, one_value, amount]
 Size = Annotated[Line, _size]
 Name = Annotated[Line, matching(TASK_NAME, "a name of letters, digits, _, - and .")]
 Variable = Annotated[Line, matching(VARIABLE_NAME, "a variable's name")]

@@ -19,7 +19,7 @@ class Object(NamedTuple):
     path: str
     size: int
     version: str = ""  # a bucket's ETag
-    modified: float = 0  # in a bucket's listing
+    modified: float = 0  # in a listing
 
 
 class Store(Protocol):
@@ -81,6 +81,9 @@ class Store(Protocol):
 
     def names(self, prefix: str) -> list[str]:
         """The names of the objects directly under a prefix, in order."""
+
+    def folders(self, prefix: str) -> list[str]:
+        """Likewise of the folders there."""
 
     def walk(self, prefix: str) -> list[Object]:
         """Every object under a prefix, at any depth."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from respot.base.errors import RespotError
 from respot.files.listing import Listing
-from respot.journal import rules
+from respot.journal import lines
 from respot.journal.records import FileSet, State
 from respot.journal.retention import trim
 from respot.store import transfer
@@ -43,9 +43,9 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         for found in store.walk(prefix)
         if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"])
     ]
-    before = state = journal.confirmed()
+    state = lines.forget_set_aside(before := journal.confirmed())
     if not dry_run:
-        before = state = journal.append("gc", lambda current, _: rules.forget_set_aside(current))
+        state = journal.append("gc", lambda current, _: lines.forget_set_aside(current))
     if keep:
         state = trim(state, keep)
         if not dry_run:
@@ -55,7 +55,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         return transfer.read_listing(store, file_set)
 
     is_kept = _keeper(state, listing_of)
-    dropped = [file_set for file_set in before.file_sets if file_set not in state.file_sets]
+    dropped = {*before.file_sets} - {*state.file_sets}
     doomed = _objects_if_listed(dropped, listing_of)
     # An attempt with no end record may yet commit what it has uploaded, however silent it is.
     attempt = state.attempt

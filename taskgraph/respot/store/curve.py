@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from respot.journal.records import Attempt, Checkpoint
 from respot.store.api import Store
+from respot.store.journal import Journal
 from respot.store.row_segments import RecentSegments, RowSegments, Span, Summary
 
 _BATCH = 2 << 20  # bytes of stored rows
@@ -190,6 +191,16 @@ class Curves:
 
     def _has_only_copies(self, role: str) -> bool:
         return not any((role, False) in places for places in self._places)
+
+
+def curves_of(journal: Journal) -> Curves:
+    """As they stand. A rollback or a branch cuts them at once, as its first attempt will."""
+    state, lineage = journal.state(), journal.lineage()
+    if state.has_gone_back and lineage:
+        coming = replace(lineage[-1][1], number=state.next_attempt, resumed=state.checkpoint)
+        lineage.append((state.key, replace(coming, gang=(), saved=None)))
+    (curves := Curves(journal.store, lineage)).read()
+    return curves
 
 
 def _goes_back(places: Sequence[_Place]) -> bool:

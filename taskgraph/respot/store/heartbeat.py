@@ -46,15 +46,21 @@ def is_live(store: Store, state: State) -> bool:
     attempt = state.attempt
     if attempt is None or attempt.end or attempt.gone:
         return False
-    if attempt.claimant.machine == _machine():
-        try:
-            process = psutil.Process(attempt.claimant.pid)
-            is_same = abs(_born(process) - attempt.claimant.born) < 2
-            return is_same and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+    if (is_alive := is_running(attempt.claimant)) is not None:
+        return is_alive
     heartbeat = read_heartbeat(store, state.key, attempt.number)
     return time.time() - (heartbeat.time if heartbeat else attempt.started) < FRESH
+
+
+def is_running(claimant: Claimant) -> bool | None:
+    """None for a process of another machine."""
+    if claimant.machine != _machine():
+        return None
+    try:
+        process = psutil.Process(claimant.pid)
+        return abs(_born(process) - claimant.born) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def last_seen(store: Store, state: State) -> float:

@@ -13,6 +13,7 @@ from respot.journal.records import Attempt, Record, State
 from respot.journal.rules import as_a_line
 from respot.store import json_records
 from respot.store.api import Store
+from respot.store.cards import write_card
 from respot.store.paths import journal_path, record_path
 from respot.store.rereading import DamagedError, agreed, require
 
@@ -29,6 +30,9 @@ class Journal:
     def state(self) -> State:
         """The state as the store has it now."""
         return self._catch_up().state
+
+    def newest(self, *, confirmed: bool = False) -> Record:
+        return self._confirm() if confirmed else self._catch_up()
 
     def confirmed(self) -> State:
         """The same, for what cannot be undone: one bad listing or read does not mislead it."""
@@ -49,6 +53,8 @@ class Journal:
                 record = Record(newest.number + 1, event, os.urandom(8).hex(), time.time(), state)
                 if self._create(record):
                     self._newest = self._confirmed = record
+                    if event == "claim" or not state.is_open:
+                        write_card(self.store, record)
                     break
                 newest = self._confirm()
             return state
@@ -64,16 +70,21 @@ class Journal:
             attempt = self._require(attempt.previous).state.attempt
         return attempts[::-1]
 
-    def lineage(self, at: int | None = None) -> list[tuple[str, Attempt]]:
-        """Those attempts with their key, after those of the keys that this one continues."""
-        origin = (self.state() if at is None else self._require(at).state).origin
-        earlier = Journal(self.store, origin.key).lineage(origin.record) if origin else []
-        return [*earlier, *((self.key, attempt) for attempt in as_a_line(self.attempts(at)))]
+    def lineage(self, at: int | None = None, *, shared: bool = True) -> list[tuple[str, Attempt]]:
+        """Those attempts with their key, after those of the keys that this one goes on from.
+
+        `shared` are those before it branched off, whose key is at work on its own runs.
+        """
+        state, earlier = self.state() if at is None else self._require(at).state, []
+        if (origin := state.origin) and (shared or not origin.is_branch):
+            earlier = Journal(self.store, origin.key).lineage(origin.record, shared=shared)
+        own = as_a_line(self.attempts(at), state.checkpoint)
+        return [*earlier, *((self.key, attempt) for attempt in own)]
 
     def every_attempt(self) -> list[tuple[str, Attempt]]:
         """The lineage, and that of each state that was set aside."""
         found, record = dict.fromkeys(self.lineage()), self.state().earlier_record
-        while record is not None:
+        while record is not None and record >= 0:
             found |= dict.fromkeys(self.lineage(record))
             record = self.at(record).earlier_record
         return list(found)

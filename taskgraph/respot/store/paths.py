@@ -4,11 +4,12 @@ from respot.files.checksums import digest
 
 MARKER = "respot.json"
 PROBES = "probes"
+TASKS, CARDS, LEASES, COLLECTING = "tasks", "index", "leases", "gc"
 SYNCED = "synced"  # beside the copies of an offline W&B folder
 
 
 def task_path(key: str) -> str:
-    return f"tasks/{key}"
+    return f"{TASKS}/{key}"
 
 
 def journal_path(key: str) -> str:
@@ -25,6 +26,18 @@ def join_path(key: str, node: int) -> str:
 
 def tracking_path(key: str) -> str:
     return f"{task_path(key)}/tracking.json"
+
+
+def brief_path(key: str) -> str:
+    return f"{task_path(key)}/about.json"
+
+
+def card_path(key: str) -> str:
+    return f"{CARDS}/{key}.json"
+
+
+def lease_path(name: str) -> str:
+    return f"{LEASES}/{name}.json"
 
 
 def read_inputs_path(key: str, fingerprint: str) -> str:

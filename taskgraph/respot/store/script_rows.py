@@ -8,7 +8,9 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
+from respot.base.run_names import RunName
 from respot.journal.records import Attempt
 from respot.store import json_records
 from respot.store.api import Store
@@ -21,12 +23,19 @@ _OPENING, _RECENT = 20, 1000  # rows
 
 
 def rows_by_attempt(
-    store: Store, lineage: Sequence[tuple[str, Attempt]], curve: str, until: float
+    store: Store, lineage: Sequence[tuple[str, Attempt]], name: RunName, until: float
 ) -> Iterator[tuple[float, Iterator[Logged]]]:
     """Each attempt's rows, after the time up to which they are kept. The last one's is `until`."""
     resumes = [*(a.resumed.written if a.resumed else 0 for _, a in lineage[1:]), until]
     for place, (key, attempt) in enumerate(lineage):
-        yield min(resumes[place:]), _rows(store, key, attempt, curve)
+        kept_until, rows = min(resumes[place:]), _rows(store, key, attempt, name.curve)
+        if attempt.wandb_id != name.base:  # It wrote to another run, so this one has no void rows.
+            rows = filter(partial(_is_kept, kept_until), rows)
+        yield kept_until, rows
+
+
+def _is_kept(until: float, row: Logged) -> bool:
+    return row.time <= until
 
 
 def past_of(

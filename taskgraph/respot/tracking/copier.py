@@ -35,13 +35,14 @@ class Copier:
     ) -> None:
         self._on_stop = on_stop
         self._tracker, self._journal, self._settings = tracker, journal, settings
-        self._lineage = journal.lineage()
-        self._state = journal.state()
+        self._lineage = journal.lineage(shared=False)
+        self._state = state = journal.state()
         self._runs = runs
         self._described: dict[RunName, dict[str, Any]] = {}
         self._is_preempting = False
         self._is_separate = settings.wandb.attempts == "separate"
-        own = self._lineage[-1:] if self._is_separate else self._lineage
+        whole = journal.lineage() if state.origin else self._lineage
+        own = self._lineage[-1:] if self._is_separate else whole
         self._curves = Curves(journal.store, own, copies=tracker != "wandb")
         self._earlier = self._lineage[:-1] if self._is_separate else []
 

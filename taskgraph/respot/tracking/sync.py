@@ -18,6 +18,7 @@ from respot.store.api import Store
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.paths import tracking_path
+from respot.store.wandb_runs import note_link
 from respot.tracking.sender_process import SenderProcess
 from respot.trainer import wandb_api
 
@@ -77,4 +78,5 @@ def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
             )
             with closing(sender):
                 sender.wait(None)
+        note_link(journal)
     return results

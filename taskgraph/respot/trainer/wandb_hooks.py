@@ -38,7 +38,6 @@ def follow(run: Any, slot: str, curve: str, role: str, plan: Mapping[str, Any]) 
         Message.WANDB_PAST,
         _LONGEST_READING,
         slot=slot,
-        curve=curve,
         next_line=next_line,
         is_shared=is_shared or plan["attempt"] is not None,
     )

@@ -74,7 +74,7 @@ def _start(init: Callable[..., Any], kwargs: Arguments, plan: Arguments, role: s
         channel.send(Message.WANDB_OFFLINE, folder=os.path.dirname(os.path.abspath(run.dir)))
     if not is_off:
         where = {"entity": run.entity or None, "project": run.project}
-        where |= {} if run.offline else {"is_made": True}
+        where |= {} if run.offline else {"is_made": True, "url": run.url}
         channel.send(Message.WANDB_OPENED, id=run.id, changes=where)
     wandb_hooks.watch(run)
     wandb_hooks.follow(run, name.slot, name.curve, declared_role() or role or "main", plan)

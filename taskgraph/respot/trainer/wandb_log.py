@@ -225,8 +225,10 @@ def _as_sent(run: Any, data: Mapping[str, Any], step: int) -> dict[str, Any]:
     if run.disabled:
         return values | _numbers(others)
     to_json, dumps = converters()
-    others = to_json(run, run._serialize_custom_charts(others), step, True)
-    return values | {name: json.loads(dumps(v)) for name, v in others.items()}
+    converted = to_json(run, run._serialize_custom_charts(dict(others)), step, True)
+    values |= {name: json.loads(dumps(v)) for name, v in converted.items()}
+    # The SDK makes null of NumPy's NaN, and a loss that has blown up must show.
+    return values | _numbers({n: v for n, v in others.items() if values.get(n, 0) is None})
 
 
 def _numbers(values: Mapping[Any, Any]) -> dict[str, Any]:

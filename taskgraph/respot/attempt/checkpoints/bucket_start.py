@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from respot.attempt.context import Context
@@ -25,6 +25,7 @@ class _Holder:
     key: str
     began: float
     found: list[str] = field(default_factory=list)  # a mark for each object
+    rolled_back: int | None = None
 
 
 class OldSaves:
@@ -45,8 +46,9 @@ class OldSaves:
             )
         opening.require_format(store, opening.WITH_ADDRESSES)
         self.listing = max(saves.list(), agreed(saves.list, saves.list()), key=len)
-        if not holder or (holder.key, holder.began) != (claim.key, state.began):
-            holder = _Holder(claim.key, state.began, [_mark(entry) for entry in self.listing])
+        own = _Holder(claim.key, state.began, [], state.rolled_back)
+        if not holder or replace(holder, found=[]) != own:
+            holder = replace(own, found=[_mark(entry) for entry in self.listing])
             json_records.write(store, path, holder)
         self._found = frozenset(holder.found)
 

@@ -115,7 +115,7 @@ def _store(context: Context, workspace: Workspace, note: ZipFile, head: Head) ->
 
 def record_earlier(context: Context, checkpoint: Checkpoint) -> None:
     """Commit an earlier attempt's save as the checkpoint that this attempt resumes from."""
-    claim, keep = context.claim, context.settings.keep
+    claim, keep = context.claim, context.settings.retention
     sweeper = Sweeper(context, partial(transfer.read_listing, claim.store))
     claim.append("checkpoint", lambda state: rules.recover(state, checkpoint, keep))
     sweeper.sweep()

@@ -87,7 +87,7 @@ class Uploader:
     ) -> None:
         self._claim, self._notices, self._console = context.claim, context.notices, context.console
         self._workspace, self._recorder, self._others = workspace, recorder, others
-        self._keep = context.settings.keep
+        self._keep = context.settings.retention
         self._active: _Offer | None = None
         self._pending: _Offer | None = None
         self._newest: _Offer | None = None
@@ -120,6 +120,8 @@ class Uploader:
             is_same = before.save.written == save.written
             after = before.after if is_same else (before.save.written + save.written) / 2
         own = [entry for entry in listing if not self._others.is_others(entry)]
+        self._console.catch_up()
+        self._recorder.readings.saved(None if save.is_label else save.step, save.written)
         if self._others.is_alone:
             self._note.offered(Unsent(self._describe(save), save.snapshot, own))
         self._put(_Offer(save, own, after))
@@ -236,19 +238,20 @@ class Uploader:
                 return
             listing, seconds = self._listings[file_set], time.monotonic() - began
             upload.checkpoint = with_files(self._describe(save), file_set, listing, seconds)
-        checkpoint = upload.checkpoint
+        checkpoint, readings = upload.checkpoint, self._recorder.readings
 
         def commit(state: State) -> State:
             if state.checkpoint not in (upload.base, checkpoint):  # An earlier write landed late.
                 self._upload = None
                 raise StoreUnavailableError("the journal moved on during the upload")
-            return rules.commit(state, checkpoint, self._keep)
+            return rules.commit(readings.record(state), readings.of(checkpoint), self._keep)
 
         # A resume keeps the rows up to this step, so they go first, the printed ones too.
         self._console.catch_up()
         self._recorder.rows.flush()
         after = claim.append("checkpoint", commit)
         self._upload = None
+        readings.stored(checkpoint)
         self._note.settled(offer.listing)
         self._recorder.trace({"stored": save.name})
         self._report(checkpoint, save, time.monotonic() - began)
@@ -259,7 +262,8 @@ class Uploader:
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
 
     def _describe(self, save: Save) -> Checkpoint:
-        return checkpoint_of(save, self._claim.number, self._recorder.ranks)
+        recorder = self._recorder
+        return recorder.readings.of(checkpoint_of(save, self._claim.number, recorder.ranks))
 
     def _unsent_rows(self) -> Iterator[tuple[str, bytes]]:
         self._console.catch_up()

@@ -12,10 +12,11 @@ from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context, Fields, Handlers
 from respot.base import linux
 from respot.base.debug import best_effort
-from respot.base.errors import RespotError
+from respot.base.errors import RespotError, name_some
 from respot.base.secrets import Masker, masked
 from respot.base.units import count_text
 from respot.journal import rules
+from respot.journal.readings import Readings
 from respot.store import heartbeat
 from respot.store.paths import role_log
 from respot.store.row_segments import RowWriter
@@ -30,6 +31,8 @@ class Recorder:
         log = role_log(f"node-{claim.node}") if claim.node else "log"
         self.log = StreamWriter(claim.store, claim.key, claim.number, log, scratch)
         self.rows = RowWriter(claim.store, claim.key, claim.number, claim.node, scratch)
+        self.readings = Readings(context.settings.keep_best, claim.state.checkpoint)
+        claim.riders.append(self.readings.record)
         self.ranks: int | None = None
         self.step: int | None = None
         self.logged_step: int | None = None  # to the script's W&B run, so it may count anything
@@ -80,8 +83,12 @@ class Recorder:
             self.reach(step)
 
     def flush(self) -> None:
-        claim, warnings = self._claim, tuple(self._console.warnings)
-        attempt = claim.state.attempt
+        claim, attempt = self._claim, self._claim.state.attempt
+        if bad := self.readings.diverged:
+            self._console.say_once(f"warning: {bad}. The last healthy checkpoint stays")
+            if attempt and not (claim.node or attempt.end or claim.state.diverged):
+                claim.append("diverged", self.readings.record)
+        warnings = tuple(self._console.warnings)
         if attempt and attempt.warnings != warnings and not (claim.node or attempt.end):
             claim.append("warning", lambda state: rules.warn(state, warnings))
         for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
@@ -93,12 +100,30 @@ class Recorder:
         if lines := self.log.lost_lines:
             self._console.warn(f"the log lacks {count_text(lines, 'line')}, as the disk was full")
 
+    def is_at_start(self) -> bool:
+        """Whether the command has reported no step beyond the checkpoint that it was given."""
+        resumed = self._claim.state.attempt.resumed if self._claim.state.attempt else None
+        step = self.logged_step if self.step is None else self.step
+        return step is None or bool(resumed and resumed.step is not None and step <= resumed.step)
+
+    def check_metric(self, wanted: str | None) -> None:
+        """Call it when the command has finished."""
+        names, checkpoints = self.readings.names, self._claim.state.checkpoints
+        if wanted and wanted not in names and not any(wanted in c.metrics for c in checkpoints):
+            self._console.warn(
+                f'"{wanted}" was never logged, so no checkpoint is kept as the best.'
+                + (f" These were: {name_some(names, 20)}" if names else "")
+            )
+
     def close(self) -> None:
         self._is_stopped = True
         self._console.warned.set()
 
     def _row(self, message: Fields) -> None:
-        if "script" in (row := message["row"]):
+        row = message["row"]
+        is_step = "script" not in row or bool(row["script"]["axis"])
+        self.readings.hear(row["step"], row["time"], row["metrics"], is_step=is_step)
+        if "script" in row:
             self.logged_step = row["step"]
             self.trace({"logged": row["step"]})
             self.beat(message["role"])
@@ -143,8 +168,9 @@ class Recorder:
             self.reach(step)
             if metrics and (step, metrics) != self._last_printed:
                 self._last_printed = (step, metrics)
-                row = {"step": step, "time": time.time(), "metrics": masked(metrics)}
-                self.rows.append(channel.line_of(row))
+                now, metrics = time.time(), masked(metrics)
+                self.rows.append(channel.line_of({"step": step, "time": now, "metrics": metrics}))
+                self.readings.hear(step, now, metrics, is_step=True)
 
     def _run(self) -> None:
         claim, troubled, pause = self._claim, False, 0.0

@@ -47,6 +47,10 @@ class ScriptRuns:
         }
         threading.Thread(target=self._run, daemon=True).start()
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._known)
+
     def flush(self) -> None:
         """Best effort: no task fails for the sake of its tracking."""
         store, base = self._claim.store, self._claim.state.wandb_id
@@ -74,12 +78,15 @@ class ScriptRuns:
         base, resumed = claim.state.wandb_id, claim.state.attempt and claim.state.attempt.resumed
         saved = resumed.written if resumed else 0
         stored = wandb_runs.read_opened(claim.store, base) if self._known is None else {}
+        passed_on = {} if stored or self._known is not None else self._passed_on()
         first = RunName(
             base, question["role"], claim.number if wandb.attempts == "separate" else None, False
         )
         asked = Opened(question["id"], place=question["place"], marks=tuple(question["marks"]))
         with self._lock:
             self._known = known = stored if self._known is None else self._known
+            for slot in passed_on.keys() - known.keys():
+                self._change(slot, passed_on[slot])
             names = sorted((RunName.of(base, slot) for slot in known), key=lambda n: n.attempt or 0)
             names = [n for n in names if (n.role, n.from_sender) == (first.role, False)]
             runs = {name.number: known[name.slot] for name in names}
@@ -104,6 +111,15 @@ class ScriptRuns:
             self._change(name.slot, run)
         return {"number": number, "id": run.id, "is_made": run.is_made}
 
+    def _passed_on(self) -> dict[str, Opened]:
+        """A run that is new after a rollback, or in a branch, is filled with the past."""
+        claim, state = self._claim, self._claim.state
+        has_past = state.origin or state.rolled_back is not None
+        for _, attempt in reversed(claim.journal.lineage() if has_past else []):
+            if runs := wandb_runs.passed_on(claim.store, attempt.wandb_id, state.wandb_id):
+                return runs
+        return {}
+
     def _is_taken(self, slot: str) -> bool:
         """A launcher may start a process again that has crashed."""
         return slot in self._taken and (
@@ -117,8 +133,9 @@ class ScriptRuns:
         resumed = claim.state.attempt.resumed if claim.state.attempt else None
         lineage, is_new = Journal(claim.store, claim.key).lineage()[:-1], slot in self._new
         saved = resumed.written if resumed else 0
+        name = RunName.of(claim.state.wandb_id, slot)
         past = past_of(
-            rows_by_attempt(claim.store, [] if is_new else lineage, question["curve"], saved),
+            rows_by_attempt(claim.store, [] if is_new else lineage, name, saved),
             next_line=next_line,
             first_line=next_line if is_new else self._known[slot].first_line,
             saved_step=resumed.step if resumed else None,

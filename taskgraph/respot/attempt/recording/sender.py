@@ -40,6 +40,10 @@ class SenderControl:
         self._told: list[str] = []
         recorder.trackers = self._states
 
+    @property
+    def has_started(self) -> bool:
+        return self._sender is not None
+
     def tend(self) -> None:
         """Start the sender once there is something to send, and again if it has died."""
         attempt = self._claim.state.attempt

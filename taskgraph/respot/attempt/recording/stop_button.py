@@ -15,7 +15,8 @@ def obey_stop(context: Context, *, was_set: bool) -> None:
     claim = context.claim
     with best_effort("finding whether W&B's stop flag is an old one", RespotError, OSError):
         lineage = Journal(claim.store, claim.key).lineage() if was_set else ()
-        if any(attempt.end and _CAUSE in attempt.end.reason for _, attempt in lineage):
+        ends = (attempt.end for _, attempt in lineage if attempt.wandb_id == claim.state.wandb_id)
+        if any(end and _CAUSE in end.reason for end in ends):
             context.console.say_once(
                 "warning: W&B still has the run marked as stopped, so its Stop button does "
                 "nothing now. Use `respot cancel`"

@@ -1,4 +1,4 @@
-"""`respot checkpoints ls`, `get` and `gc`."""
+"""`respot checkpoints ls`, `get`, `rollback` and `gc`."""
 
 from __future__ import annotations
 
@@ -12,14 +12,17 @@ from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.retry import STORE_TIMEOUT, Patience
 from respot.base.units import count_text, size_text
-from respot.cli import explain, flags
+from respot.cli import explain, flags, rollback
 from respot.cli.commands.get import download, require_empty
-from respot.cli.selection import SelectedTask, selected_tasks
-from respot.cli.text import note, table
+from respot.cli.selection import SelectedTask, one_task, selected_tasks
+from respot.cli.text import metrics_text, note, table
 from respot.files.snapshot import OUTPUT
+from respot.journal import retention
+from respot.journal.records import Checkpoint, State
 from respot.settings import values
 from respot.store import json_records, transfer
 from respot.store.cleanup import collect
+from respot.store.going_back import pick
 from respot.store.journal import Journal
 from respot.store.progress import Meter
 
@@ -41,9 +44,18 @@ def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
 def _add_get(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     add = parser.add_argument
-    add("--step", type=values.count, metavar="N", help="the one at this step (the newest)")
+    add("--step", type=values.step, metavar="N", help="the one at this step (the newest)")
+    add("--best", action="store_true", help="the best by the metric of `keep`")
     add("--back", type=values.count, default=0, metavar="N", help="the one N before the newest")
     add("--to", type=Path, metavar="DIR", help=f"a new or empty folder (in {folders.DOWNLOADS})")
+
+
+def _add_rollback(parser: ArgumentParser) -> None:
+    flags.add_selection(parser)
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--step", type=values.step, metavar="N", help="to the checkpoint at this step")
+    add("--back", type=values.count, metavar="N", help="to the one N before the newest")
+    add("--undo", action="store_true", help="to how it was before the last rollback")
 
 
 def _add_gc(parser: ArgumentParser) -> None:
@@ -64,55 +76,60 @@ def run(arguments: Namespace) -> int:
 
 
 def _ls(arguments: Namespace) -> None:
-    tasks = selected_tasks(arguments)
-    found = [(t.label, j, c) for t in tasks for j in [_journal(t)] for c in j.state().checkpoints]
+    kept, aside, lines = list[object](), list[object](), []
+    for task in selected_tasks(arguments):
+        state = (journal := _journal(task)).state()
+        places = {checkpoint: place for place, checkpoint in enumerate(state.checkpoints)}
+        found = retention.explained(state)
+        # In JSON, the last is the one to resume from.
+        for checkpoint, why in sorted(found, key=lambda f: places.get(f[0], -1) * arguments.json):
+            fields = json_records.fields_of(checkpoint)
+            del fields["files"]
+            address = checkpoint.address_in(journal.store.url)
+            more = {"size": checkpoint.size, "address": address, "why": why}
+            row = {"label": task.label, "key": journal.key, **fields, **more}
+            (kept if checkpoint in state.checkpoints else aside).append(row)
+            lines.append(
+                [
+                    task.label,
+                    checkpoint.name,
+                    "-" if checkpoint.step is None else str(checkpoint.step),
+                    str(checkpoint.attempt),
+                    time.strftime("%b %d %H:%M:%S", time.localtime(checkpoint.time)),
+                    size_text(checkpoint.size),
+                    ", ".join(why),
+                    metrics_text(checkpoint.metrics),
+                ]
+            )
     if arguments.json:
-        rows = [
-            {
-                "label": label,
-                "key": journal.key,
-                **{
-                    name: value
-                    for name, value in json_records.fields_of(checkpoint).items()
-                    if name != "files"
-                },
-                "size": checkpoint.size,
-                "address": checkpoint.address_in(journal.store.url),
-            }
-            for label, journal, checkpoint in found
-        ]
-        print(json.dumps({"checkpoints": rows}, indent=2))
+        print(json.dumps({"checkpoints": kept, "set_aside": aside}, indent=2))
         return
-    lines = [
-        [
-            label,
-            checkpoint.name,
-            "-" if checkpoint.step is None else str(checkpoint.step),
-            str(checkpoint.attempt),
-            time.strftime("%b %d %H:%M:%S", time.localtime(checkpoint.time)),
-            size_text(checkpoint.size),
-        ]
-        for label, _, checkpoint in found
-    ]
-    header = ["task", "checkpoint", "step", "attempt", "stored", "size"]
-    print(table([header, *lines]) if lines else "There are no checkpoints.")
+    header = ["task", "checkpoint", "step", "attempt", "stored", "size", "kept as", "metrics"]
+    print(table([header, *lines], without_empty=True) if lines else "There are no checkpoints.")
+
+
+def _chosen(label: str, state: State, arguments: Namespace) -> Checkpoint:
+    if not arguments.best:
+        is_own = arguments.step in (None, *(checkpoint.step for checkpoint in state.checkpoints))
+        kept = state.checkpoints if is_own else [one for one, _ in retention.explained(state)]
+        return pick(label, kept, arguments.step, arguments.back)
+    if arguments.step is not None or arguments.back:
+        raise UsageError("--best takes no --step or --back")
+    pick(label, state.checkpoints, None)
+    logged = name_some({name: 0 for one in state.checkpoints for name in one.metrics}, 20)
+    have = f"Its checkpoints have {logged or 'no metrics'}."
+    if not (state.keep and state.keep.metric):
+        raise RespotError(f"{label} has no `keep.best`, or --keep-best, to name the metric. {have}")
+    if not (ranked := retention.ranked(state.checkpoints, state.keep)):
+        raise RespotError(
+            f'{label} has no checkpoint with a value of "{state.keep.metric}". {have}'
+        )
+    return ranked[0]
 
 
 def _get(arguments: Namespace) -> None:
-    tasks = selected_tasks(arguments)
-    if len(tasks) > 1:
-        raise UsageError(f"name one task, not {name_some(task.label for task in tasks)}")
-    [task] = tasks
-    journal = _journal(task)
-    kept = journal.state().checkpoints
-    wanted = [c for c in kept if arguments.step in (None, c.step)]
-    if not wanted:
-        which = "" if arguments.step is None else f" at step {arguments.step}"
-        others = f". It has {name_some(map(str, kept))}." if kept else ""
-        raise RespotError(f"{task.label} has no checkpoint{which}{others}")
-    if arguments.back >= len(wanted):
-        raise RespotError(f"{task.label} has only {count_text(len(wanted), 'such checkpoint')}")
-    checkpoint = wanted[-1 - arguments.back]
+    journal = _journal(task := one_task(arguments))
+    checkpoint = _chosen(task.label, journal.state(), arguments)
     folder = arguments.to or Path(folders.DOWNLOADS, f"{journal.key}-checkpoint")
     require_empty(folder, checkpoint.files)
     download(journal.store, checkpoint.files, folder)
@@ -152,6 +169,7 @@ def _journal(task: SelectedTask) -> Journal:
 ACTIONS = {
     "ls": ("list the checkpoints that the store keeps", flags.add_listing, _ls),
     "get": ("download a checkpoint, verified", _add_get, _get),
+    "rollback": ("have a task resume from an earlier checkpoint", _add_rollback, rollback.run),
     "gc": ("delete uploaded files that no checkpoint or output refers to", _add_gc, _gc),
     "explain": ("say what respot makes of a trainer's folder", explain.add_arguments, explain.run),
 }

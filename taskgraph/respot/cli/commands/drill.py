@@ -97,6 +97,8 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
     if arguments.command:
         if isinstance(address := arguments.checkpoint_dir, str):
             raise UsageError(f"a drill would write to {address}. Name a local folder instead.")
+        if arguments.checkpoint_from:
+            raise UsageError("a drill has a store of its own, so it takes no --checkpoint-from")
         own = filter(None, (arguments.checkpoint_dir, arguments.output))
         grace = arguments.grace or DEFAULT_GRACE
         yield of_command(arguments.command, arguments.flags, list(own), grace, scratch)
@@ -106,6 +108,12 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
     if not arguments.only and len(graph.tasks) > 1:
         raise UsageError("name the task to drill with --only, or a command after --")
     tasks, planner = graph.select(arguments.only), open_planner(graph.untracked(), write=True)
+    for task in graph.with_needs(tasks):
+        if task.branch:
+            raise task.place.error(
+                f'a drill has a store of its own, so "{task.label}" would have nothing to branch '
+                "off from. Drill the task that it comes from"
+            )
     needs = graph.with_needs(graph.tasks[need.label] for task in tasks for need in task.needs)
     if needs:
         note(f"first, {name_some(task.label for task in needs)}")

@@ -13,6 +13,7 @@ from respot.attempt.runtime import find_runtime
 from respot.base import linux
 from respot.base.errors import UsageError
 from respot.base.version import VERSION
+from respot.journal.retention import is_loss
 from respot.settings import exec as exec_settings
 from respot.settings.exec import ExecSettings
 from respot.settings.flags import flags_of, from_values
@@ -63,6 +64,10 @@ def run(arguments: Namespace) -> NoReturn:
         raise UsageError(
             f"--node-rank counts from 0, so it must be below --nodes, {settings.nodes}"
         )
+    if settings.keep_best and not (settings.keep_best_mode or is_loss(settings.keep_best)):
+        raise UsageError(f"--keep-best {settings.keep_best} needs --keep-best-mode min or max")
+    if not settings.keep_best and (settings.keep_best_mode or settings.keep_best_count > 1):
+        raise UsageError("--keep-best-mode and --keep-best-count need --keep-best METRIC")
     from respot.attempt.entrypoint import run_attempt
 
     # This process may live for weeks, and must not grow.

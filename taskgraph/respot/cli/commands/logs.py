@@ -14,7 +14,7 @@ from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note
 from respot.report.logs import Logs
 from respot.settings import values
-from respot.store.curve import Curves
+from respot.store.curve import curves_of
 from respot.store.journal import Journal
 
 
@@ -101,8 +101,7 @@ def _that_ran(tasks: Sequence[SelectedTask], attempt: int | None) -> list[Journa
 
 
 def _print_curve(journal: Journal, role: str | None) -> None:
-    curves = Curves(journal.store, journal.lineage())
-    curves.read()
+    curves = curves_of(journal)
     if role is None and len(curves.roles) == 1:
         [role] = curves.roles
     if curves.roles and (role or "") not in curves.roles:

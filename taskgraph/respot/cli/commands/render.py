@@ -6,13 +6,14 @@ import gc
 import sys
 from argparse import ArgumentParser, Namespace
 
-from respot.base.addresses import is_bucket
+from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.registry import ORCHESTRATORS
 from respot.cli import flags
 from respot.cli.loading import load_graph
 from respot.cli.text import note
 from respot.orchestrators.api import connect
-from respot.planning.if_exists import allow_resets
+from respot.planning import branches
+from respot.planning.if_exists import Overrides, allow_resets
 from respot.planning.submission import Submission
 
 
@@ -27,9 +28,18 @@ def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     gc.disable()  # It would walk the growing definitions again and again, and find nothing.
     orchestrator = connect(arguments.to, Submission(graph, note))
-    text = orchestrator.render(tasks := graph.select(arguments.only), upload=arguments.upload)
-    if arguments.upload and not orchestrator.planner.store.objects_expire:
-        allow_resets(orchestrator.planner, orchestrator.planner.plan(tasks))
+    tasks = graph.select(arguments.only)
+    if not arguments.upload or is_artifacts(graph.store):
+        text = orchestrator.render(tasks, upload=arguments.upload)
+    else:
+        planner, overrides = orchestrator.planner, Overrides({}, {})
+        with planner.submission.lease(planner.store, tasks) as hand_over:
+            branches.free_from_sources(planner, tasks, overrides)
+            text = orchestrator.render(tasks, upload=True)
+            plans = planner.plan(tasks)
+            branches.settle(planner, plans, overrides)
+            allow_resets(planner, plans)
+            hand_over()
     sys.stdout.buffer.write(text.encode())
     sys.stdout.flush()
     if not is_bucket(graph.store):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from respot.base import folders
@@ -10,7 +11,9 @@ from respot.base.parallel import in_parallel
 from respot.cli import flags
 from respot.cli.commands.status import stored_status
 from respot.cli.selection import SelectedTask, selected_tasks
+from respot.report.cost import Prices
 from respot.report.page import Entry, render_page
+from respot.settings import values
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,12 +21,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--to", type=Path, metavar="FILE", help=f"the page ({folders.DOWNLOADS}/report.html)"
     )
+    about = "of a spot and an on-demand machine for an hour, in place of a task's `price`"
+    parser.add_argument(
+        "--price", nargs=2, type=values.amount, metavar=("SPOT", "ON_DEMAND"), help=about
+    )
 
 
 def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
     title = tasks[0].source[0].submission.graph.name if tasks[0].source else tasks[0].label
-    page = render_page(title, in_parallel(_entry, tasks))
+    page = render_page(title, in_parallel(lambda task: _entry(task, arguments.price), tasks))
     file = arguments.to or Path(folders.DOWNLOADS, "report.html")
     folders.make_folder(file.absolute().parent)
     file.write_text(page, "utf-8", "backslashreplace")
@@ -31,8 +38,14 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _entry(selected: SelectedTask) -> Entry:
+def _entry(selected: SelectedTask, price: Sequence[float] | None) -> Entry:
     task = selected.source[1] if selected.source else None
     needs = [need.label for need in task.needs] if task else []
     name = task.name if task else selected.label
-    return Entry(name, needs, stored_status(selected), selected.journal)
+    prices = Prices(*price) if price else None
+    if task and (own := task.settings.price):
+        prices = prices or Prices(own.spot, own.on_demand)
+    if task and prices and task.settings.spot == "never":
+        prices = prices._replace(spot=prices.on_demand)
+    matrix = task.matrix if task else {}
+    return Entry(name, needs, stored_status(selected), selected.journal, matrix, prices)

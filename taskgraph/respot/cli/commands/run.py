@@ -12,7 +12,7 @@ from respot.base.errors import UsageError
 from respot.base.folders import DEFAULT_STORE
 from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
-from respot.cli.planning import apply_and_show, summarise, wanted
+from respot.cli.planning import apply_and_show, summarise, wanted, with_needs
 from respot.cli.progress import open_progress
 from respot.orchestrators.local.run import LocalRun, is_locked
 from respot.orchestrators.reconcile import Phase
@@ -40,12 +40,13 @@ def run(arguments: Namespace) -> int:
         )
     tasks, overrides = wanted(graph, arguments)
     planner = open_planner(graph, write=True)
-    plans: Sequence[Plan] = planner.plan(tasks)
-    _require_secrets(plans, overrides)
-    plans = apply_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
-    with open_progress() as progress:
-        local = LocalRun(planner, plans, arguments.jobs or max(2, os.cpu_count() or 0), progress)
-        local.run()
+    with planner.submission.lease(planner.store, graph.with_needs(tasks)):
+        plans: Sequence[Plan] = planner.plan(with_needs(graph, tasks, overrides, lambda: planner))
+        _require_secrets(plans, overrides)
+        plans = apply_and_show(planner, plans, overrides, functools.partial(is_locked, graph))
+        with open_progress() as progress:
+            slots = arguments.jobs or max(2, os.cpu_count() or 0)
+            (local := LocalRun(planner, plans, slots, progress)).run()
     summarise(local.phases)
     if local.stopped_by and not all(phase.is_finished for phase in local.phases.values()):
         print("Stopped. The same command goes on from here.")

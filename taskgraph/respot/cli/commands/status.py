@@ -9,13 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from respot.base.errors import RespotError
+from respot.base.debug import best_effort
+from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.base.units import duration_text
 from respot.cli import flags
 from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
-from respot.cli.text import note, table
+from respot.cli.text import note, pairs, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
+from respot.store.catalog import list_keys
 
 if TYPE_CHECKING:
     from respot.orchestrators.api import RemoteStatus
@@ -26,10 +28,18 @@ _HEADER = ["attempt", "outcome", "from", "saved", "started", "took", "lost", "W&
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_listing(parser)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
+    parser.add_argument("--watch", "-w", action="store_true", help="follow until nothing runs")
 
 
 def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
+    if arguments.watch:
+        if arguments.json:
+            raise UsageError("--watch is for people, and takes no --json")
+        from respot.cli.watch import watch  # rich is slow to import.
+
+        watch(tasks, lambda: _remote_statuses(tasks, arguments))
+        return 0
     statuses = in_parallel(stored_status, tasks)
     if any(status.state != "done" for status in statuses):
         remotes = _remote_statuses(tasks, arguments)
@@ -38,7 +48,26 @@ def run(arguments: Namespace) -> int:
         print(json.dumps({"tasks": [asdict(status) for status in statuses]}, indent=2))
     else:
         print("\n".join(map(_text, statuses)))
+    if unfound := [s.label for s in statuses if s.state == "new" and not s.attempts]:
+        _point_to_runs(tasks, unfound, is_all=len(unfound) == len(tasks))
     return 0
+
+
+def _point_to_runs(tasks: Sequence[SelectedTask], labels: Sequence[str], *, is_all: bool) -> None:
+    """The work may be there, under other values or other code."""
+    if not (is_all or any(task.earlier for task in tasks)):
+        return
+    with best_effort("listing the store's runs", RespotError):
+        cards = list_keys(tasks[0].journal.store)[0]
+        names = {label.partition("[")[0] for label in labels}
+        like = [card for card in cards if card.label.partition("[")[0] in names]
+        own = {task.journal.key for task in tasks}
+        if others := [card for card in (like or cards * is_all) if card.key not in own]:
+            shown = (
+                f"{card.key} ({' '.join(filter(None, [card.state, pairs(card.about.values)]))})"
+                for card in others
+            )
+            note(f"the store has other runs: {name_some(shown, 3)}. See `respot runs`.")
 
 
 def stored_status(task: SelectedTask) -> TaskStatus:
@@ -78,6 +107,7 @@ def _merged(status: TaskStatus, remote: RemoteStatus | None) -> TaskStatus:
 
 def _text(status: TaskStatus) -> str:
     lines = [f"{status.label}: {status.state}  (key {status.key})"]
+    lines += [f"  {remark}" for remark in status.remarks]
     if status.on_demand:
         lines.append("  it has moved to on-demand machines")
     if status.note:

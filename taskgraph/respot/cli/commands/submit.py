@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
 
 from respot.cli import flags
 from respot.cli.loading import load_graph
-from respot.cli.planning import apply_and_show, summarise, wanted
+from respot.cli.planning import apply_and_show, summarise, wanted, with_needs
 from respot.cli.text import note
 from respot.orchestrators.api import IsTaken, Orchestrator, Planned, connect
 from respot.orchestrators.reconcile import Phase, Phases
@@ -22,19 +23,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     tasks, overrides = wanted(graph, arguments)
-    orchestrator = connect(arguments.to, Submission(graph, note), arguments.context)
+    orchestrator = connect(arguments.to, submission := Submission(graph, note), arguments.context)
     orchestrator.will_follow = arguments.wait
+    tasks = with_needs(graph, tasks, overrides, lambda: orchestrator.planner)
+    leases = ExitStack()
 
     def plan(is_taken: IsTaken) -> Planned:
+        hand_over = leases.enter_context(submission.lease(orchestrator.planner.store, tasks))
         before = orchestrator.planner.plan(tasks)
         plans = apply_and_show(orchestrator.planner, before, overrides, is_taken)
         is_changed = any(
             old.state.failed or old.state.cancelled or old.undo or old.kind is not new.kind
             for old, new in zip(before, plans, strict=True)
-        )
-        return Planned(plans, is_changed)
+        ) or any(old.state.attempt and old.state.has_gone_back for old in before)
+        if (planned := Planned(plans, is_changed)).due:
+            hand_over()
+        return planned
 
-    if not (done := orchestrator.submit(tasks, plan)):
+    with leases:
+        done = orchestrator.submit(tasks, plan)
+    if not done:
         print("Nothing to do.")
         return 0
     print(done)

@@ -11,6 +11,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from respot.base.errors import RespotError
@@ -19,7 +20,14 @@ from respot.journal.retries import should_move
 from respot.orchestrators.errors import RequestError
 from respot.orchestrators.kubernetes.client import Api
 from respot.orchestrators.kubernetes.objects import Job, refusal
-from respot.orchestrators.kubernetes.rules import Finding, Kind, record, review
+from respot.orchestrators.kubernetes.rules import (
+    Finding,
+    Kind,
+    record,
+    review,
+    size_for,
+    with_more_memory,
+)
 from respot.orchestrators.kubernetes.watch import Snapshot, WatchCache, release_overdue
 from respot.orchestrators.reconcile import Journals, Phase, advance
 from respot.planning.submitted import Submitted, SubmittedTask
@@ -96,7 +104,9 @@ class Driver:
         if can_move and not state.on_demand and should_move(state):
             state = journal.append("move", lambda state, _: rules.move(state))
         moves = can_move and state.on_demand
-        note = self._create(task, task.definition["on_demand" if moves else "job"])
+        jobs = [task.definition, *task.definition.get("larger", ())]
+        size = size_for(state, task.definition.get("memory", ("0",)))
+        note = self._create(task, jobs[size]["on_demand" if moves else "job"])
         if note is not None:
             self._tell(task.label, note or f"its Job is made{' for on-demand nodes' * moves}")
         if note is not None and note != state.note and (note or not state.attempt):
@@ -146,6 +156,12 @@ class Driver:
         if finding is None:
             self._serve(task, job)
             return
+        if sizes := task.definition.get("memory"):
+            state = self._journals.journal(task.key).append(
+                "more memory",
+                lambda s, _: with_more_memory(s, pods, sizes, uid=job.uid, now=time.time()),
+            )
+            finding = replace(finding, reason=state.note) if state.faulted == job.uid else finding
         self._record(task, job.uid, finding, job.created)
         self._api.delete("jobs", job.name, job.uid)
         self._removed.add(job.uid)

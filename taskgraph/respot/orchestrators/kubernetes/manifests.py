@@ -37,6 +37,9 @@ def render(submission: Submission, tasks: Sequence[Task]) -> Iterator[str]:
     for task in tasks:
         if task.settings.nodes > 1:
             yield _service(submission, task)
+        if task.settings.resources.memories[1:]:  # With no driver, nothing would give it more.
+            settings = task.settings
+            task = replace(task, settings=_with_memory(settings, settings.resources.memories[-1]))
         text = _job(submission, task, task.settings.spot != "never")
         if task.settings.kubernetes.template:
             _parsed(task, text)
@@ -49,17 +52,32 @@ def define(
     """`namespace` is asked last, so that a fault in the file shows with no cluster at hand."""
     defined = []
     for task in tasks:
-        settings, block = task.settings, task.settings.kubernetes
-        job = _parsed(task, _job(submission, task, settings.spot != "never"))
-        _require_store(submission, task, job)
-        definition: dict[str, Any] = {"job": job, "nodes": settings.nodes}
+        settings, jobs = task.settings, _jobs(submission, task)
+        _require_store(submission, task, jobs["job"])
+        definition: dict[str, Any] = {**jobs, "nodes": settings.nodes}
         if settings.nodes > 1:
             definition["service"] = _parsed(task, _service(submission, task))
-        if settings.spot == "prefer" and (block.provider or block.template):
-            definition["on_demand"] = _parsed(task, _job(submission, task, False))
-            definition["spot_wait"] = block.spot_wait
+        if "on_demand" in jobs:
+            definition["spot_wait"] = settings.kubernetes.spot_wait
+        if len(sizes := settings.resources.memories) > 1:
+            larger = (replace(task, settings=_with_memory(settings, size)) for size in sizes[1:])
+            definition["larger"] = [_jobs(submission, one) for one in larger]
+            definition["memory"] = list(sizes)
         defined.append(submission.submitted_task(task, definition))
     return Submitted("kubernetes", defined, {"namespace": namespace(), "scope": submission.scope})
+
+
+def _jobs(submission: Submission, task: Task) -> dict[str, Manifest]:
+    settings, block = task.settings, task.settings.kubernetes
+    jobs = {"job": _parsed(task, _job(submission, task, settings.spot != "never"))}
+    if settings.spot == "prefer" and (block.provider or block.template):
+        jobs["on_demand"] = _parsed(task, _job(submission, task, False))
+    return jobs
+
+
+@functools.lru_cache(maxsize=256)
+def _with_memory(settings: TaskSettings, size: str) -> TaskSettings:
+    return replace(settings, resources=replace(settings.resources, memories=(size,)))
 
 
 def driver(submission: Submission, tasks: Sequence[Task], submitted: Submitted) -> Manifest:
@@ -111,7 +129,7 @@ def _job(submission: Submission, task: Task, spot: bool) -> str:
     arguments = [_literal(a) for a in submission.exec_arguments(task, _WORKDIR, grace=grace)]
     if settings.nodes > 1:
         arguments.insert(1, "--node-rank=$(NODE_RANK)")
-    needs = tuple(dict.fromkeys(need.path.partition("/")[0] for need in task.needs))
+    needs = tuple(dict.fromkeys(need.path.partition("/")[0] for need in task.needs if need.path))
     if own := submission.own_template(task, block.template):
         return _render_job(submission, settings, needs, spot, own, task, arguments)
     template = _template(submission, settings, needs, spot)

@@ -51,6 +51,7 @@ class Pod:
     exit_code: int | None = None  # of the entrypoint
     is_disrupted: bool = False
     is_out_of_memory: bool = False
+    had_oom_kill: bool = False  # of any process. Where not all are killed, ours ends as usual.
     has_outgrown: bool = False  # The kubelet evicted it for what it took of the node.
     is_unlucky: bool = False  # Its container could not be started, and another may well be.
     deadline: float | None = None  # by which it was to have gone
@@ -116,6 +117,7 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
         has_outgrown=has_outgrown,
         is_unlucky=any(map(_is_unlucky, containers)),
         is_out_of_memory=ended.get("reason") == "OOMKilled" and ended["exitCode"] == 137,
+        had_oom_kill=ended.get("reason") == "OOMKilled",
         deadline=parse_time(meta["deletionTimestamp"]) if "deletionTimestamp" in meta else None,
         unschedulable_since=since,
         is_stuck=any("waiting" in c["state"] for c, _ in troubled),

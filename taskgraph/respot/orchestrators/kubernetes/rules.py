@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from respot.base.units import duration_text
+from respot.base.units import duration_text, parse_size
 from respot.journal import rules
 from respot.journal.records import Outcome, State
 from respot.journal.retries import Ending, Exit, Policy, is_superseded
@@ -70,7 +70,7 @@ def record(
     state: State, finding: Finding, *, uid: str, created: float, retries: int, now: float
 ) -> State:
     """What the journal keeps of a finding about the Job with this UID."""
-    if finding.kind is Kind.COMPLETE:
+    if finding.kind is Kind.COMPLETE or state.faulted == uid:
         return state
     if finding.kind is Kind.STARVED:
         return rules.move(state)
@@ -85,6 +85,26 @@ def record(
     else:
         return rules.mark_killed(state, uid)
     return rules.count_failure(state, uid, ending, Policy(retries), now)
+
+
+def size_for(state: State, sizes: Sequence[str]) -> int:
+    """Which of a task's sizes of memory is due."""
+    larger = (at for at, size in enumerate(sizes) if parse_size(size) > state.outgrown)
+    return next(larger, len(sizes) - 1)
+
+
+def with_more_memory(
+    state: State, pods: Sequence[Pod], sizes: Sequence[str], *, uid: str, now: float
+) -> State:
+    """It is unchanged unless the Job has failed for lack of memory, and there is a larger size."""
+    own = state.attempt if state.attempt and state.attempt.claimant.job == uid else None
+    has_failed = own and own.end and own.end.outcome is Outcome.FAILED
+    ended = [pod for pod in newest(pods) if pod.has_ended]
+    is_cause = any(pod.is_out_of_memory or (pod.had_oom_kill and has_failed) for pod in ended)
+    if not is_cause or state.output or (at := size_for(state, sizes)) + 1 >= len(sizes):
+        return state
+    reason = f"it ran out of memory with {sizes[at]}, so it gets {sizes[at + 1]}"
+    return rules.outgrow(state, uid, parse_size(sizes[at]), reason, now)
 
 
 def _of_failure(job: Job, ended: Sequence[Pod]) -> Finding:

@@ -139,7 +139,7 @@ def _resources(task: Task, is_spot: bool) -> dict[str, Any]:
     codes = {*(codes if isinstance(codes, list) else [codes]), Exit.STORE_UNAVAILABLE, Exit.AGAIN}
     own = {
         "cpus": wanted.cpu and f"{wanted.cores:g}+",
-        "memory": wanted.memory and f"{math.ceil(parse_size(wanted.memory) / 2**30)}+",
+        "memory": wanted.memory and f"{math.ceil(wanted.most_memory / 2**30)}+",
         "disk_size": wanted.disk and math.ceil(parse_size(wanted.disk) / 2**30),
     }
     if "use_spot" in given:

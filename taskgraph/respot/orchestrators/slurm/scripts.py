@@ -15,7 +15,6 @@ from typing import NamedTuple
 from respot.base import folders
 from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.errors import UsageError
-from respot.base.units import parse_size
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
 from respot.rendering.templates import render_template
@@ -86,7 +85,7 @@ def _flags(submission: Submission, task: Task) -> list[list[str]]:
         "nodes": settings.nodes,
         "ntasks-per-node": 1,
         "cpus-per-task": wanted.cpu and math.ceil(wanted.cores),
-        "mem": wanted.memory and f"{math.ceil(parse_size(wanted.memory) / 2**20)}M",
+        "mem": wanted.memory and f"{math.ceil(wanted.most_memory / 2**20)}M",
         "gres": wanted.gpu and not has_gpus and f"gpu:{wanted.gpu}",
     }
     return [

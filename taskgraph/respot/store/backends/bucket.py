@@ -174,6 +174,11 @@ class Bucket:
         folders = (item["path"].rpartition("/") for item in found)
         return sorted(name for folder, _, name in folders if folder == prefix)
 
+    def folders(self, prefix: str) -> list[str]:
+        with self._request("list", prefix):
+            found = obstore.list_with_delimiter(self._paging, prefix)["common_prefixes"]
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in found)
+
     def walk(self, prefix: str) -> list[Object]:
         with self._request("walk", prefix):
             pages = obstore.list(self._paging, prefix or None, chunk_size=1000)

@@ -27,6 +27,7 @@ from respot.files.listing import scan
 from respot.files.reading import CHUNK, Source
 from respot.store.api import SMALL, Object, Pieces, in_order
 from respot.store.backends.failures import Requests
+from respot.store.paths import PROBES
 from respot.store.traffic import TRAFFIC
 
 _TEMPORARY = ".respot-tmp-"
@@ -76,10 +77,16 @@ class Folder:
         raise FileNotFoundError(path)
 
     def names(self, prefix: str) -> list[str]:
+        return self._list(prefix, of_folders=False)
+
+    def folders(self, prefix: str) -> list[str]:
+        return self._list(prefix, of_folders=True)
+
+    def _list(self, prefix: str, *, of_folders: bool) -> list[str]:
         with self._request("list", prefix):
             try:
                 with os.scandir(self.root / prefix) as found:
-                    names = sorted(entry.name for entry in found if not entry.is_dir())
+                    names = sorted(entry.name for entry in found if entry.is_dir() == of_folders)
             except FileNotFoundError:
                 self._check_root()
                 return []
@@ -118,13 +125,14 @@ class Folder:
         with self._request("walk", prefix):
             self._check_root()
             found = scan(self.root, [prefix]) if self.root.is_dir() else []
-        return [Object(entry.path, entry.size) for entry in found if entry.kind == "file"]
+        return [Object(e.path, e.size, "", e.modified / 1e9) for e in found if e.kind == "file"]
 
     def delete(self, paths: Sequence[str]) -> None:
         with self._request("delete", name_some(paths)):
             for path in paths:
                 (self.root / path).unlink(missing_ok=True)
-                for parent in list(Path(path).parents)[:-1]:
+                # Another process may be about to write in a top folder.
+                for parent in list(Path(path).parents)[: -1 if path.startswith(PROBES) else -2]:
                     try:
                         (self.root / parent).rmdir()
                     except OSError:

@@ -23,7 +23,8 @@ def sync_offline_folders(journal: Journal, settings: Wandb) -> None:
     """Each folder goes once, in order, and then the rows that no folder had."""
     store, is_running = journal.store, is_live(journal.store, journal.state())
     curves = ScriptCurves(journal, settings, is_live=is_running)
-    for key, attempt in journal.lineage()[: -1 if is_running else None]:  # Its own still grow.
+    lineage = journal.lineage(shared=False)
+    for key, attempt in lineage[: -1 if is_running else None]:  # Its own still grow.
         for copy in wandb_runs.unsynced_folders(store, key, attempt.number):
             wandb_api.run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
             with tempfile.TemporaryDirectory(dir=".") as scratch:

@@ -48,6 +48,9 @@ class WandbRun(Run):
             **({**shown, "tags": list(settings.tags) or None} if is_ours else {}),
         )
         was_stopped = exists and wandb_api.may_be_stopped(os.environ, entity, project, self._run.id)
+        if self._opened.url != self._run.url:
+            self._opened = replace(self._opened, url=self._run.url)
+            write_opened(store, name.base, name.slot, self._opened)
         # Some SDKs give 0 after a resume, until the first `log`; a row that it drops does no harm.
         self.next_step = self._run.step
         self._is_step_known = self.next_step > 0

@@ -53,7 +53,7 @@ class ScriptCurves:
         if line is None:
             return None
         return past_of(
-            rows_by_attempt(self._journal.store, self._lineage, name.curve, self._until),
+            rows_by_attempt(self._journal.store, self._lineage, name, self._until),
             next_line=max(line, self._sent.get(run_id, 0)),
             first_line=run.first_line,
         )

@@ -96,6 +96,9 @@ class Artifacts:
         folders = (found.path.rpartition("/") for found in self.walk(prefix))
         return sorted(name for folder, _, name in folders if folder == prefix)
 
+    def folders(self, prefix: str) -> list[str]:
+        raise RespotError(f"the keys in {self.url} cannot be listed, as each has tasks of its own")
+
     def walk(self, prefix: str) -> list[Object]:
         sizes: dict[str, int] = {}
         with self._errors():

@@ -1,0 +1,115 @@
+"""`respot gc`."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+
+from respot.base.errors import RespotError, UsageError
+from respot.base.units import age_text, count_text, size_text
+from respot.cli import flags
+from respot.cli.selection import store_of
+from respot.cli.text import table
+from respot.settings import values
+from respot.store.api import Object
+from respot.store.catalog import find_key
+from respot.store.collection import Sweep, collect, preview
+from respot.store.garbage import Wanted
+
+_NOUNS = {"code": "project copy", "data": "data set", "submissions": "submission"}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_whole_store(parser, "KEY", "keys to delete; a unique beginning will do")
+    add = parser.add_argument
+    flags.add_repeatable(parser, "--key", "KEY", "the same as a KEY", type=values.key)
+    about = "delete the keys that nothing has written to for this long, such as 30d"
+    add("--older-than", type=values.duration, metavar="TIME", help=about)
+    add("--yes", "-y", action="store_true", help="do not ask first")
+    add("--dry-run", action="store_true", help="only say what would go")
+    add("--json", action="store_true", help="print JSON; it needs --yes or --dry-run")
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.json and not (arguments.yes or arguments.dry_run):
+        raise UsageError("--json cannot ask first, so give --yes or --dry-run")
+    store = store_of(arguments)
+    named = {find_key(store, key).key for key in (*arguments.only, *arguments.key)}
+    sweep = preview(store, wanted := Wanted(named, arguments.older_than))
+    has_any = bool(sweep.keys or sweep.shared)
+    if not arguments.json:
+        print(_text(sweep))
+    if has_any and not arguments.dry_run:
+        if not (arguments.yes or _is_agreed(sweep)):
+            raise RespotError("nothing was deleted. --yes goes ahead without asking")
+        shown, sweep = sweep, collect(store, wanted, sweep)
+        if not arguments.json:
+            for key in sorted(_keys(shown) - _keys(sweep)):
+                print(f"{key} has come into use, so it stays.")
+            keys = count_text(len(_keys(sweep)), "key")
+            print(f"Deleted {keys}, and freed {size_text(sweep.size)}.")
+    if arguments.json:
+        print(json.dumps(_plain(sweep, is_done=not arguments.dry_run), indent=2))
+    return 1 if named - _keys(sweep) else 0
+
+
+def _keys(sweep: Sweep) -> set[str]:
+    return {one.key.state.key for one in sweep.keys if one.key.state.label}
+
+
+def _is_agreed(sweep: Sweep) -> bool:
+    print(f"Delete {size_text(sweep.size)} for good? [y/N] ", end="", file=sys.stderr, flush=True)
+    with suppress(EOFError, RuntimeError):  # There is nobody to ask.
+        return input().strip().lower() in ("y", "yes")
+    print(file=sys.stderr)
+    return False
+
+
+def _size(objects: Sequence[Object]) -> int:
+    return sum(one.size for one in objects)
+
+
+def _text(sweep: Sweep) -> str:
+    rows = [
+        [
+            state.label,
+            state.key,
+            state.word,
+            age_text(time.time() - one.key.active),
+            size_text(_size(one.objects)),
+        ]
+        for one in sweep.keys
+        if (state := one.key.state).label
+    ]
+    rest = sweep.size - sum(_size(one.objects) for one in sweep.keys if one.key.state.label)
+    lines = [table([["task", "key", "state", "age", "size"], *rows])] if rows else []
+    for top, noun in _NOUNS.items():
+        if objects := sweep.shared.get(top):
+            count = len({one.path.split("/")[1].partition(".")[0] for one in objects})
+            lines.append(
+                f"{count_text(count, noun)} that nothing needs: {size_text(_size(objects))}"
+            )
+            rest -= _size(objects)
+    if len(rows) < len(sweep.keys) or set(sweep.shared) - set(_NOUNS):
+        lines.append(f"records and files of keys that are gone: {size_text(rest)}")
+    lines.append(f"In all: {size_text(sweep.size)}" if lines else "There is nothing to delete.")
+    return "\n".join([*(f"{key} stays: {why}." for key, why in sweep.spared.items()), *lines])
+
+
+def _plain(sweep: Sweep, *, is_done: bool) -> dict[str, object]:
+    keys = [
+        {"label": state.label, "key": state.key, "time": one.key.active, "size": _size(one.objects)}
+        for one in sweep.keys
+        if (state := one.key.state).label
+    ]
+    return {
+        "deleted": is_done,
+        "keys": keys,
+        "spared": sweep.spared,
+        "shared": {top: _size(objects) for top, objects in sweep.shared.items()},
+        "size": sweep.size,
+    }

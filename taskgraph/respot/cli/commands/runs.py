@@ -1,0 +1,145 @@
+"""`respot runs`."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+
+from respot.base.errors import UsageError, suggest
+from respot.base.units import age_text, number_text, size_text
+from respot.cli import flags
+from respot.cli.selection import store_of
+from respot.cli.text import metrics_text, note, one_line, pairs, table
+from respot.files.globs import label_pattern
+from respot.pipeline.keys import FROM
+from respot.settings import values
+from respot.store.briefs import read_brief
+from respot.store.cards import Card
+from respot.store.catalog import current_card, find_key, list_keys
+from respot.store.journal import Journal
+
+_HEADER = ["task", "key", "set", "state", "step", "metrics", "size", "age", "commit", "W&B"]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    about = "just these tasks. A name means all its instances, and * is a wildcard"
+    flags.add_whole_store(parser, "LABEL", about)
+    add = parser.add_argument
+    flags.add_repeatable(parser, "--only", "LABEL", "the same as a LABEL")
+    add("--key", type=values.key, help="just this key; a unique beginning will do")
+    add(
+        "--diff", nargs=2, type=values.key, metavar="KEY", help="show what differs between two keys"
+    )
+    add("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: Namespace) -> int:
+    if sum(map(bool, (arguments.only, arguments.key, arguments.diff))) > 1:
+        raise UsageError("give only one of a label, --key and --diff")
+    store = store_of(arguments)
+    if arguments.diff:
+        _print_diff([find_key(store, key) for key in arguments.diff], arguments.json)
+        return 0
+    if arguments.key:
+        cards, problems = [current_card(find_key(store, arguments.key))], list[str]()
+    else:
+        cards, problems = list_keys(store)
+    cards = _with_labels(cards, arguments.only)
+    for problem in problems:
+        note(f"warning: {problem}")
+    if arguments.json:
+        print(json.dumps({"runs": list(map(_plain, cards))}, indent=2))
+    else:
+        print(_table(cards) if cards else f"The store {store.url} has no runs.")
+    return 0
+
+
+def _with_labels(cards: list[Card], patterns: Sequence[str]) -> list[Card]:
+    names = {name for card in cards for name in (card.label, card.label.partition("[")[0])}
+    chosen: set[str] = set()
+    for pattern in patterns:
+        if not (found := set(filter(label_pattern(pattern).fullmatch, names))):
+            raise UsageError(f'no run matches "{pattern}".{suggest(pattern, names)}')
+        chosen |= found
+    return [c for c in cards if not patterns or chosen & {c.label, c.label.partition("[")[0]}]
+
+
+def _plain(card: Card) -> dict[str, object]:
+    about = {"values": card.about.values, "commit": card.about.commit}
+    return {name: value for name, value in vars(card).items() if name != "about"} | about
+
+
+def _table(cards: Sequence[Card]) -> str:
+    now = time.time()
+    rows = [
+        [
+            one_line(card.label),
+            card.key,
+            pairs(card.about.values),
+            card.state,
+            "" if card.step is None else str(card.step),
+            metrics_text(card.metrics, 2),
+            size_text(card.size),
+            age_text(now - card.time),
+            card.about.commit[:8],
+            card.wandb_url,
+        ]
+        for card in cards
+    ]
+    return table([_HEADER, *rows], without_empty=True)
+
+
+def _print_diff(journals: Sequence[Journal], as_json: bool) -> None:
+    one, other = map(_facts, journals)
+    differing = {n: [one.get(n), other.get(n)] for n in one | other if one.get(n) != other.get(n)}
+    keys = [journal.key for journal in journals]
+    if as_json:
+        print(json.dumps({"keys": keys, "differences": differing}, indent=2))
+        return
+    rows = []
+    for name, both in differing.items():
+        shown = ["-" if text is None else one_line(text) for text in both]
+        if name == "command" and all(both):
+            shown = _differing_words(shown)
+        elif name.startswith("file ") or name == "commit":
+            shown = [text[:8] for text in shown]
+        rows.append([one_line(name), *shown])
+    print(table([["", *keys], *rows]) if rows else "Nothing that the store knows of them differs.")
+
+
+def _differing_words(commands: Sequence[str]) -> list[str]:
+    """Two long lines would hide the word that matters."""
+    import difflib
+
+    words = [command.split(" ") for command in commands]
+    groups = list(difflib.SequenceMatcher(None, words[0], words[1]).get_grouped_opcodes(1))
+    return [
+        " … ".join(" ".join(words[0][group[0][1] : group[-1][2]]) for group in groups),
+        " … ".join(" ".join(words[1][group[0][3] : group[-1][4]]) for group in groups),
+    ]
+
+
+def _facts(journal: Journal) -> dict[str, str]:
+    card, brief = current_card(journal), read_brief(journal.store, journal.key)
+    recipe, origin = brief.recipe if brief else {}, journal.state().origin
+    facts = {
+        "task": card.label,
+        **{f"variable {name}": value for name, value in (brief.variables if brief else {}).items()},
+        "pipeline": recipe.get("pipeline"),
+        "command": shlex.join(recipe.get("command", ())) or card.about.command,
+        "image": recipe.get("image"),
+        **{f"env {name}": value for name, value in recipe.get("env", {}).items()},
+        **{f"file {path}": checksum for path, checksum in recipe.get("code", {}).items()},
+        **{
+            f"needs {label}": key for label, key in recipe.get("needs", {}).items() if label != FROM
+        },
+        "from": origin and str(origin),
+        "commit": card.about.commit,
+        "state": card.state,
+        "step": None if card.step is None else str(card.step),
+        **{f"metric {name}": number_text(value) for name, value in card.metrics.items()},
+    }
+    return {name: fact for name, fact in facts.items() if fact is not None}

@@ -1,0 +1,159 @@
+"""What `respot gc` may delete, from a census. No I/O."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from respot.store import paths
+from respot.store.api import Object
+from respot.store.briefs import Uses
+from respot.store.census import Census, Key
+from respot.store.leases import Lease
+
+# For how long work that shows no sign of life may yet be waiting in a queue.
+PATIENCE = 7 * 86400.0
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The keys that the user would be rid of."""
+
+    keys: Collection[str] = ()
+    older_than: float | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    doomed: list[str]
+    spared: dict[str, str]  # those that were wanted, each with the reason
+
+
+def choose_keys(census: Census, wanted: Wanted, stay: Collection[str] = ()) -> Choice:
+    def is_wanted(name: str, key: Key) -> bool:
+        age, limit = census.time - key.active, wanted.older_than
+        is_void = key.state.is_deleted or (not key.state.label and age > PATIENCE)
+        return name not in stay and (
+            name in wanted.keys or is_void or (limit is not None and age > limit)
+        )
+
+    keys = census.keys
+    chosen = {name for name, key in keys.items() if is_wanted(name, key)}
+    reasons = {name: "it is running" for name, key in keys.items() if key.is_live}
+    for lease in in_force(census).values():
+        reason = (
+            "a submission may yet need it. `respot cancel` ends that"
+            if lease.is_submitted
+            else "a `run` or `submit` is at work on it"
+        )
+        reasons = dict.fromkeys((*lease.keys, *lease.uses.keys), reason) | reasons
+    needs = needs_of(census)
+    due = deque(
+        n for n, key in keys.items() if n in reasons or (n not in chosen and key.state.label)
+    )
+    seen = set(due)
+    while due:
+        for needed, how in needs[name := due.popleft()].items():
+            if needed in keys and needed not in seen:
+                seen.add(needed)
+                due.append(needed)
+                reasons[needed] = f"{name} {how} it"
+    return Choice(
+        sorted(chosen - seen),
+        {name: reasons[name] for name in sorted(chosen & seen) if keys[name].state.label},
+    )
+
+
+def needs_of(census: Census) -> dict[str, dict[str, str]]:
+    """For each key, the keys that it cannot do without, and why."""
+    needs: dict[str, dict[str, str]] = {name: {} for name in census.keys}
+    for last in census.labels.values():  # Before 0.3.0 only these say what a key reads.
+        read = (key.partition("@")[0] for key in last.recipe.get("needs", {}).values())
+        needs.get(last.key, {}).update(dict.fromkeys(read, "reads"))
+    for name, key in census.keys.items():
+        needs[name].update(dict.fromkeys(key.brief.uses.keys if key.brief else (), "reads"))
+        for origin in filter(None, (state.origin for state in key.states)):
+            needs[name][origin.key] = "branches from" if origin.is_branch else "continues"
+        needs[name].pop(name, None)
+    return needs
+
+
+def in_force(census: Census) -> dict[str, Lease]:
+    def holds(lease: Lease) -> bool:
+        if not lease.is_submitted:
+            return lease.is_held
+        keys = [census.keys[name] for name in lease.keys if name in census.keys]
+        is_due = len(keys) < len(lease.keys) or not all(key.is_over for key in keys)
+        active = max([lease.time, *(key.active for key in keys if not key.state.is_deleted)])
+        return (is_due and census.time - active < PATIENCE) or any(key.is_live for key in keys)
+
+    return {path: lease for path, lease in census.leases.items() if holds(lease)}
+
+
+def unneeded(census: Census, doomed: Collection[str]) -> dict[str, list[Object]]:
+    """By top folder, the objects outside `tasks` that no kept key and no lease needs."""
+    kept = {name: key for name, key in census.keys.items() if name not in doomed}
+    leases = in_force(census).values()
+    leased = {name for lease in leases for name in lease.keys}
+    uses = [
+        *(lease.uses for lease in leases),
+        *(key.brief.uses for key in kept.values() if key.brief),
+    ]
+    states = [state for key in kept.values() for state in key.states]
+    uses += [Uses(code=state.code) for state in states]
+    unfinished = leased | {name for name, key in kept.items() if not key.state.output}
+    known = leased | set(kept) | _just_submitted(census, doomed)
+    last = {paths.submission_path(t.submission) for t in census.pipelines.values() if t.submission}
+    submissions = {
+        path
+        for path, keys in census.submissions.items()
+        if (known if path in last else unfinished | (known - set(kept))).intersection(keys)
+    }
+    needed = {
+        "code": {one.code for one in uses},
+        "data": {name for one in uses for name in one.data},
+        "inputs": {name for one in uses for name in one.inputs},
+        "runs": {state.wandb_id for state in states},
+        paths.CARDS: set(census.keys) | leased,
+    }
+    if _has_unknown_needs(census, kept, doomed):
+        del needed["code"], needed["data"], needed["inputs"]
+    found = {top: list(_others(census, top, names)) for top, names in needed.items()}
+    gone = {
+        *(set(census.submissions) - submissions),
+        *(path for path, one in census.labels.items() if not known & {one.key, one.before}),
+    }
+    gone |= {
+        path
+        for path, target in census.pipelines.items()
+        if target.submission and paths.submission_path(target.submission) in gone
+    }
+    for top in ("pipelines", "submissions", "labels"):
+        found[top] = [one for one in census.shared[top] if one.path in gone]
+    return {top: objects for top, objects in found.items() if objects}
+
+
+def _others(census: Census, top: str, needed: Collection[str]) -> Iterator[Object]:
+    for one in census.shared[top]:
+        name = one.path.split("/")[1]
+        if name.startswith("."):  # A write that is under way, or was killed.
+            is_needed = census.time - one.modified < PATIENCE
+        else:
+            is_needed = name in needed or name.rpartition(".")[0] in needed
+        if not is_needed:
+            yield one
+
+
+def _just_submitted(census: Census, doomed: Collection[str]) -> set[str]:
+    """Keys with nothing in the store yet. Before 0.3.0 a submission took no lease."""
+    recent = {one.path for one in census.shared["labels"] if census.time - one.modified < PATIENCE}
+    keys = {last.key for path, last in census.labels.items() if path in recent}
+    return keys - set(census.keys) - set(doomed)
+
+
+def _has_unknown_needs(census: Census, kept: Mapping[str, Key], doomed: Collection[str]) -> bool:
+    """Nor did it say what a task reads."""
+    silent: Iterable[Key] = (key for key in kept.values() if key.state.code and not key.brief)
+    is_due = any(not key.state.output and census.time - key.active < PATIENCE for key in silent)
+    return is_due or bool(_just_submitted(census, doomed))
