@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= checkpoints distant graphs intervals overhead notices scaling round_trip sender watching
+BENCHMARKS ?= checkpoints distant graphs intervals listing overhead notices scaling round_trip sender watching
 TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
@@ -29,10 +29,10 @@ thorough: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/s3fs $(OLDER)
 kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk
 	unshare --net sh -c 'ip link set lo up && exec $(BIN)/pytest -rP -m kubelet'
 
-# 200 seeded kills on each store, 1,000 random trainers and 1,000 schedules of store faults.
+# 200 seeded kills on each store, kills of `gc`, 1,000 random trainers and 1,000 schedules of store faults.
 # `e2e` makes a few of each.
 kills: $(VENV)/.dev $(SERVERS)
-	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 50 tests/store/test_kills.py
+	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 50 tests/store/test_kills.py tests/history/test_gc.py
 	$(BIN)/pytest -rP -m e2e --seeds 0-999 --trainers-at-once 12 tests/attempt/checkpoints/random_trainers
 	$(BIN)/pytest -rP --timeout 0 --schedules 0-999 --schedules-at-once 12 tests/store/faults
 

@@ -19,6 +19,13 @@ def predict(weights: Arrays, images: np.ndarray) -> np.ndarray:
     return (hidden @ weights["w2"] + weights["b2"]).argmax(axis=1)
 
 
+def mean_loss(weights: Arrays, images: np.ndarray, labels: np.ndarray) -> float:
+    hidden = np.maximum(images @ weights["w1"] + weights["b1"], 0)
+    logits = hidden @ weights["w2"] + weights["b2"]
+    right = logits[np.arange(len(labels)), labels]
+    return float((np.logaddexp.reduce(logits, axis=1) - right).mean())
+
+
 def loss_and_gradients(
     weights: Arrays, images: np.ndarray, labels: np.ndarray, rng: np.random.Generator
 ) -> tuple[float, Arrays]:

@@ -4,12 +4,13 @@ import argparse
 import json
 
 import numpy as np
-from model import adam_step, initial_weights, loss_and_gradients
+from model import adam_step, initial_weights, loss_and_gradients, mean_loss
 
 import respot
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", required=True)
+parser.add_argument("--validate", help="more data, to validate and save every 500 steps")
 parser.add_argument("--lr", type=float, required=True)
 parser.add_argument("--hidden", type=int, required=True)
 parser.add_argument("--steps", type=int, required=True)
@@ -33,7 +34,9 @@ for step in range(start + 1, args.steps + 1):
     task.log({"loss": loss}, step=step)
     if step % 1000 == 0:
         print(f"step {step}: loss {loss:.4f}")
-    if task.should_save() or step == args.steps:
+    if validates := args.validate and step % 500 == 0:
+        task.log({"val_loss": mean_loss(weights, **np.load(args.validate))}, step=step)
+    if task.should_save() or validates or step == args.steps:
         with task.checkpoint(step) as folder:
             np.savez(folder / "weights.npz", **weights)
             np.savez(folder / "optimizer.npz", **moments)

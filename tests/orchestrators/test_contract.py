@@ -75,6 +75,20 @@ def test_a_second_submit_attaches_from_another_release_and_an_interruption_is_fr
     assert box.lines("ran") == ["later"]
 
 
+def test_a_branch_starts_from_its_source_and_a_rollback_holds(harness, box):
+    box.add("valley.py")
+    base = {"run": "python valley.py --steps 20", "checkpoint": {"keep": {"every": 10}}}
+    tune = {"run": "python valley.py --steps 30", "checkpoint": {"from": "base@10", "keep": 5}}
+    harness.pipeline({"tune": tune, "base": base})
+    harness.submit()
+    assert "tune: done" in box.respot("status", "--watch").stdout
+    until(lambda: not harness.unfinished(), "all to end")
+    box.respot("checkpoints", "rollback", "tune", "--step=10")
+
+    assert "1 done, 1 cached" in harness.submit("--wait").stdout
+    assert [attempt["resumed_from"] for attempt in box.status()["tune"]["attempts"]] == [10, 10]
+
+
 def test_a_failure_for_good_stops_its_dependants_alone_until_the_next_submit(harness, box):
     harness.pipeline(
         {

@@ -25,6 +25,13 @@ MEASURE = """
     captions: all('figcaption').map(e => e.textContent),
     lines: all('figure polyline').map(box),
     marks: all('figure line').map(e => [e.textContent, box(e)]),
+    cost: page.querySelector('.cost')?.innerText,
+    sorted: [0, 1, 2].map(clicks => {{
+      if (clicks) all('.sweep th:nth-child(2) label').find(e => e.offsetWidth)?.click();
+      const rows = all('.sweep tbody tr').sort((a, b) => box(a).top - box(b).top);
+      return rows.map(row => row.children[1].innerText);
+    }}),
+    together: all('.sweep figure').map(e => e.querySelectorAll('polyline').length),
     legend: page.querySelector('.legend')?.innerText,
   }});
 "></iframe>
@@ -72,6 +79,24 @@ def test_it_shows_the_graph_the_attempts_and_the_curve_with_its_interruptions(bo
     assert len(page["marks"]) == 2
 
 
+def test_a_matrix_is_one_table_that_sorts_and_one_chart_for_each_metric(box):
+    box.add("valley.py")
+    box.pipeline("""
+    name: p
+    tasks:
+      train:
+        matrix: {rate: [10, 2, 1e-1]}
+        run: python valley.py --rate {{ 5 if rate == 10 else 9 if rate < 1 else 1 }}
+        price: {spot: 1000, on_demand: 4000}
+    """)
+    box.respot("run")
+    page = measured(box)
+
+    assert page["sorted"] == [["2", "10", "1e-1"], ["1e-1", "2", "10"], ["10", "2", "1e-1"]]
+    assert page["together"] == [3, 3, 3]
+    assert "75% less" in page["cost"]
+
+
 def test_a_users_text_stays_text_on_a_narrow_screen_too(box):
     metrics = {HOSTILE: 1, "lost": float("nan"), "word": "x"}
     box.write(
@@ -82,5 +107,5 @@ def test_a_users_text_stays_text_on_a_narrow_screen_too(box):
     box.respot("run")
     page = measured(box, width=400)
 
-    assert (page["title"], page["captions"]) == (HOSTILE, [HOSTILE] * 2)
+    assert (page["title"], page["captions"]) == (HOSTILE, [HOSTILE] * 3)
     assert (page["foreign"], page["overflow"]) == (0, 0)

@@ -30,6 +30,7 @@ def test_objects_are_written_listed_and_deleted(store):
     assert (store.peek("a/1", 2), store.peek("a/1", 99)) == (b"ag", b"again")
     if store.objects_expire:
         return  # Artifacts only expire.
+    assert (store.folders("a"), store.folders("nothing")) == (["deep"], [])
     store.delete(["a/gone", "a/2", "a/also gone"])
 
     assert (store.read("a/1"), store.read("a/2")) == (b"again", None)

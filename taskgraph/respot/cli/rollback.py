@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
         return
     later = [str(one) for one in before.checkpoints if one not in after.checkpoints]
     aside = name_some([*later, *["its output"] * bool(before.output)], 10)
-    name = shlex.quote(task.label) if task.source else f"--key {task.journal.key}"
+    name = f"--key {task.journal.key}"
     print(f"{task.label} will resume from {after.checkpoint}, in a new W&B run.")
     print(
         f"Set aside: {aside}. " * bool(aside)

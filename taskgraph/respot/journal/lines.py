@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from dataclasses import replace
 
 from respot.journal.records import Checkpoint, Loan, Origin, State
-from respot.journal.retention import hold, set_aside
+from respot.journal.retention import hold, lasting_until, set_aside
 from respot.journal.suspects import acquit
 
 
@@ -79,9 +80,14 @@ def roll_back(state: State, line: State, checkpoint: Checkpoint, record: int, sa
     )
 
 
-def lend(state: State, checkpoint: Checkpoint, salt: str) -> State:
-    """Keep a checkpoint for a key that continues this one, and that also gets the run."""
-    return replace(hold(state, checkpoint), wandb_id=run_id(state.key, salt), wandb_url="")
+def lend(state: State, line: State, checkpoint: Checkpoint) -> State:
+    """Keep what a key takes over that continues `line` from a checkpoint."""
+    return functools.reduce(hold, lasting_until(line, checkpoint), state)
+
+
+def give_run(state: State, salt: str) -> State:
+    """Another key goes on in its run, so it needs a new one."""
+    return replace(state, wandb_id=run_id(state.key, salt), wandb_url="")
 
 
 def settle(state: State, to: str, checkpoint: Checkpoint | None) -> State:
@@ -114,7 +120,8 @@ def fork(
         label=source.label,
         wandb_id=run_id(state.key, salt),
         origin=Origin(source.key, record, first_key, checkpoint.step),
-        checkpoints=(replace(checkpoint, is_unread=False),),
+        checkpoints=tuple(lasting_until(source, checkpoint)),
+        keep=source.keep,
     )
 
 
@@ -122,7 +129,10 @@ def as_branch(forked: State, label: str) -> State:
     """Its source goes on, so it has a folder of its own. It may count its steps anew."""
     assert forked.origin
     origin = replace(forked.origin, first_key=forked.key, is_branch=True)
-    return replace(forked, label=label, origin=origin, highest_step=None)
+    own = forked.checkpoints[-1:]
+    return replace(
+        forked, label=label, origin=origin, checkpoints=own, keep=None, highest_step=None
+    )
 
 
 def delete(state: State) -> State:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from respot.journal.records import BAD, RECOVERED, Checkpoint, Retention, State
+from respot.journal.records import BAD, RECOVERED, Checkpoint, Loan, Retention, State
 
 # Marian calls it the cost. A record such as `best_loss` begins at infinity.
 _LOSS = re.compile(r"(?i)(?!.*best).*(loss|(^|[\W_])cost$)")
@@ -28,6 +28,23 @@ def reasons(checkpoints: Sequence[Checkpoint], keep: Retention) -> list[list[str
         "could not be resumed from": {*checkpoints} - {*sound},
     }
     return [[why for why, own in chosen.items() if one in own] for one in checkpoints]
+
+
+def lasting_until(state: State, checkpoint: Checkpoint) -> list[Checkpoint]:
+    """That one, after the earlier ones that are kept for more than being recent."""
+    whys = reasons(state.checkpoints, state.keep or Retention(1))
+    earlier = (
+        one
+        for one, why in zip(state.checkpoints, whys, strict=True)
+        if set(why) - {"last"} and not one.is_unread and one.time < checkpoint.time
+    )
+    return [*earlier, replace(checkpoint, is_unread=False)]
+
+
+def is_wanted(state: State, due: Sequence[Checkpoint], keep: Retention) -> bool:
+    """Whether the last but one of these saves must be stored, though a newer one is there."""
+    why = reasons([*state.checkpoints, *due], keep)[-2]
+    return bool(set(why) - {"last"}) or Loan(f"@{due[-2].step}") in state.loans
 
 
 def explained(state: State) -> list[tuple[Checkpoint, list[str]]]:

@@ -14,7 +14,6 @@ from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.journal import lines
 from respot.journal.records import State
-from respot.journal.retention import hold
 from respot.planning.plan import Plan, PlanKind, Planner
 from respot.store import going_back
 from respot.store.heartbeat import is_live
@@ -133,9 +132,10 @@ def _take_over(planner: Planner, plan: Plan, key: str, step: int | None) -> None
 
     def lend(state: State, number: int) -> State:
         found[:] = [place := going_back.find(source, state, number, step)]
-        if step is not None:
-            return hold(state, place.checkpoint)
-        return state if key == plan.task.key else lines.lend(state, place.checkpoint, salt)
+        if key == plan.task.key:
+            return state
+        state = lines.lend(state, place.line, place.checkpoint)
+        return lines.give_run(state, salt) if step is None else state
 
     def take(state: State, own: int) -> State:
         checkpoint, line, record = found[0]

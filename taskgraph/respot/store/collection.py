@@ -6,7 +6,7 @@ A record marks a key as deleted, and only then do its files go. A later `gc` fin
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
@@ -57,7 +57,7 @@ def collect(store: Store, wanted: garbage.Wanted, shown: Sweep) -> Sweep:
                 store.delete(names[start : start + _BATCH])
 
         census = take_census(store)
-        stay = set(census.keys) - agreed
+        stay = {name for name, key in census.keys.items() if not key.state.is_deleted} - agreed
         stay |= _mark_deleted(census, garbage.choose_keys(census, wanted, stay).doomed, mark.check)
         sweep = _sweep(store, census, wanted, stay)
         shared = [one.path for objects in sweep.shared.values() for one in objects]
@@ -75,7 +75,7 @@ def collect(store: Store, wanted: garbage.Wanted, shown: Sweep) -> Sweep:
     # No later attempt has one of these numbers, so nobody needs to wait for this.
     if bulk := [path for path in own if _is_bulk(path)]:
         store.delete(bulk)
-    return sweep
+    return replace(sweep, spared=shown.spared | sweep.spared)
 
 
 def _sweep(store: Store, census: Census, wanted: garbage.Wanted, stay: Collection[str]) -> Sweep:

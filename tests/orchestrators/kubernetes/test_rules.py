@@ -2,9 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from respot.journal.records import Checkpoint, FileSet, State
+from respot.journal import rules
+from respot.journal.records import Checkpoint, FileSet, Outcome, State
+from respot.journal.retries import Ending, Policy
 from respot.orchestrators.kubernetes.objects import Job, Pod
-from respot.orchestrators.kubernetes.rules import STUCK_FOR, Finding, Kind, record, review
+from respot.orchestrators.kubernetes.rules import (
+    STUCK_FOR,
+    Finding,
+    Kind,
+    record,
+    review,
+    size_for,
+    with_more_memory,
+)
 from tests.journal.test_retries import running
 
 NOW = 10_000
@@ -83,3 +93,16 @@ def test_a_pod_that_fails_to_start_does_not_end_a_task_that_has_a_checkpoint():
 
     assert not recorded(trained, Kind.FAILED).failed
     assert recorded(trained, Kind.FAILED, retries=0).failed
+
+
+def test_a_command_that_alone_was_killed_for_memory_gets_its_retry_back_once():
+    state, sizes = running(), ["1Gi", "2Gi", "4Gi"]
+    state = rules.end(state, Ending(Outcome.FAILED, "killed", 137), Policy(0), None, 0)
+    uid = state.attempt.claimant.job
+    state = replace(state, faulted="another")
+    assert with_more_memory(state, [replace(POD, **exited(1))], sizes, uid=uid, now=0) == state
+
+    for _ in range(2):
+        pods = [replace(POD, **exited(75, had_oom_kill=True))]
+        state = with_more_memory(state, pods, sizes, uid=uid, now=0)
+        assert (state.failed, state.failures, size_for(state, sizes)) == (False, 0, 1)

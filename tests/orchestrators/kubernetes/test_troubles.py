@@ -42,6 +42,25 @@ def test_status_names_each_cause(cluster, box):
     print(box.respot("status").stdout)
 
 
+def test_each_out_of_memory_kill_brings_the_next_size_and_only_the_last_is_a_failure(cluster, box):
+    cluster.add_nodes()
+    cluster.pipeline(
+        "hungry: {run: python stepper.py, retries: 0, resources: {memory: [1Gi, 2Gi]}}"
+    )
+    waiting = cluster.start_waiting()
+    for number, size in enumerate(["1Gi", "2Gi"]):
+        until(lambda: len(box.lines("starts")) > number, "an attempt")  # noqa: B023
+        pod = cluster.saying("hungry", f"attempt {number}")
+        assert pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == size
+        cluster.nodes.kill(pod, "OOMKilled")
+
+    assert waiting.wait() == 1
+    assert [(a["exit_code"], a["reason"]) for a in box.status()["hungry"]["attempts"]] == [
+        (75, "it ran out of memory with 1Gi, so it gets 2Gi"),
+        (137, "it ran out of memory"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("block", "cause"),
     [

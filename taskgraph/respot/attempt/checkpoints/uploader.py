@@ -1,4 +1,7 @@
-"""Commits checkpoints while the command goes on. When saves outrun the store, the newest wins."""
+"""Commits checkpoints while the command goes on.
+
+When saves outrun the store the newest wins, but for those that `keep` or a branch wants for good.
+"""
 
 from __future__ import annotations
 
@@ -28,10 +31,12 @@ from respot.files.reading import ChangedError, FileChunks, Source, read_chunks
 from respot.files.writing import NewFile, materialise
 from respot.formats.contents import Save, without_the_unreadable
 from respot.formats.names import has_parts
-from respot.journal import rules
+from respot.journal import retention, rules
 from respot.journal.records import Checkpoint, FileSet, State
 from respot.store import transfer
 from respot.store.progress import Meter
+
+_MOST_WANTED = 16  # saves that wait on the disk for their turn
 
 
 class _Offer(NamedTuple):
@@ -90,6 +95,7 @@ class Uploader:
         self._keep = context.settings.retention
         self._active: _Offer | None = None
         self._pending: _Offer | None = None
+        self._wanted: list[_Offer] = []  # They go before it, unless a notice has come.
         self._newest: _Offer | None = None
         self._restored: Mapping[str, Entry] = {}
         self._upload: _Upload | None = None
@@ -112,7 +118,7 @@ class Uploader:
 
     def unsent(self) -> list[Save]:
         """Those whose files it has yet to read."""
-        return [offer.save for offer in (self._active, self._pending) if offer]
+        return [offer.save for offer in (self._active, *self._wanted, self._pending) if offer]
 
     def offer(self, save: Save, listing: Listing) -> None:
         before, after = self._newest, 0.0
@@ -133,8 +139,31 @@ class Uploader:
 
     def _put(self, offer: _Offer) -> None:
         with self._changed:
+            if (older := self._pending) and self._is_wanted(older, offer):
+                self._wanted.append(older)
             self._pending = self._newest = offer
             self._changed.notify()
+
+    def _is_wanted(self, older: _Offer, newer: _Offer) -> bool:
+        has_room = self._others.is_alone and len(self._wanted) < _MOST_WANTED
+        if not has_room or older.save.name == newer.save.name:
+            return False
+        due = [self._describe(offer.save) for offer in (*self._wanted, older, newer)]
+        return retention.is_wanted(self._claim.state, due, self._keep)
+
+    def _next(self) -> _Offer | None:
+        if self._notices.received:
+            self._wanted.clear()
+        # Were a newer save to win after each throttling, a large one might never be stored.
+        elif self._pending and self._upload and self._upload.has_landed and not self._stopped:
+            return self._upload.offer
+        return next(iter(self._wanted), self._pending)
+
+    def _sent(self, offer: _Offer) -> None:
+        with self._changed:
+            self._active, self._wanted = None, [o for o in self._wanted if o is not offer]
+            if self._pending is offer:
+                self._pending = None
 
     def start_early(self, entry: Entry, is_growing: bool) -> None:
         """Send a file of a save that is not complete yet, unless an upload is going on."""
@@ -162,9 +191,9 @@ class Uploader:
             self._stopped = True
             self._changed.notify()
         self._thread.join()
-        if self._pending:
-            self._send(self._pending)
-            self._pending = None
+        while offer := self._next():
+            self._send(offer)
+            self._sent(offer)
         if self._early:  # No save came of it.
             with best_effort("deleting early uploads, which `gc` will", RespotError):
                 self._early.discard(())
@@ -184,11 +213,8 @@ class Uploader:
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped, timeout=pause)
                 self._changed.wait_for(lambda: self._pending or self._stopped)
-                if self._stopped or not (offer := self._pending):
+                if self._stopped or not (offer := self._next()):
                     return
-                # Were a newer save to win after each throttling, a large one might never be stored.
-                if self._upload and self._upload.has_landed and not self._notices.received:
-                    offer = self._upload.offer
                 self._active = offer
             try:
                 self._send(offer)
@@ -203,10 +229,7 @@ class Uploader:
                 continue
             pause = 0
             backoff.succeeded()
-            with self._changed:
-                self._active = None
-                if self._pending is offer:
-                    self._pending = None
+            self._sent(offer)
 
     def _note_restored(self) -> None:
         """Know the restored files by their stamps, so that none is read again to be compared."""

@@ -109,7 +109,8 @@ class Recorder:
     def check_metric(self, wanted: str | None) -> None:
         """Call it when the command has finished."""
         names, checkpoints = self.readings.names, self._claim.state.checkpoints
-        if wanted and wanted not in names and not any(wanted in c.metrics for c in checkpoints):
+        logged = {*names, *(name for checkpoint in checkpoints for name in checkpoint.metrics)}
+        if wanted and checkpoints and wanted not in logged:
             self._console.warn(
                 f'"{wanted}" was never logged, so no checkpoint is kept as the best.'
                 + (f" These were: {name_some(names, 20)}" if names else "")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shlex
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -129,7 +128,7 @@ def _facts(journal: Journal) -> dict[str, str]:
         "task": card.label,
         **{f"variable {name}": value for name, value in (brief.variables if brief else {}).items()},
         "pipeline": recipe.get("pipeline"),
-        "command": shlex.join(recipe.get("command", ())) or card.about.command,
+        "command": " ".join(recipe.get("command", ())) or card.about.command,
         "image": recipe.get("image"),
         **{f"env {name}": value for name, value in recipe.get("env", {}).items()},
         **{f"file {path}": checksum for path, checksum in recipe.get("code", {}).items()},
