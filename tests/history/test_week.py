@@ -36,7 +36,7 @@ def test_the_week_goes_as_the_page_tells_it(box, wandb):
 
     keys = box.keys(longer)
     runs = {run["key"]: run for run in printed(box, "runs")["runs"]}
-    assert (len(runs), keys["tune[lr=1e-2]"] in runs) == (5, False)
+    assert (len(runs), keys["tune[lr=3e-2]"] in runs) == (5, False)
     mended, branch = (box.curve(label, longer) for label in ("train", "tune[lr=1e-4]"))
     assert (mended[:3000], branch[:4000]) == (box.curve("train"), mended[:4000])
     assert branch[4002] != mended[4002]

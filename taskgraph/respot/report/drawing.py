@@ -11,6 +11,7 @@ BOX_WIDTH, BOX_HEIGHT = 180, 30
 _COLUMN, _ROW = 230, 42
 
 Point = tuple[float, float]
+Points = Sequence[tuple[int, float]]  # steps and values
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Overlay:
 
 
 class _Plot:
-    def __init__(self, points: Sequence[tuple[int, float]], *, may_bend: bool = False) -> None:
+    def __init__(self, points: Points, *, may_bend: bool = False) -> None:
         self.steps = (min(step for step, _ in points), max(step for step, _ in points))
         low, high = min(value for _, value in points), max(value for _, value in points)
         self.values = (f"{low:.3g}", f"{high:.3g}")
@@ -60,14 +61,12 @@ class _Plot:
         span = self._high - self._low
         return round(HEIGHT * ((self._high - self._scale(value)) / span if span else 0.5), 1)
 
-    def line(self, points: Sequence[tuple[int, float]]) -> str:
+    def line(self, points: Points) -> str:
         """A single point is given twice, so that it shows as a dot."""
         return " ".join([f"{self.x(s)},{self.y(v)}" for s, v in points] * (1 + (len(points) == 1)))
 
 
-def chart(
-    metric: str, points: Sequence[tuple[int, float]], marks: Iterable[tuple[int, str]]
-) -> Chart:
+def chart(metric: str, points: Points, marks: Iterable[tuple[int, str]]) -> Chart:
     first, last = (plot := _Plot(points)).steps
     return Chart(
         metric,
@@ -79,7 +78,7 @@ def chart(
     )
 
 
-def overlay(metric: str, curves: Mapping[int, Sequence[tuple[int, float]]]) -> Overlay:
+def overlay(metric: str, curves: Mapping[int, Points]) -> Overlay:
     plot = _Plot([point for points in curves.values() for point in points], may_bend=True)
     lines = {place: plot.line(points) for place, points in curves.items()}
     return Overlay(metric, lines, plot.steps, plot.values, plot.is_logarithmic)
@@ -110,9 +109,15 @@ def layout(needs: Mapping[str, Iterable[str]]) -> Layout:
     )
 
 
-def thinned(points: Sequence[tuple[int, float]]) -> list[tuple[int, float]]:
+def thinned(points: Points) -> list[tuple[int, float]]:
     """The lowest and highest of each stretch, so that no spike is lost, and both ends."""
     size = math.ceil(len(points) / WIDTH)
     stretches = (points[start : start + size] for start in range(0, len(points), size))
     extremes = (pick(s, key=lambda p: p[1]) for s in stretches for pick in (min, max))
     return sorted({points[0], *extremes, points[-1]})
+
+
+def averaged(points: Points) -> Points:
+    size = math.ceil(len(points) / (WIDTH / 2))
+    stretches = (points[start : start + size] for start in range(0, len(points), size))
+    return [(s[-1][0], sum(value for _, value in s) / len(s)) for s in stretches]

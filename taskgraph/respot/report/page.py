@@ -103,7 +103,7 @@ def _section(entry: Entry) -> _Section:
         if (step := step if isinstance(step, int) else firsts.get(after.number)) is not None:
             marks.append((step, before.outcome))
     charts = [
-        drawing.chart(name, series[name].points, marks) for name in list(series)[:_MOST_CHARTS]
+        drawing.chart(name, series[name].outline, marks) for name in list(series)[:_MOST_CHARTS]
     ]
     return _Section(
         entry.status, own, series, charts, entry.prices and cost.cost_of(own, entry.prices)

@@ -4,32 +4,28 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from respot.journal.readings import by_weight
-from respot.report import drawing
+from respot.report.drawing import Points, averaged, thinned
 from respot.store.curve import curves_of
 from respot.store.journal import Journal
 
 
-@dataclass
+@dataclass(frozen=True)
 class Series:
-    points: list[tuple[int, float]] = field(default_factory=list)  # those that are finite
-    final: float = math.nan
-
-    @property
-    def lowest(self) -> float:
-        return min(value for _, value in self.points)
-
-    @property
-    def highest(self) -> float:
-        return max(value for _, value in self.points)
+    outline: Points  # with every spike
+    means: Points  # where one curve's noise would hide the others
+    final: float
+    lowest: float
+    highest: float
 
 
 def read_series(journal: Journal) -> tuple[dict[str, Series], dict[int, int]]:
     """By name, the weightiest first; and by attempt, its first step on the curve."""
-    curves, keep = curves_of(journal), journal.state().keep
-    found: dict[str, Series] = {}
+    curves, state = curves_of(journal), journal.state()
+    finite: dict[str, list[tuple[int, float]]] = {}
+    finals: dict[str, float] = {}
     firsts: dict[int, int] = {}
     for role in curves.roles:
         if role != curves.roles[0] and not re.fullmatch(r"run-\d+", role):  # of the script's own
@@ -39,10 +35,17 @@ def read_series(journal: Journal) -> tuple[dict[str, Series], dict[int, int]]:
             firsts.setdefault(row.attempt, row.step)
             for name, value in row.metrics.items():
                 if isinstance(value, int | float):
-                    if (series := found.get(prefix + name)) is None:
-                        series = found[prefix + name] = Series()
-                    series.final = float(value) if abs(value) < 1e300 else math.nan
-                    if math.isfinite(series.final):
-                        series.points.append((row.step, series.final))
-    names = by_weight((name for name in found if found[name].points), keep.metric if keep else None)
-    return {n: Series(drawing.thinned(found[n].points), found[n].final) for n in names}, firsts
+                    is_finite = abs(value) < 1e300
+                    finals[prefix + name] = value if is_finite else math.nan
+                    if is_finite:
+                        finite.setdefault(prefix + name, []).append((row.step, float(value)))
+    # Branches are told apart by what came after their common past.
+    start = (state.origin.step or 0) if state.origin and state.origin.is_branch else 0
+
+    def series(name: str) -> Series:
+        points = finite[name]
+        own = [value for step, value in points if step >= start] or [points[-1][1]]
+        return Series(thinned(points), averaged(points), finals[name], min(own), max(own))
+
+    names = by_weight(finite, state.keep.metric if state.keep else None)
+    return {name: series(name) for name in names}, firsts

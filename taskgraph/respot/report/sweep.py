@@ -74,7 +74,7 @@ def compare(name: str, instances: Sequence[Instance], keep: Retention | None) ->
     columns = _columns(instances, metrics, keep)
     charts = [
         drawing.overlay(
-            m, {at: i.series[m].points for at, i in enumerate(instances) if m in i.series}
+            m, {at: i.series[m].means for at, i in enumerate(instances) if m in i.series}
         )
         for m in metrics
     ]
