@@ -64,8 +64,8 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 
 # A build for the CPU alone is much smaller: make TORCH='torch --index-url …'
 $(VENV)/.frameworks: $(VENV)/.dev
-	$(BIN)/pip install --quiet $(TORCH)
-	$(BIN)/pip install --quiet --editable '.[frameworks]'
+	$(BIN)/pip install --quiet --no-compile $(TORCH)
+	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'
 	@touch $@
 
 # Where the model hub cannot be reached, its one test skips.
@@ -75,15 +75,15 @@ $(TOOLS)/distilgpt2: | $(VENV)/.frameworks
 
 # The oldest releases that the hook claims. Tests put them before the newest, and torch is shared.
 $(TOOLS)/transformers-4.57: | $(VENV)/.frameworks
-	$(BIN)/pip install --quiet --no-deps --target $@ \
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ \
 		'transformers==4.57.*' 'tokenizers==0.22.1' 'huggingface_hub==0.36.*' 'datasets==4.*' 'peft==0.18.*'
 
 $(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
-	$(BIN)/pip install --quiet --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
 
 # For trainers that save to a bucket. It pins botocore, so it is kept apart.
 $(TOOLS)/s3fs: | $(VENV)/.frameworks
-	$(BIN)/pip install --quiet --no-warn-conflicts --target $@ s3fs
+	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $@ s3fs
 
 # Only its parsers are used. It has very many dependencies, so it is kept apart.
 $(TOOLS)/skypilot: | $(BIN)/pip

@@ -32,7 +32,8 @@ PLACES = [
     'printf %s "$(printf %s. @)"',
     "cat <<END\n@\nEND",
 ]
-FORMED = {  # flags whose values have a form of their own
+FORMED = {
+    "checkpoint_from": ["base-0123", "base@500"],  # flags whose values have a form of their own
     "transfer_rate": ["200MB/s", "1.5Gbit"],
     "cache": ["/a cache", "~/c"],
     "key": ["k", "a.b-c"],

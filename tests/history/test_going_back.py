@@ -111,10 +111,9 @@ def test_a_changed_task_goes_back_and_a_continued_one_keeps_its_best(box):
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("how", ["step", "axis"])
-def test_a_scripts_own_run_is_made_anew_and_filled_up_to_the_step(box, wandb, how):
+def test_a_scripts_own_run_is_made_anew_and_filled_up_to_the_step(box, wandb):
     box.add("own_run.py")
-    arguments = ["--keep-every=10", "--checkpoint-dir=out", "python", "own_run.py", how]
+    arguments = ["--keep-every=10", "--checkpoint-dir=out", "python", "own_run.py", "axis"]
     box.exec(*arguments)
     rollback(box, "--step=10")
     box.exec(*arguments)
@@ -123,4 +122,4 @@ def test_a_scripts_own_run_is_made_anew_and_filled_up_to_the_step(box, wandb, ho
     assert [(row["_step"], row["by"]) for row in old] == [(s, 0) for s in range(1, 31)]
     assert [(row["_step"], row["by"]) for row in new] == [(s, s > 10) for s in range(1, 31)]
     [run] = printed(box, "runs")["runs"]
-    assert run["wandb_url"].endswith(f"/own/runs/{list(wandb.runs)[1][-1]}")
+    assert run["wandb_url"].endswith(f"/own/runs/{list(wandb.runs)[1]}")

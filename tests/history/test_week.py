@@ -41,9 +41,8 @@ def test_the_week_goes_as_the_page_tells_it(box, wandb):
     assert (mended[:3000], branch[:4000]) == (box.curve("train"), mended[:4000])
     assert branch[4002] != mended[4002]
     assert {1000, 2000, 3000, 4000, 5000, 6000} <= set(kept(box, "train", longer))
-    received = {key[-1]: run.received for key, run in wandb.runs.items()}
     for label, curve in (("train", mended), ("tune[lr=1e-4]", branch)):
-        rows = received[runs[keys[label]]["wandb_url"].rpartition("/")[2]]
+        rows = wandb.runs[runs[keys[label]]["wandb_url"].rpartition("/")[2]].received
         assert [row["loss"] for row in rows] == [row["metrics"]["loss"] for row in curve]
 
     straight = [longer, "--store=../straight"]

@@ -83,10 +83,15 @@ def test_a_branch_starts_from_its_source_and_a_rollback_holds(harness, box):
     harness.submit()
     assert "tune: done" in box.respot("status", "--watch").stdout
     until(lambda: not harness.unfinished(), "all to end")
-    box.respot("checkpoints", "rollback", "tune", "--step=10")
+    [first] = box.status()["tune"]["attempts"]
+    refusal = box.respot("checkpoints", "rollback", "tune", "--step=20", code=None).stderr
+    assert bool(refusal) == (harness.orchestrator == "taskcluster")  # on its artifacts
 
-    assert "1 done, 1 cached" in harness.submit("--wait").stdout
-    assert [attempt["resumed_from"] for attempt in box.status()["tune"]["attempts"]] == [10, 10]
+    said = harness.submit("--wait", *["--continue=tune@20"] * bool(refusal)).stdout
+    assert "1 done, 1 cached" in said
+    last = box.status()["tune"]["attempts"][-1]
+    assert (first["resumed_from"], last["resumed_from"]) == (10, 20)
+    assert first["wandb_id"] != last["wandb_id"]
 
 
 def test_a_failure_for_good_stops_its_dependants_alone_until_the_next_submit(harness, box):

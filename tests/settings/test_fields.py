@@ -18,6 +18,7 @@ from respot.planning.submission import Submission
 from respot.settings import flags
 from respot.settings.exec import CHECKPOINTS, ExecSettings
 from respot.settings.fields import keys_of, setting, values_for, with_keys_of
+from respot.settings.task import Keep
 from respot.settings.tracking import TrackingSettings
 from respot.settings.values import Line, Listed
 
@@ -38,7 +39,7 @@ def test_one_field_makes_a_new_setting():
     @dataclass
     @with_keys_of(Later, "checkpoint")
     class Checkpoint:
-        pass
+        keep: Keep = setting(Keep)
 
     @dataclass
     @with_keys_of(Later)

@@ -39,10 +39,10 @@ def extend(store, pattern):
 
 
 def maps_in(value):
-    """Every JSON object in a value, the innermost first."""
+    """Every JSON object in a value, the innermost first. The user's own names are no fields."""
     if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from maps_in(item)
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from () if name in ("metrics", "values") else maps_in(item)
     if isinstance(value, dict):
         yield value
 

@@ -23,10 +23,8 @@ from respot.store import changed_inputs, inputs
 from respot.store.api import Store
 from respot.store.briefs import Uses, commit_of, read_brief
 from respot.store.expiry import what_has_gone
-from respot.store.going_back import borrow
 from respot.store.heartbeat import last_seen, this_process
 from respot.store.journal import Journal
-from respot.store.leases import leased
 
 _LONGEST_COMMAND = 1000  # in a record
 
@@ -119,6 +117,9 @@ def branch_off(journal: Journal, settings: ExecSettings, read: str, console: Con
 
     if not settings.checkpoint_from or has_own(journal.state()):
         return
+    from respot.store.going_back import borrow  # Most attempts do without both.
+    from respot.store.leases import leased
+
     (key, step), label = at_step(settings.checkpoint_from), settings.label or journal.key
     with leased(journal.store, (), Uses(keys=(key,)), console.say):
         checkpoint, line, record = borrow(Journal(journal.store, key), label, step)

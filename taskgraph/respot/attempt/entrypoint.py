@@ -41,7 +41,6 @@ from respot.settings.exec import ExecSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
 from respot.store.journal import Journal
-from respot.store.leases import await_gc
 from respot.store.opening import open_store
 from respot.store.rereading import AbsentError, DamagedError, reread
 from respot.store.traffic import TRAFFIC
@@ -112,6 +111,8 @@ def _claim_and_run(
     journal = Journal(store, key)
     retry_store.has_run = (found := retry_store(journal.confirmed)).has_run
     if found.is_deleted:
+        from respot.store.leases import await_gc
+
         retry_store(lambda: await_gc(store, console.say_once))
     sources = retry_store(lambda: _find_sources(store, settings))
     rendezvous = Rendezvous(journal, settings.nodes, settings.node, console.say_once)

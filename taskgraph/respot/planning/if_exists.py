@@ -99,9 +99,13 @@ def _sources(
         task, state, step = plan.task, plan.state, steps[plan.task.label]
         if (state.work or plan.kind is PlanKind.RESUMED) and task.label not in overridden:
             # It has a line of its own, which only new inputs would end.
-            if plan.kind is PlanKind.NEW and state.checkpoints:
+            goes_back = step is not None and not (state.origin and state.origin.step == step)
+            # Artifacts can be written only by a submission, so there this is the rollback.
+            if state.checkpoints and (
+                plan.kind is PlanKind.NEW or (goes_back and planner.store.objects_expire)
+            ):
                 sources[task.label] = task.key
-            elif step is not None and not (state.origin and state.origin.step == step):
+            elif goes_back:
                 raise UsageError(
                     f"{task.label} has not changed, and has {state.work} of its own. To go back, "
                     f"use `respot checkpoints rollback {shlex.quote(task.label)} --step {step}`"

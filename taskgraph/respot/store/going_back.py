@@ -90,8 +90,8 @@ def undo(journal: Journal) -> State:
 def _require_idle(journal: Journal, state: State) -> None:
     if journal.store.objects_expire:
         raise RespotError(
-            f"only its own tasks can write a key's journal in {journal.store.url}. "
-            "Branch with `checkpoint.from` instead"
+            f"only a submission can write to {journal.store.url}. "
+            "To go back, give `submit` --continue TASK@STEP"
         )
     if is_live(journal.store, state):
         raise RespotError(

@@ -158,6 +158,10 @@ def test_a_bucket_works_with_its_keys_from_a_secret(s3, deployment, box):
     assert "***" in box.respot("logs", "later").stdout
     assert "dummy-secret" not in json.dumps([t.definition for t in deployment.queue.tasks.values()])
 
+    box.respot("checkpoints", "rollback", "train", "--back=1")
+    deployment.submit("--wait")
+    assert [a["exit_code"] for a in box.status()["train"]["attempts"]] == [75, 0, 0]
+
 
 def test_before_its_deadline_a_task_saves_and_a_successor_goes_on(deployment, box):
     def shorten(task):
