@@ -204,8 +204,18 @@ def test_a_submission_holds_its_keys_and_code_until_it_is_over_or_forgotten(box,
     assert (len(store.names("code")), len(store.folders("data"))) == (6, 2)
     census = take_census(store)
     assert not choose_keys(replace(census, time=census.time + PATIENCE), ALL).spared
-    Journal(store, box.keys()["tune"]).append("cancel", lambda s, _: rules.cancel(s))
+    leases.end_submitted(store, "p")
     assert not collection.preview(store, ALL).spared
+
+
+def test_a_submission_is_over_when_all_that_is_left_needs_a_failed_task(box):
+    box.pipeline("{name: p, tasks: {a: {run: x}, b: {run: x, needs: a}}}")
+    box.respot("render", "--to=slurm", "--upload")
+    store, key = open_store(str(box.dir / ".respot/store")), box.keys()["a"]
+    assert not collection.preview(store, ALL).keys
+    Journal(store, key).append("refuse", lambda state, _: rules.refuse(state, "no"))
+
+    assert len(collection.preview(store, ALL).keys) == 2
 
 
 def test_a_run_waits_for_it_and_it_spares_what_a_run_is_at(box, keys, store):

@@ -132,6 +132,7 @@ def test_cancel_saves_first_and_leaves_nothing_and_submit_goes_on_from_there(har
     assert "wide: cancelled; step 1 is in the store" in box.respot("cancel").stdout
     assert not harness.left_by_cancel()
     assert waiting.wait() == 1
+    assert "stays" not in box.respot("gc", "--older-than=0", "--dry-run", code=None).stdout
     assert [task["state"] for task in box.status("one", "wide").values()] == ["cancelled"] * 2
 
     (box.probe / "go").touch()

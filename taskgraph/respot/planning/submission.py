@@ -93,7 +93,9 @@ class Submission:
     def lease(
         self, store: Store, tasks: Sequence[Task]
     ) -> AbstractContextManager[Callable[[], None]]:
-        return leased(store, [task.key for task in tasks], self.uses(tasks), self.say)
+        return leased(
+            store, [task.key for task in tasks], self.uses(tasks), self.say, self.graph.name
+        )
 
     def _brief(self, task: Task, about: About) -> Brief:
         variables = {**task.variables, **task.matrix}

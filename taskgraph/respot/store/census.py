@@ -35,9 +35,9 @@ class Key:
         return self.record.state
 
     @property
-    def is_over(self) -> bool:
-        state = self.state  # One whose inputs have changed has its output until it runs again.
-        return bool((state.output and not state.may_reset) or state.failed or state.cancelled)
+    def is_finished(self) -> bool:
+        """One whose inputs have changed has its output until it runs again."""
+        return bool(self.state.output) and not self.state.may_reset
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,12 @@ def in_force(census: Census) -> dict[str, Lease]:
         if not lease.is_submitted:
             return lease.is_held
         keys = [census.keys[name] for name in lease.keys if name in census.keys]
-        is_due = len(keys) < len(lease.keys) or not all(key.is_over for key in keys)
+        lost: set[str] = set()  # A key comes after its needs.
+        for key in (key for key in keys if not key.is_finished):
+            needs = key.brief.recipe["needs"].values() if key.brief and not key.state.origin else ()
+            if key.state.failed or key.state.cancelled or lost.intersection(needs):
+                lost.add(key.state.key)
+        is_due = len(lost) + sum(key.is_finished for key in keys) < len(lease.keys)
         active = max([lease.time, *(key.active for key in keys if not key.state.is_deleted)])
         return (is_due and census.time - active < PATIENCE) or any(key.is_live for key in keys)
 

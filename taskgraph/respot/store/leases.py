@@ -31,6 +31,7 @@ class Lease:
     time: float
     keys: tuple[str, ...] = ()  # that may run
     uses: Uses = field(default_factory=Uses)
+    pipeline: str = ""
     is_submitted: bool = False  # Its holder has left, and the work goes on.
 
     @property
@@ -79,19 +80,27 @@ class Holding:
 
 @contextmanager
 def leased(
-    store: Store, keys: Sequence[str], uses: Uses, say: Callable[[str], None]
+    store: Store, keys: Sequence[str], uses: Uses, say: Callable[[str], None], pipeline: str = ""
 ) -> Iterator[Callable[[], None]]:
     """Keep `gc` from these. Call what it gives once the work will go on without this process."""
     if store.objects_expire:
         yield lambda: None
         return
-    lease = Lease(this_process("", ""), time.time(), tuple(keys), uses)
+    lease = Lease(this_process("", ""), time.time(), tuple(keys), uses, pipeline)
     holding = Holding(store, paths.lease_path(os.urandom(8).hex()), lease)
     try:
         await_gc(store, say)
         yield holding.submit
     finally:
         holding.end()
+
+
+def end_submitted(store: Store, pipeline: str) -> None:
+    """For a pipeline that is cancelled. Its tasks that never began have no record of that."""
+    with best_effort("ending leases, which will lapse", RespotError):
+        found = {} if store.objects_expire else read_leases(store, paths.LEASES)
+        if own := [p for p, one in found.items() if one.is_submitted and one.pipeline == pipeline]:
+            store.delete(own)
 
 
 @contextmanager

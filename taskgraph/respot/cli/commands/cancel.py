@@ -8,6 +8,7 @@ from respot.base.errors import UsageError
 from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
 from respot.orchestrators.api import find
+from respot.store.leases import end_submitted
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,6 +23,8 @@ def run(arguments: Namespace) -> int:
     if not (orchestrator := find(arguments.on, planner, arguments.context)):
         raise UsageError(f"{graph.name} has not been submitted from this store. Give --on.")
     cancelled = orchestrator.cancel(tasks)
+    if tasks is None:
+        end_submitted(planner.store, graph.name)
     for label, key in cancelled.items():
         checkpoint = planner.journal(key).state().checkpoint
         print(f"{label}: cancelled" + f"; {checkpoint} is in the store" * bool(checkpoint))

@@ -17,12 +17,15 @@ from respot.cli import flags
 from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note, pairs, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
-from respot.store.catalog import list_keys
+from respot.store import paths
+from respot.store.catalog import current_card
+from respot.store.journal import Journal
 
 if TYPE_CHECKING:
     from respot.orchestrators.api import RemoteStatus
 
 _HEADER = ["attempt", "outcome", "from", "saved", "started", "took", "lost", "W&B run", "ran as"]
+_MOST_READ = 50  # of other keys, to name a few
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -57,17 +60,22 @@ def _point_to_runs(tasks: Sequence[SelectedTask], labels: Sequence[str], *, is_a
     """The work may be there, under other values or other code."""
     if not (is_all or any(task.earlier for task in tasks)):
         return
+    from respot.pipeline.keys import slug
+
+    store, own = tasks[0].journal.store, {task.journal.key for task in tasks}
+    starts = tuple({f"{slug(label.partition('[')[0])}-" for label in labels})
     with best_effort("listing the store's runs", RespotError):
-        cards = list_keys(tasks[0].journal.store)[0]
-        names = {label.partition("[")[0] for label in labels}
-        like = [card for card in cards if card.label.partition("[")[0] in names]
-        own = {task.journal.key for task in tasks}
-        if others := [card for card in (like or cards * is_all) if card.key not in own]:
-            shown = (
-                f"{card.key} ({' '.join(filter(None, [card.state, pairs(card.about.values)]))})"
-                for card in others
-            )
-            note(f"the store has other runs: {name_some(shown, 3)}. See `respot runs`.")
+        keys = [key for key in store.folders(paths.TASKS) if key not in own]
+        keys = [key for key in keys if key.startswith(starts)] or keys * is_all
+        cards = in_parallel(lambda key: current_card(Journal(store, key)), keys[:_MOST_READ])
+        shown = [
+            f"{card.key} ({f'{card.state} {pairs(card.about.values)}'.strip()})"
+            for card in sorted(cards, key=lambda card: -card.time)
+            if card.label
+        ]
+        if shown:
+            others = name_some([*shown, *keys[_MOST_READ:]], 3)
+            note(f"the store has other runs: {others}. See `respot runs`.")
 
 
 def stored_status(task: SelectedTask) -> TaskStatus:
