@@ -1,6 +1,7 @@
 """`keep`, against a model that has the whole history."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -77,3 +78,14 @@ def test_a_checkpoint_has_the_metrics_of_its_step_however_early_or_late_they_com
 
     assert (state.checkpoint.metrics, state.checkpoint.health) == ({"score": 3, "loss": 10}, "")
     assert str(state.diverged) == "loss became nan at step 11"
+
+
+@pytest.mark.parametrize(("name", "step"), [("model_000200.pkl", 200), ("last-0.200.pt", None)])
+def test_a_row_that_is_read_just_after_its_save_belongs_to_it_and_confirms_its_name(name, step):
+    readings = Readings(None, None)
+    for at, heard in ((100, 5), (200, 10.01), (300, 15)):
+        readings.hear(at, heard, {"score": at}, is_step=True)
+    readings.saved(None, 10, name)
+    saved = readings.of(replace(checkpoint(10), step=None))
+
+    assert (saved.step, saved.metrics) == (step, {"score": 200})

@@ -17,6 +17,7 @@ _MOST_METRICS, _LONGEST_NAME = 16, 200  # in a record
 _MOST_NAMES = 1000
 _HELD_OUT = re.compile(r"(?i)(^|[\W_])(e?val|valid|validation|dev)([\W_]|$)")
 _RECENT = 10_000  # rows, of which some may be newer than a save that has yet to be seen
+_LAG = 0.1  # seconds until a printed row is read. A file's time may be early, too.
 _SAVES = 64  # that may yet get a late row, or be committed
 
 
@@ -53,6 +54,7 @@ class Readings:
         # By when each was written. Those that were not stored count for the next.
         self._saves: dict[float, _Reading] = {resumed.written: _Reading()} if resumed else {}
         self._written = {resumed.step: resumed.written} if resumed and resumed.step else {}
+        self._agreed: dict[float, int] = {}  # a number in its name that was the step just then
         self._stored = resumed.written if resumed else 0.0
 
     @property
@@ -73,15 +75,28 @@ class Readings:
             if len(self._recent) > _RECENT:
                 self._older.add(self._recent.popleft().values)
 
-    def saved(self, step: int | None, written: float) -> None:
+    def saved(self, step: int | None, written: float, name: str = "") -> None:
         """Call it as soon as a save is complete. `step` is None unless the trainer gave it."""
 
         def is_before(row: _Row) -> bool:
-            return row.time <= written if step is None or row.step is None else row.step <= step
+            if step is None or row.step is None:
+                return row.time <= written + _LAG
+            return row.step <= step
 
         with self._lock:
             if written in self._saves:
                 return
+            numbers = {int(number) for number in re.findall(r"(?<![\d.])\d{1,12}(?!\.?\d)", name)}
+            coming = step
+            if step is None:
+                rows = [row for row in self._recent if row.step is not None]
+                at = sum(row.time <= written for row in rows)
+                near = (row.step for row in rows[max(0, at - 1) : at + 1])
+                coming = step = next((one for one in near if one in numbers), None)
+            if coming is None:  # Its step may yet be logged, by an evaluation that follows it.
+                coming = min((n for n in numbers if n > (self.step or 0)), default=None)
+            self._agreed = {w: s for w, s in self._agreed.items() if w in self._saves}
+            self._agreed |= {} if step is None else {written: step}
             count = max((n for n, row in enumerate(self._recent, 1) if is_before(row)), default=0)
             for _ in range(count):
                 self._older.add(self._recent.popleft().values)
@@ -91,7 +106,7 @@ class Readings:
                 if (oldest := self._saves.pop(first)) and first > self._stored:
                     self._saves[second] = self._saves[second].after(oldest)
             self._written = {s: w for s, w in self._written.items() if w in self._saves}
-            self._written |= {} if step is None else {step: written}
+            self._written |= {} if coming is None else {coming: written}
 
     def of(self, checkpoint: Checkpoint) -> Checkpoint:
         """A save that is about to be stored, with its metrics."""
@@ -100,6 +115,10 @@ class Readings:
             for written, own in self._saves.items():
                 if self._stored < written <= checkpoint.written:
                     reading = own.after(reading)
+            if checkpoint.step is None and checkpoint.written in self._agreed:
+                checkpoint = replace(
+                    checkpoint, step=self._agreed[checkpoint.written], is_label=True
+                )
             return self._with(checkpoint, reading)
 
     def stored(self, checkpoint: Checkpoint) -> None:

@@ -127,7 +127,9 @@ class Uploader:
             after = before.after if is_same else (before.save.written + save.written) / 2
         own = [entry for entry in listing if not self._others.is_others(entry)]
         self._console.catch_up()
-        self._recorder.readings.saved(None if save.is_label else save.step, save.written)
+        self._recorder.readings.saved(
+            None if save.is_label else save.step, save.written, save.within or save.name
+        )
         if self._others.is_alone:
             self._note.offered(Unsent(self._describe(save), save.snapshot, own))
         self._put(_Offer(save, own, after))
@@ -401,6 +403,8 @@ class Uploader:
             after = duration_text(self._notices.elapsed)
             self._console.say(f"{checkpoint} {where} after {after} of {grace}")
             return
+        if self._keep.every and checkpoint.step is None:
+            self._console.warn("the saves' steps are not known, so `keep.every` keeps none of them")
         size = size_text(checkpoint.size)
         self._console.say(f"{checkpoint} {where} ({size} in {duration_text(seconds)})")
         if save.seconds + seconds > self._notices.grace and not self._warned_of_grace:
