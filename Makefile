@@ -9,13 +9,25 @@ SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurit
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
 OLDER := $(TOOLS)/transformers-4.57 $(TOOLS)/lightning-2.2
 
-.PHONY: demo test e2e thorough kubelet kills bench lint format
+OLDEST := 3.10
+NEWEST := 3.15
+TEST := -n 4 -m 'not e2e and not kubelet'
+
+.PHONY: demo test test-oldest test-newest docs e2e thorough kubelet kills bench lint format
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4 -m 'not e2e and not kubelet'
+	$(BIN)/pytest $(TEST)
+
+# The same tests on the oldest Python with the lowest version of each dependency, and on the newest of both.
+test-oldest test-newest: test-%: $(TOOLS)/%/.installed
+	$(TOOLS)/$*/bin/pytest $(TEST)
+
+# The manual as a site, in site/. A dead link is an error.
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict --quiet
 
 # Real servers on loopback, and what is too slow for `make test`.
 e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(TOOLS)/skypilot $(OLDER)
@@ -66,6 +78,20 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-compile $(TORCH)
 	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'
+	@touch $@
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+
+$(TOOLS)/oldest/.installed: pyproject.toml | $(BIN)/uv
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=$(OLDEST) pip
+	$(BIN)/uv pip compile --quiet --python $(@D)/bin/python --resolution lowest-direct --no-deps $< >$(@D)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --constraint $(@D)/lowest.txt --editable '.[example,test]'
+	@touch $@
+
+$(TOOLS)/newest/.installed: pyproject.toml | $(BIN)/uv
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=$(NEWEST) pip
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --upgrade --editable '.[example,test]'
 	@touch $@
 
 # Where the model hub cannot be reached, its one test skips.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,23 @@ _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
 def command_parser(name: str, summary: str) -> Parser:
     parser = Parser(prog=f"respot {name}", description=f"{summary[0].upper()}{summary[1:]}.")
-    parser.add_argument("--debug", action="store_true", help="say what respot decides, and why")
+    _add_debug(parser)
     return parser
+
+
+def add_commands(
+    parser: ArgumentParser, metavar: str, summaries: Mapping[str, str]
+) -> dict[str, Parser]:
+    """Lists them for `--help` and for completion. `command_parser` reads the one that is run."""
+    listed = parser.add_subparsers(metavar=metavar, required=True, parser_class=Parser)
+    commands = {name: listed.add_parser(name, help=summary) for name, summary in summaries.items()}
+    for command in commands.values():
+        _add_debug(command)
+    return commands
+
+
+def _add_debug(parser: ArgumentParser) -> None:
+    parser.add_argument("--debug", action="store_true", help="say what respot decides, and why")
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:

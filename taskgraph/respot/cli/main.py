@@ -25,6 +25,7 @@ COMMANDS = {
     "init": "write a starter pipeline",
     "check": "validate a pipeline file",
     "schema": "print the pipeline file's JSON Schema, for editors",
+    "completion": "print a script that completes commands and flags in your shell",
     "graph": "show the tasks and their keys",
     "run": "run the graph on this machine",
     "render": "print the definitions for an orchestrator",
@@ -91,19 +92,30 @@ def _module(name: str) -> ModuleType:
     return importlib.import_module(f"respot.cli.commands.{name}")
 
 
-def _answer_without_command(words: list[str]) -> NoReturn:
-    if words and not words[0].startswith("-"):
-        raise UsageError(f'"{words[0]}" is not a command.{suggest(words[0], COMMANDS)}')
+def whole_parser() -> Parser:
+    """Every command with its flags. It imports them all, so no other command waits for it."""
+    parser, commands = _program()
+    for name, command in commands.items():
+        _module(name).add_arguments(command)
+    return parser
+
+
+def _program() -> tuple[Parser, dict[str, Parser]]:
     parser = Parser(
         prog="respot",
         description="Train on spot machines as if they were never interrupted.",
         epilog="`respot COMMAND --help` lists a command's flags, with defaults in parentheses. "
-        "A TIME is like 90, 90s or 1h30m. Bad usage or a bad file exits 2, and a failed task 1.",
+        "Write a TIME as 90, 90s or 1h30m. respot exits 2 for bad usage or a bad file, and 1 when "
+        "a task fails.",
     )
     parser.add_argument("--version", action="version", version=f"respot {VERSION}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
+    return parser, flags.add_commands(parser, "COMMAND", COMMANDS)
+
+
+def _answer_without_command(words: list[str]) -> NoReturn:
+    if words and not words[0].startswith("-"):
+        raise UsageError(f'"{words[0]}" is not a command.{suggest(words[0], COMMANDS)}')
+    parser, _ = _program()
     if words:
         parser.parse_args(words)
     parser.print_help()

@@ -28,9 +28,9 @@ from respot.store.progress import Meter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = parser.add_subparsers(metavar="ACTION", required=True)
-    for name, (summary, _, _) in ACTIONS.items():
-        actions.add_parser(name, help=summary)
+    summaries = {name: summary for name, (summary, _, _) in ACTIONS.items()}
+    for name, action in flags.add_commands(parser, "ACTION", summaries).items():
+        ACTIONS[name][1](action)
 
 
 def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
