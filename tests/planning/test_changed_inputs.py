@@ -32,7 +32,7 @@ def trained(box):
 def test_a_new_run_starts_afresh_names_the_file_and_can_be_undone(box, trained):
     stray = box.write("corpus/notes.txt", "stray")
     said = run(box, "1")
-    assert "corpus/notes.txt is new. To go back to step 900, put them back" in said
+    assert "corpus/notes.txt is new. To go back to step 900, restore the earlier inputs" in said
     assert "resumed None" in said
 
     stray.unlink()
@@ -68,6 +68,6 @@ def test_an_automatic_retry_stops_and_gives_the_choices(box, s3):
 
     assert running.wait() == 1
     note = until(lambda: box.status()["train"]["note"], "the reason")
-    assert "corpus/corpus/.DS_Store is new. A retry will not give up step 900" in note
+    assert "corpus/corpus/.DS_Store is new. An automatic retry will not give up step 900" in note
     assert "--continue" in note
     assert "resumed model-900" in run(box, "901 done", "--continue=train", code=0)

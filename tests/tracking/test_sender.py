@@ -185,7 +185,7 @@ def test_heartbeats_reach_the_summary_and_status_tells_a_hang_from_an_outage(box
     attempt.expect("cannot send to wandb")
     until(lambda: "wandb: failing" in box.respot("status", "--key", "job").stdout, "status")
     assert "ago: shard=3" in box.respot("status", "--key", "job").stdout
-    assert "is running, and sends for itself" in sync(box, code=1).stdout
+    assert "is running, and sends its own metrics" in sync(box, code=1).stdout
 
     wandb.set_fault()
     [run] = until(lambda: list(wandb.runs.values()), "a run")

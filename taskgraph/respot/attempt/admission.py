@@ -96,12 +96,14 @@ def settle_inputs(
     if not state.work:
         console.say_once(f"{changed}; starting afresh")
     elif state.may_reset:
-        console.say_once(f"{changed}; starting afresh. To go back to {state.work}, put them back")
+        console.say_once(
+            f"{changed}; starting afresh. To go back to {state.work}, restore the earlier inputs"
+        )
     else:
         problem = (
-            f"{changed}. A retry will not give up {state.work} for that. Put the inputs back and "
-            "submit again to go on; submit with --continue to go on with the new ones; or submit "
-            "as it is, or with `--if-exists override`, to start afresh"
+            f"{changed}. An automatic retry will not give up {state.work} for that. To go on as "
+            "before, restore the inputs and submit again. To go on with the new inputs, submit "
+            "with --continue. To start afresh, submit as it is, or with `--if-exists override`"
         )
         if not node:
             journal.append("refuse", lambda s, _: rules.refuse(s, problem))

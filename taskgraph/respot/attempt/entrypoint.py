@@ -86,7 +86,8 @@ def _claim_and_run(
     identity = find_runtime(os.environ, settings.nodes)[1]
     if not (key := settings.key or identity.key):
         raise RespotError(
-            "there is no key to tell this task's attempts from another's. Give --key NAME."
+            "there is no key, so respot cannot tell which task's checkpoints to resume from. "
+            "Give --key NAME."
         )
     command_for(settings, None)  # A fault in the resume arguments shows now, not at a resume.
     if settings.cloud:

@@ -93,7 +93,7 @@ class Node(ABC):
     def _mind_max_time(self) -> None:
         if not (limit := self.settings.max_time):
             return
-        cause = f"the task has used its max_time of {duration_text(limit)}. Raise that to go on"
+        cause = f"the task has used its max_time of {duration_text(limit)}. Raise max_time to go on"
         if (left := limit - self.claim.state.spent) <= 0:
             self.notices.stop(cause, Outcome.TIMED_OUT)
             raise NoticedError

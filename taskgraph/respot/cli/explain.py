@@ -20,7 +20,9 @@ _MOST_LINES = 12
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="where a trainer has saved")
+    parser.add_argument(
+        "folder", type=Path, metavar="DIR", help="a folder in which a trainer has saved"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON, with every path")
     add_flags(parser, ExecSettings, CHECKPOINTS)
 

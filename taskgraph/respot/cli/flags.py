@@ -11,7 +11,7 @@ from respot.base.registry import ORCHESTRATORS
 from respot.settings import values
 from respot.settings.flags import Parser
 
-LAST_SUBMITTED = "the orchestrator (where it was last submitted)"
+LAST_SUBMITTED = "the orchestrator to ask (the one that the pipeline was last submitted to)"
 _FILE_SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -33,7 +33,7 @@ def add_commands(
 
 
 def _add_debug(parser: ArgumentParser) -> None:
-    parser.add_argument("--debug", action="store_true", help="say what respot decides, and why")
+    parser.add_argument("--debug", action="store_true", help="print what respot decides, and why")
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
@@ -65,7 +65,7 @@ def add_pipeline(
         about = "use this store in place of the file's"
         add("--store", type=values.address, metavar="URL", help=about)
     if only:
-        about = "just these tasks; a name means all its instances, and * is a wildcard"
+        about = "act only on these tasks; a name means all its instances, and * is a wildcard"
         add_repeatable(parser, "--only", "LABEL", about)
 
 
@@ -74,7 +74,7 @@ def add_selection(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--key",
         type=values.key,
-        help="this key, or the only one that begins so; it needs no pipeline file",
+        help="read this key, with no pipeline file; its start is enough if it is unique",
     )
 
 
@@ -85,10 +85,17 @@ def add_whole_store(parser: ArgumentParser, name: str, about: str) -> None:
         "names",
         nargs="*",
         metavar=f"[FILE] {name}",
-        help=f"a pipeline file, for its store; {about}",
+        help=f"a pipeline file that names the store, {about}",
     )
-    add_repeatable(parser, "--set", "NAME=VALUE", "set a variable of that file", type=values.pair)
-    add("--store", type=values.address, metavar="URL", help="the store (respot.yaml's)")
+    add_repeatable(
+        parser, "--set", "NAME=VALUE", "set a variable of the pipeline file", type=values.pair
+    )
+    add(
+        "--store",
+        type=values.address,
+        metavar="URL",
+        help="the store to use (the one that respot.yaml names)",
+    )
 
 
 def add_orchestrator(
@@ -103,11 +110,12 @@ def add_earlier_state(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--if-exists",
         choices=("resume", "override", "fail"),
-        help="what to do with earlier state; with --only, for just those tasks",
+        help="what to do with a task that has run before; with --only, it applies only to those "
+        "tasks",
     )
     about = (
-        "let a changed task take over its last key's newest checkpoint and W&B run; "
-        "with @STEP, that checkpoint and a new run"
+        "let a changed task go on from its previous key's newest checkpoint, in the same W&B "
+        "run. With @STEP, it goes on from that step in a new run"
     )
     add_repeatable(
         parser, "--continue", "TASK[@STEP]", about, dest="continued", type=values.at_step

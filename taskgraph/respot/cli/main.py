@@ -32,16 +32,19 @@ COMMANDS = {
     "submit": "send the graph to an orchestrator",
     "cancel": "stop submitted tasks, keeping their checkpoints",
     "status": "show each task's attempts",
-    "runs": "list all that a store holds, newest first",
+    "runs": "list every key that a store holds, newest first",
     "logs": "print a task's stored output, or its curve",
     "report": "write a page with the timeline and the curves",
-    "drill": "check that a task resumes exactly, before a cluster does",
+    "drill": "interrupt a task on this machine, and check that it resumes exactly",
     "get": "download a finished task's output",
-    "sync": "send the trackers all that they lack",
+    "sync": "send the trackers the metrics that they are missing",
     "checkpoints": "list, download, roll back, explain and clean up checkpoints",
-    "gc": "delete old keys from a store, and all that nothing needs",
-    "exec": "run one attempt of a command: restore, supervise, upload",
-    "reconcile": "keep a submitted graph going; the driver and follow-ups run it",
+    "gc": "delete old keys from a store, and files that no key needs",
+    "exec": (
+        "run a command so that it can be interrupted: restore its last checkpoint, and store new "
+        "ones"
+    ),
+    "reconcile": "keep a submitted pipeline going; drivers and follow-up tasks run this for you",
 }
 
 

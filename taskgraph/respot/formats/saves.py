@@ -424,8 +424,8 @@ class SaveFinder:
         if lacking := self._lacking(burst, judgement):
             warnings.append(
                 f"{judgement.name} is stored with no new {name_some(lacking)}, which the save "
-                "before it had. If that is still to come, have each save end with a marker file, "
-                "and set `format: marker:NAME`"
+                "before it had. If the trainer writes that later, have each save end with a "
+                "marker file, and set `format: marker:NAME`"
             )
         return warnings
 

@@ -165,4 +165,4 @@ def check_all(orchestrator: Orchestrator) -> Iterator[Check]:
     if wandb.mode == "online" or (wandb.mode == "auto" and wandb.project):
         keyless = dict.fromkeys(t.name for t in tasks if "WANDB_API_KEY" not in t.settings.secrets)
         problem = f'{name_some(keyless)} would send nothing: add WANDB_API_KEY to "secrets"'
-        yield Check("the W&B key", problem if keyless else "", is_fatal=wandb.mode == "online")
+        yield Check("the W&B API key", problem if keyless else "", is_fatal=wandb.mode == "online")

@@ -28,7 +28,7 @@ class _FaultError(Exception):
 def check_keys(keys: Collection[str], valid: Collection[str]) -> None:
     for key in keys:
         if key not in valid:
-            message = f'unknown key "{key}".{suggest(str(key), valid)}'
+            message = f'unknown setting "{key}".{suggest(str(key), valid)}'
             raise (
                 key.place.error(message) if isinstance(key, Text) else ValueError(f"has {message}")
             )

@@ -45,7 +45,9 @@ def read_variables(document: Map, overrides: Mapping[str, str]) -> tuple[dict[st
 
 def check_name(name: Text, what: str) -> None:
     if name in RESERVED:
-        raise name.place.error(f'"{name}" is a name that respot sets. Call the {what} otherwise.')
+        raise name.place.error(
+            f'"{name}" is a name that respot sets. Give the {what} another name.'
+        )
 
 
 class _Resolver:

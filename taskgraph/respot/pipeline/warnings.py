@@ -22,7 +22,7 @@ def of_commands(tasks: Iterable[Task], project: Project) -> Iterator[str]:
         for cut in scripts.cuts_in("" if index is None else command[index]):
             yield (
                 f"{start} has {cut}. Under `run: >-`, indent every line alike and use no "
-                "backslash; under `run: |`, end each line but the last with one"
+                "backslash. Under `run: |`, end each line but the last with a backslash"
             )
         for pipe in pipes.hiding_pipes(command):
             yield (
@@ -41,9 +41,10 @@ def of_commands(tasks: Iterable[Task], project: Project) -> Iterator[str]:
 def of_project(project: Project, file: str) -> Iterator[str]:
     if paths := sorted(path for path in project.withheld if not path.endswith(_TEMPLATES)):
         yield (
-            f"{file}: warning: the project copy leaves out {name_some(paths)}, as such files hold "
-            "secrets. Name their variables under `secrets` and the files in .respotignore; or name "
-            "a file under `watch`, which puts it in the store"
+            f"{file}: warning: the project copy leaves out {name_some(paths)}, as such files "
+            "hold secrets. List their variables under `secrets`, and list the files in "
+            ".respotignore. If a task needs the file itself, name it under `watch`, which puts "
+            "it in the store"
         )
 
 

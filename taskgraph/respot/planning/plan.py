@@ -150,7 +150,9 @@ class Planner:
         if differing := changed_inputs.differences(self.store, state, self._versions(task, state)):
             why += f": {differing}"
         if state.checkpoint and not state.output:
-            why += f". To go back to {state.checkpoint}, put them back and run it again"
+            why += (
+                f". To go back to {state.checkpoint}, restore the earlier inputs and run it again"
+            )
         return PlanKind.NEW, why
 
     def _versions(self, task: Task, state: State) -> dict[str, str]:

@@ -41,7 +41,7 @@ _FORMATS = [known.name for known in RECOGNISED]
 _task = functools.partial(setting, group="the task")
 _checkpoints = functools.partial(setting, group=CHECKPOINTS)
 _limits = functools.partial(setting, group="retries and limits")
-_rendered = functools.partial(setting, group="written by `respot render`")
+_rendered = functools.partial(setting, group="flags that `respot render` writes for you")
 
 _Digest = Annotated[Line, values.digest]
 _Endpoint = Annotated[Line, values.matching(r"(?a)http://[\w.:\[\]-]+/?", "like http://HOST:PORT")]
@@ -52,32 +52,44 @@ class ExecSettings:
     command: Sequence[str] = ()
 
     store: Annotated[Line, values.address] = _task(
-        folders.DEFAULT_STORE, metavar="URL", help="the store (%(default)s)"
+        folders.DEFAULT_STORE,
+        metavar="URL",
+        help="where to keep checkpoints: a folder or a bucket's address (%(default)s)",
     )
     key: Annotated[Line, values.key] | None = _task(
-        None, metavar="KEY", help="names the task (the orchestrator's id for it)"
+        None,
+        metavar="KEY",
+        help="the task's name in the store; give the same key to resume (the orchestrator's id "
+        "for the job)",
     )
     label: Line | None = _task(
-        None, flag="--name", metavar="LABEL", help="what W&B and `status` call it (the key)"
+        None, flag="--name", metavar="LABEL", help="the name that W&B and `status` show (the key)"
     )
     output: Folder | None = _task(None, help="the folder to store when the command has finished")
-    env: Mapping[str, str] = _task(dict, help="a variable for the command")
+    env: Mapping[str, str] = _task(dict, help="set an environment variable for the command")
     secrets: Listed[Variable] = _task(
         (),
         key="secrets",
         flag="--secret",
         parse=str,
-        help="a variable to require, and to mask in stored logs",
-        about="Names of variables whose values enter no definition.",
+        help="require this environment variable, and mask its value in stored logs",
+        about="Names of environment variables. Their values are written into no job definition.",
     )
     taskcluster_secret: Line | None = _task(
-        None, help="take each --secret from this secret's fields"
+        None, help="read each --secret from the fields of this Taskcluster secret"
     )
     cache: Annotated[Line, values.matching(r"(?s)[/~].*", "a path from / or ~")] | None = _task(
-        None, key="cache", metavar="DIR", help="a folder in which attempts fetch each input once"
+        None,
+        key="cache",
+        metavar="DIR",
+        help="a folder that attempts share, so that each input is fetched once",
     )
-    nodes: Positive = _task(1, key="nodes", help="machines that run it together (%(default)s)")
-    node_rank: Count | None = _task(None, metavar="R", help="which of them this is, from 0")
+    nodes: Positive = _task(
+        1, key="nodes", help="how many machines run the task together (%(default)s)"
+    )
+    node_rank: Count | None = _task(
+        None, metavar="R", help="the number of this machine, counting from 0"
+    )
 
     checkpoint_dir: FolderOrAddress | None = _checkpoints(
         None, key="checkpoint.dir", help="where the command saves: a folder, or a bucket's address"
@@ -85,7 +97,7 @@ class ExecSettings:
     checkpoint_format: Annotated[Line, values.checked_by(parse_format)] | None = _checkpoints(
         None,
         key="checkpoint.format",
-        help=f"{', '.join(_FORMATS)} or marker:FILE (auto)",
+        help=f"how to tell that a save is complete: {', '.join(_FORMATS)} or marker:FILE (auto)",
         about="How to tell that a checkpoint is complete.",
         examples=[AUTO.name, *_FORMATS],
     )
@@ -108,39 +120,49 @@ class ExecSettings:
         None,
         key="checkpoint.resume_args",
         metavar="ARGS",
-        help="added when there is a checkpoint; {path} is its path",
+        help="arguments to add to the command when there is a checkpoint; {path} stands for its "
+        "path",
     )
     checkpoint_from: Annotated[Line, values.checked_by(values.at_step)] | None = _checkpoints(
         None,
         key="checkpoint.from",
         attribute="source",
         metavar="KEY[@STEP]",
-        help="start from this key's checkpoint while the task has none",
+        help="start from this other key's checkpoint, until the task has one of its own",
         about="TASK_OR_KEY[@STEP]: start from that checkpoint while this task has none.",
     )
     keep: Positive = _checkpoints(
         DEFAULT_KEEP,
         key="checkpoint.keep.last",
         always=True,
-        help="how many of the newest to keep (%(default)s)",
+        help="how many of the newest checkpoints to keep (%(default)s)",
     )
     keep_every: Positive | None = _checkpoints(
-        None, key="checkpoint.keep.every", help="also keep one for each multiple of this many steps"
+        None,
+        key="checkpoint.keep.every",
+        help="also keep a checkpoint for each multiple of this many steps",
     )
     keep_best: Line | None = _checkpoints(
-        None, key="checkpoint.keep.best.metric", metavar="METRIC", help="also keep the best by this"
+        None,
+        key="checkpoint.keep.best.metric",
+        metavar="METRIC",
+        help="also keep the checkpoint with the best value of this metric",
     )
     keep_best_mode: Literal["min", "max"] | None = _checkpoints(
-        None, key="checkpoint.keep.best.mode", help="which value is the best (min, for a loss)"
+        None,
+        key="checkpoint.keep.best.mode",
+        help="whether the lowest or the highest value is best (min, for a loss)",
     )
     keep_best_count: Positive = _checkpoints(
-        1, key="checkpoint.keep.best.count", help="how many of the best to keep (%(default)s)"
+        1,
+        key="checkpoint.keep.best.count",
+        help="how many of the best checkpoints to keep (%(default)s)",
     )
     every: Every = _checkpoints(
         DEFAULT_EVERY,
         key="checkpoint.every",
         always=True,
-        help="between timed saves, or auto to choose that (auto)",
+        help="the time between saves, or auto to let respot choose it (auto)",
     )
     hook: Truth = _checkpoints(
         True,
@@ -155,7 +177,7 @@ class ExecSettings:
         key="retries",
         pipeline_default=2,
         always=True,
-        help="failures allowed since the last progress (%(default)s)",
+        help="how many failures to allow since the task last made progress (%(default)s)",
     )
     grace: Duration = _limits(
         None,  # until `__post_init__`
@@ -165,10 +187,14 @@ class ExecSettings:
         about="How long the machine lasts after a notice: 30s, or the provider's figure.",
     )
     cloud: Literal["aws", "gcp", "azure"] | None = _limits(
-        None, flag="--cloud-notices", help="poll this cloud's preemption warning"
+        None,
+        flag="--cloud-notices",
+        help="watch for this cloud's preemption warning, and treat it as a notice",
     )
     cloud_endpoint: _Endpoint | None = _limits(
-        None, metavar="URL", help="ask here in place of the cloud's metadata service"
+        None,
+        metavar="URL",
+        help="ask this address for the warning, in place of the cloud's metadata service",
     )
     timeout: Limit = _limits(
         None, key="timeout", help="fail an attempt whose command runs this long"
@@ -179,15 +205,17 @@ class ExecSettings:
     stall_timeout: Limit = _limits(
         None,
         key="stall_timeout",
-        help="fail after this long with no output, heartbeat or checkpoint",
+        help="fail an attempt that goes this long with no output, heartbeat or checkpoint",
     )
     startup_timeout: Limit = _limits(
         None,
         key="startup_timeout",
-        help="allow silence for this long, until the first row or checkpoint",
+        help="allow this much silence at the start, until the first metric or checkpoint",
     )
     time_limit: Duration | None = _limits(
-        None, help="the orchestrator's run-time limit; a notice comes one grace before"
+        None,
+        help="the orchestrator's limit on running time; the command gets a notice one --grace "
+        "before it",
     )
     store_timeout: Duration = _limits(
         120.0, help="how long to wait for the store before exit 69 (2m)"
@@ -196,13 +224,15 @@ class ExecSettings:
         None,
         key="transfer_rate",
         metavar="RATE",
-        help="the most that transfers take of the link until a notice, such as 200MB/s",
+        help="cap uploads and downloads at this rate, such as 200MB/s; a notice lifts the cap",
     )
     move_after: Positive | None = _limits(
         None, help="exit 76 after N interruptions in a row without progress"
     )
     on_demand_partition: Line | None = _limits(
-        None, help="on Slurm, move the job there after 3 interruptions in a row without progress"
+        None,
+        help="on Slurm, move the job to this partition after 3 interruptions in a row without "
+        "progress",
     )
     give_up_after: Positive | None = _limits(
         None,
@@ -216,11 +246,13 @@ class ExecSettings:
         key="metrics",
         flag="--metrics",
         metavar="HOW",
-        help="read metrics from the output: json, marian or a regular expression",
+        help="read metrics from what the command prints: json, marian or a regular expression",
     )
     tracking: TrackingSettings = setting(TrackingSettings)
 
-    workdir: Folder | None = _rendered(None, help="holds the code, inputs, output and checkpoints")
+    workdir: Folder | None = _rendered(
+        None, help="the folder for the task's code, inputs, output and checkpoints"
+    )
     code: _Digest | None = _rendered(
         None, metavar="DIGEST", help="start in this stored copy of a project"
     )

@@ -26,7 +26,7 @@ def pipeline_schema() -> Json:
     task["needs"]["anyOf"] = [_ANY_MAP, _listed({"anyOf": [_SCALAR, _ANY_MAP]})]
     task |= {
         "run": _described("a string for sh, or a list of arguments", _listed(_SCALAR)),
-        "env": _described("plain values", _of_type(Mapping[str, str])),
+        "env": _described("environment variables, with plain values", _of_type(Mapping[str, str])),
         "matrix": _described(
             "lists by name. Each combination is an instance", {"anyOf": [_ANY_MAP, _TEMPLATE]}
         ),
@@ -37,7 +37,10 @@ def pipeline_schema() -> Json:
         "include": _described("files to merge first. This file wins", _listed(_SCALAR)),
         "vars_from": _described("YAML files to load as variables", _listed(_SCALAR)),
         "vars": _described("variables, which --set overrides", _ANY_MAP),
-        "defaults": _described("any task key, merged beneath each task", {"allOf": [one_task]}),
+        "defaults": _described(
+            "task settings that apply to every task. A task's own settings win",
+            {"allOf": [one_task]},
+        ),
         "tasks": _described("tasks by name", _ANY_MAP | {"additionalProperties": one_task}),
     }
     return {

@@ -84,7 +84,7 @@ def spell(value: object) -> str:
         raise ValueError("a map is not text. Pick one of its values, or use `| tojson`")
     if not isinstance(value, str | int | float):
         raise ValueError(
-            "a list is not one word. Use `| each` for a word an item, or `| join(',')`"
+            "a list is not one word. Use `| each` to get one word for each item, or `| join(',')`"
         )
     return str(value)
 

@@ -49,7 +49,7 @@ class Header:
 
     # It counts in every key, and an editor may change how an accent is encoded.
     name: Annotated[Line, lambda text: unicodedata.normalize("NFC", text)] = setting(
-        help="counts in every key, and is the W&B group"
+        help="the pipeline's name. It counts in every task's key, and is the W&B group"
     )
     store: Line | None = setting(
         None, help="a folder; an s3://, gs:// or az:// address; or taskcluster"
@@ -103,15 +103,17 @@ class Checkpoint:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Price:
-    spot: Amount = setting(help="of one spot machine for an hour")
-    on_demand: Amount = setting(help="of one on-demand machine for an hour")
+    spot: Amount = setting(help="the price of one spot machine for an hour")
+    on_demand: Amount = setting(help="the price of one on-demand machine for an hour")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Resources:
     cpu: Annotated[Line, matching(r"[0-9]+m|[0-9]*\.?[0-9]+", "a number of cores")] | None = None
     memories: Listed[Size] = setting(
-        (), key="memory", help="a size, or several to take in turn as it runs out of each"
+        (),
+        key="memory",
+        help="a size, or a list of sizes. The task gets the next one when it runs out of memory",
     )
     disk: Size | None = None
     shm: Size | None = None
@@ -142,13 +144,17 @@ class Resources:
 @dataclass(frozen=True, eq=False, repr=False)
 class NeedSettings:
     files: Listed[Line] = setting((), help="globs of the files to take (all)")
-    in_place: Truth = setting(False, help="use it where the store has it, and copy nothing")
+    in_place: Truth = setting(
+        False, help="read the output where it lies in the store, and copy nothing"
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DataSettings:
     at: Line = setting(help="a path or a bucket's address")
-    in_place: Truth = setting(False, help="hand that over as it is, and copy nothing")
+    in_place: Truth = setting(
+        False, help="give the task that path or address itself, and copy nothing"
+    )
 
 
 def _need(value: object) -> object:
@@ -189,13 +195,15 @@ class TaskSettings:
     spot: Literal["prefer", "require", "never"] = setting(
         "prefer", help="whether it runs on spot machines"
     )
-    price: Price | None = setting(None, help="of a machine for an hour, for the report")
+    price: Price | None = setting(
+        None, help="the prices of a machine for an hour, which the report uses"
+    )
     kubernetes: Kubernetes = setting(Kubernetes, help="settings for Kubernetes")
     taskcluster: Taskcluster = setting(Taskcluster, help="settings for Taskcluster")
     slurm: Slurm = setting(Slurm, help="settings for Slurm")
     skypilot: Skypilot = setting(Skypilot, help="settings for SkyPilot")
     if_exists: Literal["resume", "override", "fail"] = setting(
-        "resume", help="what a new submission does with an earlier one's state"
+        "resume", help="what a new `run` or `submit` does if the task has run before"
     )
 
     @property

@@ -23,23 +23,31 @@ _Tag = Annotated[Line, matching(r"[^,]{1,64}", "1 to 64 characters, no comma")]
 @dataclass(frozen=True)
 class Wandb:
     mode: Literal["auto", "online", "offline", "disabled"] = _tracking(
-        "auto", help="auto is online where there is an API key"
+        "auto",
+        help="how to reach W&B; auto is online if there is an API key, and offline if not "
+        "(%(default)s)",
     )
     send: Literal["live", "committed"] = _tracking(
-        "live", help="committed lags by a checkpoint, and equals the store (%(default)s)"
+        "live",
+        help="send each step at once (live), or only once a checkpoint has it (committed) "
+        "(%(default)s)",
     )
     attempts: Literal["merge", "separate"] = _tracking(
-        "merge", help="one run, or one for each attempt (%(default)s)"
+        "merge", help="make one run for all attempts, or a separate run for each (%(default)s)"
     )
     ranks: Literal["first", "last", "each"] = _tracking(
-        "first", help="which ranks and roles make a run (%(default)s)"
+        "first", help="which ranks and roles get a W&B run (%(default)s)"
     )
-    artifact: Truth = _tracking(False, help="log the output as an artifact")
-    project: _Project | None = _tracking(None, parse=str, help="sets WANDB_PROJECT")
-    entity: Line | None = _tracking(None, help="sets WANDB_ENTITY")
-    group: Line | None = _tracking(None, in_file=False, help="sets WANDB_RUN_GROUP")
+    artifact: Truth = _tracking(False, help="log the finished task's output as a W&B artifact")
+    project: _Project | None = _tracking(
+        None, parse=str, help="the W&B project; it sets WANDB_PROJECT"
+    )
+    entity: Line | None = _tracking(None, help="the W&B team or user; it sets WANDB_ENTITY")
+    group: Line | None = _tracking(
+        None, in_file=False, help="the W&B group; it sets WANDB_RUN_GROUP"
+    )
     tags: Listed[_Tag] = _tracking(
-        (), flag="--wandb-tag", metavar="TAG", parse=str, help="adds to WANDB_TAGS"
+        (), flag="--wandb-tag", metavar="TAG", parse=str, help="a tag to add to WANDB_TAGS"
     )
 
     def project_in(self, environment: Mapping[str, str]) -> str:
@@ -68,7 +76,7 @@ class Mlflow:
     uri: Annotated[Line, server] = _tracking(
         metavar="URL", help="also send the curve to this MLflow server"
     )
-    experiment: Line | None = _tracking(None, help="its experiment (the W&B group)")
+    experiment: Line | None = _tracking(None, help="the MLflow experiment (the W&B group)")
 
     variables: ClassVar[Mapping[str, str]] = {
         "MLFLOW_DISABLE_TELEMETRY": "true",

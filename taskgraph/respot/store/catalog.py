@@ -79,7 +79,9 @@ def find_key(store: Store, prefix: str) -> Journal:
     unread = like[_MOST_READ:]
     found = [one for one, label in zip(like, labels, strict=False) if label] + unread
     if len(found) > 1:
-        raise UsageError(f'"{prefix}" begins several keys: {name_some((j.key for j in found), 10)}')
+        raise UsageError(
+            f'"{prefix}" is the start of several keys: {name_some((j.key for j in found), 10)}'
+        )
     if not found:
         raise UsageError(f'the store {store.url} has no key "{prefix}"{_others(store, keys)}')
     return found[0]

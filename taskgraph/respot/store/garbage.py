@@ -43,7 +43,7 @@ def choose_keys(census: Census, wanted: Wanted, stay: Collection[str] = ()) -> C
     reasons = {name: "it is running" for name, key in keys.items() if key.is_live}
     for lease in in_force(census).values():
         reason = (
-            "a submission may yet need it. `respot cancel` ends that"
+            "a submission may yet need it. `respot cancel` ends the submission"
             if lease.is_submitted
             else "a `run` or `submit` is at work on it"
         )

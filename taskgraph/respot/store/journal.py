@@ -96,7 +96,9 @@ class Journal:
             # A resent request conflicts with itself when the first reply was lost.
             winner = self._read(record.number)
             if winner is None:  # S3 also refuses a write that races with one that then fails.
-                raise StoreUnavailableError(f"{self.store.url}/{path} is being written by another")
+                raise StoreUnavailableError(
+                    f"{self.store.url}/{path} is being written by another process"
+                )
             return agreed(lambda: self._require(record.number), winner).nonce == record.nonce
         if not self._is_proven and self.store.create(path, data):
             raise RespotError(
@@ -155,7 +157,8 @@ class Journal:
         except ValueError as error:
             raise DamagedError(
                 f"the journal record {self.store.url}/{record_path(self.key, number)} is damaged "
-                f"({error}), or is of a later respot than this {VERSION}. If an upgrade does not "
-                "help and it is the newest, delete it to go on from the one before."
+                f"({error}), or was written by a later respot than this {VERSION}. Try an "
+                "upgrade first. If that does not help and the record is the newest, delete it "
+                "to go on from the one before."
             ) from None
         return record

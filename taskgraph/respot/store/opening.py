@@ -45,7 +45,7 @@ def open_store(
         mark(store)
     if found > FORMAT and agreed(read_format, found) > FORMAT:
         raise RespotError(
-            f"the store {url} is of a newer respot than this {VERSION}. Upgrade respot."
+            f"the store {url} was written by a newer respot than this {VERSION}. Upgrade respot."
         )
     return store
 

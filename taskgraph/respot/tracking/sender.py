@@ -101,7 +101,9 @@ class _Sender:
                 backoff.succeeded()
                 pause, was_reset = _INTERVAL, False
             except OvertakenError:
-                self._report(tracker, "failing", "a newer attempt has begun, and sends for itself")
+                self._report(
+                    tracker, "failing", "a newer attempt has begun, and sends its own metrics"
+                )
                 os._exit(0)
             except ImportError as error:
                 traceback.print_exc()

@@ -65,7 +65,7 @@ def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
     if is_live(store, state):  # No run has two writers.
         beat = read_heartbeat(store, journal.key, state.attempt.number)
         for name in beat.trackers if beat else results:
-            results[name] = f"attempt {state.attempt.number} is running, and sends for itself"
+            results[name] = f"attempt {state.attempt.number} is running, and sends its own metrics"
     if due := [name for name, problem in results.items() if not problem]:
         results |= dict.fromkeys(due, "the sender died")
 

@@ -115,7 +115,7 @@ def _open(
     where = (environment, _setting(kwargs, "entity"), _setting(kwargs, "project") or "")
     try:
         if plan["mode"] == "auto" and not wandb_api.has_credentials(environment):
-            raise ConnectionError("there is no W&B key")
+            raise ConnectionError("there is no W&B API key")
         exists = wandb_api.run_exists(*where, kwargs["id"])
         if is_made and not exists:
             old, kwargs["id"] = kwargs["id"], name.new_id()

@@ -145,7 +145,10 @@ class SentRun(CopiedRun):
             sys.modules["wandb"].termwarn(f"Step {step} is over, so W&B ignores its new data.")
         self._take_completed()
         if len(self._held) > _MOST_HELD:
-            channel.warn(f"W&B gets rows early, as {_MOST_HELD:,} came without a checkpoint")
+            channel.warn(
+                f"W&B gets rows before a checkpoint has them, as {_MOST_HELD:,} came without a "
+                "checkpoint"
+            )
             self._release(self._held[_MOST_HELD // 2].time)
 
     def _finish(self, is_whole: bool) -> None:

@@ -193,7 +193,7 @@ for step in range(1, 1000):
             "no checkpoint of the format huggingface",
         ),
         (["--checkpoint-with=optim.pt"], "step_{}.pt", "there is no optim.pt, which `with` names"),
-        ([], "step_{}.tmp/model.pt", "a temporary name makes no save"),
+        ([], "step_{}.tmp/model.pt", "a temporary name does not count as a save"),
         ([], "../exp/step_{}.pt", "set `checkpoint.dir` (--checkpoint-dir) to exp"),
     ],
 )

@@ -144,13 +144,13 @@ def test_a_missing_scope_is_named_and_those_named_are_enough(deployment, box):
     held.remove("queue:create-task:lowest:p/control")
 
     refused = deployment.submit(code=1).stderr
-    assert "nothing was sent, for want of the scope queue:create-task:lowest:p/control" in refused
+    assert "nothing was sent, as you lack the scope queue:create-task:lowest:p/control" in refused
     assert not deployment.queue.tasks
     held.append("queue:create-task:high:p/*")
     assert "ok       the secret project/p/keys" in box.respot("check", "--on=taskcluster").stdout
     deployment.submit("--wait")
     held.remove("queue:status:*")
-    assert "for want of the scope queue:status:" in box.respot("status", code=1).stderr
+    assert "as you lack the scope queue:status:" in box.respot("status", code=1).stderr
 
 
 def test_a_task_that_another_has_put_at_a_keys_id_is_not_trusted(deployment, box):

@@ -121,7 +121,7 @@ def test_each_fold_keeps_its_own_run(box, wandb, script):
 def test_a_script_may_find_its_own_key_server_and_team(box, wandb):
     key, url = box.env.pop("WANDB_API_KEY"), box.env["WANDB_BASE_URL"]
     without = box.exec("python", "-c", "import wandb; wandb.login(); wandb.init()", key="other")
-    assert "there is no W&B key; the script's run is offline" in without.stderr
+    assert "there is no W&B API key; the script's run is offline" in without.stderr
 
     box.write("wandb/settings", f"[default]\nentity = team\nbase_url = {url}\n")
     script = f"import wandb; wandb.login(key='{key}'); wandb.init(); exit(1)"

@@ -27,7 +27,7 @@ _SAMPLE, _RAREST_SEARCH = 0.25, 60.0
 _MOST_SEARCHED = 20_000
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", "wandb"}
 _LARGE, _MANY = 100e6, 5000
-_EXPLAIN = "`respot checkpoints explain` shows what respot makes of a folder"
+_EXPLAIN = "`respot checkpoints explain` shows how respot reads a folder"
 
 
 class _SecondSave:
@@ -133,9 +133,12 @@ class Accounting:
             stuck = finder.stuck()
             why = f"{stuck[0] if stuck else 'its save'} does not count: {finder.lack}"
         elif any(map(is_temporary, written)):
-            why = "a temporary name makes no save, unless `with` names it"
+            why = "a temporary name does not count as a save, unless `with` names it"
         else:
-            why = "none of that is a save. If one is, set `format: marker:NAME` to its last file"
+            why = (
+                "none of that is a save. If it does hold a save, set `format: marker:NAME` to "
+                "the file that is written last"
+            )
         wrote = f" It has written {name_some(map(shown, written))}, but" if written else ""
         self._warn_once(
             "nothing", f"this attempt has stored no checkpoint.{wrote} {why}. {_EXPLAIN}"

@@ -54,7 +54,8 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
     if not saver.end:
         context.console.say(
             f"attempt {saver.number} was killed before it saw {checkpoint} at {save.name}. The "
-            "curve may lack its last seconds, and the output folder is as at the save before"
+            "curve may lack that attempt's last seconds, and the output folder is as it was at "
+            "the previous save"
         )
 
 

@@ -174,7 +174,10 @@ class BucketSource(CheckpointSource):
         if self._unfinished:
             why = f"{self._unfinished.name} does not count: {self._unfinished.lack}"
         elif self._listing != self._first:
-            why = "no format knows what is there. Set `format: marker:NAME` to a save's last file"
+            why = (
+                "no format knows what is there. Set `format: marker:NAME` to the file that a "
+                "save writes last"
+            )
         else:
             why = "the command has saved nothing there"
         address = self._saves.bucket.address

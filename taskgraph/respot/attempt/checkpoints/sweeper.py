@@ -36,6 +36,7 @@ class Sweeper:
                 self._claim.store.delete(paths)
             except StoreRefusedError:
                 self._console.warn(
-                    "the credentials may not delete, so old checkpoints stay and the store grows. "
-                    "Allow them to, or run `respot checkpoints gc` with others that may"
+                    "the credentials may not delete, so old checkpoints stay and the store "
+                    "grows. Give them that permission, or run `respot checkpoints gc` with "
+                    "credentials that have it"
                 )

@@ -14,7 +14,9 @@ from respot.pipeline.graph import Graph
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_pipeline(parser, only=False)
-    flags.add_orchestrator(parser, "--on", "also check this orchestrator, the store and the keys")
+    flags.add_orchestrator(
+        parser, "--on", "also check this orchestrator, the store, the secrets and the W&B API key"
+    )
 
 
 def run(arguments: Namespace) -> int:

@@ -44,18 +44,40 @@ def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
 def _add_get(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     add = parser.add_argument
-    add("--step", type=values.step, metavar="N", help="the one at this step (the newest)")
-    add("--best", action="store_true", help="the best by the metric of `keep`")
-    add("--back", type=values.count, default=0, metavar="N", help="the one N before the newest")
-    add("--to", type=Path, metavar="DIR", help=f"a new or empty folder (in {folders.DOWNLOADS})")
+    add(
+        "--step", type=values.step, metavar="N", help="get the checkpoint at this step (the newest)"
+    )
+    add(
+        "--best",
+        action="store_true",
+        help="get the best checkpoint, by the metric that `keep.best` names",
+    )
+    add(
+        "--back",
+        type=values.count,
+        default=0,
+        metavar="N",
+        help="get the checkpoint that is N before the newest",
+    )
+    add(
+        "--to",
+        type=Path,
+        metavar="DIR",
+        help=f"download into this new or empty folder (one in {folders.DOWNLOADS})",
+    )
 
 
 def _add_rollback(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--step", type=values.step, metavar="N", help="to the checkpoint at this step")
-    add("--back", type=values.count, metavar="N", help="to the one N before the newest")
-    add("--undo", action="store_true", help="to how it was before the last rollback")
+    add("--step", type=values.step, metavar="N", help="go back to the checkpoint at this step")
+    add(
+        "--back",
+        type=values.count,
+        metavar="N",
+        help="go back to the checkpoint that is N before the newest",
+    )
+    add("--undo", action="store_true", help="undo the last rollback")
 
 
 def _add_gc(parser: ArgumentParser) -> None:
@@ -67,7 +89,7 @@ def _add_gc(parser: ArgumentParser) -> None:
         metavar="N",
         help="first drop all but the newest N checkpoints",
     )
-    add("--dry-run", action="store_true", help="only say what would go")
+    add("--dry-run", action="store_true", help="show what would be deleted, and delete nothing")
 
 
 def run(arguments: Namespace) -> int:
@@ -157,19 +179,26 @@ def _gc(arguments: Namespace) -> None:
             f"{delete} {count_text(len(garbage.objects), 'file')} ({size})"
         )
         if task.earlier:
-            note(f"{task.label}'s last key is left alone. For that, give --key {task.earlier.key}.")
+            note(
+                f"{task.label}'s last key is left alone. To clean that key up, give --key "
+                f"{task.earlier.key}."
+            )
 
 
 def _journal(task: SelectedTask) -> Journal:
     if task.earlier:
-        note(f"these are of {task.label}'s last key, {task.earlier.key}: {task.outdated}")
+        note(f"these belong to {task.label}'s last key, {task.earlier.key}: {task.outdated}")
     return task.earlier or task.journal
 
 
 ACTIONS = {
     "ls": ("list the checkpoints that the store keeps", flags.add_listing, _ls),
-    "get": ("download a checkpoint, verified", _add_get, _get),
-    "rollback": ("have a task resume from an earlier checkpoint", _add_rollback, rollback.run),
+    "get": ("download a checkpoint and verify it", _add_get, _get),
+    "rollback": ("make a task resume from an earlier checkpoint", _add_rollback, rollback.run),
     "gc": ("delete uploaded files that no checkpoint or output refers to", _add_gc, _gc),
-    "explain": ("say what respot makes of a trainer's folder", explain.add_arguments, explain.run),
+    "explain": (
+        "show which save respot finds in a trainer's folder, and what it would store",
+        explain.add_arguments,
+        explain.run,
+    ),
 }

@@ -26,8 +26,8 @@ from respot.settings.flags import Parser, flags_of
 
 _PASSED_ON = {  # beside the flags for checkpoints, with what they mean here
     "output": "the folder of results to compare",
-    "grace": "how long a notice leaves (30s)",
-    "metric_formats": "read metrics from the output",
+    "grace": "how long the machine lasts after a notice (30s)",
+    "metric_formats": "read metrics from what the command prints",
 }
 _MEANINGS = {
     DrillVerdict.PASSED: "The interruptions left no trace.",
@@ -36,8 +36,10 @@ _MEANINGS = {
     DrillVerdict.UNREPEATABLE: "Two undisturbed runs differ as shown, so a resume cannot be "
     "judged. Seed all that is random, and use deterministic kernels.",
     DrillVerdict.RESTARTED: "It matches only because it started over. Does it read its checkpoint?",
-    DrillVerdict.UNTESTED: "Either it never trained on from a checkpoint, or it left nothing to "
-    "compare. Does it save in the checkpoint folder, and run for some seconds?",
+    DrillVerdict.UNTESTED: (
+        "Either the task never resumed from a checkpoint and trained further, or it left nothing "
+        "to compare. Does it save in the checkpoint folder, and run for some seconds?"
+    ),
 }
 
 
@@ -47,7 +49,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     flags.add_pipeline(parser, store=False)
     _drill_itself(parser)
-    add = parser.add_argument_group("for a command, as for `respot exec`").add_argument
+    add = parser.add_argument_group(
+        "flags for a command after --, as `respot exec` takes them"
+    ).add_argument
     for name, flag in flags_of(ExecSettings).items():
         if flag.declared.group == CHECKPOINTS or name in _PASSED_ON:
             flag.declare(add, _PASSED_ON.get(name, ""))
@@ -55,10 +59,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _drill_itself(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--notices", type=values.count, default=3, metavar="N", help="how many notices (3)")
-    add("--kills", type=values.count, default=2, metavar="N", help="how many hard kills (2)")
-    add("--seed", type=values.count, default=0, metavar="N", help="decides where they fall (0)")
-    flags.add_repeatable(parser, "--ignore", "GLOB", "a file, or a metric's name, not to compare")
+    add("--notices", type=values.count, default=3, metavar="N", help="how many notices to send (3)")
+    add(
+        "--kills",
+        type=values.count,
+        default=2,
+        metavar="N",
+        help="how many times to kill the task with no notice (2)",
+    )
+    add(
+        "--seed",
+        type=values.count,
+        default=0,
+        metavar="N",
+        help="the random seed that places the interruptions (0)",
+    )
+    flags.add_repeatable(
+        parser, "--ignore", "GLOB", "leave files or metrics with this name out of the comparison"
+    )
     add("--json", action="store_true", help="print JSON")
 
 

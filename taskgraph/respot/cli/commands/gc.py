@@ -24,13 +24,15 @@ _NOUNS = {"code": "project copy", "data": "data set", "submissions": "submission
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    flags.add_whole_store(parser, "KEY", "keys to delete; a unique beginning will do")
+    flags.add_whole_store(
+        parser, "KEY", "then the keys to delete; the start of a key is enough if it is unique"
+    )
     add = parser.add_argument
-    flags.add_repeatable(parser, "--key", "KEY", "the same as a KEY", type=values.key)
+    flags.add_repeatable(parser, "--key", "KEY", "delete this key too", type=values.key)
     about = "delete the keys that nothing has written to for this long, such as 30d"
     add("--older-than", type=values.duration, metavar="TIME", help=about)
-    add("--yes", "-y", action="store_true", help="do not ask first")
-    add("--dry-run", action="store_true", help="only say what would go")
+    add("--yes", "-y", action="store_true", help="delete without asking")
+    add("--dry-run", action="store_true", help="show what would be deleted, and delete nothing")
     add("--json", action="store_true", help="print JSON; it needs --yes or --dry-run")
 
 

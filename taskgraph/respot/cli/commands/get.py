@@ -22,7 +22,10 @@ from respot.store.progress import Meter
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     parser.add_argument(
-        "--to", type=Path, metavar="DIR", help=f"a new or empty folder ({folders.DOWNLOADS}/KEY)"
+        "--to",
+        type=Path,
+        metavar="DIR",
+        help=f"download into this new or empty folder ({folders.DOWNLOADS}/KEY)",
     )
 
 

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--format",
         choices=("tree", "json", "mermaid"),
         default="tree",
-        help="how to show it (tree)",
+        help="the format to print the graph in (tree)",
     )
 
 

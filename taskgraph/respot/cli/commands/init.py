@@ -18,7 +18,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", type=Path, metavar="FILE", help="the file to write (respot.yaml)"
     )
-    parser.add_argument("--ci", choices=CI_FILES.names, help="also write this CI's file")
+    parser.add_argument(
+        "--ci",
+        choices=CI_FILES.names,
+        help="also write a file that submits the pipeline from this CI service",
+    )
 
 
 def run(arguments: Namespace) -> int:

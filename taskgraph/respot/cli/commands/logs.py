@@ -22,11 +22,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
     add = parser.add_argument
-    add("--driver", action="store_true", help="print the log of the driver, or of a follow-up")
-    add("--attempt", type=values.count, metavar="N", help="just this attempt")
-    add("--follow", "-f", action="store_true", help="wait for it to start, and print while it runs")
-    add("--role", type=values.key, metavar="NAME", help="just this role or rank, such as rank-1")
-    add("--curve", action="store_true", help="print the metrics as JSON lines, one a step")
+    add(
+        "--driver",
+        action="store_true",
+        help="print the log of the driver, or of Taskcluster's follow-up task",
+    )
+    add("--attempt", type=values.count, metavar="N", help="print only this attempt")
+    add(
+        "--follow",
+        "-f",
+        action="store_true",
+        help="wait for the task to start, and keep printing while it runs",
+    )
+    add(
+        "--role",
+        type=values.key,
+        metavar="NAME",
+        help="print only this role or rank, such as rank-1",
+    )
+    add(
+        "--curve",
+        action="store_true",
+        help="print the metrics as JSON, with one line for each step",
+    )
 
 
 def run(arguments: Namespace) -> int:
@@ -34,7 +52,7 @@ def run(arguments: Namespace) -> int:
     if arguments.curve and len(tasks) > 1:
         raise UsageError(f"--curve takes one task, not {name_some(task.label for task in tasks)}")
     if arguments.curve and (arguments.follow or arguments.attempt is not None):
-        raise UsageError("--curve is of all attempts so far; it takes no --follow or --attempt")
+        raise UsageError("--curve covers all attempts so far, so it takes no --follow or --attempt")
     if arguments.driver:
         return _print_drivers(tasks, arguments)
     if arguments.follow:
@@ -109,7 +127,7 @@ def _print_curve(journal: Journal, role: str | None) -> None:
         hint = (
             f"Give --role with one of {named}."
             if named
-            else "Roles share one, unless `ranks` is each."
+            else "All roles share one curve, unless `ranks` is each."
         )
         raise UsageError(f"there is no such curve. {hint}")
     for row in curves.rows(role or ""):

@@ -29,15 +29,27 @@ _log = logging.getLogger(__name__)
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--store", type=values.address, required=True, metavar="URL", help="the store")
-    add("--submission", type=values.digest, required=True, metavar="DIGEST", help="the graph in it")
+    add(
+        "--submission",
+        type=values.digest,
+        required=True,
+        metavar="DIGEST",
+        help="the digest of the submitted graph in that store",
+    )
     add(
         "--after",
         type=values.key,
         metavar="KEY",
-        help="for a follow-up, the key whose task has ended",
+        help="in a follow-up task, the key of the task that has ended",
     )
-    add("--taskcluster-secret", metavar="NAME", help="take each --secret from this secret's fields")
-    flags.add_repeatable(parser, "--secret", "NAME", "a variable for the store")
+    add(
+        "--taskcluster-secret",
+        metavar="NAME",
+        help="read each --secret from the fields of this Taskcluster secret",
+    )
+    flags.add_repeatable(
+        parser, "--secret", "NAME", "an environment variable that is needed to reach the store"
+    )
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:

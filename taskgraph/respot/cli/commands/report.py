@@ -19,9 +19,12 @@ from respot.settings import values
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     parser.add_argument(
-        "--to", type=Path, metavar="FILE", help=f"the page ({folders.DOWNLOADS}/report.html)"
+        "--to",
+        type=Path,
+        metavar="FILE",
+        help=f"write the page here ({folders.DOWNLOADS}/report.html)",
     )
-    about = "of a spot and an on-demand machine for an hour, in place of a task's `price`"
+    about = "the hourly prices of a spot and an on-demand machine; they replace a task's `price`"
     parser.add_argument(
         "--price", nargs=2, type=values.amount, metavar=("SPOT", "ON_DEMAND"), help=about
     )

@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-j",
         type=values.positive,
         metavar="N",
-        help="tasks at once (one a core, at least 2)",
+        help="how many tasks to run at once (one for each core, and at least 2)",
     )
 
 

@@ -24,11 +24,11 @@ _HEADER = ["task", "key", "set", "state", "step", "metrics", "size", "age", "com
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    about = "just these tasks. A name means all its instances, and * is a wildcard"
+    about = "then the tasks to list. A name means all its instances, and * is a wildcard"
     flags.add_whole_store(parser, "LABEL", about)
     add = parser.add_argument
-    flags.add_repeatable(parser, "--only", "LABEL", "the same as a LABEL")
-    add("--key", type=values.key, help="just this key; a unique beginning will do")
+    flags.add_repeatable(parser, "--only", "LABEL", "list this task too")
+    add("--key", type=values.key, help="list only this key; its start is enough if it is unique")
     add(
         "--diff", nargs=2, type=values.key, metavar="KEY", help="show what differs between two keys"
     )
@@ -106,7 +106,7 @@ def _print_diff(journals: Sequence[Journal], as_json: bool) -> None:
         elif name.startswith("file ") or name == "commit":
             shown = [text[:8] for text in shown]
         rows.append([one_line(name), *shown])
-    print(table([["", *keys], *rows]) if rows else "Nothing that the store knows of them differs.")
+    print(table([["", *keys], *rows]) if rows else "The store records no difference between them.")
 
 
 def _differing_words(commands: Sequence[str]) -> list[str]:

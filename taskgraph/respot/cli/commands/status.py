@@ -31,14 +31,19 @@ _MOST_READ = 50  # of other keys, to name a few
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_listing(parser)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
-    parser.add_argument("--watch", "-w", action="store_true", help="follow until nothing runs")
+    parser.add_argument(
+        "--watch",
+        "-w",
+        action="store_true",
+        help="keep updating until no task is running or waiting",
+    )
 
 
 def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
     if arguments.watch:
         if arguments.json:
-            raise UsageError("--watch is for people, and takes no --json")
+            raise UsageError("--watch cannot be combined with --json")
         from respot.cli.watch import watch  # rich is slow to import.
 
         watch(tasks, lambda: _remote_statuses(tasks, arguments))
@@ -100,7 +105,10 @@ def _remote_statuses(
     except RespotError as error:
         if arguments.on:
             raise
-        note(f"warning: this is what the store alone says. {error}")
+        note(
+            "warning: the orchestrator could not be asked, so this comes from the store alone. "
+            f"{error}"
+        )
         return {}
 
 

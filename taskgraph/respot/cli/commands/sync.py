@@ -25,5 +25,8 @@ def run(arguments: Namespace) -> int:
         print(f"{task.label}: {said or 'nothing to send'}")
         failed += [task.label] * any(results.values())
     if failed:
-        raise RespotError(f"not all was sent for {name_some(failed)}. Nothing is lost; sync again.")
+        raise RespotError(
+            f"some metrics of {name_some(failed)} were not sent. Nothing is lost, so run `respot "
+            "sync` again."
+        )
     return 0

@@ -136,7 +136,7 @@ def _explain(name: str, error: Any) -> str:
     if error.status_code == 403 and (block := re.search(r"```(.*?)```", text, re.DOTALL)):
         # The missing scopes are nowhere but in the message. Of a choice, the last is the weakest.
         scopes = name_some(_weakest(block[1]), 20)
-        return f"Taskcluster refuses {name}, for want of the scope {scopes}"
+        return f"Taskcluster refuses {name}, as you lack the scope {scopes}"
     return f"Taskcluster refuses {name}: {' '.join(text.split())[:500]}"
 
 

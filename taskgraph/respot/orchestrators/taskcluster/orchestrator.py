@@ -78,7 +78,7 @@ class TaskclusterOrchestrator(Orchestrator):
             _load_secrets(tasks[0])
         submitted = self._define(tasks)
         if lacking := self._lacking_scopes(tasks, submitted):
-            raise RespotError(f"nothing was sent, for want of the scope {name_some(lacking, 20)}")
+            raise RespotError(f"nothing was sent, as you lack the scope {name_some(lacking, 20)}")
         successors = self._successors(submitted)
         in_parallel(lambda task: self._mark_if_killed(successors, task.key), tasks)
 

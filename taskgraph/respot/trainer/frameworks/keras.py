@@ -116,7 +116,7 @@ class _Fit:
             _say_why_not("the hook does not fit Keras in several processes")
             return
         if os.environ.get(channel.RESUME_ARGS_VARIABLE):  # It could not load respot's file.
-            _say_why_not("this Keras script has `resume_args`, which the hook cannot serve")
+            _say_why_not("this Keras script has `resume_args`, which the hook cannot work with")
             return
         self._is_on = True
         self._undo.push(self._let_go)
