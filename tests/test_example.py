@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.manual.pages import README, assert_printed, blocks
 from tests.sandbox import ROOT
 
 
@@ -15,3 +16,4 @@ def test_the_demo_learns_and_its_interruptions_leave_no_trace(box):
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("identical") == 2
     assert float(re.search(r"lr=1e-3: accuracy ([\d.]+)%", done.stdout)[1]) > 96
+    assert_printed("".join(blocks(README, "text")).splitlines(), done.stdout)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from respot.cli.main import COMMANDS, parse_command
 from tests.sandbox import RESPOT
 
 PIPELINE = """
@@ -121,3 +122,17 @@ def test_logs_follow_waits_for_a_task_to_start(box):
 
     assert logs.wait() == 0
     assert "hello" in logs.output
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_takes_debug(name):
+    needed = {
+        "checkpoints": ["ls"],
+        "completion": ["bash"],
+        "exec": ["--", "true"],
+        "reconcile": ["--store=s", f"--submission={'0' * 32}"],
+        **{name: ["--to=kubernetes"] for name in ("render", "submit")},
+    }.get(name, [])
+    words = [*needed, "--debug"] if name == "checkpoints" else ["--debug", *needed]
+
+    assert parse_command(name, words).debug

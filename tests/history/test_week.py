@@ -1,24 +1,14 @@
 """The manual's week, lived on the digits example."""
 
-import re
-import shlex
 import shutil
 
 import pytest
 
 from tests.history.conftest import kept, printed
+from tests.manual.pages import DOCS, blocks, commands, follow
 from tests.sandbox import ROOT
-from tests.test_manual import blocks
 
-PAGE = ROOT / "docs/week.md"
-# Times, measurements and ids differ from run to run, and the blow-up's step from CPU to CPU.
-PASSING = re.compile(
-    r"[A-Z][a-z]{2} \d\d [\d:]+|\S+:\d+|\b[0-9a-f]{8,16}\b|[\d.e-]*\d( (k|M)?B| m?s| min)?|\s+"
-)
-
-
-def words(line):
-    return " ".join(PASSING.sub(" ", line).split())
+PAGE = DOCS / "week.md"
 
 
 @pytest.mark.e2e
@@ -27,12 +17,10 @@ def test_the_week_goes_as_the_page_tells_it(box, wandb):
     shutil.copytree(ROOT / "examples/digits", box.dir, dirs_exist_ok=True)
     box.pipeline(*blocks(PAGE, "yaml"))
     longer = "--set=steps=6000"
-    for told in "".join(blocks(PAGE, "console")).split("$ respot ")[1:]:
-        command, *lines = told.splitlines()
-        done = box.respot(*shlex.split(command), code=int("stays: " in told))
-        said = words(done.stdout + done.stderr)
-        for line in lines[command == "runs" :]:  # Here it has no commits, but links.
-            assert words(line.strip("…")) in said, f"{command}\n{done.stdout}"
+    for command, lines in commands(blocks(PAGE, "console")):
+        if command == "respot runs":  # Here its header has no commits, but links.
+            del lines[0]
+        follow(box, command, lines, code=int(any("stays: " in line for line in lines)))
 
     keys = box.keys(longer)
     runs = {run["key"]: run for run in printed(box, "runs")["runs"]}

@@ -57,7 +57,7 @@ class Slurm:
 
 @contextmanager
 def running_slurm(programs, **env):
-    assert Path("/usr/sbin/slurmctld").exists(), "Slurm is missing: see docs/development.md"
+    assert Path("/usr/sbin/slurmctld").exists(), "Slurm is missing: see CONTRIBUTING.md"
     with tempfile.TemporaryDirectory(prefix="slurm-") as top:
         os.chmod(top, 0o755)
         slurm = Slurm(Path(top, "lab"), programs)

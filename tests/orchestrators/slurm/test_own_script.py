@@ -32,7 +32,7 @@ def outcomes(site):
 
 
 def test_the_manuals_script_outlasts_a_preemption_in_the_time_that_slurm_gives(site, box):
-    manual = (ROOT / "docs/slurm.md").read_text()
+    manual = (ROOT / "docs/how-to/job.md").read_text()
     script = re.search(r"```bash\n#!/bin/bash\n(.*?)```", manual, re.DOTALL)[1]
     box.add("nano.py")
     (box.dir / "nano.py").rename(box.dir / "train.py")
