@@ -68,8 +68,8 @@ class _Files:
         spilled, before = b"", (self._offset, self._rounds)
         with suppress(BlockingIOError):
             spilled = os.read(self._spill, _PIPE)
-        if os.fstat(self._events).st_size > self._offset:
-            self._drain_file(handle)
+        if (size := os.fstat(self._events).st_size) > self._offset:
+            self._drain_file(handle, size)
         if spilled or self._rounds:
             *lines, self._partial = (self._partial + spilled).split(b"\n")
             for line in lines:
@@ -78,11 +78,12 @@ class _Files:
         if (self._offset, self._rounds) != before:
             _overwrite(self._read, channel.PROGRESS.pack(self._offset, self._rounds))
 
-    def _drain_file(self, handle: Callable[[bytes], None]) -> None:
+    def _drain_file(self, handle: Callable[[bytes], None], size: int) -> None:
+        """It stops at `size`, as a command may write faster than this reads, and for ever."""
         with open(self._events, "rb", closefd=False) as file:
             file.seek(self._offset)
             for line in file:
-                if not line.endswith(b"\n"):
+                if self._offset >= size or not line.endswith(b"\n"):
                     break
                 self._offset += len(line)
                 handle(line)
