@@ -27,7 +27,7 @@ test-oldest test-newest: test-%: $(TOOLS)/%/.installed
 
 # The manual as a site, in site/. A dead link is an error.
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Real servers on loopback, and what is too slow for `make test`.
 e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(TOOLS)/skypilot $(OLDER)

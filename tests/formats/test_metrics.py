@@ -3,9 +3,9 @@ import math
 import pytest
 
 from respot.formats.metrics import LineReader, parse_metrics
+from tests import outside_data
 from tests.sandbox import ROOT
 
-MARIAN_LOGS = ROOT.parent / "shared" / "data" / "marian"
 REGEX = r"step (?P<step>[\d,]+): loss (?P<loss>\S+)"
 
 
@@ -54,13 +54,25 @@ def test_marians_training_and_validation_lines():
     ]
 
 
+def test_a_made_up_marian_log_with_a_workers_prefix_and_a_restart():
+    rows = read("marian", (ROOT / "tests/formats/marian_sample.txt").read_bytes())
+
+    assert [(step, row["cost"], row["gradient_norm"]) for step, row in rows if "cost" in row] == [
+        (500, 7.5, 2.25),
+        (1000, 5.25, 1.5),
+        (1500, 4.5, 1.25),
+        (1500, 4.75, 1.125),
+    ]
+    assert [(step, row) for step, row in rows if "cost" not in row] == [
+        (1000, {"epoch": 1, "valid/chrf": 12.5, "valid/chrf/stalled": 0}),
+        (1500, {"epoch": 2, "valid/ce-mean-words": 4.25, "valid/ce-mean-words/stalled": 1}),
+    ]
+
+
 @pytest.mark.parametrize(("name", "counts"), [("taskcluster", (102, 102)), ("student", (550, 324))])
 def test_real_marian_logs_give_every_row(name, counts):
-    if not MARIAN_LOGS.is_dir():
-        pytest.skip("Marian's logs are not beside the checkout")
-    rows = [
-        metrics for _, metrics in read("marian", (MARIAN_LOGS / f"{name}.log").read_bytes(), 4096)
-    ]
+    log = outside_data.required("marian", f"{name}.log")
+    rows = [metrics for _, metrics in read("marian", log.read_bytes(), 4096)]
 
     training = sum({"cost", "gradient_norm", "words_per_second"} <= set(row) for row in rows)
     assert (training, sum(any(key.startswith("valid/") for key in row) for row in rows)) == counts

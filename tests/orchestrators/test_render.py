@@ -11,9 +11,9 @@ from respot.orchestrators.kubernetes.manifests import driver
 from respot.pipeline.load import load_pipeline
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted
+from tests.outside_data import taskcluster_validator
 from tests.sandbox import ROOT
 from tests.standins.proxy import Server
-from tests.standins.taskcluster_server import validator
 
 PIPELINE = """
 name: En→De
@@ -52,6 +52,14 @@ tasks:
     run: [python, echo.py, 007, null, "{{{{ word }}}}", "{{{{ inputs['2nd.try_'] | each }}}}"]
 """
 WORD = '{{ 7*7 }} \u2028\x85"\\'
+SAMPLES = {  # with the schema of each one's payload
+    "docker-worker": "docker-worker-payload",
+    "generic-worker": "generic-worker-multiuser-posix",
+}
+
+
+def sample(worker):
+    return json.loads((ROOT / f"tests/orchestrators/taskcluster/samples/{worker}.json").read_text())
 
 
 def jobs(box, *arguments, **options):
@@ -76,10 +84,6 @@ def run_rendered(box, command):
     workdir = next(word for word in command if word.startswith("--workdir=")).partition("=")[2]
     moved = [re.sub(rf"(?<![\w/-]){workdir}\b", str(box.top / "work"), word) for word in command]
     return subprocess.run(moved, cwd=box.probe, env=box.env, capture_output=True, text=True)
-
-
-def taskcluster_validator(name):
-    return validator(name) or pytest.skip("Taskcluster's schemas are not beside the checkout")
 
 
 @pytest.mark.parametrize("version", ["1.31", "1.34"])
@@ -127,7 +131,8 @@ def test_a_job_carries_its_tasks_settings_and_no_secret(box):
     ids=["docker", "awkward", "multiuser", "insecure"],
 )
 def test_tasks_follow_taskclusters_schemas(box, text, payload):
-    request, payloads = taskcluster_validator("create-task-request"), taskcluster_validator(payload)
+    request = taskcluster_validator("create-task-request", or_skip=True)
+    payloads = taskcluster_validator(payload, or_skip=True)
     box.pipeline(text)
     for task_id, task in tasks(box).items():
         request.validate(task)
@@ -135,6 +140,27 @@ def test_tasks_follow_taskclusters_schemas(box, text, payload):
         payloads.validate(task["payload"])
         assert ("image" in task["payload"]) == payload.startswith("docker")
     assert not request.is_valid(task | {"created": "today"})
+
+
+@pytest.mark.parametrize("worker", SAMPLES)
+def test_a_task_has_the_shape_of_our_sample(box, worker):
+    """This needs no schema. The next test holds the samples to Taskcluster's."""
+
+    def shape(value):
+        if isinstance(value, dict):
+            return {name: shape(item) for name, item in value.items()}
+        return shape(value[0]) if isinstance(value, list) and value else type(value)
+
+    box.pipeline(PIPELINE if worker == "docker-worker" else PIPELINE.replace("defaults:", "#"))
+    _, train, _ = tasks(box).values()
+
+    assert shape(train) == shape(sample(worker))
+
+
+@pytest.mark.parametrize("worker", SAMPLES)
+def test_our_samples_follow_taskclusters_schemas(worker):
+    taskcluster_validator("create-task-request", or_skip=True).validate(sample(worker))
+    taskcluster_validator(SAMPLES[worker], or_skip=True).validate(sample(worker)["payload"])
 
 
 def test_tasks_depend_on_their_needs_and_rerun_on_our_exit_codes(box):

@@ -1,34 +1,34 @@
-"""Made the pins in `v0_1`. It is run with the respot of commit 23870a4, and with no later one.
-
-From the repository's root, with the Python of an environment that has that respot and Lightning:
-
-    unshare --uts sh -c 'hostname trainer && python -m tests.release.make_pins'
-
-Its inputs are `project`, `forgetful.py` and `examples`. Those are that commit's examples, each
-with a `cluster.yaml` that adds what a cluster needs.
-"""
+"""Makes the pins of this release: see "Cut a release" in CONTRIBUTING.md."""
 
 import json
 import re
 import shutil
 import signal
-import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from respot.base.version import VERSION
 from tests.release import pins
-from tests.release.pins import PINS
 from tests.sandbox import Sandbox, until
 from tests.standins.taskcluster_server import Taskcluster
 from tests.standins.wandb_server import StandIn, environment_for
 
-PICKLED = {
-    "task": "import respot; it = respot.current()",
-    "lightning-Callback": "import respot.lightning as m; it = m.Callback()",
-    "lightning-ForLightning": "import respot.lightning as m; it = m._ForLightning()",
-    "lightning-ForPytorchLightning": "import respot.lightning as m; it = m._ForPytorchLightning()",
-}
+NEW = pins.PINS.with_name("v" + "_".join(VERSION.split(".")[:2]))
+# Tasks for what came after the first release, added to its pipeline.
+LATER_TASKS = """
+  rolled_back:
+    run: python own_loop.py
+    checkpoint: {keep: {last: 1, every: 4, best: {metric: value-0, mode: max}}}
+
+  branch:
+    run: python own_loop.py
+    checkpoint: {from: rolled_back@4}
+
+  reads_in_place:
+    needs: {finished: {in_place: true}}
+    run: python own_loop.py --seed {{ inputs.finished }}/result-0
+"""
 
 
 @contextmanager
@@ -46,19 +46,8 @@ def sandbox():
 
 
 def write(name, text):
-    (PINS / name).parent.mkdir(exist_ok=True)
-    (PINS / name).write_text(text if isinstance(text, str) else json.dumps(text, indent=1) + "\n")
-
-
-def pin_undisturbed_results():
-    with sandbox() as box:
-        pins.copy("project", box.dir)
-        box.respot("run")
-        results = {
-            label: {"output": pins.download(box, "get", label), "curve": box.curve(label)}
-            for label in box.status()
-        }
-        write("printed/undisturbed.json", results)
+    (NEW / name).parent.mkdir(exist_ok=True)
+    (NEW / name).write_text(text if isinstance(text, str) else json.dumps(text, indent=1) + "\n")
 
 
 def hold(box, label, *flags, saved):
@@ -77,7 +66,7 @@ def interrupt(run):
 
 def pin_store():
     with sandbox() as box:
-        pins.copy("project", box.dir)
+        pins.copy("project", box.dir, NEW)
         with StandIn() as wandb:
             box.env |= environment_for(wandb)
             box.respot("run", "--only=finished", "--only=continued", "--set=steps=2")
@@ -89,20 +78,23 @@ def pin_store():
             run = hold(box, "killed", saved=4)
             until(lambda: box.status()["killed"]["heartbeat"]["step"] == 5, "a heartbeat")
             until(lambda: len(list(box.top.glob("store/runs/*/*.json"))) == 7, "every W&B run")
-            write("printed/status-running.json", box.respot("status", "killed", "--json").stdout)
             run.signal(signal.SIGSTOP)  # It would start the task again.
             box.entrypoint("killed").kill()
             run.signal(signal.SIGKILL)
             run.wait()
             box.wait_until_idle()
+
+            box.respot("run", "--only=rolled_back")
+            for label in ("branch", "reads_in_place"):
+                interrupt(hold(box, label, saved=4))
+            box.respot("checkpoints", "rollback", "rolled_back", "--step=4")
         with Taskcluster() as queue:
             box.env |= queue.environment
             box.respot("render", "submitted.yaml", "--to=taskcluster", "--upload")
 
         store = box.top / "store"
-        shutil.rmtree(PINS / "store", ignore_errors=True)
         for file in filter(Path.is_file, store.rglob("*")):  # Git keeps no empty folder.
-            target = PINS / "store" / file.relative_to(store)
+            target = NEW / "store" / file.relative_to(store)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
 
@@ -118,15 +110,6 @@ def pin_store():
             for label in box.status()
         }
         write("printed/stored.json", stored)
-
-
-def pin_examples():
-    for example, orchestrator in pins.RENDERED:
-        with sandbox() as box:
-            pins.copy(f"examples/{example}", box.dir)
-            text = box.respot("render", "cluster.yaml", "--to", orchestrator).stdout
-            write(pins.rendered_file(example, orchestrator).relative_to(PINS), text)
-            write(f"rendered/{example}.graph.json", box.respot("graph", "--format=json").stdout)
 
 
 def pin_commands():
@@ -148,25 +131,12 @@ def pin_commands():
         write("printed/settings.json", sorted(pins.settings_in(schema)))
 
 
-def pin_drill():
-    with sandbox() as box:
-        shutil.copy(PINS / "forgetful.py", box.dir)
-        write("printed/drill.json", box.respot(*pins.DRILL, code=1).stdout)
-
-
-def pin_pickles():
-    (PINS / "pickles").mkdir(exist_ok=True)
-    with sandbox() as box:
-        for name, making in PICKLED.items():
-            script = f"{making}; import pickle, sys; sys.stdout.buffer.write(pickle.dumps(it))"
-            data = subprocess.check_output([sys.executable, "-c", script], cwd=box.dir, env=box.env)
-            (PINS / "pickles" / f"{name}.pickle").write_bytes(data)
-
-
 if __name__ == "__main__":
+    if NEW.exists():
+        sys.exit(f"{NEW} exists, and a release's pins are never made again.")
+    pins.copy("project", NEW / "project")
+    with (NEW / "project/respot.yaml").open("a") as pipeline:
+        pipeline.write(LATER_TASKS)
+    shutil.copy(pins.PINS / "ruff.toml", NEW)
     pin_store()
-    pin_undisturbed_results()
-    pin_examples()
     pin_commands()
-    pin_drill()
-    pin_pickles()

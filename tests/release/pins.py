@@ -1,6 +1,7 @@
-"""What release 0.1.0 wrote, and how to compare the present with it.
+"""What each release wrote, and how to compare the present with it.
 
-Nothing in `v0_1` is ever written again: a test that fails here has found a broken promise.
+Nothing in a release's folder is ever written again: a test that fails here has found a broken
+promise. Only `v0_1` also has rendered examples, pickles, a drill and undisturbed results.
 """
 
 import json
@@ -9,6 +10,7 @@ import shutil
 from pathlib import Path
 
 PINS = Path(__file__).parent / "v0_1"
+RELEASES = sorted(PINS.parent.glob("v*_*"))
 MADE_IN = "/tmp/respot-pins"
 EXAMPLES = ["digits", "huggingface", "lightning", "torchrun", "translation"]
 # Taskcluster cannot start several nodes together.
@@ -17,14 +19,14 @@ RENDERED += [(example, "taskcluster") for example in EXAMPLES if example != "tor
 DRILL = ["drill", "--json", "--notices=1", "--kills=1", "--", "python", "forgetful.py", "position"]
 
 
-def pinned(name, box=None):
+def pinned(name, box=None, release=PINS):
     """A pinned JSON file, with its paths as they would be in `box`."""
-    text = (PINS / name).read_text()
+    text = (release / name).read_text()
     return json.loads(text.replace(MADE_IN, str(box.top)) if box else text)
 
 
-def copy(name, to):
-    shutil.copytree(PINS / name, to, dirs_exist_ok=True)
+def copy(name, to, release=PINS):
+    shutil.copytree(release / name, to, dirs_exist_ok=True)
 
 
 def rendered_file(example, orchestrator):

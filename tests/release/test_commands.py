@@ -1,4 +1,4 @@
-"""The commands, flags, settings and drill results of release 0.1.0 are all still there."""
+"""The commands, flags, settings and drill results of every release are all still there."""
 
 import json
 import re
@@ -6,10 +6,15 @@ import shutil
 
 import pytest
 
+from respot.cli.main import parse_command
 from tests.release import pins
-from tests.release.pins import PINS, cut_to, pinned
+from tests.release.pins import PINS, RELEASES, cut_to, pinned
 
-COMMANDS = pinned("printed/commands.json")
+COMMANDS = {
+    f"{release.name} {command}": flags
+    for release in RELEASES
+    for command, flags in pinned("printed/commands.json", release=release).items()
+}
 # By flag, or else by what `--help` calls the value. Any other is 1.
 VALUES = {
     "--checkpoint-format": "marian",
@@ -18,7 +23,18 @@ VALUES = {
     "DIGEST": "0" * 32,
     "HOW": "json",
     "NAME=VALUE": "a=b",
+    "RATE": "200MB/s",
     "TIME": "1h30m",
+    "--cache": "/cache",
+}
+NEEDED = {
+    "checkpoints explain": ["."],
+    "completion": ["bash"],
+    "drill": ["--", "true"],
+    "exec": ["--", "true"],
+    "reconcile": ["--store=s", f"--submission={'0' * 32}"],
+    "render": ["--to=slurm"],
+    "submit": ["--to=slurm"],
 }
 
 
@@ -26,8 +42,9 @@ def uses(flag, value):
     if not value:
         return [flag]
     choices = value.strip("{}").split(",") if value.startswith("{") else None
-    given = choices or [VALUES.get(flag) or VALUES.get(value, "1")]
-    return [word for one in given for word in (flag, one)]
+    if choices:
+        return [word for choice in choices for word in (flag, choice)]
+    return [flag, *(VALUES.get(flag) or VALUES.get(one, "1") for one in value.split())]
 
 
 def types_in(value):
@@ -37,14 +54,12 @@ def types_in(value):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_accepts_every_flag_and_choice_that_it_had(box, command):
-    """One unknown flag keeps the command from running, and must be all that it objects to."""
-    words = [word for flag, value in COMMANDS[command].items() for word in uses(flag, value)]
-    done = box.respot(*command.split(), *words, "--no-such-flag", code=None)
-
-    assert done.returncode != 0
-    named = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", done.stderr))
-    assert named & {"--no-such-flag", *COMMANDS[command]} == {"--no-such-flag"}
+def test_a_command_accepts_every_flag_and_choice_that_it_had(command):
+    _, name, *action = command.split()
+    needed = NEEDED.get(" ".join([name, *action]), [])
+    for flag, value in COMMANDS[command].items():
+        is_for_a_file = name == "drill" and flag in ("--set", "--only")
+        parse_command(name, [*action, *uses(flag, value), *([] if is_for_a_file else needed)])
 
 
 def test_the_program_tells_its_version(box):
@@ -54,7 +69,8 @@ def test_the_program_tells_its_version(box):
 def test_the_schema_keeps_every_setting_and_choice(box):
     present = pins.settings_in(json.loads(box.respot("schema").stdout))
 
-    assert set(pinned("printed/settings.json")) - present == set()
+    for release in RELEASES:
+        assert set(pinned("printed/settings.json", release=release)) - present == set()
 
 
 @pytest.mark.e2e

@@ -1,4 +1,4 @@
-"""A store that release 0.1.0 wrote opens, and its tasks go on."""
+"""A store that a release wrote opens, and its tasks go on. Most tests use that of 0.1.0."""
 
 import json
 import signal
@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.release import pins
-from tests.release.pins import PINS, cut_to, download, pinned
+from tests.release.pins import PINS, RELEASES, cut_to, download, pinned
 from tests.sandbox import until
 from tests.standins.taskcluster_server import Taskcluster
 from tests.standins.wandb_server import Run, StandIn, environment_for
@@ -33,10 +33,15 @@ SAVED_AT = {"own_loop": 5, "killed": 4, "continued": 5, "two_nodes": 5, "in_plac
 SUBMISSION, SUBMITTED_KEY = "c40afe495eaca295c3c86b4f0b7920ac", "waiting-e5e5649433e270e2"
 
 
+@pytest.fixture
+def release():
+    return PINS
+
+
 @pytest.fixture(autouse=True)
-def released_store(box):
-    pins.copy("project", box.dir)
-    pins.copy("store", box.top / "store")
+def released_store(box, release):
+    pins.copy("project", box.dir, release)
+    pins.copy("store", box.top / "store", release)
 
 
 @pytest.fixture
@@ -72,10 +77,32 @@ def test_its_tasks_keep_their_keys_and_wandb_run_ids(box):
 @pytest.mark.parametrize(
     "command", ["status --json", "checkpoints ls --json", "graph --format=json"]
 )
-def test_json_output_keeps_every_field_and_value(box, command):
-    pin = pinned(f"printed/{command.split()[0]}.json", box)
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_json_output_keeps_every_field_and_value(box, command, release):
+    pin = pinned(f"printed/{command.split()[0]}.json", box, release)
 
     assert cut_to(pin, json.loads(box.respot(*command.split()).stdout)) == pin
+
+
+@pytest.mark.e2e
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda release: release.name)
+def test_a_later_releases_store_reads_as_it_did_and_every_task_goes_on(box, release):
+    before = {task["label"]: task for task in pinned("printed/status.json", box, release)["tasks"]}
+    for label, pin in pinned("printed/stored.json", release=release).items():
+        assert box.respot("logs", label).stdout == pin["log"]
+        assert cut_to(pin["curve"], box.curve(label)) == pin["curve"]
+        assert download(box, "checkpoints", "get", label) == pin["checkpoint"]
+
+    box.respot("run")
+
+    computed = [line.split() for line in box.lines("steps")]
+    saved_at = SAVED_AT | {"finished": 8, "rolled_back": 4, "branch": 5, "reads_in_place": 5}
+    for label, task in before.items():
+        steps = [int(step) for key, node, step in computed if (key, node) == (task["key"], "0")]
+        assert steps == list(range(saved_at[label] + 1, 9)), label
+    for label, pin in pinned("printed/undisturbed.json").items():
+        assert download(box, "get", label) == pin["output"]
 
 
 @pytest.mark.e2e

@@ -11,14 +11,11 @@ import time
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-import jsonschema
-
 from respot.base.units import parse_time
 from respot.orchestrators.taskcluster.ids import task_id, timestamp
-from tests.sandbox import ROOT
+from tests.outside_data import taskcluster_validator
 from tests.standins.proxy import Server
 
-SCHEMAS = ROOT.parent / "shared" / "data" / "taskcluster-schemas"
 PAGE = 3
 RESOLVED = ("completed", "failed", "exception")
 RERUN = ("worker-shutdown", "claim-expired", "intermittent-task")
@@ -26,14 +23,6 @@ PRIORITIES = ["highest", "very-high", "high", "medium", "low", "very-low", "lowe
 DEFAULTS = {"schedulerId": "-", "projectId": "none", "priority": "lowest", "retries": 5}
 DEFAULTS |= {"dependencies": [], "requires": "all-completed", "routes": [], "scopes": []}
 DEFAULTS |= {"tags": {}, "extra": {}}
-
-
-def validator(name):
-    """None where Taskcluster's schemas are not beside the checkout: they are not ours to ship."""
-    if not SCHEMAS.is_dir():
-        return None
-    schema = json.loads((SCHEMAS / f"{name}.json").read_text())
-    return jsonschema.Draft6Validator(schema, format_checker=jsonschema.FormatChecker())
 
 
 class Refusal(Exception):
@@ -79,7 +68,8 @@ class Taskcluster(Server):
         self.lock = threading.RLock()
         self._dependants = {}
         names = ("create-task-request", "post-artifact-request", "docker-worker-payload")
-        self._schemas = {n: validator(n) for n in (*names, "generic-worker-multiuser-posix")}
+        names += ("generic-worker-multiuser-posix",)
+        self._schemas = {name: taskcluster_validator(name) for name in names}
 
     @property
     def environment(self):

@@ -10,8 +10,9 @@ import pytest
 import yaml
 
 from respot.orchestrators.taskcluster.ids import task_id, timestamp
+from tests.outside_data import taskcluster_validator
 from tests.sandbox import BIN
-from tests.standins.taskcluster_server import address, validator
+from tests.standins.taskcluster_server import address
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(300)]
 BRANCH = "fix/$(touch-x);'"
@@ -39,7 +40,7 @@ def decided(box, tasks_for, event):
     }
     context = {"tasks_for": tasks_for, "event": event | {"repository": repository}}
     rendered = jsone.render(config, context | {"as_slugid": lambda name: task_id(tasks_for, name)})
-    if schema := validator("taskcluster-yml-v1"):
+    if schema := taskcluster_validator("taskcluster-yml-v1"):
         schema.validate(rendered)
     return [{"schedulerId": "taskcluster-github"} | task for task in rendered["tasks"]]
 
