@@ -25,7 +25,7 @@ markdown_extensions:
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}
 
 nav:
-  - index.md
+  - Contents: index.md
   - Learn:
       - start.md
       - how-it-works.md

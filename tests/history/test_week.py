@@ -30,7 +30,7 @@ def test_the_week_goes_as_the_page_tells_it(box, wandb):
     assert branch[4002] != mended[4002]
     assert {1000, 2000, 3000, 4000, 5000, 6000} <= set(kept(box, "train", longer))
     for label, curve in (("train", mended), ("tune[lr=1e-4]", branch)):
-        rows = wandb.runs[runs[keys[label]]["wandb_url"].rpartition("/")[2]].received
+        rows = wandb.runs["digits/" + runs[keys[label]]["wandb_url"].rpartition("/")[2]].received
         assert [row["loss"] for row in rows] == [row["metrics"]["loss"] for row in curve]
 
     straight = [longer, "--store=../straight"]
