@@ -18,7 +18,7 @@ TEST := -n 4 -m 'not e2e and not kubelet'
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
 
-test: $(VENV)/.dev
+test: $(VENV)/.test
 	$(BIN)/pytest $(TEST)
 
 # The same tests on the oldest Python with the lowest version of each dependency, and on the newest of both.
@@ -70,9 +70,13 @@ $(VENV)/.example: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[example]'
 	@touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[example,dev]'
+$(VENV)/.test: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable '.[example,test]'
 	@touch $@ $(VENV)/.example
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --editable '.[example,dev]'
+	@touch $@ $(VENV)/.example $(VENV)/.test
 
 # A build for the CPU alone is much smaller: make TORCH='torch --index-url …'
 $(VENV)/.frameworks: $(VENV)/.dev
