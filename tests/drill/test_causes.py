@@ -43,6 +43,7 @@ def test_a_resume_with_nothing_left_to_train_proves_nothing(box):
 
 
 @pytest.mark.parametrize(("drift", "verdict"), [("0", "passed"), ("1", "broken resume")])
+@pytest.mark.thorough
 def test_orbax_checkpoints_are_compared_by_their_arrays(box, drift, verdict):
     box.write(
         "train.py",

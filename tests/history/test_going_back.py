@@ -122,4 +122,4 @@ def test_a_scripts_own_run_is_made_anew_and_filled_up_to_the_step(box, wandb):
     assert [(row["_step"], row["by"]) for row in old] == [(s, 0) for s in range(1, 31)]
     assert [(row["_step"], row["by"]) for row in new] == [(s, s > 10) for s in range(1, 31)]
     [run] = printed(box, "runs")["runs"]
-    assert run["wandb_url"].endswith(f"/own/runs/{list(wandb.runs)[1]}")
+    assert run["wandb_url"].endswith(f"/own/runs/{list(wandb.runs.values())[1].id}")

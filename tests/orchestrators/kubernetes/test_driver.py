@@ -103,6 +103,7 @@ def test_the_driver_outlasts_expired_watches_throttling_and_a_restart(cluster, b
     assert seen["429"] and seen["410"]
 
 
+@pytest.mark.thorough
 def test_a_thousand_tasks_are_accepted(cluster, box):
     box.write(
         "held.j2",

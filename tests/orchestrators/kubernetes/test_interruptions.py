@@ -156,6 +156,7 @@ def test_when_one_pod_of_several_goes_all_restart_with_every_nodes_files(cluster
     until(lambda: not cluster.items("services"), "the Service to go")
 
 
+@pytest.mark.thorough
 def test_the_torchrun_example_outlasts_the_eviction_of_its_second_node(cluster, box):
     shutil.copytree(ROOT / "examples/torchrun", box.dir, dirs_exist_ok=True)
     example, local = (

@@ -27,7 +27,8 @@ HOLD = """
 def test_the_digits_outlast_a_time_limit_a_preemption_and_a_lost_node(site, box):
     shutil.copytree(ROOT / "examples/digits", box.dir, dirs_exist_ok=True)
     script = (box.dir / "train.py").read_text()
-    script = script.replace("    if task.should_save() or step == args.steps:\n", HOLD)
+    [asking] = (line for line in script.splitlines(keepends=True) if "task.should_save()" in line)
+    script = script.replace(asking, HOLD)
     box.write(
         "train.py", script.replace("import json\n", "import json, os, time\nis_due = False\n")
     )

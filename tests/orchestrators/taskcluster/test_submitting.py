@@ -196,6 +196,7 @@ def test_a_working_folder_that_another_user_has_left_is_not_used(box):
     assert [path.name for path in work.iterdir()] == [".respot-lock"]
 
 
+@pytest.mark.thorough
 def test_a_thousand_tasks_are_accepted_and_a_graph_past_the_limits_is_not_sent(deployment):
     def fan_in(count):
         shard = {"run": "true", "matrix": {"n": f"{{{{ range({count}) | list }}}}"}}

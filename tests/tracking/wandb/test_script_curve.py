@@ -170,6 +170,7 @@ for step in (10, 20):
     ],
     ids=["Hugging Face", "Lightning"],
 )
+@pytest.mark.thorough
 def test_a_frameworks_own_logger_has_each_step_once(
     box, wandb, script, resume, old, new, axis, steps
 ):

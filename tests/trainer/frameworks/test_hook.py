@@ -44,6 +44,7 @@ def test_on_a_version_that_it_does_not_fit_it_says_so_and_watches(box, version, 
 
 
 @pytest.mark.parametrize("script", ["hf.py", "lit.py"])
+@pytest.mark.thorough
 def test_the_stated_callbacks_do_nothing_outside_respot(box, script):
     box.add(script, "signals.py")
     subprocess.run(["python", script, "--stated"], cwd=box.dir, env=box.env, check=True)
@@ -63,6 +64,7 @@ def test_an_untested_version_gets_the_callback_and_a_warning(box):
     assert box.checkpoints()[-1]["step"] == 3
 
 
+@pytest.mark.thorough
 def test_trainers_that_cannot_save_or_resume_are_named_and_train_to_their_ends(box):
     box.write(
         "odd.py",
@@ -123,6 +125,7 @@ def test_trainers_that_cannot_save_or_resume_are_named_and_train_to_their_ends(b
 @pytest.mark.parametrize(
     ("script", "flag"), [("hf.py", "--resume_from_checkpoint"), ("lit.py", "--ckpt_path")]
 )
+@pytest.mark.thorough
 def test_a_named_start_holds_until_there_is_a_save_even_one_with_no_record(box, script, flag):
     box.add(script, "signals.py")
     (box.probe / "signals").write_text("step-3:TERM step-6:TERM step-9:TERM")
@@ -134,6 +137,7 @@ def test_a_named_start_holds_until_there_is_a_save_even_one_with_no_record(box, 
     assert box.lines("steps") == [str(step) for step in range(1, 10)]
 
 
+@pytest.mark.thorough
 def test_a_resume_with_another_number_of_ranks_gets_a_warning(box):
     box.add("hf.py", "signals.py")
     (box.probe / "signals").write_text("step-3:TERM step-5:TERM")
@@ -146,6 +150,7 @@ def test_a_resume_with_another_number_of_ranks_gets_a_warning(box):
     assert "the checkpoint is of 1 rank, and now there are 2" in said
 
 
+@pytest.mark.thorough
 def test_a_script_with_its_own_run_survives_the_resume_arguments_and_gets_no_sibling(box):
     box.add("hf.py", "signals.py")
     text = (box.dir / "hf.py").read_text()

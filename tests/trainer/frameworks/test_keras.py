@@ -23,6 +23,7 @@ def test_two_fits_keep_their_data_their_dropout_and_their_callbacks(box, back_en
     assert undisturbed_and_interrupted(box, task, signals, env) == twice
 
 
+@pytest.mark.thorough
 def test_a_stream_resumes_and_what_cannot_is_named_and_trains_to_its_end(box):
     box.add("signals.py")
     box.write(

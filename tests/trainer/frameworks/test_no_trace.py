@@ -49,6 +49,7 @@ def test_hugging_face_under_accelerate_on_two_nodes_with_workers_that_mask_at_ra
     assert undisturbed_and_interrupted(box, task, "step-23:TERM") == []
 
 
+@pytest.mark.thorough
 def test_the_last_transformers_4(box):
     task = {"run": "python hf.py --masked", "checkpoint": {"resume_args": HF}}
     signals = "accumulating-3:TERM evaluating-15:TERM"
@@ -56,12 +57,14 @@ def test_the_last_transformers_4(box):
     assert undisturbed_and_interrupted(box, task, signals, older("transformers-4.57")) == []
 
 
+@pytest.mark.thorough
 def test_trl_with_a_peft_adapter_and_no_resume_arguments(box):
     signals = "step-7:TERM step-23:KILL"
 
     assert undisturbed_and_interrupted(box, {"run": "python sft.py"}, signals)[-3:] == [21, 22, 23]
 
 
+@pytest.mark.thorough
 def test_the_oldest_lightning(box):
     task = {"run": "python lit.py", "checkpoint": {"resume_args": LIGHTNING}}
     signals = "step-10:TERM evaluating-15:TERM"
@@ -83,6 +86,7 @@ def test_lightning_with_workers(box):
     assert box.lines("exports") == ["done"]
 
 
+@pytest.mark.thorough
 def test_lightning_remembers_the_save_that_it_has_made_and_the_one_that_it_put_off(box):
     task = {"run": "python lit.py --early-best"}
 

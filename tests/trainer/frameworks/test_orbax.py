@@ -55,6 +55,7 @@ def test_it_names_what_it_cannot_serve_and_the_script_runs_on(box):
     assert "has step 3, but the script begins at step 1" in box.exec("python", "odd.py").stderr
 
 
+@pytest.mark.thorough
 def test_the_drill_passes_the_example(box):
     shutil.copytree(ROOT / "examples/jax", box.dir, dirs_exist_ok=True)
     done = box.respot("drill", "--json", "--notices=1", "--kills=1")

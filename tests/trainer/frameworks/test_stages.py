@@ -102,6 +102,7 @@ class TestWithRealTrainers:
 
         assert undisturbed_and_interrupted(box, task, "step-23:TERM") == []
 
+    @pytest.mark.thorough
     def test_a_fit_gets_the_weights_of_a_skipped_warm_up_and_outlives_a_moved_folder(self, box):
         box.add("lit_stages.py", "signals.py")
         command = (f"--resume-args={LIGHTNING}", "python", "lit_stages.py", "--skips")
