@@ -30,11 +30,11 @@ docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Real servers on loopback, and what is too slow for `make test`.
-e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(TOOLS)/skypilot $(OLDER)
+e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/s3fs $(TOOLS)/skypilot
 	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet and not thorough'
 
-# Further combinations of frameworks, versions and ranks. Run it after a change to a hook.
-thorough: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/s3fs $(OLDER)
+# What CI has no time for: further frameworks, versions and ranks, and very large graphs.
+thorough: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
 	$(BIN)/pytest -n 2 -m thorough
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.

@@ -1,4 +1,4 @@
-# The Make targets that .ci/run calls, side by side.
+# The Make targets that .ci/run calls, side by side. That leaves time for `thorough` too.
 name: CI
 on:
   push: {branches: [main]}
@@ -22,7 +22,12 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: make ${{ matrix.targets }}
 
-  e2e:
+  servers:
+    name: make ${{ matrix.target }}
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [e2e, thorough]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     # The tests are written for Debian 12. Some of them mount a file system.
@@ -32,4 +37,4 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/system-packages
-      - run: make e2e
+      - run: make ${{ matrix.target }}

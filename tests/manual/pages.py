@@ -10,9 +10,8 @@ from tests.sandbox import RESPOT, ROOT, Running
 DOCS, README = ROOT / "docs", ROOT / "README.md"
 PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 # Times, measurements and ids differ from run to run, and a blow-up's step from CPU to CPU.
-_PASSING = re.compile(
-    r"[A-Z][a-z]{2} \d\d [\d:]+|\S+:\d+|\b[0-9a-f]{8,16}\b|[\d.e-]*\d( (k|M)?B| m?s| min)?|[≥\s]+"
-)
+_IDS = re.compile(r"\b[0-9a-f]{8,16}\b")
+_NUMBERS = re.compile(r"[A-Z][a-z]{2} \d\d [\d:]+|\S+:\d+|≥|[\d.e-]*\d( (k|M)?B| m?s| min)?")
 
 
 def blocks(page, language, heading=None):
@@ -39,7 +38,7 @@ def assert_printed(lines, output):
     """`…` stands for what a page leaves out."""
 
     def words(text):
-        return " ".join(_PASSING.sub(" ", text).split())
+        return " ".join(_NUMBERS.sub(" ", _IDS.sub(" ", text)).split())
 
     for line in lines:
         assert words(line.strip("…")) in words(output), f"{line}\nis not in\n{output}"

@@ -173,9 +173,10 @@ def test_a_script_with_its_own_run_survives_the_resume_arguments_and_gets_no_sib
 @pytest.mark.parametrize(
     ("example", "arguments"),
     [
-        (
+        pytest.param(
             "huggingface",
             ["--set", f"model={TOOLS}/distilgpt2", "--set=steps=8", "--notices=1", "--kills=1"],
+            marks=pytest.mark.thorough,
         ),
         pytest.param(
             "lightning", ["--set=epochs=5", "--notices=1", "--kills=1"], marks=pytest.mark.thorough
@@ -190,7 +191,7 @@ def test_a_script_with_its_own_run_survives_the_resume_arguments_and_gets_no_sib
 )
 def test_the_drill_passes_each_example(box, example, arguments):
     if example == "huggingface" and not (TOOLS / "distilgpt2/model.safetensors").exists():
-        pytest.skip("`make e2e` could not download distilgpt2")
+        pytest.skip("`make thorough` could not download distilgpt2")
     shutil.copytree(ROOT / "examples" / example, box.dir, dirs_exist_ok=True)
     pipeline = yaml.safe_load((box.dir / "respot.yaml").read_text())
     pipeline.setdefault("defaults", {})["grace"] = "5m"  # A busy machine is no fault of a save's.
