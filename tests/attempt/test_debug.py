@@ -49,6 +49,7 @@ def with_fault(box, file, thread):
     return attempt.process.wait(), output
 
 
+@pytest.mark.e2e
 def test_a_thread_that_dies_is_reported_and_ends_the_attempt_with_its_checkpoint(box):
     code, output = with_fault(box, "checkpoints/000001/files", "other")
 

@@ -20,6 +20,7 @@ tasks:
 """
 
 
+@pytest.mark.e2e
 def test_a_sweep_starts_from_one_step_of_a_running_task_however_late_an_instance_comes(box):
     box.pipeline(SWEEP)
     (box.probe / "hold").write_text("20")
@@ -56,6 +57,7 @@ def test_it_waits_for_a_source_that_has_not_run_also_after_a_ctrl_c(box, source,
     assert rates(box, "tune", *arguments) == [1] * step + [2] * (100 - step)
 
 
+@pytest.mark.e2e
 def test_a_bare_exec_branches_by_key_and_then_goes_by_its_own_checkpoints(box):
     box.exec("--keep-every=10", "python", "valley.py", "--steps=30", key="base")
     branch = ["python", "valley.py", "--rate=2", "--steps=40"]

@@ -84,6 +84,7 @@ def assert_empty(store):
     assert all("/journal/" in one.path for one in store.walk("tasks"))
 
 
+@pytest.mark.e2e
 def test_it_shows_sizes_asks_first_and_spares_what_kept_keys_need(box, keys, store):
     before = store.walk("tasks")
     assert "nothing to delete" in box.respot("gc", "--older-than=30d").stdout

@@ -200,6 +200,7 @@ def test_without_upload_a_rendered_task_exits_78_and_says_so(box):
     assert "respot render --upload" in done.stderr
 
 
+@pytest.mark.e2e
 def test_a_task_that_starts_before_its_needs_says_so(box):
     box.pipeline(PIPELINE)
     done = run_rendered(box, as_the_kubelet_runs(jobs(box, "--upload")[1]))

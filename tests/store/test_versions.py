@@ -93,6 +93,7 @@ def test_a_record_about_the_same_attempt_carries_on_its_extra_fields(box, store)
     assert all(values.items() >= EXTRA.items() for values in maps_in(state))
 
 
+@pytest.mark.e2e
 def test_extra_fields_in_listings_and_rows_are_no_error(box, store):
     def pin(record):
         for values in maps_in(record):

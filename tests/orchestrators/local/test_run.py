@@ -90,6 +90,7 @@ def test_only_runs_a_task_with_its_needs(box, chain):
     assert ran(box) == ["prepare", "train"]
 
 
+@pytest.mark.e2e
 def test_new_data_starts_a_task_afresh_and_a_dependant_only_if_it_gets_other_files(box):
     box.pipeline(f"""
         name: p
