@@ -13,7 +13,7 @@ LIGHTNING = "--ckpt_path {path}"
 
 
 def older(name):
-    """The variables that put an older release, which `make thorough` installs, before the newest."""
+    """The variables that put an older release before the newest. `make thorough` installs it."""
     assert (TOOLS / name).is_dir(), f"run `make {TOOLS.name}/{name}`"
     return {"PYTHONPATH": str(TOOLS / name)}
 
