@@ -217,3 +217,15 @@ def test_at_the_latest_the_end_of_the_attempt_says_that_nothing_was_stored(box):
 
     assert "It has written state.yaml, but none of that is a save" in done.stderr
     assert "state.yaml" in box.attempts()[0]["warnings"][0]
+
+
+@pytest.mark.parametrize("flags", [[], ["--checkpoint-dir=saves"]])
+def test_a_forgotten_checkpoint_dir_is_named_even_if_no_save_looks_like_weights(box, flags):
+    script = "mkdir -p saves; echo 1 > saves/iter_1.json; echo idle; sleep 1000"
+    attempt = box.start_exec(*flags, "sh", "-c", script)
+    attempt.expect("is in the store" if flags else "idle")
+    attempt.process.terminate()
+
+    assert attempt.wait() == 75
+    status = box.respot("status", "--key=job").stdout
+    assert ("name that folder with --checkpoint-dir" in status) == (not flags)

@@ -115,6 +115,8 @@ class Accounting:
                 self._say_nothing_is_stored()
             found = self._weights_elsewhere()
             self._say_elsewhere(p for p in found if not (finished and p.startswith(OUTPUT)))
+            if not finished:
+                self._say_no_folder_is_named()
         elif not finished:
             if stuck := finder.stuck():
                 self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
@@ -143,6 +145,18 @@ class Accounting:
         self._warn_once(
             "nothing", f"this attempt has stored no checkpoint.{wrote} {why}. {_EXPLAIN}"
         )
+
+    def _say_no_folder_is_named(self) -> None:
+        """A bare command's saves need not look like weights, so the search may find none."""
+        context = self._context
+        is_named = context.settings.code or context.settings.checkpoint_dir
+        is_explained = self._told or self.silent_source or self.has_callback
+        has_one = context.claim.state.checkpoints
+        if context.notices.received and not (is_named or is_explained or has_one):
+            self._warn(
+                "the command has saved nothing in $RESPOT_CHECKPOINT_DIR, so the next attempt "
+                "starts from nothing. If it saves elsewhere, name that folder with --checkpoint-dir"
+            )
 
     def _say_elsewhere(self, found: Iterable[str]) -> None:
         if paths := sorted(found):
