@@ -107,7 +107,8 @@ def test_a_trainer_that_requeues_by_itself_as_lightning_does_is_not_requeued_twi
         import os, pathlib, signal, time
         signal.signal(signal.SIGTERM, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-        if not os.path.exists("out/step-7.txt"):
+        # Slurm's SIGTERM may cut its exit short, and then its save does not count.
+        if os.environ["RESPOT_ATTEMPT"] == "0":
             print("idle", flush=True)
             signal.sigwait([signal.SIGUSR1])
             pathlib.Path("out/step-7.txt").write_text("7")
