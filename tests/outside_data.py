@@ -18,19 +18,26 @@ SOURCES = {
 }
 
 
+def _skip_without(file):
+    kind = file.parent.name
+    pytest.skip(
+        f"{kind}/{file.name} is missing. To run this, {SOURCES[kind]}. "
+        "Save it under that name in a folder, and set OUTSIDE_DATA to the folder."
+    )
+
+
 def required(kind, name):
     if not (file := FOLDER / kind / name).exists():
-        pytest.skip(
-            f"{kind}/{name} is missing. To run this, {SOURCES[kind]}. "
-            "Save it under that name in a folder, and set OUTSIDE_DATA to the folder."
-        )
+        _skip_without(file)
     return file
 
 
 def taskcluster_validator(name, *, or_skip=False):
     """None where that schema is absent."""
-    place = ("taskcluster-schemas", f"{name}.json")
-    if not (file := required(*place) if or_skip else FOLDER.joinpath(*place)).exists():
+    file = FOLDER / "taskcluster-schemas" / f"{name}.json"
+    if not file.exists():
+        if or_skip:
+            _skip_without(file)
         return None
     schema = json.loads(file.read_text())
     return jsonschema.Draft6Validator(schema, format_checker=jsonschema.FormatChecker())

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from respot.cli.main import COMMANDS, parse_command
+from tests.cli.required import REQUIRED
 from tests.sandbox import RESPOT
 
 PIPELINE = """
@@ -126,13 +127,7 @@ def test_logs_follow_waits_for_a_task_to_start(box):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_takes_debug(name):
-    needed = {
-        "checkpoints": ["ls"],
-        "completion": ["bash"],
-        "exec": ["--", "true"],
-        "reconcile": ["--store=s", f"--submission={'0' * 32}"],
-        **{name: ["--to=kubernetes"] for name in ("render", "submit")},
-    }.get(name, [])
+    needed = ["ls"] if name == "checkpoints" else REQUIRED.get(name, [])
     words = [*needed, "--debug"] if name == "checkpoints" else ["--debug", *needed]
 
     assert parse_command(name, words).debug

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from respot.cli.main import parse_command
+from tests.cli.required import REQUIRED
 from tests.release import pins
 from tests.release.pins import PINS, RELEASES, cut_to, pinned
 
@@ -27,15 +28,7 @@ VALUES = {
     "TIME": "1h30m",
     "--cache": "/cache",
 }
-NEEDED = {
-    "checkpoints explain": ["."],
-    "completion": ["bash"],
-    "drill": ["--", "true"],
-    "exec": ["--", "true"],
-    "reconcile": ["--store=s", f"--submission={'0' * 32}"],
-    "render": ["--to=slurm"],
-    "submit": ["--to=slurm"],
-}
+NEEDED = REQUIRED | {"drill": ["--", "true"]}  # Most of its flags are for a command.
 
 
 def uses(flag, value):

@@ -61,6 +61,12 @@ def stored_files(box):
     return {path: path.read_bytes() for path in (box.top / "store").rglob("*") if path.is_file()}
 
 
+def assert_reads_as_pinned(box, label, pin):
+    assert box.respot("logs", label).stdout == pin["log"]
+    assert cut_to(pin["curve"], box.curve(label)) == pin["curve"]
+    assert download(box, "checkpoints", "get", label) == pin["checkpoint"]
+
+
 def submitted_command():
     [step] = pinned(f"store/submissions/{SUBMISSION}.json")["steps"]
     [command] = step["definition"]["task"]["payload"]["command"]
@@ -90,9 +96,7 @@ def test_json_output_keeps_every_field_and_value(box, command, release):
 def test_a_later_releases_store_reads_as_it_did_and_every_task_goes_on(box, release):
     before = {task["label"]: task for task in pinned("printed/status.json", box, release)["tasks"]}
     for label, pin in pinned("printed/stored.json", release=release).items():
-        assert box.respot("logs", label).stdout == pin["log"]
-        assert cut_to(pin["curve"], box.curve(label)) == pin["curve"]
-        assert download(box, "checkpoints", "get", label) == pin["checkpoint"]
+        assert_reads_as_pinned(box, label, pin)
 
     box.respot("run")
 
@@ -128,11 +132,7 @@ def test_the_status_of_a_running_task_keeps_every_field(box):
 
 @pytest.mark.parametrize("label", each(KEYS, fast=["two_nodes"]))
 def test_a_tasks_log_curve_and_checkpoint_read_as_they_did(box, label):
-    pin = pinned("printed/stored.json")[label]
-
-    assert box.respot("logs", label).stdout == pin["log"]
-    assert cut_to(pin["curve"], box.curve(label)) == pin["curve"]
-    assert download(box, "checkpoints", "get", label) == pin["checkpoint"]
+    assert_reads_as_pinned(box, label, pinned("printed/stored.json")[label])
 
 
 @pytest.mark.e2e

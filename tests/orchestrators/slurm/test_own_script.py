@@ -4,8 +4,9 @@ import re
 
 import pytest
 
+from tests.manual.pages import DOCS, blocks
 from tests.orchestrators.slurm.harness import running_slurm, site_on
-from tests.sandbox import ROOT, until
+from tests.sandbox import until
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(300)]
 AFTER = 'echo next >> "$PROBE/after"'
@@ -32,8 +33,9 @@ def outcomes(site):
 
 
 def test_the_manuals_script_outlasts_a_preemption_in_the_time_that_slurm_gives(site, box):
-    manual = (ROOT / "docs/how-to/job.md").read_text()
-    script = re.search(r"```bash\n#!/bin/bash\n(.*?)```", manual, re.DOTALL)[1]
+    [script] = blocks(DOCS / "how-to/job.md", "bash")
+    shebang, script = script.split("\n", 1)
+    assert shebang == "#!/bin/bash"
     box.add("nano.py")
     (box.dir / "nano.py").rename(box.dir / "train.py")
     script = script.replace("s3://models/nanogpt", f"'{site.store}'").replace("--gres=gpu:1", "")
