@@ -131,3 +131,9 @@ def test_every_command_takes_debug(name):
     words = [*needed, "--debug"] if name == "checkpoints" else ["--debug", *needed]
 
     assert parse_command(name, words).debug
+
+
+def test_debug_may_come_before_the_action_of_checkpoints():
+    before = parse_command("checkpoints", ["--debug", "get", "train", "--step=2"])
+
+    assert before == parse_command("checkpoints", ["get", "train", "--step=2", "--debug"])

@@ -30,15 +30,16 @@ from respot.store.progress import Meter
 def add_arguments(parser: ArgumentParser) -> None:
     summaries = {name: summary for name, (summary, _, _) in ACTIONS.items()}
     for name, action in flags.add_commands(parser, "ACTION", summaries).items():
+        action.set_defaults(action=name)
         ACTIONS[name][1](action)
 
 
 def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
-    if not rest or rest[0] not in ACTIONS:
-        return parser.parse_args(rest)
-    summary, declare, _ = ACTIONS[rest[0]]
-    declare(parser := flags.command_parser(f"checkpoints {rest[0]}", summary))
-    return Namespace(action=rest[0], **vars(flags.parse(parser, rest[1:])))
+    name = rest[0] if rest and rest[0] in ACTIONS else parser.parse_args(rest).action
+    (words := list(rest)).remove(name)
+    summary, declare, _ = ACTIONS[name]
+    declare(parser := flags.command_parser(f"checkpoints {name}", summary))
+    return Namespace(action=name, **vars(flags.parse(parser, words)))
 
 
 def _add_get(parser: ArgumentParser) -> None:
