@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
+import threading
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +21,9 @@ from respot.store.rereading import agreed
 
 _Record = TypeVar("_Record")
 _log = logging.getLogger(__name__)
+# Before 0.23, msgspec caches a class's layout before it has filled it in. A second thread that
+# reads it in between crashes the process.
+_converting = threading.Lock()
 
 
 class DigestError(ValueError):
@@ -36,7 +40,8 @@ def decode(kind: type[_Record], data: bytes, *, named: str | None = None) -> _Re
     if named and digest(values) != named:
         raise DigestError("it does not match its name")
     try:
-        record = msgspec.convert(values, kind)
+        with _converting:
+            record = msgspec.convert(values, kind)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     _keep_unknown(record, values)
