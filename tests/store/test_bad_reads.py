@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from respot.store.bucket_data import list_bucket_data
 from respot.store.journal import Journal
 from tests.standins.proxy import refusal
 from tests.store.faults.schedule import is_listing, shorten
@@ -113,3 +114,37 @@ def test_a_journal_is_not_misled_by_one_bad_reply(s3, harm):
     s3.proxy.fault = harming(lambda r: is_listing(r) == (harm == "short listing"), change)
 
     assert journal.confirmed().label == "111222333"
+
+
+@pytest.mark.parametrize(
+    ("found", "said", "at_once"),
+    [
+        (rb"[0-9a-f]{32}(?=[^<]*</ETag>)", b"0" * 32, 1),
+        (rb"<Size>1<", b"<Size>3<", 1),
+        (
+            rb"<Contents><Key>([^<]*)/b<(.*?)</Contents>",
+            rb"\g<0><Contents><Key>\1/c<\2</Contents>",
+            1,
+        ),
+        (rb"<Contents><Key>[^<]*/b<.*?</Contents>", b"", 2),
+    ],
+    ids=["another ETag", "another size", "too long", "twice too short"],
+)
+def test_data_does_not_seem_changed_whichever_listing_is_bad(s3, found, said, at_once):
+    for name in ("a", "b"):
+        s3.objects.write(f"corpus/{name}", name.encode())
+    sound = list_bucket_data(f"{s3.url}/corpus").content
+
+    for bad in itertools.combinations(range(3), at_once):
+        listings, harmed = itertools.count(), []
+
+        def fault(request, forward, bad=bad, listings=listings, harmed=harmed):
+            status, headers, body = forward(request)
+            if is_listing(request) and next(listings) in bad:
+                body, changes = re.subn(found, said, body)
+                harmed.append(changes > 0)
+            return status, headers, body
+
+        s3.proxy.fault = fault
+        assert list_bucket_data(f"{s3.url}/corpus").content == sound, bad
+        assert harmed == [True] * at_once

@@ -16,7 +16,7 @@ from respot.store import transfer
 from respot.store.api import Object
 from respot.store.backends.bucket import Bucket
 from respot.store.fetching import fetch_into, fetch_small
-from respot.store.rereading import AbsentError, agreed
+from respot.store.rereading import AbsentError, agreed_listing
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,7 @@ def list_bucket_data(url: str) -> BucketData:
         single = not objects and path and bucket.find(path)
         return {last: single} if single else objects
 
-    # A short listing would pass for changed inputs, and two can be short alike.
-    objects = max(look(), agreed(look, look()), key=len)
+    objects = agreed_listing(look)  # A bad one would pass for changed inputs.
     if not objects:
         raise AbsentError(f"there is no data at {url}")
     if bad := next((path for path in objects if not is_inner_path(path)), None):

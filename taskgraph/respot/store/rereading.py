@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import TypeVar
 
 from respot.base.errors import RespotError, StoreUnavailableError
@@ -11,6 +11,7 @@ from respot.base.retry import Backoff, Retry, once
 from respot.store.api import Store
 
 _Result = TypeVar("_Result")
+_Listing = TypeVar("_Listing", bound=Sized)
 _READS = 3
 # Seconds for which an object is read again. A spell of wrong 404s can meet a short listing.
 _LEAST, _LEAST_IF_ABSENT, _MOST = 0.5, 5.0, 8.0
@@ -85,6 +86,12 @@ def agreed(read: Callable[[], _Result], first: _Result) -> _Result:
         if first == before:
             break
     return first
+
+
+def agreed_listing(look: Callable[[], _Listing]) -> _Listing:
+    """Likewise. Two listings can be short alike, so a longer third is a reason to ask again."""
+    other, found = look(), agreed(look, look())
+    return agreed(look, other) if len(other) > len(found) else found
 
 
 def _is_as_listed(store: Store, damage: DamagedError, retry: Retry) -> bool:

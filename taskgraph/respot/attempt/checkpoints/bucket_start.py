@@ -12,7 +12,7 @@ from respot.files.listing import Entry, Listing
 from respot.store import json_records, opening, paths
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
-from respot.store.rereading import agreed
+from respot.store.rereading import agreed_listing
 
 if TYPE_CHECKING:
     from respot.store.bucket_saves import SaveBucket
@@ -45,7 +45,7 @@ class OldSaves:
                 "Give each task an address of its own"
             )
         opening.require_format(store, opening.WITH_ADDRESSES)
-        self.listing = max(saves.list(), agreed(saves.list, saves.list()), key=len)
+        self.listing = agreed_listing(saves.list)
         own = _Holder(claim.key, state.began, [], state.rolled_back)
         if not holder or replace(holder, found=[]) != own:
             holder = replace(own, found=[_mark(entry) for entry in self.listing])
