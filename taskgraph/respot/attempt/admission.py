@@ -12,16 +12,17 @@ from pathlib import Path
 
 from respot.attempt.console import Console
 from respot.attempt.runtime import Identity
-from respot.base.errors import RespotError
+from respot.base.errors import RespotError, differing_words
 from respot.base.secrets import masked
 from respot.files.checksums import digest
 from respot.journal import lines, rules
 from respot.journal.records import About, State
 from respot.settings.exec import ExecSettings
 from respot.settings.values import at_step
-from respot.store import changed_inputs, inputs
+from respot.store import changed_inputs, inputs, project_copy
+from respot.store.ancestry import Line
 from respot.store.api import Store
-from respot.store.briefs import Uses, commit_of, read_brief
+from respot.store.briefs import Uses, checkout_of, read_brief
 from respot.store.expiry import what_has_gone
 from respot.store.heartbeat import last_seen, this_process
 from respot.store.journal import Journal
@@ -73,22 +74,35 @@ def is_finished(journal: Journal, state: State, node: int, console: Console) -> 
     return not gone
 
 
+def has_lost_its_start(journal: Journal, settings: ExecSettings) -> bool:
+    """Whether a branch is to begin anew. An automatic retry gives up no work for that."""
+    if not settings.checkpoint_from:
+        return False
+    line = Line.of(journal)
+    is_asked_for = line.state.output or line.state.may_reset or not settings.code
+    return bool(is_asked_for and line.has_lost_its_start())
+
+
 def settle_inputs(
-    journal: Journal, sources: Sequence[inputs.Source], node: int, console: Console
+    journal: Journal, sources: Sequence[inputs.Source], settings: ExecSettings, console: Console
 ) -> State:
     """Go back to what the key had with these inputs. Raises if a retry would lose its work."""
     read, state = inputs.fingerprint((s.path, s.content) for s in sources), journal.state()
-    if state.inputs in ("", read):
+    is_same, node = state.inputs in ("", read), settings.node
+    if is_same and not has_lost_its_start(journal, settings):
         return state
-    if earlier := changed_inputs.set_aside_for(journal, state, read):
+    code = project_copy.require_code(journal.store, settings.code) if settings.code else []
+    checksums = {entry.path: entry.checksum for entry in code}
+    if earlier := changed_inputs.set_aside_for(journal, state, read, checksums.get):
         console.say_once(f"the inputs are as they were, so {earlier.work} counts again")
-        return (
-            state
-            if node
-            else journal.append(
-                "go back", lambda s, n: s if s.inputs == read else lines.go_back(s, earlier, n)
-            )
-        )
+
+        def go_back(now: State, record: int) -> State:
+            is_due = now.earlier_record == state.earlier_record
+            return lines.go_back(now, earlier, record) if is_due else now
+
+        return state if node else journal.append("go back", go_back)
+    if is_same:
+        return state
     differing = changed_inputs.differences(journal.store, state, inputs.versions_of(sources))
     changed = "the inputs are not the ones that earlier attempts read" + f": {differing}" * bool(
         differing
@@ -111,13 +125,17 @@ def settle_inputs(
     return state
 
 
-def branch_off(journal: Journal, settings: ExecSettings, read: str, console: Console) -> None:
-    """Take another key's checkpoint, unless the task has one for these inputs."""
+def branch_off(
+    journal: Journal, settings: ExecSettings, read: str, is_anew: bool, console: Console
+) -> None:
+    """Take another key's checkpoint, unless the task has one that still counts."""
+    before = journal.state()
 
     def has_own(state: State) -> bool:
-        return bool(state.work) and state.inputs in ("", read)
+        is_void = is_anew and state.earlier_record == before.earlier_record
+        return bool(state.work) and state.inputs in ("", read) and not is_void
 
-    if not settings.checkpoint_from or has_own(journal.state()):
+    if not settings.checkpoint_from or has_own(before):
         return
     from respot.store.going_back import borrow  # Most attempts do without both.
     from respot.store.leases import leased
@@ -132,14 +150,32 @@ def branch_off(journal: Journal, settings: ExecSettings, read: str, console: Con
             return state if has_own(state) else lines.as_branch(forked, label)
 
         journal.append("branch", change)
-    console.say(f"it branches off from {checkpoint} of {line.label}")
+    why = f", as it began with another. That sets {before.work} aside" * is_anew
+    console.say(f"it branches off from {checkpoint} of {line.label}{why}")
+
+
+def other_command(state: State, settings: ExecSettings) -> str:
+    """How a bare `exec`'s command differs from the one that the key last ran, if it does."""
+    before, now = state.about.command if state.about else "", _command_text(settings)
+    if settings.code or settings.node or not state.command:
+        return ""
+    if before and before != now:
+        then, today = differing_words(before, now)
+        return f"`{then}` is now `{today}`"
+    return "" if state.command == command_digest(settings) else "the store does not say in what"
+
+
+def _command_text(settings: ExecSettings) -> str:
+    return str(masked(shlex.join(settings.command)))[:_LONGEST_COMMAND]
 
 
 def _about(journal: Journal, settings: ExecSettings) -> About | None:
     if settings.code:
         brief = read_brief(journal.store, journal.key)
         return brief.about if brief else None
-    return About({}, commit_of(Path()), masked(shlex.join(settings.command))[:_LONGEST_COMMAND])
+    scripts = {*map(os.path.normpath, settings.command), *map(str, Path().glob("*.py"))}
+    own = [path for path in scripts if path.endswith((".py", ".sh"))]
+    return replace(checkout_of(Path(), own), command=_command_text(settings))
 
 
 def claim_key(

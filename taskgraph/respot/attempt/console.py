@@ -7,6 +7,7 @@ import select
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -21,6 +22,7 @@ class Console:
     def __init__(self) -> None:
         self.last_output = time.monotonic()
         self._log: Callable[[bytes], None] | None = None
+        self._early: deque[bytes] = deque(maxlen=20)  # said before there was a log
         self.warnings: list[str] = []  # the first few, masked
         self.warned = threading.Event()
         self._said: set[str] = set()
@@ -34,6 +36,8 @@ class Console:
 
     def keep_in(self, log: Callable[[bytes], None]) -> None:
         self._log = log
+        while self._early:
+            log(self._early.popleft())
 
     def read_metrics(
         self, parsers: Sequence[Parser], keep: Callable[[int | None, dict[str, float]], None]
@@ -125,8 +129,8 @@ class Console:
         os.close(source)
 
     def _keep(self, data: bytes) -> None:
-        if self._log and data:
-            self._log(data)
+        if data:
+            (self._log or self._early.append)(data)
 
 
 def _write(descriptor: int, data: bytes) -> None:

@@ -14,8 +14,9 @@ from pathlib import Path
 from respot.attempt.admission import (
     branch_off,
     claim_key,
-    command_digest,
+    has_lost_its_start,
     is_finished,
+    other_command,
     own_key,
     settle_inputs,
 )
@@ -24,10 +25,10 @@ from respot.attempt.command_line import command_for
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
 from respot.attempt.environment import note_secrets
+from respot.attempt.finished import fetch_result
 from respot.attempt.lifecycle import FirstNode, OtherNode
 from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
-from respot.attempt.outputs import fetch_output
 from respot.attempt.process.endings import may_pass
 from respot.attempt.runtime import Identity, Runtime, find_runtime, open_runtime
 from respot.attempt.store_retry import StoreRetry
@@ -126,16 +127,22 @@ def _claim_and_run(
             rendezvous.withdraw()
             raise NoticedError
         time.sleep(0.2)
-    if finished := state.output:
+    differing = other_command(state if state.output else found, settings)
+    if state.output:
         console.say(f"{key} has already finished, so the command does not run")
-        if state.command not in ("", command_digest(settings)):
+        if differing:
             console.say(
-                f"warning: it was another command that finished {key}. "
+                f"warning: it was another command that finished {key}: {differing}. "
                 "To run this one, give it a --key of its own"
             )
-        if output := settings.output:
-            retry_store(lambda: fetch_output(store, finished, output, console, retry_store.step))
+        if settings.output or settings.checkpoint_folder:
+            retry_store(lambda: fetch_result(journal, state, settings, console, retry_store.step))
         return Exit.DONE
+    if differing and state.checkpoint and found.checkpoint:
+        console.warn(
+            f"{key} resumes from {state.checkpoint}, which another command saved: {differing}. "
+            "To start afresh, give this one a --key of its own"
+        )
     with retry_store(_make_scratch) as folder:
         folders.keep_from_cleaners(Path(folder))
         claim = Claim(journal, state, settings.node)
@@ -172,11 +179,12 @@ def _enter(
 ) -> State | None:
     """The state with this attempt in it, or that of a finished key. None until all nodes meet."""
     read = inputs.fingerprint((source.path, source.content) for source in sources)
-    state = settle_inputs(journal, sources, settings.node, console)
-    if state.inputs == read and is_finished(journal, state, settings.node, console):
+    state = settle_inputs(journal, sources, settings, console)
+    is_anew = has_lost_its_start(journal, settings)
+    if state.inputs == read and not is_anew and is_finished(journal, state, settings.node, console):
         return state
     if settings.node:
         return journal.state() if rendezvous.is_chosen() else None
-    branch_off(journal, settings, read, console)
+    branch_off(journal, settings, read, is_anew, console)
     group = rendezvous.gather() if settings.nodes > 1 else ()
     return None if group is None else claim_key(journal, settings, identity, sources, group)

@@ -19,10 +19,11 @@ from respot.base.run_names import RunName
 from respot.settings.exec import ExecSettings
 from respot.store.wandb_runs import Opened
 from respot.tracking.wandb.environment import with_run
-from respot.trainer import channel
+from respot.trainer import channel, respot_exits
 from respot.trainer.frameworks import table
 from respot.trainer.wandb_api import api_key
 
+_AT_START = ("sitecustomize.py", "respot_exits.py")
 _WORKERS_HOOK = "multiprocessing.process:respot.trainer.signals:shield_workers"
 
 
@@ -66,6 +67,7 @@ def environment_for(
         **table.variables(settings.hook),
         channel.RESUME_ARGS_VARIABLE: "1" if settings.resume_args else "",
         channel.FOLDER_VARIABLE: str(scratch),
+        respot_exits.REAPER_VARIABLE: str(context.reaper[0].pid),
         channel.EVERY_VARIABLE: str(current_every(context)),
         "PYTHONPATH": os.pathsep.join(
             filter(None, [_lend(scratch, settings.hook), environment.get("PYTHONPATH")])
@@ -73,7 +75,8 @@ def environment_for(
     }
     if settings.hook:
         environment[channel.HOOK_VARIABLE] += f" {_WORKERS_HOOK}"
-    environment.pop(channel.PROJECT_VARIABLE, None)
+    for variable in (channel.PROJECT_VARIABLE, respot_exits.VARIABLE):
+        environment.pop(variable, None)
     if settings.code:
         environment["PWD"] = environment[channel.PROJECT_VARIABLE] = str(workspace.cwd)
     environment.pop(channel.RESUME_VARIABLE, None)
@@ -101,7 +104,7 @@ def node_variables(settings: ExecSettings, host: str, given: Mapping[str, str]) 
 
 def lend_again(context: Context) -> None:
     """After the temporary folder has been cleaned, the command's next Python needs it too."""
-    lent = (context.scratch / "python" / name for name in ("respot", "sitecustomize.py"))
+    lent = (context.scratch / "python" / name for name in ("respot", *_AT_START))
     if not all(map(os.path.lexists, lent)):
         with best_effort("lending respot again", OSError):
             _lend(context.scratch, context.settings.hook)
@@ -116,7 +119,7 @@ def _lend(scratch: Path, hook: bool) -> str:
         (about / "METADATA").write_text("Metadata-Version: 2.1\nName: respot-hook\nVersion: 0\n")
         (about / "entry_points.txt").write_text(table.entry_points())
     package = Path(respot.__file__).parent
-    for target in (package, package / "trainer" / "sitecustomize.py"):
+    for target in (package, *(package / "trainer" / name for name in _AT_START)):
         with suppress(FileExistsError):
             (folder / target.name).symlink_to(target)
     return str(folder)

@@ -81,7 +81,8 @@ class InputCache:
         source.fetch(files := place / _FILES, progress, self._step)
 
         def seal(entry: Entry) -> None:
-            os.chmod(path := files / entry.path, 0o555 if entry.executable else 0o444)
+            mode = (0o555 if entry.executable else 0o444) & (0o700 if entry.private else 0o777)
+            os.chmod(path := files / entry.path, mode)
             folders.sync(path)
 
         in_parallel(seal, [entry for entry in scan(files) if entry.kind == "file"])

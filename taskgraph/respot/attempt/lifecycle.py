@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from respot.attempt.checkpoints.choice import Checkpoints
 from respot.attempt.checkpoints.early_upload import LargeFileFinder
 from respot.attempt.checkpoints.folders import TaskFolders
+from respot.attempt.checkpoints.lasting_folders import LastingFolders
 from respot.attempt.checkpoints.restore import Restored, Start, restore
 from respot.attempt.checkpoints.timing import Timing
 from respot.attempt.checkpoints.uploader import Uploader
@@ -49,6 +50,7 @@ from respot.journal.suspects import suspect_of
 from respot.store import inputs
 from respot.store.wandb_runs import Opened, note_link, read_opened
 from respot.tracking.sync import remember_settings
+from respot.trainer.channel import LEDGER_VARIABLE
 
 if TYPE_CHECKING:
     from respot.attempt.checkpoints.bucket_source import BucketSaves
@@ -58,6 +60,7 @@ _MARKER = ".respot-node-0-"
 
 class Node(ABC):
     workspace: Workspace | None = None
+    lasting: LastingFolders
 
     def __init__(self, context: Context, host: str) -> None:
         self.context, self.settings, self.claim = context, context.settings, context.claim
@@ -143,14 +146,19 @@ class Node(ABC):
         )
         self.addresses = {source.path: source.address for source in sources if source.address}
         restore = partial(self._restore, workspace)
-        restored = self.retry_store(
-            lambda: set_up(self.context, workspace, sources, restore, self._check)
-        )
-        return self._train(workspace, restored)
+        self.lasting = lasting = LastingFolders(self.context, workspace)
+        ending = None
+        try:
+            restored = self.retry_store(
+                lambda: set_up(self.context, workspace, lasting, sources, restore, self._check)
+            )
+            return (ending := self._train(workspace, restored))
+        finally:
+            lasting.close(is_done=bool(ending and ending.outcome is Outcome.DONE))
 
     def _supervisor(self, workspace: Workspace, checkpoints: Checkpoints) -> Supervisor:
         messages = self.retry_store(lambda: TrainerMessages(self.context, self.recorder))
-        reads = self.retry_store(lambda: Reads(self.context, workspace.cwd))
+        reads = self.retry_store(lambda: Reads(self.context, workspace.cwd, self.recorder.hurry))
         self.claim.riders.append(reads.record)
         timing = Timing(self.context, messages.channel.set_every)
         for part in (self.recorder, self.script_runs, checkpoints, reads, timing):
@@ -159,6 +167,7 @@ class Node(ABC):
         self.group.own_activity = lambda: max(self.console.last_output, messages.last_message)
         supervisor = Supervisor(self.context, messages, checkpoints, self.group)
         supervisor.chores += [self.sender.tend, timing.poll, lambda: lend_again(self.context)]
+        supervisor.chores.append(self.lasting.poll)
         if not self.claim.state.cancelled:  # A bare `exec` goes on with a key that once was.
             supervisor.chores.append(self._hear_cancel)
         return supervisor
@@ -180,9 +189,9 @@ class Node(ABC):
             lambda: environment_for(context, workspace, resume_from, opened)
         )
         environment |= node_variables(self.settings, self.group.host, environment)
-        command = Command(
-            self.context, command_for(context.settings, resume_from), environment, workspace
-        )
+        environment[LEDGER_VARIABLE] = self.lasting.ledger
+        arguments = command_for(context.settings, resume_from)
+        command = Command(self.context, arguments, environment, workspace, self.lasting.roots)
         self.recorder.phase, self.claim.ready = "running", time.time()
         return command
 
@@ -215,6 +224,7 @@ class FirstNode(Node):
     """The only node, or node 0. It alone writes the journal."""
 
     _output: FileSet | None = None
+    _passes_on_saves = False
     _bucket: BucketSaves | None = None
 
     def _restore(self, workspace: Workspace, start: Start) -> Restored | None:
@@ -240,7 +250,7 @@ class FirstNode(Node):
         others = FileCollector(context, self.group)
         uploader = Uploader(context, workspace, self.recorder, others)
         uploader.start(task_folders.state.files)
-        checkpoints = Checkpoints(context, workspace, task_folders, uploader)
+        checkpoints = Checkpoints(context, workspace, task_folders, uploader, self.lasting)
         if saves := self._bucket:
             checkpoints.follow(self.retry_store(lambda: saves.follow(context, task_folders)))
         supervisor = self._supervisor(workspace, checkpoints)
@@ -257,11 +267,12 @@ class FirstNode(Node):
         ending = self.group.conclude(ending)
         uploader.poll()
         self.retry_store(uploader.finish)
+        checkpoints.tidy()
         self.console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
             self.recorder.check_metric(self.settings.keep_best)
             known = self.retry_store(uploader.known)
-            self._output = self.retry_store(
+            self._output, self._passes_on_saves = self.retry_store(
                 lambda: upload_output(context, workspace, checkpoints, others, known)
             )
         return ending
@@ -273,6 +284,7 @@ class FirstNode(Node):
 
         def close(state: State) -> State:
             state = rules.end(state, ending, self.settings.policy, output, time.time())
+            state = replace(state, passes_on_saves=self._passes_on_saves) if output else state
             # Only a submission takes that mark away, and a bare `exec` has none.
             is_cancelled = self.notices.is_cancel and self.settings.code and not state.output
             return rules.cancel(state) if is_cancelled else state
@@ -299,7 +311,7 @@ class OtherNode(Node):
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
         task_folders = TaskFolders(self.context, workspace, restored)
         part = FileSender(self.context, self.group, workspace, self.recorder)
-        checkpoints = Checkpoints(self.context, workspace, task_folders, part)
+        checkpoints = Checkpoints(self.context, workspace, task_folders, part, self.lasting)
         part.shared, checkpoints.tidies = self._shared, "" not in self._shared
         part.start(checkpoints)
         supervisor = self._supervisor(workspace, checkpoints)

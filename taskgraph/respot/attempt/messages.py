@@ -13,6 +13,8 @@ from respot.base.secrets import masked
 from respot.trainer import channel
 from respot.trainer.channel import Message
 
+_NO_PROGRESS = (Message.READ, Message.PYTHON, Message.PYTHON_ENDS, Message.TRAINS)
+
 
 class TrainerMessages:
     def __init__(self, context: Context, recorder: Recorder) -> None:
@@ -50,7 +52,7 @@ class TrainerMessages:
             else:
                 self._recorder.garbled += 1
             return
-        if message["event"] != Message.READ:  # Reading is no sign of progress.
+        if message["event"] not in _NO_PROGRESS:
             self.last_message = time.monotonic()
         if is_row := message["event"] == Message.ROW:
             row = message["row"]

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from respot.attempt.checkpoints.choice import Checkpoints
-from respot.attempt.checkpoints.leftovers import LEFTOVERS, is_our_own_output
-from respot.attempt.console import Console
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
-from respot.base.retry import Retry
 from respot.files.listing import Entry, total_size
 from respot.files.reading import read_unchanged
 from respot.files.snapshot import NODES, OUTPUT
 from respot.journal.records import FileSet
-from respot.store import delivery, transfer
-from respot.store.api import SMALL, Store
+from respot.store import transfer
+from respot.store.api import SMALL
 from respot.store.paths import output_path
 from respot.store.progress import Meter
 
@@ -31,8 +26,8 @@ def upload_output(
     checkpoints: Checkpoints,
     others: FileCollector,
     known: transfer.UploadedFiles,
-) -> FileSet:
-    """The output folder or, if that is empty, the checkpoint folder less its earlier saves."""
+) -> tuple[FileSet, bool]:
+    """The output folder or, with True, the checkpoint folder less its earlier saves."""
     claim, console, files = context.claim, context.console, checkpoints.files
     went_on = context.retry_store.went_on
 
@@ -66,38 +61,9 @@ def upload_output(
     path = output_path(claim.key, claim.number)
     # The other nodes know a request by its path.
     second = path if others.is_alone else f"{path}/checkpoints"
-    file_set = send(path, workspace.output, ()) or send(
-        second, workspace.checkpoints, checkpoints.older_checkpoints()
-    )
+    own = send(path, workspace.output, ())
+    file_set = own or send(second, workspace.checkpoints, checkpoints.older_checkpoints())
     assert file_set
     if (address := context.settings.checkpoint_address) and not file_set.size:
         console.say(f"the output is empty. The saves stay at {address}, and no task gets them")
-    return file_set
-
-
-def fetch_output(
-    store: Store, output: FileSet, folder: Path, console: Console, retry: Retry
-) -> None:
-    """Give a script that calls `exec` the finished output, as if the command had just run.
-
-    An older version of a file is what an unfinished attempt left here. A newer one is the user's.
-    """
-    listing = transfer.read_listing(store, output, retry)
-    present = (entry for entry in listing if os.path.lexists(folder / entry.path))
-    unlike = [
-        e for e in present if not (delivery.has(folder, e) or is_our_own_output(folder / e.path))
-    ]
-    older = [e.path for e in unlike if (folder / e.path).lstat().st_mtime_ns < e.modified]
-    aside = folder / LEFTOVERS / f"output-{os.urandom(2).hex()}"
-    for path in older:
-        (aside / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(folder / path, aside / path)
-    if older:
-        console.say(f"moved to {aside}, as older than the finished output: {name_some(older)}")
-    if newer := [entry.path for entry in unlike if entry.path not in older]:
-        console.warn(
-            f"{folder} keeps its own {name_some(newer)}, which is not as the task left it. "
-            "Remove it to get the stored one"
-        )
-    meter = Meter("fetching the output", output.size, console.say)
-    delivery.fill(store, output, folder, meter, retry)
+    return file_set, not own

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from respot.attempt.checkpoints.lasting_folders import LastingFolders
 from respot.attempt.checkpoints.recovery import recover
 from respot.attempt.checkpoints.restore import Restored, Start
 from respot.attempt.context import Context
@@ -22,6 +23,7 @@ from respot.store.progress import Meter
 def set_up(
     context: Context,
     workspace: Workspace,
+    lasting: LastingFolders,
     sources: Sequence[inputs.Source],
     restore: Callable[[Start], Restored | None],
     check: Callable[[], None],
@@ -29,6 +31,8 @@ def set_up(
     """Return the checkpoint to resume from. `check` stops the work by raising."""
     store, code = context.claim.store, context.settings.code
     step = context.retry_store.step  # so that an outage does not undo what is fetched
+    if not context.settings.node:  # Another node has yet to learn if it shares them with this one.
+        step(lambda: lasting.take(dict(workspace.roots.by_prefix()), check))
     proven = recover(context, workspace)
     earlier = workspace.clear_but_for_saves()
     listing = step(lambda: project_copy.require_code(store, code)) if code else []
@@ -69,7 +73,7 @@ def set_up(
                 make_folders()
             elif not workspace.is_fresh(folder):
                 folder.mkdir(parents=True, exist_ok=True)
-        restored = restore(Start(earlier, proven, make_folders, check_all))
+        restored = restore(Start(earlier, proven, make_folders, check_all, lasting))
         make_folders()
         return restored
 

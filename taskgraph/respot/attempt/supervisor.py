@@ -14,6 +14,7 @@ from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.process import tree
 from respot.attempt.process.command import Command
 from respot.attempt.process.endings import OF_A_NOTICE, ending_of
+from respot.attempt.process.hidden_ends import HiddenEnds
 from respot.attempt.process.wind_down import WindDown
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
@@ -47,7 +48,9 @@ class Supervisor:
         self._killed_crashed = False
         self._ticked = 0.0
         self._winding = WindDown(context, messages.channel, checkpoints, self._tick)
+        self._hidden = HiddenEnds(context.scratch)
         messages.register(self._winding.handlers)
+        messages.register(self._hidden.handlers)
         messages.register(
             {
                 Message.WANDB_WAIT: self._note_wandb_wait,
@@ -90,11 +93,18 @@ class Supervisor:
         self.console.wait(0.5)  # For the likes of `tee`, which outlive their writer.
         if status == 0 and (cut_short := self._await_writers(workspace)):
             return cut_short
+        if status == 0 and (hidden := self._hidden_failure()):
+            return hidden
         self.exited_cleanly = status == 0
         if self._killed_crashed and status:
             return Ending(Outcome.FAILED, "the trainer ended with an exception")
         has_worked = bool(self.claim.state.checkpoints or self.checkpoints.last_save)
         return ending_of(self.settings.command, status, has_worked=has_worked)
+
+    def _hidden_failure(self) -> Ending | None:
+        running = tree.pids_beneath(self.command.root)
+        self.messages.drain()  # Whichever has gone by now has said all that it will.
+        return self._hidden.failure(running)
 
     def _await_writers(self, workspace: Workspace) -> Ending | None:
         """The task is done only once the processes that its command left have stopped writing."""

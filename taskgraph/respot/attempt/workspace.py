@@ -51,15 +51,19 @@ class Workspace(NamedTuple):
     def is_in_output(self) -> bool:
         return _is_in(self.cwd, self.output)
 
+    @property
+    def ours(self) -> tuple[Path, ...]:
+        """The folders that a link in one of the `roots` must not lead a scan into."""
+        return self.root, self.cwd, Path(self.settings.store), self.checkpoints
+
     def is_fresh(self, folder: Path) -> bool:
         """Whether it is one of ours, with nothing left of earlier attempts."""
         return any(_is_in(folder, self.root / part) for part in _PARTS)
 
     def skip_in(self, folder: Path) -> Callable[[str, bool], bool]:
-        """What a scan of one of the `roots` passes over. A link may lead to one of our folders."""
+        """What a scan of one of the `roots` passes over."""
         skip = skipping(self.settings.companions, self.settings.without)
-        ours = (self.root, self.cwd, Path(self.settings.store), self.checkpoints)
-        own = {os.path.realpath(path) for path in ours} - {os.path.realpath(folder)}
+        own = {os.path.realpath(path) for path in self.ours} - {os.path.realpath(folder)}
 
         def is_skipped(path: str, is_folder: bool) -> bool:
             return skip(path, is_folder) or (is_folder and os.path.realpath(folder / path) in own)

@@ -57,6 +57,18 @@ def name_some(names: Iterable[str], limit: int = 5) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def differing_words(one: str, other: str) -> list[str]:
+    """Of each command, what differs. Two long lines would hide the word that matters."""
+    import difflib
+
+    words = one.split(" "), other.split(" ")
+    groups = list(difflib.SequenceMatcher(None, *words).get_grouped_opcodes(1))
+    return [
+        " … ".join(" ".join(words[0][group[0][1] : group[-1][2]]) for group in groups),
+        " … ".join(" ".join(words[1][group[0][3] : group[-1][4]]) for group in groups),
+    ]
+
+
 def as_outage(error: Exception) -> Exception:
     """A full disk is waited for as a store is. Any other error stays what it is."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

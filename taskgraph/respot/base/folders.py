@@ -13,6 +13,7 @@ HOME = ".respot"
 DEFAULT_STORE = f"{HOME}/store"
 SLURM = f"{HOME}/slurm"  # for its jobs' logs and working folders
 DOWNLOADS = "respot-output"
+LEFTOVERS = ".respot-leftovers"
 
 # The parts of a working folder. Commands are rendered with these paths, so they count in keys.
 CODE = "code"
@@ -30,8 +31,21 @@ def make_folder(path: Path) -> None:
     if not path.is_dir():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
-        if path.name in (HOME, DOWNLOADS):
+        if path.name in (HOME, DOWNLOADS, LEFTOVERS):
             (path / ".gitignore").write_text("*\n")
+
+
+def beside(folder: Path) -> Path | None:
+    """Trainers go through their folder, so respot's files lie beside it, if on the same disk."""
+    is_usable = not os.path.ismount(folder) and os.access(folder.parent, os.W_OK)
+    return folder.parent if is_usable else None
+
+
+def make_like(path: Path, folder: Path) -> None:
+    """Make a folder of respot's own that lets in whom another does, and is kept out of git."""
+    with suppress(FileExistsError):
+        path.mkdir(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
+        (path / ".gitignore").write_text("*\n")
 
 
 def try_lock(path: Path) -> int | None:

@@ -1,3 +1,3 @@
 """This release's version, for when a laptop, a driver and an image have different ones."""
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

@@ -19,7 +19,8 @@ def run(arguments: Namespace) -> None:
     _require_unchanged_and_idle(task, before)
     if arguments.undo:
         after = going_back.undo(task.journal)
-        where = "is finished again" if after.output else f"resumes from {after.checkpoint} again"
+        start = after.checkpoint or "nothing"
+        where = "is finished again" if after.output else f"resumes from {start} again"
         print(f"{task.label} {where}, in the W&B run that it had.")
         return
     if arguments.step is None and arguments.back is None:

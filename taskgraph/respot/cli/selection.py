@@ -59,7 +59,7 @@ def _by_label(arguments: Namespace) -> list[SelectedTask]:
         earlier = planner.journal(last.key) if last and last.key != task.key else None
         earlier = None if earlier and earlier.state().is_deleted else earlier
         is_outdated = plan.kind is PlanKind.NEW and (earlier or state.output or state.checkpoint)
-        why = plan.why if is_outdated or plan.undo else ""
+        why = plan.why if is_outdated or plan.undo or plan.goes_back else ""
         found.append(
             SelectedTask(task.label, planner.journal(task.key), why, earlier, (planner, task))
         )

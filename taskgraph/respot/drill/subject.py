@@ -82,6 +82,8 @@ def _mirror(
     """
     target.mkdir()
     for path in source.iterdir():
+        if path.name.startswith(f"{folders.HOME}-"):  # What respot keeps beside the user's saves.
+            continue
         within = {Path(*own.parts[1:]) for own in left_out if own.parts[0] == path.name}
         if within or (not path.is_symlink() and _holds_code(path, scripts)):
             if Path() not in within:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import stat
@@ -23,6 +24,7 @@ class Entry:
     size: int = 0
     checksum: str = ""
     executable: bool = False
+    private: bool = False  # Only its owner could read it. That is no part of the content.
     target: str = ""
     object: str = ""  # where the store has this file
     modified: int = 0  # nanoseconds; restored, but no part of the content
@@ -61,6 +63,13 @@ def scan(
             and not (skip and any(skip(step, (root / step).is_dir()) for step in steps))
         )
 
+    @functools.cache
+    def is_shut(folder: str) -> bool:
+        """Whether it, or a folder on the way to it, keeps others out."""
+        return bool(folder) and (
+            not os.stat(root / folder).st_mode & 0o011 or is_shut(os.path.dirname(folder))
+        )
+
     def visit(path: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
         with suppress(FileNotFoundError, NotADirectoryError):  # It has vanished meanwhile.
             yield from describe(path, above)
@@ -85,7 +94,7 @@ def scan(
         if is_folder:
             if entering:
                 entering(path)
-            yield Entry(path, "folder", modified=info.st_mtime_ns)
+            yield Entry(path, "folder", private=is_shut(path), modified=info.st_mtime_ns)
             is_closed = entering and not os.access(full, os.R_OK | os.X_OK)
             for name in () if is_closed else sorted(os.listdir(full)):
                 yield from visit(f"{path}/{name}", above | {identity})
@@ -95,6 +104,7 @@ def scan(
                 "file",
                 size=info.st_size,
                 executable=bool(info.st_mode & stat.S_IXUSR),
+                private=is_private(info) or is_shut(path.rpartition("/")[0]),
                 modified=info.st_mtime_ns,
                 stamp=stamp_of(info),
             )
@@ -113,6 +123,10 @@ def _pointed(root: Path, target: str) -> str:
 
 def link_target(link: Entry) -> str:
     return os.path.normpath(os.path.join(os.path.dirname(link.path), link.target))
+
+
+def is_private(info: os.stat_result) -> bool:
+    return not info.st_mode & (stat.S_IRGRP | stat.S_IROTH)
 
 
 def stamp_of(info: os.stat_result) -> tuple[int, ...]:
@@ -160,6 +174,7 @@ _STORED = (
     "size",
     "checksum",
     "executable",
+    "private",
     "target",
     "modified",
     "object",

@@ -32,6 +32,15 @@ class Roots(NamedTuple):
         top, _, rest = path.partition("/")
         return (self.output, rest) if self.output and top == OUTPUT else (self.checkpoints, path)
 
+    def prefix_of(self, path: str) -> str:
+        """With no output folder of its own this time, what a checkpoint has of one stays hidden."""
+        return f"{OUTPUT}/" if self.output and path.startswith(f"{OUTPUT}/") else ""
+
+    def part(self, prefix: str, listing: Listing) -> list[Entry]:
+        """What a checkpoint has of one folder, by the paths there."""
+        own = [entry for entry in listing if self.prefix_of(entry.path) == prefix]
+        return [replace(entry, path=entry.path[len(prefix) :]) for entry in own] if prefix else own
+
     def locate(self, path: str) -> Path:
         root, rest = self.split(path)
         return root / rest

@@ -112,7 +112,8 @@ def writing(
 
     def write(entry: Entry, fill: Fill) -> None:
         path, flags = f"{folder}/{entry.path}", os.O_RDWR | os.O_CREAT | os.O_EXCL
-        file = os.open(path, flags, 0o777 if entry.executable else 0o666)
+        mode = (0o777 if entry.executable else 0o666) & (0o700 if entry.private else 0o777)
+        file = os.open(path, flags, mode)
         try:
             fill(entry, NewFile(file, path, retry))
         finally:
@@ -121,8 +122,9 @@ def writing(
     try:
         # In this order nothing is written through a link.
         parents = {e.path if e.kind == "folder" else os.path.dirname(e.path) for e in listing}
+        private = {entry.path for entry in listing if entry.private}
         for path in sorted({"", *parents}):
-            (folder / path).mkdir(parents=True, exist_ok=True)
+            (folder / path).mkdir(0o700 if path in private else 0o777, parents=True, exist_ok=True)
         yield write
         for entry in listing:
             if entry.kind == "link":

@@ -71,7 +71,7 @@ def skipping(companions: Sequence[str], without: Sequence[str]) -> Callable[[str
     is_named, is_excluded = matcher(companions), matcher(without)
 
     def skip(path: str, is_folder: bool) -> bool:
-        if path.startswith(".respot") or path == "lost+found":
+        if path.startswith(".respot") or "/.respot-" in path or path == "lost+found":
             return True
         if is_folder and companions:  # `with` may name something in it.
             return False

@@ -6,7 +6,7 @@ import functools
 import hashlib
 from dataclasses import replace
 
-from respot.journal.records import Checkpoint, Loan, Origin, State
+from respot.journal.records import Checkpoint, Loan, Origin, Start, State
 from respot.journal.retention import hold, lasting_until, set_aside
 from respot.journal.suspects import acquit
 
@@ -29,6 +29,11 @@ def _with_retries(state: State) -> State:
 def reset(state: State, record: int) -> State:
     """Start the key from nothing. What it had as of `record` is set aside, and can come back."""
     return go_back(state, State(state.key), record)
+
+
+def override(state: State, record: int) -> State:
+    """Start afresh at the user's word, which `undo` takes back."""
+    return replace(reset(state, record), rolled_back=record)
 
 
 def outdate(state: State, record: int) -> State:
@@ -92,15 +97,10 @@ def give_run(state: State, salt: str) -> State:
 
 def settle(state: State, to: str, checkpoint: Checkpoint | None) -> State:
     """Record where a task branches off or, with None, that it waits for that checkpoint."""
-    loan = Loan(to, checkpoint.files.path, state.wandb_id) if checkpoint else Loan(to)
+    loan = Loan(to, checkpoint.files.path) if checkpoint else Loan(to)
     if loan not in state.loans:
-        state = replace(state, loans=(*(other for other in state.loans if other.to != to), loan))
+        state = replace(state, loans=(*state.loans, loan))
     return hold(state, checkpoint) if checkpoint else state
-
-
-def on_loan(state: State, to: str) -> Checkpoint | None:
-    paths = {loan.files for loan in state.loans if (loan.to, loan.wandb_id) == (to, state.wandb_id)}
-    return next((one for one in state.lent if one.files.path in paths), None)
 
 
 def adopt(state: State, own_record: int, source: State, record: int) -> State:
@@ -129,10 +129,9 @@ def as_branch(forked: State, label: str) -> State:
     """Its source goes on, so it has a folder of its own. It may count its steps anew."""
     assert forked.origin
     origin = replace(forked.origin, first_key=forked.key, is_branch=True)
-    own = forked.checkpoints[-1:]
-    return replace(
-        forked, label=label, origin=origin, checkpoints=own, keep=None, highest_step=None
-    )
+    own = forked.checkpoints[-1]
+    forked = replace(forked, label=label, origin=origin, start=Start(origin.key, own))
+    return replace(forked, checkpoints=(own,), keep=None, highest_step=None)
 
 
 def delete(state: State) -> State:

@@ -117,6 +117,7 @@ class Attempt(Extensible):
     failures: int = 0  # the task's, as it began
     doubted: float = 0  # when it wrote its first save, if only names or bytes show its progress
     on_demand: bool = False
+    code: str = ""  # its project copy
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,19 @@ class Origin(Extensible):
 
 
 @dataclass(frozen=True)
+class Start(Extensible):
+    """The source's checkpoint that a branch began with."""
+
+    key: str
+    checkpoint: Checkpoint
+
+
+@dataclass(frozen=True)
 class Loan(Extensible):
-    """Where all instances of a task branch off, however late each starts."""
+    """Where all instances of a task branch off, for as long as that is on the source's line."""
 
     to: str  # the task's name or, where it states one, "@STEP"
     files: str = ""  # the checkpoint's path. With none, they wait for it.
-    wandb_id: str = ""  # It lapses when the key starts afresh or goes back.
 
 
 @dataclass(frozen=True)
@@ -172,6 +180,7 @@ class About(Extensible):
     values: dict[str, str] = field(default_factory=dict)  # that were set
     commit: str = ""
     command: str = ""  # of a bare `exec`
+    is_uncommitted: bool = False  # Its code was not as that commit has it.
 
 
 @dataclass(frozen=True)
@@ -211,7 +220,7 @@ class State(Extensible):
     aside: tuple[str, ...] = ()  # the paths of those in `lent` that no other key has, for `gc`
     loans: tuple[Loan, ...] = ()
     keep: Retention | None = None  # as of the last checkpoint
-    rolled_back: int | None = None  # the last record before that
+    rolled_back: int | None = None  # the last record before that, or before an override
     unloaded: int = 0  # attempts in a row that failed before a step beyond their checkpoint
     suspect: str = ""  # the path of that checkpoint, while the one before it is tried
     suspected: int | str | None = None  # its position, which gets no second trial
@@ -220,6 +229,8 @@ class State(Extensible):
     about: About | None = None
     wandb_url: str = ""
     is_deleted: bool = False  # by `gc`
+    start: Start | None = None
+    passes_on_saves: bool | None = None  # Its output is its checkpoint folder.
     # The last that were logged. They are no cause for a record, and go with the next.
     step: int | None = field(default=None, compare=False)
     metrics: Metrics = field(default_factory=dict, compare=False)
@@ -227,6 +238,11 @@ class State(Extensible):
     @property
     def checkpoint(self) -> Checkpoint | None:
         return self.checkpoints[-1] if self.checkpoints else None
+
+    @property
+    def last_code(self) -> str:
+        """The project copy of its newest attempt."""
+        return (self.attempt and self.attempt.code) or self.code
 
     @property
     def has_run(self) -> bool:

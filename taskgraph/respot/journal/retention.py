@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from respot.journal.records import BAD, RECOVERED, Checkpoint, Loan, Retention, State
+from respot.journal.records import BAD, RECOVERED, Checkpoint, Retention, State
 
 # Marian calls it the cost. A record such as `best_loss` begins at infinity.
 _LOSS = re.compile(r"(?i)(?!.*best).*(loss|(^|[\W_])cost$)")
@@ -44,7 +44,12 @@ def lasting_until(state: State, checkpoint: Checkpoint) -> list[Checkpoint]:
 def is_wanted(state: State, due: Sequence[Checkpoint], keep: Retention) -> bool:
     """Whether the last but one of these saves must be stored, though a newer one is there."""
     why = reasons([*state.checkpoints, *due], keep)[-2]
-    return bool(set(why) - {"last"}) or Loan(f"@{due[-2].step}") in state.loans
+    return bool(set(why) - {"last"}) or is_reserved(state, due[-2])
+
+
+def is_reserved(state: State, checkpoint: Checkpoint) -> bool:
+    """Whether a branch starts from that step. It does so again if the key gets there again."""
+    return any(loan.to == f"@{checkpoint.step}" for loan in state.loans)
 
 
 def explained(state: State) -> list[tuple[Checkpoint, list[str]]]:

@@ -16,12 +16,11 @@ from respot.journal.records import (
     Claimant,
     End,
     FileSet,
-    Loan,
     Outcome,
     Retention,
     State,
 )
-from respot.journal.retention import add, pass_over
+from respot.journal.retention import add, is_reserved, pass_over
 from respot.journal.retries import Ending, Exit, Policy, doubt, judge, tally
 
 
@@ -126,6 +125,7 @@ def claim(
         version=VERSION,
         failures=state.failures,
         on_demand=state.on_demand,
+        code=code,
     )
     state = replace(state, about=about or state.about, is_deleted=False)
     state = replace(state, failed=False, note="", may_reset=False, command=command)
@@ -144,8 +144,8 @@ def commit(state: State, checkpoint: Checkpoint, keep: Retention) -> State:
         attempt = replace(attempt, progressed=True, doubted=0 if is_shown else doubted)
         step = state.highest_step if checkpoint.step is None else checkpoint.step
         state = replace(suspects.convict(state), failures=0, interruptions=0, highest_step=step)
-    if Loan(wanted := f"@{checkpoint.step}") in state.loans:
-        state = settle(state, wanted, checkpoint)
+    if is_reserved(state, checkpoint):
+        state = settle(state, f"@{checkpoint.step}", checkpoint)
     return add(replace(state, attempt=attempt, unloaded=0), checkpoint, keep)
 
 

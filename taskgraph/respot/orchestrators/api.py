@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from respot.base.errors import RespotError, name_some
+from respot.base.parallel import in_parallel
 from respot.base.registry import ORCHESTRATORS
 from respot.journal import rules
+from respot.journal.records import State
+from respot.orchestrators import own_target
 from respot.orchestrators.reconcile import Phase, Phases
 from respot.pipeline.graph import Graph, Task
 from respot.planning.plan import Plan, PlanKind, Planner
 from respot.planning.submission import Submission
-from respot.planning.submitted import Submitted, put_submitted
+from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, put_submitted
 from respot.store.api import Store
+from respot.store.briefs import read_brief
 from respot.store.last_submission import LastTarget, read_last_target, write_last_target
 from respot.store.opening import open_store, probe
 
 IsTaken = Callable[[str], bool]  # whether the orchestrator is at work on a key
+_UNREADABLE = "a driver whose submission cannot be read"
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ class Orchestrator(ABC):
 
     submission: Submission
     context: str | None = None
-    last: LastTarget | None = None
+    last: LastTarget | None = None  # this user's own
     will_follow: bool = False  # after `submit`
     needs_following: bool = False  # What `submit` has begun cannot finish without `follow`.
 
@@ -102,8 +108,12 @@ class Orchestrator(ABC):
         """The orchestrator's own copy of a task's last output, or of reconcile's."""
 
     @abstractmethod
-    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
-        """Stop these tasks, or all that the pipeline has there. Return their keys, by label."""
+    def at_work(self) -> Mapping[str, str]:
+        """The pipeline's keys that run there or wait to, whoever submitted them, with labels."""
+
+    @abstractmethod
+    def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
+        """Stop those of these keys that are at work, and no others. Return them, with labels."""
 
     @staticmethod
     @abstractmethod
@@ -118,20 +128,60 @@ class Orchestrator(ABC):
         if submitted:
             put_submitted(self.planner.store, submitted)
         write_last_target(self.planner.store, self.submission.graph.name, target)
+        own_target.remember(self.submission, target)
 
-    def mark_cancelled(self, keys: Iterable[str], tasks: Sequence[Task] | None) -> dict[str, str]:
-        """Of these keys, mark the unfinished ones that are, or were, of those tasks. By label."""
-        labels = {task.key: label for label, task in self.submission.graph.tasks.items()}
-        wanted = None if tasks is None else {task.label for task in tasks}
-        marked = {}
-        for key in keys:
-            journal = self.planner.journal(key)
-            label = labels.get(key) or journal.state().label or key
-            if wanted is None or label in wanted:
-                state = journal.append("cancel", lambda s, _: s if s.output else rules.cancel(s))
-                if not state.output:
-                    marked[key if label in marked else label] = key
-        return marked
+    @property
+    def place(self) -> str:
+        """Where it looks, if it has several places, as in "in the namespace x"."""
+        return ""
+
+    def label_of(self, key: str) -> str:
+        journal = self.planner.journal(key)
+        brief = None if journal.state().label else read_brief(journal.store, key)
+        return brief.recipe["label"] if brief else journal.state().label or key
+
+    def due_in(self, name: str) -> dict[str, str]:
+        """The keys that a stored submission's reconcile has yet to finish, with their labels."""
+        due, lost, tasks = {}, set[str](), self.tasks_of(name)
+        if not tasks:  # It can still be stopped, by its own name.
+            return {name: _UNREADABLE}
+        states = in_parallel(lambda task: self.planner.journal(task.key).state(), tasks)
+        for task, state in zip(tasks, states, strict=True):
+            is_cached = state.output and not state.may_reset
+            if state.failed or state.cancelled or (lost.intersection(task.needs) and not is_cached):
+                lost.add(task.label)
+            elif not is_cached:
+                due[task.key] = task.label
+        return due
+
+    def tasks_of(self, name: str) -> Sequence[SubmittedTask]:
+        """Those of a stored submission, or none if that cannot be read."""
+        try:
+            return get_submitted(self.planner.store, name).steps
+        except RespotError as error:
+            if error.may_pass:
+                raise
+            return []
+
+    def mark_cancelled(self, keys: Collection[str]) -> dict[str, str]:
+        """Mark those of these keys that are at work and unfinished. Gives them, with labels."""
+
+        def mark(key: str) -> bool:
+            if meant[key] == _UNREADABLE:
+                return True
+
+            def change(state: State, _: int) -> State:
+                return state if state.output and not state.may_reset else rules.cancel(state)
+
+            return self.planner.journal(key).append("cancel", change).cancelled
+
+        meant = {key: label for key, label in self.at_work().items() if key in keys}
+        return dict(itertools.compress(meant.items(), in_parallel(mark, meant)))
+
+    def is_spent(self, name: str, keys: Collection[str]) -> bool:
+        """Whether a submission has nothing to run but these keys. Ask before they are marked."""
+        rest = self.due_in(name) or [task.key for task in self.tasks_of(name)]
+        return all(key in keys for key in rest)
 
 
 def connect(name: str, submission: Submission, context: str | None = None) -> Orchestrator:
@@ -140,14 +190,18 @@ def connect(name: str, submission: Submission, context: str | None = None) -> Or
 
 
 def find(name: str | None, planner: Planner, context: str | None) -> Orchestrator | None:
-    """The named orchestrator, or else the one that the pipeline was last submitted to."""
-    last = read_last_target(planner.store, planner.submission.graph.name)
+    """The named orchestrator, or else the one that the pipeline was last submitted to.
+
+    Only this user's own submission says where to look there.
+    """
+    own = own_target.recall(planner.submission)
+    last = own or read_last_target(planner.store, planner.submission.graph.name)
     if not (name := name or (last.orchestrator if last else None)):
         return None
     orchestrator = connect(name, planner.submission, context)
     orchestrator.planner = planner
-    if last and last.orchestrator == name and not context:
-        orchestrator.last = last
+    if own and own.orchestrator == name and not context:
+        orchestrator.last = own
     return orchestrator
 
 

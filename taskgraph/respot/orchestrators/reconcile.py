@@ -13,6 +13,7 @@ from respot.base.retry import Backoff
 from respot.journal.records import State
 from respot.planning.submitted import SubmittedTask
 from respot.store import inputs
+from respot.store.ancestry import Line
 from respot.store.api import Store
 from respot.store.journal import Journal
 
@@ -84,7 +85,9 @@ class Journals:
             raise
         except RespotError:  # The attempt will meet this too, and fail with it.
             return False
-        return state.inputs == now
+        return state.inputs == now and not (
+            state.origin and Line.of(self.journal(task.key)).has_lost_its_start()
+        )
 
 
 class Pace:

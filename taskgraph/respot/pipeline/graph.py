@@ -74,6 +74,7 @@ class Task(Instance):
     key: str
     recipe: Recipe
     checkpoint_address: str  # if it saves to a bucket
+    checkpoint_folder: str  # if it names one
 
     @property
     def checkpoint_from(self) -> str | None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from respot.base import folders
-from respot.base.addresses import is_bucket, is_within, resolve_store
+from respot.base.addresses import is_bucket, resolve_store
 from respot.base.errors import UsageError, suggest
 from respot.base.registry import ORCHESTRATORS
 from respot.files.globs import matching
@@ -20,6 +19,7 @@ from respot.pipeline.graph import Graph, Instance, Task
 from respot.pipeline.keys import FROM, WORKDIR, Recipe
 from respot.pipeline.matrix import expand
 from respot.pipeline.project import Project
+from respot.pipeline.shared_folders import check_addresses
 from respot.pipeline.templating import names_in, value_of
 from respot.pipeline.validate import check_keys, validate
 from respot.pipeline.variables import read_variables
@@ -60,7 +60,7 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     tracked = (root / folder for folder in header.tracking.folders.values())
     project = Project(root, [*left_out, *tracked], sources)
     tasks, warnings = _keyed(header.name, instances, project)
-    _check_addresses(tasks.values(), store)
+    check_addresses(tasks.values(), store)
     warnings += (*of_commands(tasks.values(), project), *of_project(project, document.place.file))
     return Graph(header.name, project, store, header.tracking, tasks, warnings, overrides)
 
@@ -129,23 +129,13 @@ def _keyed(
         recipe = Recipe(pipeline, instance.label, command, env, instance.settings.image, needs, own)
         address = folder if folder and is_bucket(folder) else ""
         tasks[instance.label] = Task(
-            **vars(instance), key=recipe.key, recipe=recipe, checkpoint_address=address
+            **vars(instance),
+            key=recipe.key,
+            recipe=recipe,
+            checkpoint_address=address,
+            checkpoint_folder="" if address else folder or "",
         )
     return tasks, warnings
-
-
-def _check_addresses(tasks: Iterable[Task], store: str) -> None:
-    """Each would take the other's saves for its own."""
-    saving = [task for task in tasks if task.checkpoint_address]
-    saving.sort(key=lambda task: task.checkpoint_address.split("/"))
-    for task, later in itertools.pairwise(saving):
-        if is_within(later.checkpoint_address, task.checkpoint_address):
-            raise later.place.error(
-                f'"{task.label}" and "{later.label}" both save to {task.checkpoint_address}. Give '
-                'each a "checkpoint.dir" of its own, with the values of its matrix in it'
-            )
-    for task in (task for task in saving if is_within(store, task.checkpoint_address)):
-        raise task.place.error(f"the store {store} must not lie inside {task.checkpoint_address}")
 
 
 def _checksums(
@@ -167,7 +157,8 @@ def _checksums(
                 f'{places[name]}: task "{name}" names {path}, which its copy of the '
                 "project will not have: the file is ignored, or is data"
             ] = None
-        project.withheld -= named.code.union(*(watched(g) for g in settings.watch if ".env" in g))
+        meant = (glob for glob in settings.watch if ".env" in glob or glob in project.files)
+        project.withheld -= named.code.union(*map(watched, meant))
         paths = named.code.union(*map(watched, settings.watch))
         return {path: project.checksum(path) for path in sorted(paths)}
 

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import subprocess
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ from respot.base import folders
 from respot.base.errors import UsageError, explain
 from respot.base.units import size_text
 from respot.files.checksums import checksum_of
-from respot.files.listing import Entry, content_digest, is_under, scan, total_size
+from respot.files.listing import Entry, content_digest, is_private, is_under, scan, total_size
 from respot.files.reading import read_chunks
 
 if TYPE_CHECKING:
@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 
 MAX_SIZE = 250_000_000
 _NEVER = {".git", ".env", "__pycache__", folders.HOME, folders.DOWNLOADS}
-_HOLDS_SECRETS = re.compile(r"(^|/)\.env(rc|\.[^/]*)$")
+_HOLDS_SECRETS = re.compile(r"(^|/)\.(env(rc|\.[^/]*)|netrc)$")
 
 
 class Project:
-    def __init__(self, root: Path, left_out: Iterable[Path], sources: Iterable[Path]) -> None:
+    def __init__(self, root: Path, left_out: Iterable[Path], sources: Sequence[Path]) -> None:
         """`left_out` has the store, then data and such. `sources` define the pipeline."""
         self.root = root
         self.sources = _inside(root, sources)
@@ -39,7 +39,11 @@ class Project:
         # A log that is still growing is taken as it stands now.
         self._sizes = {entry.path: entry.size for entry in self._entries if entry.kind == "file"}
         self.files = set(self._sizes)
-        self.withheld = set(filter(_HOLDS_SECRETS.search, self.files))  # unless a task names one
+        # Under a umask that makes the pipeline file private too, a mode says nothing of a file.
+        private = {entry.path for entry in self._entries if entry.private} & self.files
+        self.private = set() if any(is_private(os.stat(path)) for path in sources[:1]) else private
+        # These stay behind, unless a task names one.
+        self.withheld = self.private.union(filter(_HOLDS_SECRETS.search, self.files))
         self._links = tuple(f"{entry.path}/" for entry in self._entries if entry.kind == "link")
         self._checksums: dict[str, str] = {}
         self._check_size([e for e in self._entries if not is_under(e.path, self._aliases)])
@@ -117,7 +121,7 @@ class _Ignored:
     def __call__(self, path: str, is_folder: bool) -> bool:
         parent, _, name = path.rpartition("/")
         specs = self._specs_for(parent)
-        if name in _NEVER or path in self._paths:
+        if name in _NEVER or name.startswith(f"{folders.HOME}-") or path in self._paths:
             return True
         if any(spec.match_file(path[len(base) :] + "/" * is_folder) for base, spec in specs):
             return True

@@ -39,7 +39,14 @@ def of_commands(tasks: Iterable[Task], project: Project) -> Iterator[str]:
 
 
 def of_project(project: Project, file: str) -> Iterator[str]:
-    if paths := sorted(path for path in project.withheld if not path.endswith(_TEMPLATES)):
+    if private := sorted(project.withheld & project.private):
+        yield (
+            f"{file}: warning: the project copy leaves out {name_some(private)}, which only you "
+            "may read. If that is no secret, share it with `chmod g+rX`. If it is, list it in "
+            ".respotignore or, to put it in the store for a task, name it under `watch`"
+        )
+    others = project.withheld - project.private
+    if paths := sorted(path for path in others if not path.endswith(_TEMPLATES)):
         yield (
             f"{file}: warning: the project copy leaves out {name_some(paths)}, as such files "
             "hold secrets. List their variables under `secrets`, and list the files in "

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from respot.base.errors import suggest
 from respot.journal import lines
-from respot.journal.records import Loan, State
+from respot.journal.records import State
 from respot.pipeline.graph import Task
 from respot.planning.if_exists import Overrides
 from respot.planning.plan import Plan, PlanKind, Planner
@@ -26,30 +26,31 @@ def free_from_sources(planner: Planner, tasks: Sequence[Task], overrides: Overri
     def goes_on(label: str) -> bool:
         plan = plans[label]
         is_replaced = overrides.policy(plan) == "override" and plan.kind is not PlanKind.RUNNING
-        return plan.kind is not PlanKind.NEW and not plan.undo and not is_replaced
+        return not (plan.is_replaced or is_replaced)
 
     for task in waiting:
         assert task.branch
         source = task.branch.source
-        if (plans[task.label].state.work and goes_on(task.label)) or (
-            goes_on(source) and _can_start(planner, task)
-        ):
+        has_own = plans[task.label].state.work and goes_on(task.label)
+        if goes_on(source) and (has_own or _can_start(planner, task)):
+            is_free = True
+        else:  # One that has continued another key may have no source any more.
+            is_free = bool(has_own) and not planner.line(task.key).start
+        if is_free:
             task.needs = [need for need in task.needs if need.path]
 
 
 def _can_start(planner: Planner, task: Task) -> bool:
     assert task.branch
-    state, step = planner.journal(task.source_key).state(), task.branch.step
-    to = going_back.loan_name(task.label, step)
-    if state.output or lines.on_loan(state, to):
+    line, step = planner.line(task.source_key), task.branch.step
+    state, to = line.state, going_back.loan_name(task.label, step)
+    if state.output or line.lent_to(to):
         return True
-    if step is None:  # Artifacts have no place to settle it in.
-        return (
-            bool(state.checkpoint)
-            and Loan(to) not in state.loans
-            and not planner.store.objects_expire
-        )
-    return step <= (state.highest_step or -1) or any(c.step == step for c in state.lent)
+    if step is None:  # One that has waited, or lost its place, takes the last checkpoint.
+        is_first = all(loan.to != to for loan in state.loans)
+        # Artifacts have no place to settle it in.
+        return bool(state.checkpoint) and is_first and not planner.store.objects_expire
+    return step <= (state.highest_step or -1) or any(c.step == step for c in line.kept)
 
 
 def settle(planner: Planner, plans: Sequence[Plan], overrides: Overrides) -> dict[str, str]:
@@ -84,7 +85,7 @@ def _reserve(source: Journal, to: str) -> None:
 
     def change(state: State, _: int) -> State:
         step = next((c for c in state.checkpoints if f"@{c.step}" == to), None)
-        return state if lines.on_loan(state, to) else lines.settle(state, to, step)
+        return lines.settle(state, to, step)
 
     if not source.store.objects_expire:
         source.append("lend", change)

@@ -16,6 +16,7 @@ from respot.journal import lines
 from respot.journal.records import State
 from respot.planning.plan import Plan, PlanKind, Planner
 from respot.store import going_back
+from respot.store.ancestry import Line
 from respot.store.heartbeat import is_live
 from respot.store.last_submission import read_last_run
 
@@ -38,6 +39,13 @@ def apply(
     """
     busy = {p.task.label for p in plans if p.kind is PlanKind.RUNNING or is_taken(p.task.key)}
     idle = [plan for plan in plans if plan.task.label not in busy]
+    for plan in (plan for plan in plans if plan.task.label in busy):
+        if differing := planner.read_otherwise(plan):
+            raise RespotError(
+                f"{plan.task.label} is running, and has read other files than yours: {differing}. "
+                "To attach to it, undo that. To run with yours, wait for its end, or stop it and "
+                "give --if-exists override. To run both, name the files under the task's `watch`"
+            )
     # A submission that finds a live one attaches to it, and so undoes none of its work.
     earlier = [] if busy else [p for p in idle if p.state.attempt or p.state.checkpoints]
     if refused := [plan.task.label for plan in earlier if overrides.policy(plan) == "fail"]:
@@ -46,23 +54,25 @@ def apply(
     continued = [plan for plan in idle if plan.task.label in overrides.continued]
     sources = _sources(planner, continued, overrides.continued, overridden)
 
-    done = {}
+    done, replaced = {}, overridden | {plan.task.label for plan in plans if plan.is_replaced}
 
     def record(plan: Plan) -> None:
         label, journal = plan.task.label, planner.journal(plan.task.key)
         if label in sources:
-            _take_over(planner, plan, sources[label], overrides.continued[label])
+            _take_over(planner, plan, sources[label], overrides, replaced - set(sources))
         elif label in overridden:
-            journal.append("override", lines.reset)
+            journal.append("override", lines.override)
             done[label] = "if_exists is override"
         elif plan.undo:
-            _undo(planner, plan)
+            undo(planner, plan)
             done[label] = plan.why
         elif plan.kind is not PlanKind.CACHED or plan.state.failed:
             may_reset = _may_reset(plan)
             journal.append("submit", lambda state, _: lines.resubmit(state, may_reset=may_reset))
 
     in_parallel(record, idle)
+    if overridden:  # What stands on such a task had passed for cached.
+        allow_resets(planner, planner.plan([p.task for p in idle if p.task.label not in done]))
     return done
 
 
@@ -70,12 +80,12 @@ def allow_resets(planner: Planner, plans: Sequence[Plan]) -> None:
     """A task that is rendered anew may start afresh on changed inputs, like one submitted."""
     for plan in plans:
         if plan.undo:
-            _undo(planner, plan)
+            undo(planner, plan)
         elif _may_reset(plan):
             planner.journal(plan.task.key).append("render", lambda s, _: replace(s, may_reset=True))
 
 
-def _undo(planner: Planner, plan: Plan) -> None:
+def undo(planner: Planner, plan: Plan) -> None:
     def change(state: State, record: int) -> State:
         assert plan.undo
         return plan.undo(state, record) if state == plan.state else state  # Another was first.
@@ -84,7 +94,7 @@ def _undo(planner: Planner, plan: Plan) -> None:
 
 
 def _may_reset(plan: Plan) -> bool:
-    return plan.kind is PlanKind.NEW and bool(plan.state.work)
+    return plan.is_replaced and bool(plan.state.work)
 
 
 def _sources(
@@ -130,8 +140,14 @@ def _sources(
     return sources
 
 
-def _take_over(planner: Planner, plan: Plan, key: str, step: int | None) -> None:
-    """W&B cannot go back, so from a stated step the task has a new run."""
+def _take_over(
+    planner: Planner, plan: Plan, key: str, overrides: Overrides, replaced: Collection[str]
+) -> None:
+    """W&B cannot go back, so from a stated step the task has a new run.
+
+    A branch that is continued though its source has changed is no branch any more.
+    """
+    step, branch = overrides.continued[plan.task.label], plan.task.branch
     source, salt, found = planner.journal(key), os.urandom(16).hex(), list[going_back.Place]()
 
     def lend(state: State, number: int) -> State:
@@ -144,8 +160,15 @@ def _take_over(planner: Planner, plan: Plan, key: str, step: int | None) -> None
     def take(state: State, own: int) -> State:
         checkpoint, line, record = found[0]
         if step is None:
-            return lines.adopt(state, own, line, record)
-        return lines.fork(state, own, line, record, checkpoint, salt)
+            taken = lines.adopt(state, own, line, record)
+        else:
+            taken = lines.fork(state, own, line, record, checkpoint, salt)
+        start = (earlier := Line(source, line, record)).start
+        is_same = start and start.key == plan.task.source_key and not earlier.has_lost_its_start()
+        if is_same and branch and branch.source not in replaced:
+            taken = replace(taken, start=start)
+        is_override = state.work and overrides.policy(plan) == "override"
+        return replace(taken, rolled_back=own) if is_override else taken
 
     source.append("lend", lend)
     planner.journal(plan.task.key).append("continue", take)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
@@ -18,12 +19,15 @@ from respot.planning.changes import why_changed
 from respot.planning.local_data import list_data
 from respot.planning.submission import Submission
 from respot.store import changed_inputs, inputs, read_files
+from respot.store.ancestry import Line
 from respot.store.api import Store
+from respot.store.briefs import read_brief
 from respot.store.expiry import what_has_gone
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.store.last_submission import read_last_run
 from respot.store.project_copy import code_listing
+from respot.store.rereading import AbsentError
 
 
 class PlanKind(str, Enum):
@@ -41,6 +45,12 @@ class Plan:
     state: State
     # What a submission must first do to a key whose output no longer stands.
     undo: Callable[[State, int], State] | None = None
+    goes_back: bool = False  # Its attempt will, to a state that it has set aside.
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether its present checkpoints may give way to others."""
+        return self.kind is PlanKind.NEW or bool(self.undo) or self.goes_back
 
 
 class Planner:
@@ -55,7 +65,10 @@ class Planner:
         def plan(task: Task) -> None:
             needs = (need.label for need in task.needs if need.path)
             unfinished = [need for need in needs if plans[need].kind is not PlanKind.CACHED]
-            plans[task.label] = self.plan_one(task, unfinished)
+            source = plans.get(task.branch.source) if task.branch else None
+            if source and source.is_replaced and self.line(task.key).start:
+                unfinished.append(source.task.label)
+            plans[task.label] = self.plan_one(task, list(dict.fromkeys(unfinished)))
 
         # The instances of one task are side by side, and never need one another.
         wanted = self.submission.graph.with_needs(tasks)
@@ -64,17 +77,38 @@ class Planner:
         return [plans[task.label] for task in tasks]
 
     def plan_one(self, task: Task, unfinished_needs: Sequence[str] = ()) -> Plan:
-        state = self.journal(task.key).state()
-        return self._undone(task, state) or Plan(
-            task, *self._judge(task, state, unfinished_needs), state
-        )
+        line = self.line(task.key)
+        return self._undone(task, line.state) or self._judge(task, line, unfinished_needs)
+
+    def line(self, key: str) -> Line:
+        return Line.of(self.journal(key))
+
+    def read_otherwise(self, plan: Plan) -> str:
+        """Of a task that another submission is at: the files that it has read, and ours lack."""
+        task, state, own = plan.task, plan.state, self.submission.graph.project.digest
+        if plan.kind is PlanKind.RUNNING:
+            code = state.attempt.code if state.attempt else ""
+        else:  # Its next attempt is on its way.
+            code = brief.uses.code if (brief := read_brief(self.store, task.key)) else ""
+        if code != own and (changed := self.changed_reads(state)):
+            return name_some(f"{path} has changed" for path in changed)
+        items = self.submission.inputs(task)
+        is_local = any(item.data for item in items) and not any(item.url for item in items)
+        is_local = is_local and plan.kind is PlanKind.RUNNING
+        with suppress(AbsentError):  # A need is running again.
+            if is_local and state.inputs != self._fingerprint(task, state):
+                return changed_inputs.differences(self.store, state, self._versions(task, state))
+        return ""
+
+    def changed_reads(self, state: State) -> list[str]:
+        return read_files.changed(read_files.get(self.store, state), self._checksum_now)
 
     def unwatched_changes(self, plans: Iterable[Plan]) -> dict[tuple[str, ...], list[str]]:
-        """Project files that changed since cached or resumed tasks began, with those tasks."""
+        """Project files that changed since tasks that go on began, with those tasks."""
         changed_since = functools.cache(self._changed_since)
         found: dict[tuple[str, ...], list[str]] = {}
         for plan in plans:
-            if plan.kind in (PlanKind.CACHED, PlanKind.RESUMED) and plan.state.code:
+            if plan.kind is not PlanKind.NEW and plan.state.code:
                 paths = changed_since(plan.state.code) - set(plan.task.recipe.code)
                 if paths := paths and paths - set(read_files.get(self.store, plan.state)):
                     found.setdefault(tuple(sorted(paths)), []).append(plan.task.label)
@@ -82,7 +116,7 @@ class Planner:
 
     def _undone(self, task: Task, state: State) -> Plan | None:
         """For a task that had finished, unless all that it read and gave is as it was."""
-        changed = self._changed_reads(state) if state.output else []
+        changed = self.changed_reads(state) if state.output else []
         if (changed or (state.is_outdated and not state.output)) and (
             earlier := self._as_it_was(task, state)
         ):
@@ -98,53 +132,62 @@ class Planner:
 
     def _as_it_was(self, task: Task, state: State) -> State | None:
         """A state that was set aside, that read today's files, and that is worth going back to."""
-        for earlier in changed_inputs.set_aside(self.journal(task.key), state):
+        for _, earlier, _ in changed_inputs.set_aside(self.journal(task.key), state):
             is_further = earlier.output or (state.output and earlier.is_outdated)
             files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
-            if is_further and files and earlier.read and not self._changed_reads(earlier):
+            if is_further and files and earlier.read and not self.changed_reads(earlier):
                 is_open = not (what_has_gone(self.store, files) or is_live(self.store, state))
                 return earlier if is_open else None
         return None
 
-    def _changed_reads(self, state: State) -> list[str]:
+    def _checksum_now(self, path: str) -> str | None:
         project = self.submission.graph.project
-        return read_files.changed(
-            read_files.get(self.store, state),
-            lambda path: project.checksum(path) if project.has(path) else None,
-        )
+        return project.checksum(path) if project.has(path) else None
 
-    def _judge(self, task: Task, state: State, unfinished: Sequence[str]) -> tuple[PlanKind, str]:
-        if state.attempt is None and state.origin:
-            return PlanKind.RESUMED, f"from {state.checkpoint} of {state.origin.key}"
-        if state.attempt is None:
-            last = read_last_run(self.store, self.submission.graph.name, task.label)
-            return PlanKind.NEW, why_changed(task, last)
-        if is_live(self.store, state):
+    def _judge(self, task: Task, line: Line, unfinished: Sequence[str]) -> Plan:
+        state = line.state
+
+        def planned(kind: PlanKind, why: str) -> Plan:
+            return Plan(task, kind, why, state)
+
+        if state.attempt and is_live(self.store, state):
             where = state.attempt.claimant.orchestrator_id
-            return PlanKind.RUNNING, f"attempt {state.attempt.number} is live as {where}"
+            return planned(PlanKind.RUNNING, f"attempt {state.attempt.number} is live as {where}")
+        is_astray = line.has_lost_its_start()
+        if state.attempt is None:
+            source = task.branch.source if task.branch and line.start else ""
+            if state.origin and not is_astray and source not in unfinished:
+                return planned(PlanKind.RESUMED, f"from {state.checkpoint} of {state.origin.key}")
+            last = read_last_run(self.store, self.submission.graph.name, task.label)
+            return planned(PlanKind.NEW, why_changed(task, last))
         if unfinished:
-            return PlanKind.NEW, f"unless {name_some(unfinished)} gives the same output again"
+            why = f"unless {name_some(unfinished)} gives the same output again"
+            return planned(PlanKind.NEW, why)
         try:
             fingerprint = self._fingerprint(task, state)
         except StoreUnavailableError:
             raise
         except RespotError as error:  # The attempt will meet this too, and fail with it.
-            return PlanKind.NEW, str(error)
-        if state.inputs != fingerprint:
-            return self._with_other_inputs(task, state, fingerprint)
+            return planned(PlanKind.NEW, str(error))
+        if state.inputs != fingerprint or is_astray:
+            now = fingerprint, self._checksum_now
+            if earlier := changed_inputs.set_aside_for(line.journal, state, *now):
+                why = f"from {earlier.work}, as its inputs are as they were then"
+                return Plan(task, PlanKind.RESUMED, why, state, goes_back=True)
+            if state.inputs != fingerprint:
+                return planned(PlanKind.NEW, self._other_inputs(task, state))
+            assert task.branch and line.start
+            why = f"{task.branch.source} no longer has the {line.start.checkpoint} it began with"
+            return planned(PlanKind.NEW, why)
         if state.output:
-            return PlanKind.CACHED, ""
+            return planned(PlanKind.CACHED, "")
         if state.checkpoint:
-            changed = name_some(self._changed_reads(state))
+            changed = name_some(self.changed_reads(state))
             though = f", though {changed} changed since it read that" if changed else ""
-            return PlanKind.RESUMED, f"from {state.checkpoint}{though}"
-        return PlanKind.NEW, "its earlier attempts left no checkpoint"
+            return planned(PlanKind.RESUMED, f"from {state.checkpoint}{though}")
+        return planned(PlanKind.NEW, "its earlier attempts left no checkpoint")
 
-    def _with_other_inputs(
-        self, task: Task, state: State, fingerprint: str
-    ) -> tuple[PlanKind, str]:
-        if earlier := changed_inputs.set_aside_for(self.journal(task.key), state, fingerprint):
-            return PlanKind.RESUMED, f"from {earlier.work}, as its inputs are as they were then"
+    def _other_inputs(self, task: Task, state: State) -> str:
         names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
         why = f"its inputs ({name_some(names)}) are not the ones that it read"
         if differing := changed_inputs.differences(self.store, state, self._versions(task, state)):
@@ -153,7 +196,7 @@ class Planner:
             why += (
                 f". To go back to {state.checkpoint}, restore the earlier inputs and run it again"
             )
-        return PlanKind.NEW, why
+        return why
 
     def _versions(self, task: Task, state: State) -> dict[str, str]:
         """Of its inputs' files. Local data may not be in the store yet."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from respot.settings.fields import values_for
 from respot.settings.task import TaskSettings
 from respot.store import inputs, project_copy
 from respot.store.api import Store
-from respot.store.briefs import Brief, Uses, commit_of, write_brief
+from respot.store.briefs import Brief, Uses, checkout_of, write_brief
 from respot.store.inputs import Input
 from respot.store.last_submission import LastRun, read_last_run, write_last_run
 from respot.store.leases import leased
@@ -72,7 +73,8 @@ class Submission:
         lists = {inputs.inputs_name(found): found for found in map(self.inputs, tasks) if found}
         in_parallel(lambda wanted: inputs.put_inputs(store, wanted), lists.values())
         if tasks and not store.objects_expire:
-            about = About(dict(self.graph.overrides), commit_of(project.root))
+            checkout = checkout_of(project.root, project.files - project.withheld)
+            about = replace(checkout, values=dict(self.graph.overrides))
             in_parallel(
                 lambda task: write_brief(store, task.key, self._brief(task, about)),
                 tasks,
@@ -93,9 +95,7 @@ class Submission:
     def lease(
         self, store: Store, tasks: Sequence[Task]
     ) -> AbstractContextManager[Callable[[], None]]:
-        return leased(
-            store, [task.key for task in tasks], self.uses(tasks), self.say, self.graph.name
-        )
+        return leased(store, [task.key for task in tasks], self.uses(tasks), self.say)
 
     def _brief(self, task: Task, about: About) -> Brief:
         variables = {**task.variables, **task.matrix}

@@ -44,11 +44,18 @@ class Store(Protocol):
         """Write an object unless it exists. Of several racers exactly one gets True."""
 
     def upload(
-        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+        self,
+        path: str,
+        chunks: Iterable[bytes],
+        size: int,
+        source: Source | None = None,
+        *,
+        is_private: bool = False,
     ) -> None:
         """Write an object of any size. If `chunks` raises, nothing is written.
 
-        Unless objects expire, `size` may be an upper bound.
+        Unless objects expire, `size` may be an upper bound. Where objects have owners, only its
+        owner can read one that `is_private`.
         """
 
     def upload_small(
@@ -86,7 +93,7 @@ class Store(Protocol):
         """Likewise of the folders there."""
 
     def walk(self, prefix: str) -> list[Object]:
-        """Every object under a prefix, at any depth."""
+        """Every object under a prefix, at any depth. A link is one, and leads to no others."""
 
     def delete(self, paths: Sequence[str]) -> None:
         """Delete objects, of which some may be gone already."""

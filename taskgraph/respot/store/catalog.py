@@ -29,7 +29,8 @@ def list_keys(store: Store) -> tuple[list[Card], list[str]]:
         lambda: store.walk(paths.CARDS),
     ]
     keys, listed = in_parallel(lambda listing: listing(), listings)
-    objects = {one.path: one._replace(version="") for one in listed}
+    wanted = set(map(paths.card_path, keys))
+    objects = {one.path: one._replace(version="") for one in listed if one.path in wanted}
     cards: dict[str, Card] = {}
     problems = []
 
@@ -43,7 +44,8 @@ def list_keys(store: Store) -> tuple[list[Card], list[str]]:
             take(0, store.read(paths.card_path(key)))
         if key not in cards or cards[key].state == OPEN:
             try:
-                cards[key] = current_card(Journal(store, key))
+                if (card := current_card(Journal(store, key))).key == key:  # and not of a copy
+                    cards[key] = card
             except DamagedError as error:
                 cards.pop(key, None)
                 problems.append(str(error))

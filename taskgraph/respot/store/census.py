@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from respot.base.parallel import in_parallel
+from respot.files.checksums import digest
 from respot.journal.records import Record, State
-from respot.store import json_records, paths
+from respot.settings.values import KEY
+from respot.store import json_records, ownership, paths
 from respot.store.api import Object, Store
 from respot.store.briefs import Brief
 from respot.store.heartbeat import is_live, last_seen
@@ -19,6 +22,7 @@ from respot.store.leases import Lease, read_leases
 
 _Record = TypeVar("_Record")
 SHARED = ("code", "data", "inputs", "submissions", "runs", "labels", "pipelines", paths.CARDS)
+_OTHER_FOLDERS = (paths.TASKS, paths.LEASES, paths.COLLECTING, paths.PROBES, "addresses", "locks")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Key:
     brief: Brief | None
     active: float  # when it was last written to
     is_live: bool
+    is_behind_link: bool
 
     @property
     def state(self) -> State:
@@ -53,21 +58,23 @@ class _Submitted:
 @dataclass(frozen=True)
 class Census:
     time: float
-    shared: dict[str, list[Object]]  # by top folder
+    shared: dict[str, list[Object]]  # by top folder, those that are respot's
     leases: dict[str, Lease]  # by path, like the three below
     labels: dict[str, LastRun]
     pipelines: dict[str, LastTarget]
     submissions: dict[str, list[str]]  # their keys
     keys: dict[str, Key]
+    foreign: list[str]  # what is not respot's: files, and folders with a "/" at their end
 
 
 def take_census(store: Store) -> Census:
     """What may be deleted is listed before what may need it is read, so no new need is missed."""
     now = time.time()
-    shared = dict(zip(SHARED, in_parallel(store.walk, SHARED), strict=True))
+    listed = dict(zip(SHARED, in_parallel(store.walk, SHARED), strict=True))
+    shared = {top: ownership.own_shared(store, objects) for top, objects in listed.items()}
 
     def read_all(folder: str, kind: type[_Record]) -> dict[str, _Record]:
-        names = [one.path for one in shared[folder] if one.path.endswith(".json")]
+        names = [o.path for o in listed[folder] if re.fullmatch(r"\w+/\w{32}\.json", o.path)]
         records = in_parallel(
             lambda path: json_records.read_twice(store, path, kind), names, store.files_at_once
         )
@@ -76,6 +83,14 @@ def take_census(store: Store) -> Census:
     leases, names = read_leases(store, paths.LEASES), store.folders(paths.TASKS)
     keys = in_parallel(lambda name: _read_key(store, name), names, store.files_at_once)
     submitted = read_all("submissions", _Submitted)
+    own = {one.path for objects in shared.values() for one in objects}
+    foreign = [
+        *(name for name in store.names("") if name != paths.MARKER),
+        *(f"{name}/" for name in store.folders("") if name not in (*SHARED, *_OTHER_FOLDERS)),
+        *(f"{paths.TASKS}/{name}" for name in store.names(paths.TASKS)),
+        *(f"{paths.task_path(name)}/" for name, key in zip(names, keys, strict=True) if not key),
+        *(one.path for objects in listed.values() for one in objects if one.path not in own),
+    ]
     return Census(
         now,
         shared,
@@ -83,17 +98,25 @@ def take_census(store: Store) -> Census:
         read_all("labels", LastRun),
         read_all("pipelines", LastTarget),
         {path: [step.key for step in one.steps] for path, one in submitted.items()},
-        dict(zip(names, keys, strict=True)),
+        {name: key for name, key in zip(names, keys, strict=True) if key},
+        foreign,
     )
 
 
-def _read_key(store: Store, name: str) -> Key:
+def _read_key(store: Store, name: str) -> Key | None:
+    """None unless the folder's journal is of that key or, before it has one, its brief."""
+    if not re.fullmatch(KEY, name):
+        return None
     record = (journal := Journal(store, name)).newest(confirmed=True)
+    brief = json_records.read_twice(store, paths.brief_path(name), Brief)
+    is_begun = record.number >= 0 or (brief and name.endswith(digest(brief.recipe)[:16]))
+    if record.state.key != name or not is_begun:
+        return None
     states = [record.state]
     while (at := states[-1].earlier_record) is not None and at >= 0:
         states.append(journal.at(at))
     active = max(record.time, last_seen(store, record.state))
     if record.number < 0:
         active = max((one.modified for one in store.walk(paths.task_path(name))), default=0)
-    brief = json_records.read_twice(store, paths.brief_path(name), Brief)
-    return Key(journal, record, states, brief, active, is_live(store, record.state))
+    is_linked = ownership.is_behind_link(store, paths.journal_path(name))
+    return Key(journal, record, states, brief, active, is_live(store, record.state), is_linked)

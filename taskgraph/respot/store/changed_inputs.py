@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from respot.base.errors import name_some
 from respot.journal.records import State
-from respot.store import json_records, transfer
+from respot.store import json_records, read_files, transfer
+from respot.store.ancestry import Line
 from respot.store.api import Store
 from respot.store.journal import Journal
 from respot.store.paths import read_inputs_path
@@ -31,22 +32,29 @@ def differences(store: Store, state: State, now: Versions) -> str:
     )
 
 
-def set_aside(journal: Journal, state: State) -> Iterator[State]:
+def set_aside(journal: Journal, state: State) -> Iterator[Line]:
     """The states that the key had before it started afresh or went back, the newest first."""
     record = state.earlier_record
     while record is not None and record > state.collected:
-        yield (earlier := journal.at(record))
-        record = earlier.earlier_record
+        yield (earlier := Line(journal, journal.at(record), record))
+        record = earlier.state.earlier_record
 
 
-def set_aside_for(journal: Journal, state: State, fingerprint: str) -> State | None:
-    """The state that the key last had with these inputs, if it has anything to go back to."""
-    for earlier in set_aside(journal, state):
-        if earlier.inputs == fingerprint:
-            files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
-            with suppress(transfer.DamagedError):
-                if files:
-                    transfer.read_listing(journal.store, files)
-                    return earlier
-            return None
+def set_aside_for(
+    journal: Journal, state: State, fingerprint: str, checksum_now: Callable[[str], str | None]
+) -> State | None:
+    """The state that the key last had with all as it is now, if that has anything to go back to."""
+    for line in set_aside(journal, state):
+        if (earlier := line.state).inputs != fingerprint or line.has_lost_its_start():
+            continue
+        if earlier.output and read_files.changed(
+            read_files.get(journal.store, earlier), checksum_now
+        ):
+            continue
+        files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
+        with suppress(transfer.DamagedError):
+            if files:
+                transfer.read_listing(journal.store, files)
+                return earlier
+        return None
     return None

@@ -11,10 +11,10 @@ from respot.files.listing import Listing
 from respot.journal import lines
 from respot.journal.records import FileSet, State
 from respot.journal.retention import trim
-from respot.store import transfer
+from respot.store import ownership, transfer
 from respot.store.api import Object
 from respot.store.journal import Journal
-from respot.store.paths import attempt_path, attempts_path, listing_path, task_path
+from respot.store.paths import attempt_path, attempts_path, listing_path
 
 
 class Garbage(NamedTuple):
@@ -23,12 +23,23 @@ class Garbage(NamedTuple):
 
 
 def only_of(
-    dropped: Iterable[FileSet], state: State, listing_of: Callable[[FileSet], Listing]
+    journal: Journal,
+    dropped: Iterable[FileSet],
+    state: State,
+    listing_of: Callable[[FileSet], Listing],
 ) -> list[str]:
-    """The objects of dropped file sets that nothing in the state can refer to."""
-    is_kept, paths = _keeper(state, listing_of), _objects_if_listed(dropped, listing_of)
-    # A checkpoint taken over from another key lies under that key, which keeps it.
-    return sorted(p for p in paths if p.startswith(f"{task_path(state.key)}/") and not is_kept(p))
+    """The objects of dropped file sets that neither the state nor one set aside can refer to."""
+    # A state that was set aside refers only to what the attempts before that have uploaded.
+    at = state.earlier_record
+    first = journal.at(at).next_attempt if at is not None and at > state.collected else 0
+    attempts = f"{attempts_path(state.key)}/"
+
+    def is_since(path: str) -> bool:  # What was taken over from another key is that key's to keep.
+        return path.startswith(attempts) and int(path[len(attempts) :].partition("/")[0]) >= first
+
+    is_kept = _keeper(state, lambda files: listing_of(files) if is_since(files.path) else ())
+    paths = _objects_if_listed((files for files in dropped if is_since(files.path)), listing_of)
+    return sorted(path for path in paths if is_since(path) and not is_kept(path))
 
 
 def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
@@ -43,7 +54,8 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         for found in store.walk(prefix)
         if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"])
     ]
-    state = lines.forget_set_aside(before := journal.confirmed())
+    before = (newest := journal.newest(confirmed=True)).state
+    state = lines.forget_set_aside(before)
     if not dry_run:
         state = journal.append("gc", lambda current, _: lines.forget_set_aside(current))
     if keep:
@@ -63,11 +75,11 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     spared = (f"{attempt_path(state.key, attempt.number)}/",) if attempt and is_open else ()
     garbage = [
         found
-        for found in uploads
+        for found in ownership.own_in_key(journal, newest, uploads)
         if not is_kept(found.path) and (found.path in doomed or not found.path.startswith(spared))
     ]
     if not dry_run:
-        store.delete([found.path for found in garbage])
+        ownership.delete_proofs_last(store.delete, [found.path for found in garbage])
     return Garbage(len(dropped), garbage)
 
 

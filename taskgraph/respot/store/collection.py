@@ -12,10 +12,11 @@ from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.journal import lines
 from respot.journal.records import State
-from respot.store import garbage, paths
+from respot.store import garbage, ownership, paths
 from respot.store.api import Object, Store
 from respot.store.census import Census, Key, take_census
 from respot.store.leases import collecting, read_leases
+from respot.store.opening import require_store
 
 # A process that still follows a journal would take a missing record for its end.
 _JOURNALS_STAY = 86400.0
@@ -26,6 +27,7 @@ _BATCH = 1000
 class Doomed:
     key: Key
     objects: Sequence[Object]
+    foreign: Sequence[str]  # what lies in its folder, and stays
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Sweep:
     keys: Sequence[Doomed]
     spared: dict[str, str]
     shared: dict[str, list[Object]]
+    foreign: Sequence[str]
 
     @property
     def size(self) -> int:
@@ -43,6 +46,7 @@ class Sweep:
 def preview(store: Store, wanted: garbage.Wanted) -> Sweep:
     if store.objects_expire:
         raise RespotError(f"nothing can be deleted from {store.url}. Its artifacts expire.")
+    require_store(store)
     return _sweep(store, take_census(store), wanted, ())
 
 
@@ -60,22 +64,36 @@ def collect(store: Store, wanted: garbage.Wanted, shown: Sweep) -> Sweep:
         stay = {name for name, key in census.keys.items() if not key.state.is_deleted} - agreed
         stay |= _mark_deleted(census, garbage.choose_keys(census, wanted, stay).doomed, mark.check)
         sweep = _sweep(store, census, wanted, stay)
-        shared = [one.path for objects in sweep.shared.values() for one in objects]
-        # A listing says that its files are there.
-        delete([path for path in shared if _is_listing(path)])
-        delete([path for path in shared if not _is_listing(path)])
+        seen = {one.path for objects in shown.shared.values() for one in objects}
+        parts = {top: [o for o in found if o.path in seen] for top, found in sweep.shared.items()}
+        sweep = replace(sweep, shared={top: found for top, found in parts.items() if found})
+        _delete_shared(store, [one.path for found in parts.values() for one in found], delete)
         own = [one.path for doomed in sweep.keys for one in doomed.objects]
         # The newest record of a journal goes last, and with it the mark that the key is deleted.
         last = {paths.record_path(d.key.state.key, d.key.record.number) for d in sweep.keys}
-        delete([path for path in own if not _is_bulk(path) and path not in last])
+        ownership.delete_proofs_last(delete, [p for p in own if not _is_bulk(p) and p not in last])
         delete([path for path in own if path in last])
         marks = read_leases(store, paths.COLLECTING)
-        lapsed = set(census.leases) - set(garbage.in_force(census))
-        delete([*lapsed, *(path for path, other in marks.items() if not other.is_held)])
+        lapsed = {*census.leases} - {*garbage.in_force(census)}
+        lapsed |= {path for path, other in marks.items() if not other.is_held}
+        delete([path for path in lapsed if not ownership.is_behind_link(store, path)])
     # No later attempt has one of these numbers, so nobody needs to wait for this.
-    if bulk := [path for path in own if _is_bulk(path)]:
-        store.delete(bulk)
+    ownership.delete_proofs_last(store.delete, [path for path in own if _is_bulk(path)])
     return replace(sweep, spared=shown.spared | sweep.spared)
+
+
+def _delete_shared(
+    store: Store, doomed: Sequence[str], delete: Callable[[Sequence[str]], None]
+) -> None:
+    """A listing says that its files are there, so it goes first. Its draft still names them."""
+    listings = {path for path in doomed if path.endswith(".jsonl") and path.count("/") <= 2}
+    drafts = {path for path in doomed if path.endswith(".draft") and path.count("/") <= 2}
+    for listing in listings:
+        if (data := store.read(listing)) is not None:
+            store.write(draft := paths.draft_path(listing), data)
+            drafts.add(draft)
+    for part in (listings, {*doomed} - listings - drafts, drafts):
+        delete(sorted(part))
 
 
 def _sweep(store: Store, census: Census, wanted: garbage.Wanted, stay: Collection[str]) -> Sweep:
@@ -84,23 +102,21 @@ def _sweep(store: Store, census: Census, wanted: garbage.Wanted, stay: Collectio
         lambda n: _doomed(store, census, census.keys[n]), choice.doomed, store.files_at_once
     )
     shared = garbage.unneeded(census, set(choice.doomed))
-    return Sweep([one for one in keys if one.objects or one.key.state.label], choice.spared, shared)
+    foreign = sorted([*census.foreign, *(path for one in keys for path in one.foreign)])
+    keys = [one for one in keys if one.objects or one.key.state.label]
+    return Sweep(keys, choice.spared, shared, foreign)
 
 
 def _doomed(store: Store, census: Census, key: Key) -> Doomed:
     name, state = key.state.key, key.state
-    objects, journal = store.walk(paths.task_path(name)), f"{paths.journal_path(name)}/"
-
-    def is_later(path: str) -> bool:
-        number = path.split("/")[3] if _is_bulk(path) else ""
-        return number.isdecimal() and int(number) >= state.next_attempt
-
+    listed, journal = store.walk(paths.task_path(name)), f"{paths.journal_path(name)}/"
+    objects = ownership.own_in_key(key.journal, key.record, listed)
+    foreign = [one.path for one in {*listed} - {*objects}]
     others = [one for one in objects if not one.path.startswith(journal)]
-    others = [one for one in others if not is_later(one.path)]
     if others or not state.is_deleted or census.time - key.active < _JOURNALS_STAY:
-        return Doomed(key, others)
+        return Doomed(key, others, foreign)
     last = paths.record_path(name, key.record.number)
-    return Doomed(key, [one for one in objects if one.path <= last])
+    return Doomed(key, [one for one in objects if one.path <= last], foreign)
 
 
 def _mark_deleted(census: Census, doomed: Sequence[str], check: Callable[[], None]) -> set[str]:
@@ -132,7 +148,3 @@ def _mark_deleted(census: Census, doomed: Sequence[str], check: Callable[[], Non
 
 def _is_bulk(path: str) -> bool:
     return path.split("/")[2] == "attempts"
-
-
-def _is_listing(path: str) -> bool:
-    return path.endswith(".jsonl") and path.count("/") <= 2

@@ -41,6 +41,7 @@ def choose_keys(census: Census, wanted: Wanted, stay: Collection[str] = ()) -> C
     keys = census.keys
     chosen = {name for name, key in keys.items() if is_wanted(name, key)}
     reasons = {name: "it is running" for name, key in keys.items() if key.is_live}
+    reasons |= {name: "it lies behind a link" for name, key in keys.items() if key.is_behind_link}
     for lease in in_force(census).values():
         reason = (
             "a submission may yet need it. `respot cancel` ends the submission"
@@ -106,7 +107,7 @@ def unneeded(census: Census, doomed: Collection[str]) -> dict[str, list[Object]]
         *(key.brief.uses for key in kept.values() if key.brief),
     ]
     states = [state for key in kept.values() for state in key.states]
-    uses += [Uses(code=state.code) for state in states]
+    uses += [Uses(code=code) for state in states for code in (state.code, state.last_code)]
     unfinished = leased | {name for name, key in kept.items() if not key.state.output}
     known = leased | set(kept) | _just_submitted(census, doomed)
     last = {paths.submission_path(t.submission) for t in census.pipelines.values() if t.submission}
@@ -132,7 +133,8 @@ def unneeded(census: Census, doomed: Collection[str]) -> dict[str, list[Object]]
     gone |= {
         path
         for path, target in census.pipelines.items()
-        if target.submission and paths.submission_path(target.submission) in gone
+        if target.submissions
+        and not submissions & {*map(paths.submission_path, target.submissions)}
     }
     for top in ("pipelines", "submissions", "labels"):
         found[top] = [one for one in census.shared[top] if one.path in gone]
@@ -142,7 +144,7 @@ def unneeded(census: Census, doomed: Collection[str]) -> dict[str, list[Object]]
 def _others(census: Census, top: str, needed: Collection[str]) -> Iterator[Object]:
     for one in census.shared[top]:
         name = one.path.split("/")[1]
-        if name.startswith("."):  # A write that is under way, or was killed.
+        if name.startswith(paths.TEMPORARY):  # A write that is under way, or was killed.
             is_needed = census.time - one.modified < PATIENCE
         else:
             is_needed = name in needed or name.rpartition(".")[0] in needed

@@ -11,7 +11,7 @@ from respot.base.errors import RespotError, name_some
 from respot.base.units import count_text
 from respot.journal import lines
 from respot.journal.records import Checkpoint, State
-from respot.journal.retention import hold
+from respot.store.ancestry import Line
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 
@@ -56,10 +56,8 @@ def _set_aside(journal: Journal, state: State, record: int) -> Iterator[Place]:
         )
         yield from (Place(checkpoint, line, at) for checkpoint in line.checkpoints)
         at = earlier.earlier_record
-    for loan in state.loans:
-        if (lent := lines.on_loan(state, loan.to)) and lent not in state.checkpoints:
-            together = sorted([*state.checkpoints, lent], key=lambda checkpoint: checkpoint.time)
-            yield Place(lent, replace(state, checkpoints=tuple(together)), record)
+    together = replace(state, checkpoints=tuple(Line(journal, state, record).kept))
+    yield from (Place(checkpoint, together, record) for checkpoint in together.checkpoints)
 
 
 def roll_back(journal: Journal, step: int | None, back: int) -> State:
@@ -79,7 +77,7 @@ def undo(journal: Journal) -> State:
     def change(state: State, record: int) -> State:
         _require_idle(journal, state)
         if state.rolled_back is None:
-            raise RespotError(f"{state.label} has no rollback to undo")
+            raise RespotError(f"{state.label} has no rollback or override to undo")
         if state.rolled_back <= state.collected:
             raise RespotError(f"`checkpoints gc` has deleted what {state.label} had set aside")
         return lines.switch_to(state, journal.at(state.rolled_back), record)
@@ -114,19 +112,18 @@ def borrow(source: Journal, label: str, step: int | None) -> Place:
                 f'{label} is to start from "{source.key}", but {source.store.url} has no such '
                 "key. See `respot runs`"
             )
-        lent = lines.on_loan(state, to)
+        line = Line(source, state, record)
         try:
-            place = Place(lent, state, record) if lent else find(source, state, record, step)
+            checkpoint = line.lent_to(to) or (
+                pick(state.label, state.checkpoints if step is None else line.kept, step)
+            )
         except RespotError as error:
             if error.may_pass:
                 raise
             raise RespotError(f"{label} cannot branch off: {error}") from None
-        found[:] = [place]
-        if source.store.objects_expire:  # Nothing is deleted there.
-            return state
-        if place.record == record:
-            return lines.settle(state, to, place.checkpoint)
-        return hold(state, place.checkpoint)
+        found[:] = [Place(checkpoint, state, record)]
+        # Nothing is deleted from artifacts.
+        return state if source.store.objects_expire else lines.settle(state, to, checkpoint)
 
     source.append("lend", change)
     return found[0]

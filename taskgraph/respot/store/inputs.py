@@ -9,15 +9,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from respot.base.addresses import is_bucket
+from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
 from respot.base.retry import STORE_TIMEOUT, Patience, Retry
 from respot.files.checksums import digest
 from respot.files.globs import matching
-from respot.files.listing import Listing, content_digest, is_inner_path, select, total_size
+from respot.files.listing import (
+    Listing,
+    content_digest,
+    encode_listing,
+    is_inner_path,
+    select,
+    total_size,
+)
 from respot.journal.records import State
 from respot.store import fetching, in_place, json_records, transfer
 from respot.store.api import Store
-from respot.store.paths import data_path, inputs_path, listing_path, read_inputs_path
+from respot.store.paths import data_path, draft_path, inputs_path, listing_path, read_inputs_path
 from respot.store.progress import Meter
 from respot.store.rereading import AbsentError, DamagedError, require
 
@@ -84,9 +92,14 @@ def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
     path = data_path(content_digest(listing))
     if transfer.find_file_set(store, path) is None:
         patience, known = Patience(STORE_TIMEOUT, meter.say), transfer.UploadedFiles()
+        draft = draft_path(listing_path(path))  # `gc` can then clear up after a kill.
+        if not store.objects_expire:
+            patience(lambda: store.write(draft, encode_listing(listing)))
         patience(
             lambda: transfer.upload(store, path, root, listing, meter, known, patience.went_on)
         )
+        with best_effort("deleting a draft, which `gc` will", RespotError):
+            store.delete([draft])
 
 
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -133,8 +134,8 @@ class Journal:
             return self._newest
 
     def _last_listed(self) -> Record:
-        stems = [name.removesuffix(".json") for name in self.store.names(journal_path(self.key))]
-        last = max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
+        names = self.store.names(journal_path(self.key))
+        last = max((int(n[:-5]) for n in names if re.fullmatch(r"[0-9]{8,}\.json", n)), default=-1)
         return self._require(last) if last >= 0 else Record(-1, "", "", 0, State(self.key))
 
     def _require(self, number: int) -> Record:

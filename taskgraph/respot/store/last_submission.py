@@ -27,6 +27,11 @@ class LastTarget:
     context: str | None = None
     namespace: str | None = None
     submission: str | None = None
+    earlier: tuple[str, ...] = ()  # other submissions that were still at work
+
+    @property
+    def submissions(self) -> list[str]:
+        return [*self.earlier, *filter(None, [self.submission])]
 
 
 def write_last_target(store: Store, pipeline: str, target: LastTarget) -> None:

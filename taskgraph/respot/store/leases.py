@@ -7,9 +7,10 @@ what it names, or else its holder sees `gc`'s mark and waits before it reads any
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -21,6 +22,7 @@ from respot.store import json_records, paths
 from respot.store.api import Store
 from respot.store.briefs import Uses
 from respot.store.heartbeat import is_running, this_process
+from respot.store.journal import Journal
 
 _RENEW, FRESH = 10.0, 60.0
 
@@ -31,7 +33,6 @@ class Lease:
     time: float
     keys: tuple[str, ...] = ()  # that may run
     uses: Uses = field(default_factory=Uses)
-    pipeline: str = ""
     is_submitted: bool = False  # Its holder has left, and the work goes on.
 
     @property
@@ -80,13 +81,13 @@ class Holding:
 
 @contextmanager
 def leased(
-    store: Store, keys: Sequence[str], uses: Uses, say: Callable[[str], None], pipeline: str = ""
+    store: Store, keys: Sequence[str], uses: Uses, say: Callable[[str], None]
 ) -> Iterator[Callable[[], None]]:
     """Keep `gc` from these. Call what it gives once the work will go on without this process."""
     if store.objects_expire:
         yield lambda: None
         return
-    lease = Lease(this_process("", ""), time.time(), tuple(keys), uses, pipeline)
+    lease = Lease(this_process("", ""), time.time(), tuple(keys), uses)
     holding = Holding(store, paths.lease_path(os.urandom(8).hex()), lease)
     try:
         await_gc(store, say)
@@ -95,12 +96,17 @@ def leased(
         holding.end()
 
 
-def end_submitted(store: Store, pipeline: str) -> None:
-    """For a pipeline that is cancelled. Its tasks that never began have no record of that."""
+def end_submitted(store: Store, stopped: Collection[str]) -> None:
+    """For keys that are cancelled. Those that never began may have no record of that."""
+
+    def is_over(lease: Lease) -> bool:
+        rest = [key for key in lease.keys if key not in stopped]
+        return len(rest) < len(lease.keys) and all(Journal(store, k).state().output for k in rest)
+
     with best_effort("ending leases, which will lapse", RespotError):
         found = {} if store.objects_expire else read_leases(store, paths.LEASES)
-        if own := [p for p, one in found.items() if one.is_submitted and one.pipeline == pipeline]:
-            store.delete(own)
+        if over := [path for path, one in found.items() if one.is_submitted and is_over(one)]:
+            store.delete(over)
 
 
 @contextmanager
@@ -126,6 +132,6 @@ def await_gc(store: Store, say: Callable[[str], None]) -> None:
 
 def read_leases(store: Store, folder: str) -> dict[str, Lease]:
     """By path."""
-    found = [f"{folder}/{name}" for name in store.names(folder)]
+    found = [f"{folder}/{n}" for n in store.names(folder) if re.fullmatch(r"[0-9a-f]{16}\.json", n)]
     leases = in_parallel(lambda path: json_records.read_twice(store, path, Lease), found)
     return {path: lease for path, lease in zip(found, leases, strict=True) if lease}

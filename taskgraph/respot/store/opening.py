@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from respot.base.errors import RespotError
+from respot.base.errors import RespotError, UsageError
 from respot.base.registry import STORES
 from respot.base.retry import STORE_TIMEOUT
 from respot.base.version import VERSION
@@ -53,6 +53,11 @@ def open_store(
 def mark(store: Store) -> None:
     """State the store's format, unless it does."""
     store.create(paths.MARKER, json_records.encode(_Marker(FIRST_FORMAT)) + b"\n")
+
+
+def require_store(store: Store) -> None:
+    if not json_records.read_twice(store, paths.MARKER, _Marker):
+        raise UsageError(f"{store.url} is not a store of respot's: it has no {paths.MARKER}")
 
 
 def require_format(store: Store, format: int) -> None:

@@ -5,6 +5,7 @@ from respot.files.checksums import digest
 MARKER = "respot.json"
 PROBES = "probes"
 TASKS, CARDS, LEASES, COLLECTING = "tasks", "index", "leases", "gc"
+TEMPORARY = ".respot-tmp-"  # in a folder store, a write that is under way
 SYNCED = "synced"  # beside the copies of an offline W&B folder
 
 
@@ -49,6 +50,7 @@ def read_files_path(key: str, name: str) -> str:
 
 
 def given_path(key: str, node: int) -> str:
+    """Only releases before 0.4.0 write it."""
     return f"{task_path(key)}/given/{node}.json"
 
 
@@ -103,6 +105,11 @@ def row_index_of(node: int) -> str:
 
 def listing_path(file_set: str) -> str:
     return f"{file_set}/listing.jsonl"
+
+
+def draft_path(listing: str) -> str:
+    """It names the files of a project copy or of data while not all of them are there."""
+    return f"{listing.removesuffix('.jsonl')}.draft"
 
 
 def file_path(file_set: str, path: str, *, renamed: bool) -> str:

@@ -12,7 +12,9 @@ from respot.files.reading import read_chunks, read_unchanged
 from respot.files.writing import NamedTwiceError, NewFile, materialise
 from respot.store import paths, transfer
 from respot.store.api import Object, Store
+from respot.store.briefs import read_brief
 from respot.store.fetching import fetch_into, verify
+from respot.store.journal import Journal
 from respot.store.rereading import DamagedError, reread
 
 
@@ -30,7 +32,8 @@ def put_code(store: Store, root: Path, listing: Listing) -> None:
                     with archive.open(_member(entry), "w") as member:
                         member.writelines(read_unchanged(root, entry))
         file.flush()
-        store.upload(paths.code_archive_path(digest), read_chunks(Path(file.name)), file.tell())
+        chunks, is_private = read_chunks(Path(file.name)), any(e.private for e in listing if e.size)
+        store.upload(paths.code_archive_path(digest), chunks, file.tell(), is_private=is_private)
     store.write(paths.code_listing_path(digest), encode_listing(listing))
 
 
@@ -93,6 +96,12 @@ def get_code(
             raise DamagedError(problem, path, size) from None
 
     reread(store, unpack, retry)
+
+
+def code_of(journal: Journal) -> str:
+    """The digest of the copy that a key last ran with or, if it has not run, will."""
+    brief = None if journal.state().last_code else read_brief(journal.store, journal.key)
+    return brief.uses.code if brief else journal.state().last_code
 
 
 def _member(entry: Entry) -> str:

@@ -180,7 +180,8 @@ def send_files(
 def send_file(store: Store, target: str, read: Read, entry: Entry, progress: Progress) -> Entry:
     checksum, content = Checksum(), read(entry)
     source = content.source if isinstance(content, FileChunks) else None
-    store.upload(target, checksum.over(_reported(content, progress)), entry.size, source)
+    chunks = checksum.over(_reported(content, progress))
+    store.upload(target, chunks, entry.size, source, is_private=entry.private)
     return replace(entry, checksum=checksum.value, object=target)
 
 

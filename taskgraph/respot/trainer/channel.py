@@ -16,7 +16,10 @@ import re
 import struct
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from respot.trainer import respot_exits
 
 FOLDER_VARIABLE = "RESPOT_CHANNEL"
 EVERY_VARIABLE = "RESPOT_EVERY"
@@ -30,6 +33,7 @@ OUTPUT_VARIABLE = "RESPOT_OUTPUT_DIR"
 RESUME_VARIABLE = "RESPOT_RESUME_FROM"
 RESUME_ARGS_VARIABLE = "RESPOT_HAS_RESUME_ARGS"
 TRACE_VARIABLE = "RESPOT_TRACE"  # a file, in which a drill follows the steps and saves
+LEDGER_VARIABLE = "RESPOT_LEDGER"  # of a checkpoint folder that outlives the attempt
 PROJECT_VARIABLE = "RESPOT_PROJECT"  # for sitecustomize, the folder in which it reports reads
 FILES = EVENTS, SPILL, NOTICE, READ = "events.jsonl", "spill", "notice", "read"
 # In READ: how much of the events the entrypoint has acted on, and how often on the spilled ones.
@@ -67,6 +71,9 @@ class Message:
     SAVED = "saved"  # name, step, seconds, stage: a callback has saved
     RANKS = "ranks"  # count
     READ = "read"  # path (in hexadecimal): a Python process has opened a project file
+    PYTHON = "python"  # id, name, is_piped: a shell has started one. See `respot_exits`.
+    PYTHON_ENDS = "python ends"  # id, error, code, is_cut
+    TRAINS = "trains"  # id, and a path if it has only written that
     NOTICED = "noticed"  # Another node has a notice.
 
 
@@ -118,6 +125,31 @@ def announce(event: str, **fields: object) -> None:
     deadline = time.monotonic() + _LONGEST_WAIT
     while progress()[field] < due and time.monotonic() < deadline:
         time.sleep(0.001)
+
+
+def report_training() -> None:
+    """If this process dies, the task is then not done, whatever a shell makes of that."""
+    if name := os.environ.get(respot_exits.VARIABLE):
+        send(Message.TRAINS, id=name)
+
+
+def report_optimizers(module: Any) -> None:
+    """For `torch.optim.optimizer`. A trainer may well die before its first save."""
+    plain = module.Optimizer.__init__
+
+    @functools.wraps(plain)
+    def make(*arguments: Any, **named: Any) -> None:
+        report_training()
+        plain(*arguments, **named)
+
+    module.Optimizer.__init__ = make
+
+
+def declare_own(step: int, *names: str) -> None:
+    """Before a save that only respot wants, so that it can clear that up after a kill."""
+    if ledger := os.environ.get(LEDGER_VARIABLE):
+        with suppress(OSError), open(ledger, "ab", buffering=0) as file:  # It then stays.
+            file.write(line_of({"own": dict.fromkeys(names, step)}))
 
 
 @functools.cache

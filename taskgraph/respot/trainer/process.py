@@ -7,15 +7,15 @@ import mmap
 import operator
 import os
 import re
-import shutil
 import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from respot.base.defaults import DEFAULT_EVERY, DEFAULT_KEEP
+from respot.base.defaults import DEFAULT_EVERY
 from respot.trainer import channel, ranks, signals, vote
+from respot.trainer.alone import Standalone
 from respot.trainer.channel import Message
 
 
@@ -32,7 +32,7 @@ class TrainerProcess:
     """A rank or a role: where its rows go, and how it agrees with the others on when to save."""
 
     def __init__(self) -> None:
-        self.home = _Supervised(ends) if (ends := channel.open_ends()) else _Standalone()
+        self.home = _Supervised(ends) if (ends := channel.open_ends()) else Standalone()
         self.role = ""
         self.name = ranks.rank_name(os.environ)  # or its role, once it has one
         self._every = float(os.environ.get(channel.EVERY_VARIABLE, DEFAULT_EVERY))
@@ -133,40 +133,6 @@ class _Supervised:
 
     def saved(self, step: int, seconds: float) -> None:
         channel.announce(Message.CHECKPOINT, step=step, seconds=seconds)
-
-
-class _Standalone:
-    """A script that was started without respot. It keeps everything in one local folder."""
-
-    def __init__(self) -> None:
-        folder = Path(".respot", "alone", Path(sys.argv[0]).stem.strip("-") or "python").absolute()
-        self.output = folder / "output"
-        self.checkpoints = folder / "checkpoints"
-        self.resume_address = ""
-        self.output.mkdir(parents=True, exist_ok=True)
-        self.checkpoints.mkdir(exist_ok=True)
-        self.resume_from = next(reversed(self._checkpoints()), None)
-        self._rows = os.open(folder / "rows.jsonl", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        note = f"; resuming from {self.resume_from.name}" if self.resume_from else ""
-        print(f"respot: not under `respot exec`, so files go to {folder}{note}", file=sys.stderr)
-
-    def noticed(self) -> bool:
-        return False
-
-    def chosen_every(self) -> float:
-        return 0
-
-    def row_writer(self, sender: str, role: str) -> channel.RowWriter:
-        return channel.row_writer(self._rows, role)
-
-    def saved(self, step: int, seconds: float) -> None:
-        for old in self._checkpoints()[:-DEFAULT_KEEP]:
-            if old.name != channel.checkpoint_name(step):
-                shutil.rmtree(old, ignore_errors=True)  # Another rank may be at it too.
-
-    def _checkpoints(self) -> list[Path]:
-        steps = ((channel.checkpoint_step(path.name), path) for path in self.checkpoints.iterdir())
-        return [path for _, path in sorted(pair for pair in steps if pair[0] is not None)]
 
 
 def as_step(step: int) -> int:

@@ -1,8 +1,8 @@
 """Python runs this at start-up, as it is on the command's PYTHONPATH. It must stay cheap.
 
 It waits for the modules that `frameworks/table.py` has named in a variable, and calls the hook of
-each once it is imported. It reports which project files are read, and keeps a job's warning signal
-from killing the process. It also runs the sitecustomize that it hides, if there is one.
+each once it is imported. It reports which project files are read and how the process ends, and
+keeps a job's warning signal from killing it. It also runs the sitecustomize that it hides.
 """
 
 import os
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import FrameType, ModuleType
     from typing import Any
+
+_CHANNEL = os.environ.get("RESPOT_CHANNEL", "")
 
 
 class _AfterImport:
@@ -47,8 +49,19 @@ class _AfterImport:
         return spec
 
 
-def _report_reads(project: str, channel: str) -> None:
+def _send(fields: str) -> None:
     """It imports nothing and keeps nothing open, as it runs in the middle of any other code."""
+    line = f"{{{fields}}}\n".encode()
+    for name in ("events.jsonl", "spill"):
+        try:
+            with open(f"{_CHANNEL}/{name}", "ab", 0, opener=_open_existing) as file:
+                if file.write(line) == len(line):
+                    return
+        except OSError:
+            continue
+
+
+def _report_reads(project: str) -> None:
     starts, seen = (f"{project}/", f"{os.path.realpath(project)}/"), set()
     writing = os.O_WRONLY | os.O_TRUNC
 
@@ -61,14 +74,7 @@ def _report_reads(project: str, channel: str) -> None:
             return
         if path.startswith(starts) and path not in seen and os.path.isfile(path):
             seen.add(path)
-            line = b'{"event":"read","path":"%s"}\n' % os.fsencode(path).hex().encode()
-            for name in ("events.jsonl", "spill"):
-                try:
-                    with open(f"{channel}/{name}", "ab", 0, opener=_open_existing) as file:
-                        if file.write(line) == len(line):
-                            return
-                except OSError:
-                    continue
+            _send(f'"event":"read","path":"{os.fsencode(path).hex()}"')
 
     sys.addaudithook(hear)
 
@@ -103,11 +109,14 @@ def _run_hidden() -> None:
 
 if __name__ == "sitecustomize":
     # The command may run an older Python than respot's own, so this cannot import `channel`.
-    if "RESPOT_CHANNEL" in os.environ:
-        if "RESPOT_PROJECT" in os.environ and hasattr(sys, "addaudithook"):
-            _report_reads(os.environ["RESPOT_PROJECT"], os.environ["RESPOT_CHANNEL"])
+    if _CHANNEL and sys.hexversion >= 0x03080000:
+        hooks = os.environ.get("RESPOT_HOOKS", "")
+        if "RESPOT_PROJECT" in os.environ:
+            _report_reads(os.environ["RESPOT_PROJECT"])
+        if __import__("respot_exits").watch(_send, _CHANNEL):
+            hooks += " torch.optim.optimizer:respot.trainer.channel:report_optimizers"
         if sys.hexversion >= 0x030A0000:
-            sys.meta_path.insert(0, _AfterImport(os.environ.get("RESPOT_HOOKS", "")))
+            sys.meta_path.insert(0, _AfterImport(hooks))
             try:  # noqa: SIM105
                 _outlive_warnings()
             except ValueError:  # This is a sub-interpreter.

@@ -80,6 +80,7 @@ class Task:
         """
         if not self._asks:
             self._asks = True
+            channel.report_training()
             self._listen()
         return self._process.should_save(self._saved_at)
 
@@ -93,6 +94,7 @@ class Task:
         Where `checkpoint.dir` is in a bucket, it gives an address, as text.
         """
         step, began = as_step(step), time.monotonic()
+        channel.report_training()
         if address := channel.checkpoint_address():
             yield cast(Path, f"{address}/{channel.checkpoint_name(step)}")
         else:
@@ -110,6 +112,7 @@ class Task:
         with _warning_of_absent_ranks() if self._process.voters > 1 else nullcontext():
             _, token = self._process.vote(int.from_bytes(os.urandom(3), "big"))
         partial, old = (final.with_name(f".{final.name}.{token:x}.{end}") for end in _TEMPORARY)
+        channel.declare_own(step, final.name, partial.name, old.name)
         partial.mkdir(parents=True, exist_ok=True)
         try:
             yield partial

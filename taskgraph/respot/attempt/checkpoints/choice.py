@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from respot.attempt.checkpoints.accounting import Accounting
 from respot.attempt.checkpoints.callback import CallbackSource
 from respot.attempt.checkpoints.folders import TaskFolders
+from respot.attempt.checkpoints.lasting_folders import LastingFolders
 from respot.attempt.checkpoints.own_loop import OwnLoopSource
 from respot.attempt.checkpoints.restarts import Restarts
 from respot.attempt.checkpoints.source import CheckpointSource
@@ -45,8 +46,14 @@ class Checkpoints:
     """Passes saves from the chosen sources on. The supervisor sees no more of them than this."""
 
     def __init__(
-        self, context: Context, workspace: Workspace, folders: TaskFolders, to: Destination
+        self,
+        context: Context,
+        workspace: Workspace,
+        folders: TaskFolders,
+        to: Destination,
+        lasting: LastingFolders,
     ) -> None:
+        self._lasting, self._in_last = lasting, set[str]()  # the last checkpoint's folders
         self.last_save: float | None = None
         self.tidies = True
         self.folders = folders
@@ -131,6 +138,11 @@ class Checkpoints:
             self._pass_on(s.finish(clean_exit=clean_exit, finished=finished) for s in sources)
             if self._accounting:
                 self._accounting.finish(finished=finished)
+
+    def tidy(self) -> None:
+        """Remove respot's own old saves from the disk, once nothing needs them."""
+        if self.tidies and self.last_save:
+            self._own_loop.tidy(self._in_last.union(save.name for save in self._to.unsent()))
 
     def as_it_stands(self) -> tuple[Save, Listing]:
         """The folders of a node that has no part in a save."""
@@ -219,6 +231,7 @@ class Checkpoints:
                 _log.debug("%s is left out: %s", path, why)
             if self._accounting:
                 self._accounting.stored(save, contents)
+            self._lasting.add_save(save, contents.unfinished)
             if ahead := self._restarts.behind(save):
                 self._console.warn(
                     f"the command is saving from before {ahead}, where it was to resume. That is "
@@ -227,6 +240,5 @@ class Checkpoints:
                 )
             else:
                 self._to.offer(save, contents.listing)
-            if self.tidies:
-                kept = {entry.path for entry in contents.listing if entry.kind == "folder"}
-                self._own_loop.tidy(kept.union(unsent.name for unsent in self._to.unsent()))
+            self._in_last = {entry.path for entry in contents.listing if entry.kind == "folder"}
+            self.tidy()

@@ -38,6 +38,7 @@ class _File:
     path: str  # in the finished save
     seen_as: str
     closed: Entry | None  # None while it grows
+    is_private: bool = False
     has_begun: bool = False
     done: threading.Event = field(default_factory=threading.Event)
 
@@ -72,7 +73,7 @@ class EarlyUpload(transfer.UploadedFiles):
             # One at a time, as it holds memory that closed files could use at full speed.
             elif path not in self._followed and all(f.closed for f in self._files.values()):
                 self._followed.add(path)
-                self._enqueue(_File(path, entry.path, None))
+                self._enqueue(_File(path, entry.path, None, entry.private))
 
     def seal(self, listing: Listing) -> bool:
         """Go on only with the save's files that have begun.
@@ -146,12 +147,16 @@ class EarlyUpload(transfer.UploadedFiles):
     def _follow(self, file: _File) -> None:
         def closed() -> Entry | None:
             self._check(file)
+            if file.closed and file.closed.private != file.is_private:
+                raise ChangedError(f"{file.path} has another mode by now")
             return file.closed
 
         checksum, target = Checksum(), self._target(file)
         source = Source(self._root / self._local_path(file))
         chunks = read_growing(source.path, closed)
-        self._store.upload(target, checksum.over(chunks), _LARGEST_GROWN, source)
+        self._store.upload(
+            target, checksum.over(chunks), _LARGEST_GROWN, source, is_private=file.is_private
+        )
         assert file.closed
         self.add(replace(file.closed, path=file.path, checksum=checksum.value, object=target))
 

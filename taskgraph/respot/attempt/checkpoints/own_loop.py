@@ -18,7 +18,7 @@ class OwnLoopSource(CallbackSource):
     def __init__(self, context: Context, folders: TaskFolders) -> None:
         super().__init__(folders)
         self._keep, self._has_without = context.settings.keep, bool(context.settings.without)
-        kept = (checkpoint.name for checkpoint in context.claim.state.checkpoints)
+        kept = (one.name for one in context.claim.state.checkpoints if one.is_announced)
         self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
 
     def saved(self, name: str, step: int, seconds: float, stage: int = 0) -> None:

@@ -7,12 +7,11 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Collection, Container, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from respot.attempt.checkpoints.kept_files import Proof, keep_matching
-from respot.attempt.checkpoints.leftovers import Leftovers, stays_as_it_is
+from respot.attempt.checkpoints.lasting_folders import LastingFolders
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base import folders
@@ -20,7 +19,7 @@ from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError
 from respot.base.units import duration_text, size_text
 from respot.files.listing import Listing
-from respot.files.snapshot import OUTPUT, Roots, as_seen_by
+from respot.files.snapshot import as_seen_by
 from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import fetching, transfer
@@ -41,6 +40,7 @@ class Start(NamedTuple):
     proven: Container[Proof]
     make_folders: Callable[[], None]  # It waits for the project copy, in which they may lie.
     check: Callable[[], None]
+    lasting: LastingFolders
 
 
 class _Fetched(NamedTuple):
@@ -59,11 +59,12 @@ def restore(
     staging = {prefix: root / f"{_STAGING}-{claim.number}" for prefix, root in roots.items()}
     for prefix in (prefix for prefix, root in roots.items() if workspace.is_fresh(root)):
         staging[prefix] = workspace.restoring / (prefix or folders.CHECKPOINTS)
+    step(lambda: start.lasting.take(roots, start.check))
     for stale in [path for root in roots.values() for path in root.glob(f"{_STAGING}-*")]:
         folders.remove(stale)
     if not claim.state.checkpoints:
         workspace.drop_earlier()
-        step(lambda: Leftovers(context, workspace, roots).move_aside(None, ()))
+        step(lambda: start.lasting.clear(roots, None, ()))
         console.say(f"attempt {claim.number} starts from nothing")
         return None
     try:
@@ -74,7 +75,7 @@ def restore(
             step(lambda: claim.append("fall back", lambda s: rules.fall_back(s, checkpoint)))
         # A checkpoint of respot 0.1.0 has no output, so it can say nothing against what is there.
         covered = [prefix for prefix in roots if checkpoint.content or not prefix]
-        step(lambda: Leftovers(context, workspace, covered).move_aside(checkpoint, fetched))
+        step(lambda: start.lasting.clear(covered, checkpoint, fetched))
         for prefix, root in roots.items():
             _merge(str(staging[prefix]), str(root))
     finally:
@@ -129,14 +130,10 @@ def _fetch(
 
         if manifest := step(lambda: read_manifest(store, listing)):
             step(lambda: require_save(manifest))
-    roots = workspace.roots
-    wanted = [entry for entry in listing if not stays_as_it_is(entry, roots)]
+    wanted = [entry for entry in listing if not start.lasting.stays_as_it_is(entry)]
     parts, kept = {}, {}
     for prefix, folder in staging.items():
-        own = (e for e in wanted if _prefix_of(e.path, roots) == prefix)
-        part = parts[prefix] = [
-            replace(e, path=e.path[len(prefix) :]) if prefix else e for e in own
-        ]
+        part = parts[prefix] = workspace.roots.part(prefix, wanted)
         earlier = start.earlier[prefix]
         kept[prefix] = keep_matching(store, part, earlier, folder, start.proven, meter, step)
     workspace.drop_earlier()  # The rest of it only takes room.
@@ -144,11 +141,6 @@ def _fetch(
         fetching.download(store, parts[prefix], folder, meter, step, kept[prefix])
     size = sum(e.size for prefix, part in parts.items() for e in part if e.path in kept[prefix])
     return _Fetched(Restored(checkpoint, listing), wanted, size)
-
-
-def _prefix_of(path: str, roots: Roots) -> str:
-    """With no output folder of its own this time, what a checkpoint has of one stays hidden."""
-    return f"{OUTPUT}/" if roots.output and path.startswith(f"{OUTPUT}/") else ""
 
 
 def _merge(source: str, target: str) -> None:

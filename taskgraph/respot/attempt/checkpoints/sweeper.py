@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from respot.attempt.context import Context
 from respot.base.debug import best_effort
@@ -10,6 +10,7 @@ from respot.base.errors import RespotError, StoreRefusedError
 from respot.files.listing import Listing
 from respot.journal.records import FileSet
 from respot.store import cleanup
+from respot.store.ownership import delete_proofs_last
 
 
 class Sweeper:
@@ -19,15 +20,15 @@ class Sweeper:
 
     def sweep(self) -> None:
         """Call it after each commit. What an outage leaves is deleted after the next."""
-        state = self._claim.state
+        state, journal = self._claim.state, self._claim.journal
         self._held |= set(state.file_sets)
         with best_effort("deleting dropped files, which `gc` will", RespotError):
             dropped = self._held - set(state.file_sets)
-            if dropped and (paths := cleanup.only_of(dropped, state, self._listing_of)):
-                self._delete(paths)
+            if dropped and (paths := cleanup.only_of(journal, dropped, state, self._listing_of)):
+                delete_proofs_last(self._delete, paths)
             self._held -= dropped
 
-    def _delete(self, paths: list[str]) -> None:
+    def _delete(self, paths: Sequence[str]) -> None:
         try:
             self._claim.store.delete(paths)
         except StoreRefusedError:

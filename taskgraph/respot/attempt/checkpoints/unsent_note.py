@@ -6,7 +6,6 @@ at the save, and the rows that are not stored yet.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -46,9 +45,8 @@ class Unsent(NamedTuple):
 
 
 def notes_of(workspace: Workspace) -> Path:
-    """Trainers go through their folder, so it lies beside that, if that is the same disk."""
     folder = workspace.checkpoints.resolve()
-    if os.path.ismount(folder) or not os.access(folder.parent, os.W_OK):
+    if not folders.beside(folder):
         return folder / ".respot-unsent"
     return folder.with_name(f".respot-unsent-{folder.name}"[:100])
 
@@ -106,7 +104,7 @@ class UnsentNote:
             if not (self._newest and attempt):
                 return
             self._is_written = True
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(0o700, exist_ok=True)  # It has copies of files, private or not.
             archive = zipfile.ZipFile(partial, "w")
         with archive:
             growing = []

@@ -10,6 +10,7 @@ import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -29,6 +30,7 @@ class Command:
         arguments: Sequence[str],
         environment: Mapping[str, str],
         workspace: Workspace,
+        lasting: Sequence[Path],
     ) -> None:
         """Start it. The reaper holds the workspace's lock until the last process has gone."""
         self.status: int | None = None  # negative for a signal
@@ -42,6 +44,9 @@ class Command:
             "cwd": str(workspace.cwd),
             "env": dict(environment),
             "scratch": str(context.scratch),
+            # Another node may go on writing to these.
+            "lasting": list(map(str, lasting)) if context.settings.nodes == 1 else [],
+            "started": context.claim.state.attempt and context.claim.state.attempt.started,
         }
         with suppress(OSError):  # A reaper that has been killed shows in the reply.
             socket.send_fds(self._line, [b"."], [*pipes, workspace.lock])

@@ -79,6 +79,13 @@ def main(line: socket.socket) -> None:
     if sys.platform != "linux":  # Orphans were not adopted, but most are still in the group.
         with suppress(ProcessLookupError, PermissionError):  # None is left.
             os.killpg(command.pid, signal.SIGKILL)
+    for folder in () if released else request["lasting"]:
+        from pathlib import Path
+
+        from respot.attempt.ledger import Ledger
+
+        with suppress(OSError):  # The next attempt does without.
+            Ledger(Path(folder)).close(request["started"])
     os.close(descriptors[2])
     with suppress(ConnectionError):  # The entrypoint has gone.
         line.sendall(CLEAR)

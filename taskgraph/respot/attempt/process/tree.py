@@ -118,6 +118,10 @@ def among(root: Process, pids: Collection[int]) -> list[Process]:
     return [process for process in _descendants(root, ()) if process.pid in pids]
 
 
+def pids_beneath(root: Process) -> set[int]:
+    return {process.pid for process in _descendants(root, ())}
+
+
 def names_beneath(root: Process) -> list[str]:
     """Of the processes that are still alive."""
     return sorted({_program(process) for process in _descendants(root, ())} - {""})

@@ -35,7 +35,7 @@ class OfflineFolders:
         try:  # A copy holds still. The log only grows, so any first part of it is valid.
             for entry in (entry for entry in listing if entry.kind == "file"):
                 (self._copy / entry.path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder / entry.path, self._copy / entry.path)
+                shutil.copy(folder / entry.path, self._copy / entry.path)
             transfer.upload(store, f"{prefix}/{number:06}", self._copy, scan(self._copy))
         finally:
             folders.remove(self._copy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,10 +15,10 @@ from respot.trainer.channel import Message
 
 
 class Reads:
-    def __init__(self, context: Context, project: Path) -> None:
+    def __init__(self, context: Context, project: Path, hurry: Callable[[], None]) -> None:
         """Names those that have changed since earlier attempts read them."""
         claim, code = context.claim, context.settings.code
-        self._store, self._project = claim.store, project
+        self._store, self._project, self._hurry = claim.store, project, hurry
         listing = project_copy.require_code(claim.store, code) if code else []
         self._checksums = {entry.path: entry.checksum for entry in listing if entry.kind == "file"}
         self._stored = before = read_files.get(claim.store, claim.state) if code else {}
@@ -43,3 +44,4 @@ class Reads:
         path = os.path.relpath(real, self._project.resolve())
         if path in self._checksums and path not in self._stored:
             self._paths.append(path)
+            self._hurry()  # A second submission goes by the record.

@@ -24,6 +24,8 @@ from respot.store.streams import StreamWriter
 from respot.trainer import channel
 from respot.trainer.channel import Message
 
+_BETWEEN_NEWS = 0.2  # A script imports its modules one by one.
+
 
 class Recorder:
     def __init__(self, context: Context) -> None:
@@ -49,7 +51,7 @@ class Recorder:
         self._scratch = scratch
         self._claim = claim
         self._console = console
-        self._is_stopped = False
+        self._is_stopped = self._has_news = False
         self.handlers: Handlers = {
             Message.ROW: self._row,
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
@@ -81,6 +83,11 @@ class Recorder:
         self.roles |= roles
         if step is not None and (self.step is None or step > self.step):
             self.reach(step)
+
+    def hurry(self) -> None:
+        """Write a record now, for what would ride with the next one."""
+        self._has_news = True
+        self._console.warned.set()
 
     def flush(self) -> None:
         claim, attempt = self._claim, self._claim.state.attempt
@@ -173,6 +180,15 @@ class Recorder:
                 self.rows.append(channel.line_of({"step": step, "time": now, "metrics": metrics}))
                 self.readings.hear(step, now, metrics, is_step=True)
 
+    def _record_news(self) -> None:
+        self._has_news = False
+        try:
+            self._claim.append("read", lambda state: state)
+        except BaseException:
+            self._has_news = True
+            raise
+        time.sleep(_BETWEEN_NEWS)
+
     def _run(self) -> None:
         claim, troubled, pause = self._claim, False, 0.0
         while True:
@@ -190,6 +206,8 @@ class Recorder:
                     step = self.logged_step if self.step is None else self.step
                     beat = heartbeat.Heartbeat(time.time(), step, roles, trackers)
                     heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
+                if self._has_news and not claim.node:
+                    self._record_news()
                 self.flush()
                 if troubled:
                     self._console.say("the store is back")

@@ -1,32 +1,76 @@
 """`respot cancel`."""
 
-from __future__ import annotations
-
+import shlex
 from argparse import ArgumentParser, Namespace
+from collections.abc import Collection
 
-from respot.base.errors import UsageError
+from respot.base.errors import UsageError, name_some
 from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
-from respot.orchestrators.api import find
+from respot.cli.text import one_line
+from respot.orchestrators.api import Orchestrator, find
+from respot.settings import values
 from respot.store.leases import end_submitted
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_pipeline(parser, by_name=True)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
+    about = "stop this key of the pipeline; its start is enough if it is unique"
+    flags.add_repeatable(parser, "--key", "KEY", about, type=values.key)
+    about = "also stop the keys that the tasks have with other settings or code, whoever ran them"
+    parser.add_argument("--all", action="store_true", help=about)
 
 
 def run(arguments: Namespace) -> int:
     graph = load_graph(arguments)
-    tasks = graph.select(arguments.only) if arguments.only else None
-    planner = open_planner(graph)
-    if not (orchestrator := find(arguments.on, planner, arguments.context)):
+    if not (orchestrator := find(arguments.on, open_planner(graph), arguments.context)):
         raise UsageError(f"{graph.name} has not been submitted from this store. Give --on.")
-    cancelled = orchestrator.cancel(tasks)
-    if tasks is None:
-        end_submitted(planner.store, graph.name)
-    for label, key in cancelled.items():
-        checkpoint = planner.journal(key).state().checkpoint
+    tasks = graph.select(arguments.only) if arguments.only or not arguments.key else []
+    names = {task.name if task.name in arguments.only else task.label for task in tasks}
+
+    def is_named(label: str) -> bool:
+        is_whole = not (arguments.only or arguments.key)
+        return is_whole or bool(names & {label, label.partition("[")[0]})
+
+    at_work = orchestrator.at_work()
+    keys = {task.key for task in tasks} | {_key(start, at_work) for start in arguments.key}
+    keys |= {key for key, label in at_work.items() if arguments.all and is_named(label)}
+    cancelled = orchestrator.cancel(keys)
+    end_submitted(orchestrator.planner.store, {*keys, *cancelled})
+    for key, label in cancelled.items():
+        checkpoint = orchestrator.planner.journal(key).state().checkpoint
         print(f"{label}: cancelled" + f"; {checkpoint} is in the store" * bool(checkpoint))
-    print("`respot submit` goes on from here." if cancelled else "No task was running.")
-    return 0
+    where = f" {orchestrator.place}".rstrip()
+    own = {task.key for task in graph.tasks.values()}
+    others = {key: label for key, label in at_work.items() if key not in own | keys}
+    left = orchestrator.at_work() if others and cancelled else others
+    for key in others.keys() - left.keys() - cancelled.keys():
+        print(f"{others[key]}: the key {key} has ended, or needs one of these and will not start")
+    others = {key: label for key, label in others.items() if key in left}
+    if cancelled:
+        print("`respot submit` goes on from here.")
+    else:
+        print(f"No task {'with these settings and this code ' * bool(others)}was running{where}.")
+    _list_others(others, arguments, orchestrator)
+    return 1 if not cancelled and any(map(is_named, others.values())) else 0
+
+
+def _key(start: str, keys: Collection[str]) -> str:
+    found = [start] if start in keys else [key for key in keys if key.startswith(start)]
+    if len(found) != 1:
+        problem = "is the start of several keys" if found else "is no key that is running"
+        raise UsageError(f'"{start}" {problem}. Running: {name_some(found or keys, 10) or "none"}')
+    return found[0]
+
+
+def _list_others(others: dict[str, str], arguments: Namespace, orchestrator: Orchestrator) -> None:
+    if not others:
+        return
+    words = ["respot", "cancel", *map(str, filter(None, [arguments.file]))]
+    words += [f"--set={name}={value}" for name, value in arguments.set]
+    words += [f"--{n}={v}" for n in ("store", "on", "context") if (v := getattr(arguments, n))]
+    print(f"Other keys of {orchestrator.submission.graph.name} are left running. To stop one:")
+    for key, label in others.items():
+        print(f"  {shlex.join([*words, '--key', key])}  # {one_line(label)}")
+    print(f"To stop them all: {shlex.join([*words, '--all'])}")

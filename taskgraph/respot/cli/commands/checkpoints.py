@@ -78,7 +78,7 @@ def _add_rollback(parser: ArgumentParser) -> None:
         metavar="N",
         help="go back to the checkpoint that is N before the newest",
     )
-    add("--undo", action="store_true", help="undo the last rollback")
+    add("--undo", action="store_true", help="undo the last rollback or override")
 
 
 def _add_gc(parser: ArgumentParser) -> None:

@@ -6,15 +6,16 @@ import json
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from respot.base.errors import RespotError, UsageError
+from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.units import age_text, count_text, size_text
 from respot.cli import flags
 from respot.cli.selection import store_of
-from respot.cli.text import table
+from respot.cli.text import one_line, table
 from respot.settings import values
+from respot.store import paths
 from respot.store.api import Object
 from respot.store.catalog import find_key
 from respot.store.collection import Sweep, collect, preview
@@ -46,7 +47,7 @@ def run(arguments: Namespace) -> int:
     if not arguments.json:
         print(_text(sweep))
     if has_any and not arguments.dry_run:
-        if not (arguments.yes or _is_agreed(sweep)):
+        if not (arguments.yes or _is_agreed(sweep, store.url)):
             raise RespotError("nothing was deleted. --yes goes ahead without asking")
         shown, sweep = sweep, collect(store, wanted, sweep)
         if not arguments.json:
@@ -63,12 +64,24 @@ def _keys(sweep: Sweep) -> set[str]:
     return {one.key.state.key for one in sweep.keys if one.key.state.label}
 
 
-def _is_agreed(sweep: Sweep) -> bool:
-    print(f"Delete {size_text(sweep.size)} for good? [y/N] ", end="", file=sys.stderr, flush=True)
+def _is_agreed(sweep: Sweep, store: str) -> bool:
+    what = f"{size_text(sweep.size)} for good from {store}, in {name_some(_paths(sweep), 10)}"
+    print(f"Delete {what}? [y/N] ", end="", file=sys.stderr, flush=True)
     with suppress(EOFError, RuntimeError):  # There is nobody to ask.
         return input().strip().lower() in ("y", "yes")
     print(file=sys.stderr)
     return False
+
+
+def _paths(sweep: Sweep) -> list[str]:
+    shared = (one for objects in sweep.shared.values() for one in objects)
+    return [*(f"{paths.task_path(one.key.state.key)}/" for one in sweep.keys), *_places(shared)]
+
+
+def _places(objects: Iterable[Object]) -> list[str]:
+    """Each as far as the name in its top folder."""
+    parts = (one.path.split("/", 2) for one in objects)
+    return sorted({f"{top}/{name}{'/' * len(rest)}" for top, name, *rest in parts})
 
 
 def _size(objects: Sequence[Object]) -> int:
@@ -92,14 +105,19 @@ def _text(sweep: Sweep) -> str:
     for top, noun in _NOUNS.items():
         if objects := sweep.shared.get(top):
             count = len({one.path.split("/")[1].partition(".")[0] for one in objects})
-            lines.append(
-                f"{count_text(count, noun)} that nothing needs: {size_text(_size(objects))}"
-            )
+            what = f"{size_text(_size(objects))} in {name_some(_places(objects), 3)}"
+            lines.append(f"{count_text(count, noun)} that nothing needs: {what}")
             rest -= _size(objects)
     if len(rows) < len(sweep.keys) or set(sweep.shared) - set(_NOUNS):
         lines.append(f"records and files of keys that are gone: {size_text(rest)}")
     lines.append(f"In all: {size_text(sweep.size)}" if lines else "There is nothing to delete.")
-    return "\n".join([*(f"{key} stays: {why}." for key, why in sweep.spared.items()), *lines])
+    staying = [f"{key} stays: {why}." for key, why in sweep.spared.items()]
+    if foreign := sweep.foreign:
+        folders = sum(path.endswith("/") for path in foreign)
+        counts = {"file": len(foreign) - folders, "folder": folders}
+        many = " and ".join(count_text(n, noun) for noun, n in counts.items() if n)
+        staying.append(f"Not respot's own, so left alone: {many} ({one_line(name_some(foreign))})")
+    return "\n".join([*staying, *lines])
 
 
 def _plain(sweep: Sweep, *, is_done: bool) -> dict[str, object]:
@@ -114,4 +132,6 @@ def _plain(sweep: Sweep, *, is_done: bool) -> dict[str, object]:
         "spared": sweep.spared,
         "shared": {top: _size(objects) for top, objects in sweep.shared.items()},
         "size": sweep.size,
+        "paths": _paths(sweep),
+        "not_its_own": len(sweep.foreign),
     }

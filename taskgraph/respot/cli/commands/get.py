@@ -13,14 +13,17 @@ from respot.base.units import size_text
 from respot.cli import flags
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note
+from respot.files.listing import total_size
 from respot.journal.records import FileSet
-from respot.store import delivery, transfer
+from respot.store import delivery, project_copy, transfer
 from respot.store.api import Store
 from respot.store.progress import Meter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
+    about = "download the project copy that the task ran with, in place of its output"
+    parser.add_argument("--code", action="store_true", help=about)
     parser.add_argument(
         "--to",
         type=Path,
@@ -33,6 +36,10 @@ def run(arguments: Namespace) -> int:
     if not (arguments.only or arguments.key):
         raise UsageError("name the task whose output to get. `respot graph` lists them.")
     tasks = selected_tasks(arguments)
+    if arguments.code:
+        for task in tasks:
+            _get_code(task, arguments.to, len(tasks) > 1)
+        return 0
     wanted = [(task, _output(task), _folder(task, arguments.to, len(tasks) > 1)) for task in tasks]
     # A `get` of several that was cut short has finished the first ones.
     unfinished = [(t, out, to) for t, out, to in wanted if not _holds(to, t.journal.store, out)]
@@ -56,6 +63,25 @@ def download(store: Store, file_set: FileSet, folder: Path) -> None:
     folders.make_folder(folder)
     meter = Meter("downloading", file_set.size, note)
     delivery.fill(store, file_set, folder, meter, Patience(STORE_TIMEOUT, note))
+
+
+def _get_code(task: SelectedTask, to: Path | None, one_of_many: bool) -> None:
+    journal, store = task.earlier or task.journal, task.journal.store
+    if task.earlier:
+        note(f"this is the code of {task.label}'s last key, {journal.key}: {task.outdated}")
+    if not (code := project_copy.code_of(journal)):
+        raise RespotError(f"{task.label} has no project copy: it has not run in a pipeline")
+    folder = (
+        to if to and not one_of_many else (to or Path(folders.DOWNLOADS)) / f"{journal.key}-code"
+    )
+    require_empty(folder)
+    folders.make_folder(folder)
+    listing, staging = project_copy.require_code(store, code), folder / f"{delivery.STAGING}-code"
+    project_copy.get_code(store, code, listing, staging, Patience(STORE_TIMEOUT, note))
+    for path in staging.iterdir():
+        path.rename(folder / path.name)
+    staging.rmdir()
+    print(f"{task.label}: {size_text(total_size(listing))} in {folder}")
 
 
 def _holds(folder: Path, store: Store, file_set: FileSet) -> bool:

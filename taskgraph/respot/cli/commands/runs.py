@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import json
+import re
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from respot.base.errors import UsageError, suggest
+from respot.base.errors import UsageError, differing_words, suggest
 from respot.base.units import age_text, number_text, size_text
 from respot.cli import flags
 from respot.cli.selection import store_of
 from respot.cli.text import metrics_text, note, one_line, pairs, table
 from respot.files.globs import label_pattern
+from respot.journal.records import About
 from respot.pipeline.keys import FROM
 from respot.settings import values
 from respot.store.briefs import read_brief
 from respot.store.cards import Card
 from respot.store.catalog import current_card, find_key, list_keys
+from respot.store.code_changes import changed_lines
 from respot.store.journal import Journal
 
 _HEADER = ["task", "key", "set", "state", "step", "metrics", "size", "age", "commit", "W&B"]
@@ -67,7 +70,8 @@ def _with_labels(cards: list[Card], patterns: Sequence[str]) -> list[Card]:
 
 
 def _plain(card: Card) -> dict[str, object]:
-    about = {"values": card.about.values, "commit": card.about.commit}
+    about: dict[str, object] = {"values": card.about.values, "commit": card.about.commit}
+    about["is_uncommitted"] = card.about.is_uncommitted
     return {name: value for name, value in vars(card).items() if name != "about"} | about
 
 
@@ -83,7 +87,7 @@ def _table(cards: Sequence[Card]) -> str:
             metrics_text(card.metrics, 2),
             size_text(card.size),
             age_text(now - card.time),
-            card.about.commit[:8],
+            _commit(card.about, 8),
             card.wandb_url,
         ]
         for card in cards
@@ -94,31 +98,30 @@ def _table(cards: Sequence[Card]) -> str:
 def _print_diff(journals: Sequence[Journal], as_json: bool) -> None:
     one, other = map(_facts, journals)
     differing = {n: [one.get(n), other.get(n)] for n in one | other if one.get(n) != other.get(n)}
-    keys = [journal.key for journal in journals]
+    keys, lines = [journal.key for journal in journals], changed_lines(journals)
     if as_json:
-        print(json.dumps({"keys": keys, "differences": differing}, indent=2))
+        print(json.dumps({"keys": keys, "differences": differing, "lines": lines}, indent=2))
         return
     rows = []
     for name, both in differing.items():
         shown = ["-" if text is None else one_line(text) for text in both]
         if name == "command" and all(both):
-            shown = _differing_words(shown)
+            shown = differing_words(*shown)
         elif name.startswith("file ") or name == "commit":
-            shown = [text[:8] for text in shown]
+            shown = [re.sub("^([0-9a-f]{8})[0-9a-f]+", r"\1", text) for text in shown]
         rows.append([one_line(name), *shown])
-    print(table([["", *keys], *rows]) if rows else "The store records no difference between them.")
+    if rows or not lines:
+        print(
+            table([["", *keys], *rows]) if rows else "The store records no difference between them."
+        )
+    for diff in lines.values():
+        print(
+            "", *(one_line(line.expandtabs().rstrip("\r")) for line in diff.split("\n")), sep="\n"
+        )
 
 
-def _differing_words(commands: Sequence[str]) -> list[str]:
-    """Two long lines would hide the word that matters."""
-    import difflib
-
-    words = [command.split(" ") for command in commands]
-    groups = list(difflib.SequenceMatcher(None, words[0], words[1]).get_grouped_opcodes(1))
-    return [
-        " … ".join(" ".join(words[0][group[0][1] : group[-1][2]]) for group in groups),
-        " … ".join(" ".join(words[1][group[0][3] : group[-1][4]]) for group in groups),
-    ]
+def _commit(about: About, digits: int | None = None) -> str:
+    return " ".join(filter(None, [about.commit[:digits], "+ uncommitted" * about.is_uncommitted]))
 
 
 def _facts(journal: Journal) -> dict[str, str]:
@@ -136,7 +139,7 @@ def _facts(journal: Journal) -> dict[str, str]:
             f"needs {label}": key for label, key in recipe.get("needs", {}).items() if label != FROM
         },
         "from": origin and str(origin),
-        "commit": card.about.commit,
+        "commit": _commit(card.about),
         "state": card.state,
         "step": None if card.step is None else str(card.step),
         **{f"metric {name}": number_text(value) for name, value in card.metrics.items()},

@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 
+from respot.base.errors import name_some
 from respot.cli import flags
 from respot.cli.loading import load_graph
 from respot.cli.planning import apply_and_show, summarise, wanted, with_needs
@@ -73,4 +74,12 @@ def _wait(orchestrator: Orchestrator) -> int:
                 print(f"{label}: {phase.value}" + f" ({text})" * bool(text))
         shown = now
     summarise({label: phase for label, (phase, _) in shown.items()})
-    return 0 if all(phase.is_finished for phase, _ in shown.values()) else 1
+    is_right = all(phase.is_finished for phase, _ in shown.values())
+    planner = orchestrator.planner
+    for label in (label for label, (phase, _) in shown.items() if phase is Phase.DONE):
+        state = planner.journal(planner.submission.graph.tasks[label].key).state()
+        is_others = state.last_code != planner.submission.graph.project.digest
+        if changed := is_others and name_some(planner.changed_reads(state)):
+            note(f"{label} was another submission's, and read another {changed}. Submit again")
+            is_right = False
+    return 0 if is_right else 1

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
@@ -130,30 +129,29 @@ class KubernetesOrchestrator(Orchestrator):
         ran = (pod for pod in pods if pod.has_started or pod.container == "install")
         return b"".join(self._api.log(pod.name, pod.container) for pod in ran)
 
-    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
-        labels = {task.label for task in tasks or ()}
-        if tasks is None:
-            self._remove(lambda job: bool(job.submission))
+    @property
+    def place(self) -> str:
+        return f"in the namespace {self._api.namespace}"
 
-        def is_meant(job: Job) -> bool:
-            return bool(job.label) and (tasks is None or job.label in labels)
+    def at_work(self) -> Mapping[str, str]:
+        snapshot, found = self._look(), dict[str, str]()
+        for name in {driver.submission for driver in snapshot.drivers if driver.is_active}:
+            found |= self.due_in(name)
+        jobs = (job for job in snapshot.jobs.values() if job.label and job.is_active)
+        return found | {job.name: job.label for job in jobs}
 
-        snapshot = self._look()
-        meant = {job.name: job.label for job in snapshot.jobs.values() if is_meant(job)}
-        if any(driver.is_active for driver in snapshot.drivers):
-            meant |= {task.key: task.label for task in tasks or ()}
-
-        def mark(key: str) -> bool:
-            journal = self.planner.journal(key)
-            return not journal.append("cancel", lambda state, _: rules.cancel(state)).output
-
-        marked = {meant[key]: key for key in itertools.compress(meant, in_parallel(mark, meant))}
-        for job in self._remove(is_meant):
+    def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
+        """A driver that has other keys to run stays, and passes over the cancelled ones."""
+        names = {driver.submission for driver in self._look().drivers}
+        spent = {name for name in names if self.is_spent(name, keys)}
+        marked = self.mark_cancelled(keys)
+        self._remove(lambda job: job.submission in spent)
+        for job in self._remove(lambda job: bool(job.label) and job.name in keys):
             journal = self.planner.journal(job.name)
             journal.append("gone", lambda s, _: rules.mark_killed(s, job.uid))  # noqa: B023
         services, _ = self._api.listing("services", labelSelector=selector(self.submission.scope))
         for metadata in (service["metadata"] for service in services):
-            if tasks is None or metadata["name"] in meant:
+            if metadata["name"] in keys:
                 self._api.delete("services", metadata["name"], metadata["uid"])
         return marked
 

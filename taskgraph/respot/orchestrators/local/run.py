@@ -22,6 +22,7 @@ from respot.journal.retries import RUN_AGAIN, Exit
 from respot.orchestrators.local.process import ExecProcess, loopback_variables
 from respot.orchestrators.reconcile import Phase, held_back
 from respot.pipeline.graph import Graph, Task
+from respot.planning.if_exists import undo
 from respot.planning.plan import Plan, PlanKind, Planner
 
 _TICK = 0.2
@@ -117,6 +118,9 @@ class LocalRun:
             return
         try:
             plan = self._planner.plan_one(local.task)
+            if plan.undo:  # Another has finished it meanwhile, with other project files.
+                undo(self._planner, plan)
+                plan = self._planner.plan_one(local.task)
             if plan.kind is PlanKind.RUNNING:
                 self._set(local, Phase.ELSEWHERE, plan.why)
             elif plan.kind is PlanKind.CACHED:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from respot.base.errors import RespotError, name_some
 from respot.base.retry import Backoff
@@ -123,26 +123,30 @@ class SkypilotOrchestrator(Orchestrator):
         job = jobs.of_tasks.get(task.key) if task else next(reversed(jobs.drivers), None)
         return client.log(job.id) if job else b""
 
-    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
+    def at_work(self) -> Mapping[str, str]:
+        jobs, found = Jobs(self.submission.scope).look(), dict[str, str]()
+        for name in set(map(_identity, _active(jobs.drivers))):
+            found |= self.due_in(name)
+        keys = [job for job in jobs.of_tasks if _active([jobs.of_tasks[job]])]
+        return found | {key: self.label_of(key) for key in keys}
+
+    def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
         """SkyPilot takes a machine away with little ado, so the attempts hear first, and save."""
         jobs = Jobs(self.submission.scope).look()
-        drivers = _active(jobs.drivers)
-        if tasks is None and drivers:
-            client.cancel([job.id for job in drivers])
-            jobs.look()
-        unmade = [task.key for task in tasks or ()] if drivers else []
-        meant = self.mark_cancelled(
-            dict.fromkeys([*filter(jobs.has, jobs.of_tasks), *unmade]), tasks
-        )
-        journals = [self.planner.journal(key) for key in meant.values()]
+        spent = [job.id for job in _active(jobs.drivers) if self.is_spent(_identity(job), keys)]
+        marked = self.mark_cancelled(keys)
+        client.cancel(spent)
+        journals = [self.planner.journal(key) for key in marked]
         _await(lambda: not any(is_live(own.store, own.state()) for own in journals))
 
         def left() -> list[Job]:
-            return [jobs.of_tasks[key] for key in meant.values() if jobs.has(key)]
+            jobs.look()
+            drivers = (job for job in _active(jobs.drivers) if job.id in spent)
+            return [*drivers, *(jobs.of_tasks[key] for key in marked if jobs.has(key))]
 
-        client.cancel([job.id for job in left()])
-        _await(lambda: jobs.look() and not left() and not (tasks is None and _active(jobs.drivers)))
-        return meant
+        client.cancel([job.id for job in left() if job.id not in spent])
+        _await(lambda: not left())
+        return marked
 
     @staticmethod
     def reconcile(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from respot.base import folders
 from respot.base.addresses import is_bucket, is_within
 from respot.base.errors import RespotError, name_some, suggest
+from respot.base.parallel import in_parallel
 from respot.base.units import count_text
 from respot.journal import rules
 from respot.journal.records import State
@@ -122,11 +123,16 @@ class SlurmOrchestrator(Orchestrator):
     def log(self, task: Task | None) -> bytes:
         return self._log(task.key) if task else b""
 
-    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
+    def at_work(self) -> Mapping[str, str]:
         (queue := Queue(self.submission, self.planner)).look()
-        meant = self.mark_cancelled([key for key in queue.jobs if queue.has(key)], tasks)
-        queue.cancel(list(meant.values()))
-        return meant
+        keys = list(filter(queue.has, queue.jobs))
+        return dict(zip(keys, in_parallel(self.label_of, keys), strict=True))
+
+    def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
+        marked = self.mark_cancelled(keys)
+        (queue := Queue(self.submission, self.planner)).look()
+        queue.cancel(list(filter(queue.has, marked)))
+        return marked
 
     @staticmethod
     def reconcile(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from respot.base.addresses import is_artifacts, is_bucket
@@ -55,7 +56,7 @@ class TaskclusterOrchestrator(Orchestrator):
         submitted, text = definitions.render(self.submission, tasks)
         if upload:
             with self._writing(tasks):
-                self.send(tasks, submitted, _target(submitted))
+                self.send(tasks, submitted, self._target(submitted))
         return text
 
     def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
@@ -96,7 +97,7 @@ class TaskclusterOrchestrator(Orchestrator):
             last = read_last_target(store := self.planner.store, self.submission.graph.name)
             earlier = [last.submission] if last and last.submission else []
             submitted = successors.submitted = joined(store, submitted, earlier)
-            self.send(planned.due, submitted, _target(submitted))
+            self.send(planned.due, submitted, self._target(submitted))
         self._sent = successors, planned
         return self._start(successors, planned) if planned.due else ""
 
@@ -141,27 +142,42 @@ class TaskclusterOrchestrator(Orchestrator):
         log = RunArtifacts(self._client, "public/logs", *max(ran)[1:]).open("live_backing.log")
         return b"".join(log or ())
 
-    def cancel(self, tasks: Sequence[Task] | None) -> Mapping[str, str]:
-        successors = self._recall()
-        known = successors.submitted.steps
-        meant = known if tasks is None else with_dependants(known, (t.label for t in tasks))
+    def at_work(self) -> Mapping[str, str]:
+        found: dict[str, str] = {}
+        for successors in self._known():
+            tasks = successors.submitted.steps
+            lasts = in_parallel(successors.last, [task.key for task in tasks])
+            unresolved = (bool(last and not last.is_resolved) for last in lasts)
+            found |= {task.key: task.label for task in itertools.compress(tasks, unresolved)}
+        return found
 
-        def cancel(task: SubmittedTask) -> Status | None:
-            last = successors.last(task.key)
+    def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
+        """What depends on a cancelled task could never start, so it goes too."""
+        graphs: dict[str, list[Successors]] = {}  # by key. Each has a follow-up of its own.
+        meant: dict[str, SubmittedTask] = {}
+        for successors in self._known(keys):
+            tasks = successors.submitted.steps
+            for task in with_dependants(tasks, (t.label for t in tasks if t.key in keys)):
+                graphs.setdefault(task.key, []).append(successors)
+                meant[task.key] = task
+
+        def cancel(key: str) -> Status | None:
+            first, *others = graphs[key]
+            last = first.last(key)
             if last and last.is_resolved:  # Its follow-up may be about to make a successor.
-                successors.cancel(last)
-                last = successors.last(task.key)
+                first.cancel(last, others)
+                last = first.last(key)
             if last and not last.is_resolved:
-                successors.cancel(last)
+                first.cancel(last, others)
                 return last
             return None
 
-        ended = in_parallel(cancel, meant[::-1])[::-1]  # dependants first
-        stopped = [(task, last) for task, last in zip(meant, ended, strict=True) if last]
+        ended = in_parallel(cancel, list(meant)[::-1])[::-1]  # dependants first
+        stopped = [(task, last) for task, last in zip(meant.values(), ended, strict=True) if last]
         for task, last in stopped:
             if last.state == "running":
                 self._await_save(task, last)
-        return {task.label: task.key for task, _ in stopped}
+        return {task.key: task.label for task, _ in stopped}
 
     @staticmethod
     def reconcile(
@@ -208,11 +224,31 @@ class TaskclusterOrchestrator(Orchestrator):
         return Successors(self._client, self.planner.store, submitted, self.submission.say)
 
     def _recall(self) -> Successors:
-        """For the graph as it was submitted, whatever has become of the file."""
-        if self.last and self.last.submission:
-            return self._successors(get_submitted(self.planner.store, self.last.submission))
+        """For the graph as it was last submitted, whatever has become of the file."""
+        return next(reversed(self._known()), None) or self._as_defined()
+
+    def _known(self, keys: Collection[str] = ()) -> list[Successors]:
+        """For each submission that may be at work, oldest first. One of them has each of `keys`."""
+        last, found = read_last_target(self.planner.store, self.submission.graph.name), []
+        for name in last.submissions if last else ():
+            if self.tasks_of(name):
+                found.append(self._successors(get_submitted(self.planner.store, name)))
+        missing = set(keys) - {task.key for one in found for task in one.submitted.steps}
+        is_lacking = any(task.key in missing for task in self.submission.graph.tasks.values())
+        return [self._as_defined(), *found] if is_lacking else found
+
+    def _as_defined(self) -> Successors:
         tasks = list(self.submission.graph.tasks.values())
         return self._successors(definitions.define(self.submission, tasks))
+
+    def _target(self, submitted: Submitted) -> LastTarget:
+        """The queue cannot be searched, so the store names each submission that is at work."""
+        own, earlier = {task.key for task in submitted.steps}, []
+        for other in self._known():
+            keys = (task.key for task in reversed(other.submitted.steps) if task.key not in own)
+            if any((last := other.last(key)) and not last.is_resolved for key in keys):
+                earlier.append(other.submitted.digest)
+        return LastTarget("taskcluster", submission=submitted.digest, earlier=tuple(earlier))
 
     def _lacking_scopes(self, tasks: Sequence[Task], submitted: Submitted) -> list[str]:
         made = definitions.variants(submitted.steps)
@@ -250,10 +286,6 @@ def _load_secrets(task: Task) -> None:
     """A decision task reaches the bucket as the pipeline's first task does."""
     if task.settings.secrets and (secret := task.settings.taskcluster.secret):
         TaskclusterRuntime().load_secrets(secret, task.settings.secrets)
-
-
-def _target(submitted: Submitted) -> LastTarget:
-    return LastTarget("taskcluster", submission=submitted.digest)
 
 
 def _status_text(task: Status | None) -> str:

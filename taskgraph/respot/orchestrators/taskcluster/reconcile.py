@@ -92,9 +92,10 @@ class Successors:
         phases = {Fate.FAILED: Phase.FAILED, Fate.CANCELLED: Phase.STOPPED}
         return TaskState(phases.get(finding.fate, Phase.WAITING), status, finding.reason)
 
-    def cancel(self, status: Status) -> None:
-        """Its follow-up goes first, or it would start."""
-        for name in (*definitions.follow_up_ids(self.submitted, status.id), status.id):
+    def cancel(self, status: Status, others: Sequence[Successors] = ()) -> None:
+        """Its follow-up goes first, or it would start. So do those of other graphs that have it."""
+        ids = (definitions.follow_up_ids(one.submitted, status.id) for one in (self, *others))
+        for name in (*itertools.chain(*ids), status.id):
             with tolerating(409):  # Its deadline has passed.
                 self._client.find("queue.cancelTask", name)
 

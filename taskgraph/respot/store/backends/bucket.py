@@ -96,7 +96,13 @@ class Bucket:
         return self._records.run(Job(put, is_replaceable=TRAFFIC.is_urgent()))
 
     def upload(
-        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+        self,
+        path: str,
+        chunks: Iterable[bytes],
+        size: int,
+        source: Source | None = None,
+        *,
+        is_private: bool = False,
     ) -> None:
         if size > SMALLEST_PART:
             self._upload_in_parts(path, chunks, size, source)

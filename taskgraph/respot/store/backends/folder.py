@@ -23,14 +23,13 @@ from respot.base.errors import (
 from respot.base.folders import make_folder, sync, sync_names
 from respot.base.parallel import WORKERS
 from respot.base.retry import Retry, once
-from respot.files.listing import scan
+from respot.files.listing import is_private
 from respot.files.reading import CHUNK, Source
 from respot.store.api import SMALL, Object, Pieces, in_order
 from respot.store.backends.failures import Requests
-from respot.store.paths import PROBES
+from respot.store.paths import PROBES, TEMPORARY
 from respot.store.traffic import TRAFFIC
 
-_TEMPORARY = ".respot-tmp-"
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
 _WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
 
@@ -69,12 +68,28 @@ class Folder:
     def _read_from(self, path: str, start: int) -> Iterator[bytes]:
         with self._request("read", path):
             with suppress(FileNotFoundError):  # It is raised below, if the root is still there.
-                with open(self.root / path, "rb", buffering=0) as file:
+                with self._open(path) as file:
                     file.seek(start)
                     yield from iter(lambda: file.read(CHUNK), b"")
                 return
             self._check_root()
         raise FileNotFoundError(path)
+
+    def _open(self, path: str) -> BinaryIO:
+        try:
+            return open(self.root / path, "rb", buffering=0)
+        except NotADirectoryError:  # A file of somebody else's has the name of a folder of ours.
+            if self.root.is_dir():
+                raise FileNotFoundError(path) from None
+            raise
+        except PermissionError:
+            info = os.stat(self.root / path)
+            if is_private(info) and info.st_uid != os.geteuid():  # No wait would change that.
+                raise RespotError(
+                    f"{self.url}/{path} is private to user {info.st_uid}, who can share it with "
+                    "`chmod g+r`"
+                ) from None
+            raise
 
     def names(self, prefix: str) -> list[str]:
         return self._list(prefix, of_folders=False)
@@ -87,23 +102,29 @@ class Folder:
             try:
                 with os.scandir(self.root / prefix) as found:
                     names = sorted(entry.name for entry in found if entry.is_dir() == of_folders)
-            except FileNotFoundError:
+            except (FileNotFoundError, NotADirectoryError):
                 self._check_root()
                 return []
-        return [name for name in names if not name.startswith(_TEMPORARY)]
+        return [name for name in names if not name.startswith(TEMPORARY)]
 
     def write(self, path: str, data: bytes) -> None:
         with self._staged(path, lambda file: file.write(data)) as temporary:
             temporary.replace(self.root / path)
 
     def upload(
-        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+        self,
+        path: str,
+        chunks: Iterable[bytes],
+        size: int,
+        source: Source | None = None,
+        *,
+        is_private: bool = False,
     ) -> None:
         def fill(file: BinaryIO) -> None:
             if not (source and _share(source, chunks, size, file)):
                 file.writelines(TRAFFIC.paced(chunks))
 
-        with self._staged(path, fill) as temporary:
+        with self._staged(path, fill, 0o600 if is_private else 0o666) as temporary:
             temporary.replace(self.root / path)
 
     def create(self, path: str, data: bytes) -> bool:
@@ -124,8 +145,21 @@ class Folder:
     def walk(self, prefix: str) -> list[Object]:
         with self._request("walk", prefix):
             self._check_root()
-            found = scan(self.root, [prefix]) if self.root.is_dir() else []
-        return [Object(e.path, e.size, "", e.modified / 1e9) for e in found if e.kind == "file"]
+            return sorted(self._objects_in(prefix))
+
+    def _objects_in(self, folder: str) -> Iterator[Object]:
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            os.scandir(self.root / folder) as found,
+        ):
+            for entry in found:
+                path = os.path.join(folder, entry.name)
+                with suppress(FileNotFoundError, PermissionError):  # It has gone, or is not ours.
+                    if entry.is_dir(follow_symlinks=False):
+                        yield from self._objects_in(path)
+                    else:
+                        info = entry.stat(follow_symlinks=os.path.isfile(entry))
+                        yield Object(path, info.st_size, "", info.st_mtime)
 
     def delete(self, paths: Sequence[str]) -> None:
         with self._request("delete", name_some(paths)):
@@ -139,16 +173,18 @@ class Folder:
                         break
 
     @contextmanager
-    def _staged(self, path: str, fill: Callable[[BinaryIO], object]) -> Iterator[Path]:
+    def _staged(
+        self, path: str, fill: Callable[[BinaryIO], object], mode: int = 0o666
+    ) -> Iterator[Path]:
         """A temporary file beside `path`, filled and on disk, for the caller to give its name."""
         folder = (self.root / path).parent
-        temporary = folder / f"{_TEMPORARY}{os.urandom(8).hex()}"
+        temporary = folder / f"{TEMPORARY}{os.urandom(8).hex()}"
         with self._request("write", path):
             self._check_root()
             _make_folder(folder)
             self._existed = True
             try:
-                with open(temporary, "xb") as file:
+                with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
                     fill(file)
                     file.flush()
                     os.fsync(file.fileno())

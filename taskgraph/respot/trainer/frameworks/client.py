@@ -19,6 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from respot.base import folders
 from respot.base.addresses import is_within
 from respot.trainer import channel, vote
 from respot.trainer.channel import Message, warn
@@ -153,6 +154,7 @@ class CallbackClient:
         assert ends
         self._write_step = channel.step_writer(ends.events, self._process.name or "main")
         channel.send(Message.HOOKED, format=self._format, pid=os.getpid())
+        channel.report_training()
         self._process.listeners.add(self)
         self._process.outlive_notices()
         self.leave_if_noticed()
@@ -174,6 +176,15 @@ class CallbackClient:
 
     def should_save(self) -> bool:
         return self._process.should_save(self._saved_at)
+
+    def declare_own(self, step: int, *paths: Path) -> None:
+        """Call it before a save that the script has not asked for."""
+        channel.declare_own(step, *filter(None, map(self.name_of, paths)))
+
+    def drop_last(self, start: str, new: Path) -> None:
+        """Delete this stage's last save, if that is one of respot's, which all `start` so."""
+        if (old := self.own_checkpoint) and old != new and old.name.startswith(f"{start}-step="):
+            folders.remove(old)
 
     def saved(self, path: Path, step: int, began: float, *, is_last: bool = False) -> None:
         """Say that a checkpoint is one to resume from, once every rank has written its part."""

@@ -93,7 +93,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             warn("checkpoints have no optimizer state, so a resume will differ")
         self._is_due = self._was_put_off = self._is_extra = self._is_in_epoch = False
         self._first_step = self._saved_step = state.global_step
-        self._extras: list[Path] = []
+        self._extras = exact.extras_in(args, state.global_step)
         self._began = time.monotonic()
         self._undo_patches()  # The search for a batch size begins again.
         # Last, so as to see what the others decide, and to leave only when they have saved.
@@ -164,10 +164,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             return
         is_last = control.should_training_stop
         own = {"finished": os.environ[KEY_VARIABLE] if is_last else ""}
+        own["extra"] = os.environ[KEY_VARIABLE] if self._is_extra else ""
         own |= {"place": self._place.saved()} if self._place else {}
         exact.write_own(folder, args, own | exact.losses(self._trainer))
         if self._is_extra and args.should_save:
-            self._extras.append(folder)
+            self._extras = [*(other for other in self._extras if other != folder), folder]
             while len(self._extras) > _EXTRAS_KEPT:
                 if str(old := self._extras.pop(0)) != str(Path(best or "")):
                     shutil.rmtree(old, ignore_errors=True)
@@ -265,6 +266,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
     def _save(self, save: Callable[..., None], *arguments: Any, **named: Any) -> None:
         """The Trainer's save. One that the script has not asked for must not be its end."""
         args = self._trainer.args
+        if self._client and self._is_extra:
+            self._client.declare_own(self._trainer.state.global_step, self._folder())
         try:
             save(*arguments, **named)
             # Rotation may go by number, and then prefers an earlier stage's to this very one.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from respot.trainer.channel import warn
+from respot.trainer.channel import KEY_VARIABLE, warn
 from respot.trainer.frameworks.client import CallbackClient
 from respot.trainer.frameworks.stages import COPIES
 from respot.trainer.frameworks.torch_state import State
@@ -31,6 +31,15 @@ def read_own(folder: Path, args: Any) -> State:
     with suppress(OSError, ValueError):  # It may have been saved without the callback.
         return dict(json.loads(_own_file(folder, args).read_text()))
     return {}
+
+
+def extras_in(args: Any, step: int) -> list[Path]:
+    """The saves up to a step that only respot wanted, in this task's earlier attempts."""
+    folders = (folder for folder in Path(args.output_dir).glob("checkpoint-*"))
+    steps = {f: int(n) for f in folders if (n := f.name.partition("-")[2]).isdecimal()}
+    own = {folder: read_own(folder, args) for folder in steps if steps[folder] <= step}
+    extras = (f for f in own if own[f].get("extra") == os.environ[KEY_VARIABLE])
+    return sorted((f for f in extras if not own[f].get("finished")), key=steps.__getitem__)
 
 
 def write_own(folder: Path, args: Any, own: State) -> None:

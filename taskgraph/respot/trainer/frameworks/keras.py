@@ -22,7 +22,6 @@ from typing import Any
 import keras
 from keras.src.trainers.epoch_iterator import EpochIterator
 
-from respot.base import folders
 from respot.trainer import channel, vote
 from respot.trainer.channel import warn
 from respot.trainer.frameworks import keras_state as exact
@@ -264,9 +263,9 @@ class _Fit:
         client, began = self._client, time.monotonic()
         start = f"respot-stage={client.number}" if client.number else "respot"
         path = Path(client.folder, f"{start}-step={self._step}.npz")
+        client.declare_own(self._step, path, path.with_suffix(".tmp"))
         exact.write(path, model, state)
-        for old in set(client.folder.glob(f"{start}-step=*.npz")) - {path}:
-            folders.remove(old)
+        client.drop_last(start, path)
         self.is_due = False
         client.saved(path, self._step, began, is_last="logs" in state)
 

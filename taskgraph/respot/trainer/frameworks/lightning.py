@@ -15,7 +15,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from respot.base import folders
 from respot.trainer.channel import KEY_VARIABLE, warn
 from respot.trainer.frameworks import lightning_metrics as metrics
 from respot.trainer.frameworks import lightning_state as exact
@@ -215,14 +214,14 @@ class LightningCallback:
         assert client
         start = f"{_OWN}-stage={client.number}" if client.number else _OWN
         path, self._saving = client.folder / f"{start}-step={step}.ckpt", own
+        client.declare_own(step, path)
         try:
             trainer.save_checkpoint(path)
         finally:
             self._saving = self._fetch = None
             self._is_due = False
         if trainer.local_rank == 0:
-            for old in set(client.folder.glob(f"{start}-step=*.ckpt")) - {path}:
-                folders.remove(old)
+            client.drop_last(start, path)
         client.saved(path, step, began, is_last="finished" in own)
 
     def _let_go(self) -> None:

@@ -200,6 +200,9 @@ class _Loop:
                 self._writing.pop((policy, int(step)), None)
             if self._awaited or self._written:
                 self._announce()
+        if has_saved and step in policy.extras and not channel.checkpoint_address():
+            folder = _folder(manager, step)
+            self._client.declare_own(int(step), folder, Path(f"{folder}.orbax-checkpoint-tmp"))
         if has_saved and step in manager.all_steps():
             self._round.has_saved = True
             self._client.restart_clock()

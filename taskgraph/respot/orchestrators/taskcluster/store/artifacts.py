@@ -120,7 +120,13 @@ class Artifacts:
         return True
 
     def upload(
-        self, path: str, chunks: Iterable[bytes], size: int, source: Source | None = None
+        self,
+        path: str,
+        chunks: Iterable[bytes],
+        size: int,
+        source: Source | None = None,
+        *,
+        is_private: bool = False,
     ) -> None:
         self._put(path, TRAFFIC.paced(chunks), size)
 
