@@ -29,6 +29,12 @@ def until(condition, what, seconds=60, pause=0.01):
     return result
 
 
+def numbers_in(spans):
+    """As an option gives seeds: 7,20-29."""
+    ends = (span.partition("-") for span in spans.split(","))
+    return [number for low, _, high in ends for number in range(int(low), int(high or low) + 1)]
+
+
 class Running:
     """A process whose merged output is read line by line."""
 

@@ -205,7 +205,7 @@ def test_a_submission_holds_its_keys_and_code_until_it_is_over_or_forgotten(box,
     assert (len(store.names("code")), len(store.folders("data"))) == (6, 2)
     census = take_census(store)
     assert not choose_keys(replace(census, time=census.time + PATIENCE), ALL).spared
-    leases.end_submitted(store, "p")
+    leases.end_submitted(store, {key for lease in census.leases.values() for key in lease.keys})
     assert not collection.preview(store, ALL).spared
 
 

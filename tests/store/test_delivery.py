@@ -45,7 +45,7 @@ def test_a_finished_key_completes_a_folder_that_has_part_of_its_output(box):
     box.write("out/slow", "edited")
     said = box.exec("--output", "out", "false").stderr
 
-    [aside] = box.dir.glob("out/.respot-leftovers/*/a")
+    [aside] = box.dir.glob(".respot-leftovers/*/a")
     assert (aside.read_text(), stale.read_text()) == ("of an attempt that was killed", "1\n")
     assert (WHOLE | {"slow": "edited"}).items() <= held(box.dir / "out").items()
     assert "keeps its own slow" in said

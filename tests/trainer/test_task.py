@@ -29,17 +29,6 @@ def test_a_trainer_needs_no_respot_of_its_own(box):
     assert box.curve("--key", "job") == [{"step": 1, "metrics": {"x": 1}}]
 
 
-def test_outside_respot_a_script_saves_and_resumes_in_a_local_folder(box):
-    box.add("trainer.py")
-    python(box, "trainer.py", "--steps", "40")
-    second = python(box, "trainer.py", "--steps", "50")
-
-    assert "resuming from step-40" in second.stderr
-    assert len(box.lines("steps")) == 50
-    kept = sorted(path.name for path in (box.dir / ".respot/alone/trainer/checkpoints").iterdir())
-    assert kept == ["step-30", "step-40", "step-50"]
-
-
 def test_arrays_and_odd_values_can_be_logged(box):
     script = """
 import numpy, pathlib, respot

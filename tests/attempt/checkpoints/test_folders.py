@@ -47,7 +47,7 @@ def test_an_own_loops_other_files_come_back_as_they_stood_at_its_save(box, disk)
     assert done.stdout == "from step-10\n"
     assert files_in(box.dir / "result") == {"best.bin": "of step 3", "history.csv": steps}
     assert (box.dir / "out/seen.txt").read_text() == steps
-    assert len(list(box.dir.glob("result/.respot-leftovers/*/half.bin"))) == (disk == "lasting")
+    assert len(list(box.dir.glob(".respot-leftovers/result-*/half.bin"))) == (disk == "lasting")
 
 
 def test_without_takes_nothing_out_of_an_own_loops_folder(box):

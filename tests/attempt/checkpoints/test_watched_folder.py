@@ -163,12 +163,9 @@ def test_leftovers_are_moved_aside_and_never_deleted(box):
     )
     lines = restored(box, *flags)
 
-    [aside] = box.dir.glob("out/.respot-leftovers/*/checkpoint-2/model")
+    [aside] = box.dir.glob(".respot-leftovers/*/checkpoint-2/model")
     assert aside.read_text() == "half"
-    assert sorted(path.name for path in (box.dir / "out").iterdir()) == [
-        ".respot-leftovers",
-        "checkpoint-1",
-    ]
+    assert sorted(path.name for path in (box.dir / "out").iterdir()) == ["checkpoint-1"]
     assert len(lines) == 3
 
 
@@ -178,10 +175,7 @@ def test_with_nothing_to_resume_only_what_earlier_attempts_left_is_moved(box):
     box.exec(*flags, *trainer("put('model.pt', 'half'); exit(1)"), code=1)
     restored(box, *flags)
 
-    assert sorted(path.name for path in (box.dir / "out").iterdir()) == [
-        ".respot-leftovers",
-        "pretrained.pt",
-    ]
+    assert sorted(path.name for path in (box.dir / "out").iterdir()) == ["pretrained.pt"]
 
 
 def test_files_that_are_written_together_come_back_together(box):

@@ -15,7 +15,7 @@ from respot.files.listing import content_digest, scan
 from respot.store import fetching, inputs, project_copy
 from respot.store.journal import Journal
 from respot.store.progress import Meter
-from tests.sandbox import RESPOT, Running
+from tests.sandbox import RESPOT, Running, numbers_in
 from tests.standins.proxy import Proxy
 from tests.store.faults.schedule import Schedule
 
@@ -90,8 +90,7 @@ class Trial:
 
 
 def test_a_task_ends_as_if_undisturbed(box, s3, task, request):
-    spans = (span.partition("-") for span in request.config.getoption("schedules").split(","))
-    seeds = [seed for low, _, high in spans for seed in range(int(low), int(high or low) + 1)]
+    seeds = numbers_in(request.config.getoption("schedules"))
     store = s3.objects
     calm = {large: Trial(box, store, task, f"calm-{large}", large) for large in SIZES}
     for trial in calm.values():

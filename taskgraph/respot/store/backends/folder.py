@@ -78,10 +78,6 @@ class Folder:
     def _open(self, path: str) -> BinaryIO:
         try:
             return open(self.root / path, "rb", buffering=0)
-        except NotADirectoryError:  # A file of somebody else's has the name of a folder of ours.
-            if self.root.is_dir():
-                raise FileNotFoundError(path) from None
-            raise
         except PermissionError:
             info = os.stat(self.root / path)
             if is_private(info) and info.st_uid != os.geteuid():  # No wait would change that.
@@ -102,7 +98,7 @@ class Folder:
             try:
                 with os.scandir(self.root / prefix) as found:
                     names = sorted(entry.name for entry in found if entry.is_dir() == of_folders)
-            except (FileNotFoundError, NotADirectoryError):
+            except FileNotFoundError:
                 self._check_root()
                 return []
         return [name for name in names if not name.startswith(TEMPORARY)]

@@ -10,7 +10,7 @@ import pytest
 
 from tests.attempt.checkpoints.random_trainers.plans import make_plan
 from tests.attempt.checkpoints.random_trainers.trial import Trial
-from tests.sandbox import RESPOT
+from tests.sandbox import RESPOT, numbers_in
 
 
 def check(seeds, top, at_once):
@@ -37,8 +37,5 @@ def test_a_few_trainers_get_back_what_they_had_at_their_last_save(tmp_path):
 @pytest.mark.e2e
 @pytest.mark.timeout(0)  # Each attempt has a limit of its own.
 def test_many_trainers_get_back_what_they_had_at_their_last_save(tmp_path, request):
-    seeds = []
-    for span in request.config.getoption("seeds").split(","):
-        first, _, last = span.partition("-")
-        seeds += range(int(first), int(last or first) + 1)
+    seeds = numbers_in(request.config.getoption("seeds"))
     check(seeds, tmp_path, request.config.getoption("trainers_at_once"))
