@@ -100,3 +100,42 @@ def test_the_source_is_paired_by_the_matrix_and_counts_in_the_key(box):
 def test_a_source_that_is_not_one_task_is_refused_at_its_line(box, source, problem):
     with pytest.raises(UsageError, match=f"respot.yaml:3: .*{problem}"):
         load(box, source, "{lr: 1}")
+
+
+@pytest.mark.e2e
+def test_it_runs_again_only_when_the_source_has_another_checkpoint_at_that_step(box):
+    box.pipeline("""
+    name: p
+    tasks:
+      base: {run: "python valley.py --steps 40 --rate $(cat $PROBE/rate)", checkpoint: {keep: 9}}
+      tune: {run: python valley.py --steps 50 --rate 5, checkpoint: {from: base@20}}
+    """)
+
+    def after_rollback(step, rate):
+        (box.probe / "rate").write_text(str(rate))
+        box.respot("checkpoints", "rollback", "base", f"--step={step}", code=None)
+        return box.respot("run").stdout
+
+    after_rollback(10, 1)
+    assert "1 done, 1 cached" in after_rollback(30, 2)
+    assert "1 done, 1 cached" in after_rollback(10, 1)  # It has saved the same bytes again.
+    assert "2 done" in after_rollback(10, 3)
+    assert rates(box, "tune") == [1] * 10 + [3] * 10 + [5] * 30
+
+    box.respot("checkpoints", "rollback", "base", "--undo")
+    assert "must run again" in box.respot("get", "tune", code=1).stderr
+    assert "its output counts again" in box.respot("run").stdout
+    assert rates(box, "tune") == [1] * 20 + [5] * 30
+
+
+@pytest.mark.e2e
+def test_so_does_a_bare_exec(box):
+    branch = ("--checkpoint-from=base@20", "python", "valley.py", "--rate=5", "--steps=30")
+    box.exec("python", "valley.py", "--steps=20", key="base")
+    box.exec(*branch)
+    box.respot("checkpoints", "rollback", "--key=base", "--step=10")
+    assert "no checkpoint at step 20" in box.exec(*branch, code=78).stderr
+    box.exec("python", "valley.py", "--steps=20", "--rate=2", key="base")
+    box.exec(*branch)
+
+    assert rates(box, "--key=job") == [1] * 10 + [2] * 10 + [5] * 10

@@ -51,3 +51,38 @@ def test_watch_follows_a_pipeline_to_its_end(box):
 
     assert (run.wait(), watch.wait()) == (0, 0)
     assert watch.output.splitlines()[-1].startswith("later: done")
+
+
+@pytest.mark.e2e
+def test_it_marks_uncommitted_code_shows_the_changed_lines_and_gives_the_code_back(box):
+    def commit():
+        for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "x"]):
+            git = ["git", "-c", "user.name=x", "-c", "user.email=x@example.com"]
+            subprocess.run([*git, *words], cwd=box.dir, env=box.env, check=True)
+
+    def run():
+        box.respot("run")
+        newest = printed(box, "runs")["runs"][0]
+        return newest["key"], newest["is_uncommitted"]
+
+    box.pipeline("name: p\ntasks: {train: {run: python train.py}}")
+    box.write("train.py", "rate = 1\nopen('conf.txt').read()\n")
+    box.write("conf.txt", "small\n")
+    commit()
+    first = run()
+    box.write("train.py", "rate = 2\nopen('conf.txt').read()\n")
+    box.write("conf.txt", "large\n")
+    second = run()
+
+    assert (first[1], second[1]) == (False, True)
+    assert box.respot("runs").stdout.count("+ uncommitted") == 1
+    lines = box.respot("runs", "--diff", first[0], second[0]).stdout.splitlines()
+    assert {"-rate = 1", "+rate = 2", "-small", "+large"} <= set(lines)
+    box.respot("get", "--code", "--key", first[0], "--to", box.top / "got")
+    assert (box.top / "got/conf.txt").read_text() == "small\n"
+
+    commit()
+    box.write("new.py", "")
+    box.exec("python", "new.py")
+    assert printed(box, "runs", "--key=job")["runs"][0]["is_uncommitted"]
+    assert "no project copy" in box.respot("get", "--code", "--key=job", code=1).stderr

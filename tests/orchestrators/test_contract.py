@@ -1,9 +1,11 @@
 """What every orchestrator promises, through the real program."""
 
+import re
 import subprocess
 import sys
 
 import pytest
+import yaml
 
 from respot.base.registry import ORCHESTRATORS
 from tests.orchestrators.conftest import HARNESSES
@@ -11,6 +13,7 @@ from tests.sandbox import until
 
 pytestmark = pytest.mark.timeout(300)
 NOTE = 'echo "${RESPOT_KEY%-*}" >> "$PROBE/ran"'
+AFTER = {"run": "true", "needs": "train"}
 ANOTHER_RELEASE = """
 import respot.base.version
 respot.base.version.VERSION = "99.0"
@@ -77,7 +80,9 @@ def test_a_second_submit_attaches_from_another_release_and_an_interruption_is_fr
 
 def test_a_branch_starts_from_its_source_and_a_rollback_holds(harness, box):
     box.add("valley.py")
-    base = {"run": "python valley.py --steps 20", "checkpoint": {"keep": {"every": 10}}}
+    (box.probe / "rate").write_text("1")
+    run = 'python valley.py --steps 20 --rate "$(cat "$PROBE/rate")"'
+    base = {"run": run, "checkpoint": {"keep": {"every": 10}}}
     tune = {"run": "python valley.py --steps 30", "checkpoint": {"from": "base@10", "keep": 5}}
     harness.pipeline({"tune": tune, "base": base})
     harness.submit()
@@ -92,6 +97,11 @@ def test_a_branch_starts_from_its_source_and_a_rollback_holds(harness, box):
     last = box.status()["tune"]["attempts"][-1]
     assert (first["resumed_from"], last["resumed_from"]) == (10, 20)
     assert first["wandb_id"] != last["wandb_id"]
+
+    (box.probe / "rate").write_text("2")
+    harness.pipeline({"tune": tune, "base": base | {"if_exists": "override"}})
+    assert "2 done" in harness.submit("--wait").stdout
+    assert box.curve("tune")[0]["metrics"]["rate"] == 2
 
 
 def test_a_failure_for_good_stops_its_dependants_alone_until_the_next_submit(harness, box):
@@ -138,3 +148,41 @@ def test_cancel_saves_first_and_leaves_nothing_and_submit_goes_on_from_there(har
     (box.probe / "go").touch()
     assert "3 done" in harness.submit("--wait").stdout
     assert "idle at step 2" in box.respot("logs", "one").stdout
+
+
+def test_cancel_stops_only_the_keys_that_it_is_given_and_says_how_to_stop_the_others(harness, box):
+    def submit(rate):
+        harness.pipeline({"train": {"run": f"python stepper.py {rate}"}, "after": AFTER})
+        harness.submit()
+        until(lambda: len(box.lines("starts")) == rate, "its start")
+        return box.keys()["train"]
+
+    def states():
+        return [box.status("--key", key, "--store", store)["train"]["state"] for key in keys]
+
+    keys = [submit(rate) for rate in (1, 2, 3)]
+    store = yaml.safe_load((box.dir / "respot.yaml").read_text())["store"]
+    said = box.respot("cancel").stdout
+    assert states() == ["running", "running", "cancelled"]
+    assert f"respot cancel --key {keys[0]}" in said
+
+    command = re.search(rf"respot (cancel .*{keys[1]})", box.respot("cancel", code=1).stdout)[1]
+    box.respot(*command.split())
+    assert states() == ["running", "cancelled", "cancelled"]
+    assert "left running" not in box.respot("cancel", "--all").stdout
+    assert states() == ["cancelled"] * 3
+    until(lambda: not harness.unfinished(), "all to end")
+
+
+def test_submit_does_not_attach_to_an_attempt_that_has_read_other_files(harness, box):
+    box.write("train.py", "open('conf.txt').read()\nimport stepper")
+    box.write("conf.txt", "1")
+    harness.pipeline({"train": {"run": "python train.py", "checkpoint": {"every": "1s"}}})
+    harness.submit()
+    harness.saying("train", "step 1 is in the store")
+    box.write("conf.txt", "2")
+    made = harness.made()
+
+    assert "conf.txt has changed" in harness.submit(code=1).stderr
+    assert harness.made() == made
+    box.respot("cancel")

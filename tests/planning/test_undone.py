@@ -95,3 +95,28 @@ def test_files_that_are_still_growing_do_not_stop_a_run(box):
 
     assert done.returncode == 0, (box.dir / "run.log").read_text()[-2000:]
     box.wait_until_idle()
+
+
+def test_going_back_to_earlier_inputs_brings_no_output_of_other_project_files(project):
+    project.pipeline(PIPELINE.replace("retries: 0", "data: {text: corpus.txt}"))
+    for corpus, lr in ("a1", "b2", "a2"):
+        project.write("corpus.txt", corpus)
+        project.write("conf/lr.txt", f"{lr}\n")
+        project.respot("run", "--only=train")
+    project.write("corpus.txt", "b")
+
+    assert project.lines("runs") == ["1 False", "2 False", "2 False"]
+    assert "must run again" in project.respot("get", "train", code=1).stderr
+
+
+def test_what_needs_an_overridden_task_runs_again_and_the_override_can_be_undone(box):
+    first = "{run: 'date +%N > {{ output }}/time', if_exists: '{{ policy }}'}"
+    tasks = f"{{first: {first}, second: {{run: 'true', needs: first}}}}"
+    box.pipeline(f"name: p\nvars: {{policy: resume}}\ntasks: {tasks}")
+    box.respot("run")
+    box.respot("get", "first", "--to", box.top / "before")
+
+    assert "2 done" in box.respot("run", "--set=policy=override").stdout
+    assert "is finished again" in box.respot("checkpoints", "rollback", "first", "--undo").stdout
+    box.respot("get", "first", "--to", box.top / "after")
+    assert (box.top / "after/time").read_text() == (box.top / "before/time").read_text()
