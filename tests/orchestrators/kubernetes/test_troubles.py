@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from tests.orchestrators.kubernetes.plane import Namespace
 from tests.sandbox import until
 from tests.wheels import offline_requirements
 
@@ -166,3 +167,19 @@ def test_a_folder_store_on_a_claim_and_respot_installed_at_start(cluster, box):
 
     assert "1 done" in cluster.submit("--wait").stdout
     assert len(box.lines("steps")) == 60
+
+
+def test_a_colleagues_submit_does_not_decide_where_cancel_acts(cluster, box):
+    theirs = Namespace(cluster.plane, f"{cluster.name}-theirs")
+    config = yaml.safe_load(cluster.plane.kubeconfig.read_text())
+    for name in (cluster.name, theirs.name):
+        config["contexts"][0]["context"]["namespace"] = name
+        (box.top / name).write_text(yaml.safe_dump(config))
+    cluster.pipeline("t: {run: 'true'}", namespace=None)
+    for name in (cluster.name, theirs.name):
+        cluster.submit(env={"KUBECONFIG": str(box.top / name)})
+
+    box.respot("cancel", env={"KUBECONFIG": str(box.top / cluster.name)})
+    assert (len(cluster.items("jobs")), len(theirs.items("jobs"))) == (0, 1)
+    box.respot("cancel", env={"KUBECONFIG": str(box.top / theirs.name)})
+    assert not theirs.items("jobs")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.sandbox import ROOT
+from tests.sandbox import ROOT, SCRIPTS
 from tests.servers import TOOLS
 from tests.standins.wandb_server import StandIn, environment_for
 
@@ -202,3 +202,24 @@ def test_the_drill_passes_each_example(box, example, arguments):
     print(done.stdout)
     assert result["files"] and result["steps"] and result["fits_grace"]
     assert {i["redone"] for i in result["interruptions"] if i["kind"] == "notice"} == {0}
+
+
+@pytest.mark.parametrize(
+    ("script", "users", "left"),
+    [
+        ("hf.py", "checkpoint-0", ["checkpoint-6", "checkpoint-8"]),
+        pytest.param(
+            "lit.py", "respot-step=0.ckpt", ["respot-step=8.ckpt"], marks=pytest.mark.thorough
+        ),
+    ],
+)
+def test_its_extra_saves_leave_a_lasting_disk_and_no_namesake_does(box, script, users, left):
+    box.add("signals.py")
+    box.write(script, (SCRIPTS / script).read_text().replace("save_total_limit=2,", ""))
+    box.write(f"out/{users}", "mine")
+    (box.probe / "signals").write_text("step-4:TERM step-6:TERM step-8:TERM")
+    for _ in range(3):
+        box.exec("--checkpoint-dir=out", "python", script, code=75)
+
+    found = (path.name for path in (box.dir / "out").iterdir())
+    assert sorted(name for name in found if name.startswith(users[:11])) == [users, *left]
