@@ -109,8 +109,9 @@ def test_a_set_up_error_gives_78_and_is_not_retried(box, command, message):
     assert message in box.exec("--retries", 5, *command, code=78).stderr
 
 
-def test_a_workdir_with_somebody_elses_files_is_not_emptied(box):
-    precious = box.write("mine/output/thesis.txt", "three years")
+@pytest.mark.parametrize("name", ["output", "earlier"])
+def test_a_workdir_with_somebody_elses_files_is_not_emptied(box, name):
+    precious = box.write(f"mine/{name}/thesis.txt", "three years")
     box.exec("--workdir", "mine", "true", code=78)
 
     assert precious.read_text() == "three years"

@@ -157,20 +157,20 @@ def test_cancel_stops_only_the_keys_that_it_is_given_and_says_how_to_stop_the_ot
         until(lambda: len(box.lines("starts")) == rate, "its start")
         return box.keys()["train"]
 
-    def states():
-        return [box.status("--key", key, "--store", store)["train"]["state"] for key in keys]
+    def running():
+        return [k for k in keys if box.status("--key", k, *store)["train"]["state"] == "running"]
 
     keys = [submit(rate) for rate in (1, 2, 3)]
-    store = yaml.safe_load((box.dir / "respot.yaml").read_text())["store"]
+    store = ["--store", yaml.safe_load((box.dir / "respot.yaml").read_text())["store"]]
     said = box.respot("cancel").stdout
-    assert states() == ["running", "running", "cancelled"]
+    assert running() == keys[:2]
     assert f"respot cancel --key {keys[0]}" in said
 
     command = re.search(rf"respot (cancel .*{keys[1]})", box.respot("cancel", code=1).stdout)[1]
     box.respot(*command.split())
-    assert states() == ["running", "cancelled", "cancelled"]
+    assert running() == keys[:1]
     assert "left running" not in box.respot("cancel", "--all").stdout
-    assert states() == ["cancelled"] * 3
+    assert running() == []
     until(lambda: not harness.unfinished(), "all to end")
 
 

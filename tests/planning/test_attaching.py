@@ -1,5 +1,7 @@
 """A `run` takes another's attempt for its own only if that has read the same files."""
 
+import json
+
 import pytest
 
 from tests.sandbox import until
@@ -35,7 +37,9 @@ def first(box):
 @pytest.mark.parametrize("name", ["early.txt", "corpus.txt"])
 def test_it_does_not_attach_to_one_that_has_read_others_and_says_which(box, first, name):
     def is_on_record():
-        return any(b"early.txt" in path.read_bytes() for path in box.dir.glob("**/read/*.json"))
+        beat = next(box.dir.glob(".respot/store/tasks/*/attempts/*/heartbeat.json"), None)
+        name = beat and json.loads(beat.read_text())["read"]
+        return name and "early.txt" in (beat.parents[2] / f"read/{name}.json").read_text()
 
     until(is_on_record, "the record of what it has read")
     box.write(name, "2")

@@ -139,7 +139,7 @@ def _claim_and_run(
             retry_store(lambda: fetch_result(journal, state, settings, console, retry_store.step))
         return Exit.DONE
     if differing and state.checkpoint and found.checkpoint:
-        console.warn(
+        console.say(
             f"{key} resumes from {state.checkpoint}, which another command saved: {differing}. "
             "To start afresh, give this one a --key of its own"
         )

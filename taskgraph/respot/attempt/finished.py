@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from respot.attempt.checkpoints.lasting import LastingFolder, Tenant
+from respot.attempt.checkpoints.lasting import LastingFolder
 from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output
+from respot.attempt.checkpoints.tenant import Tenant
 from respot.attempt.console import Console
 from respot.base import folders
 from respot.base.errors import name_some
@@ -45,7 +46,12 @@ def fetch_result(
             if root and not Path.cwd().is_relative_to(root):
                 _clear(root, prefix, dict.fromkeys(targets, listing), tenant, stack)
         for target in targets:
-            _make_way(target, listing, Leftovers(target, output, workdir), console)
+            _make_way(
+                target,
+                listing,
+                Leftovers(target, output if is_apart else checkpoints, workdir),
+                console,
+            )
             meter = Meter("fetching the output", state.output.size, console.say)
             delivery.fill(journal.store, state.output, target, meter, retry)
 

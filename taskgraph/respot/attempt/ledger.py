@@ -26,8 +26,7 @@ from respot.store import json_records
 
 FOLDER, WHOLE = -1, -2  # as sizes. Nothing in a folder that `without` names has a mark of its own.
 _SAMPLE = 4096
-_INSIDE = ".respot-ledger"
-_SILENCE = 600.0  # An attempt may have gone on this long after it last touched its ledger.
+SILENCE = 600.0  # An attempt may have gone on this long after it last touched its ledger.
 
 
 class Author(NamedTuple):
@@ -61,13 +60,22 @@ def mark_of(entry: Entry, author: Author | None = None, save: float = 0) -> Mark
     return Mark(size, entry.modified, entry.target, author, save)
 
 
+def _home_of(root: Path, output: Path) -> Path:
+    """Wherever it is already. A new one lies beside the folder, or beside the output around it."""
+    homes = {root: root / ".respot-ledger"}
+    for parent in root.parents:
+        name = os.fsencode(root.relative_to(parent)).replace(b"/", b"%")[-200:]
+        homes[parent] = parent / f".respot-ledger-{os.fsdecode(name)}"
+    if found := next(filter(os.path.isdir, homes.values()), None):
+        return found
+    is_inside = root.is_relative_to(output) and root.stat().st_dev == output.stat().st_dev
+    return homes[(is_inside and folders.beside(output)) or folders.beside(root) or root]
+
+
 class Ledger:
-    def __init__(self, root: Path) -> None:
-        self.root = root = root.resolve()
-        parent = folders.beside(root)
-        self._home = parent / f".respot-ledger-{root.name}"[:100] if parent else root / _INSIDE
-        if (root / _INSIDE).is_dir():  # It is a mount point on another machine.
-            self._home = root / _INSIDE
+    def __init__(self, root: Path, output: Path | None = None) -> None:
+        self.root = root.resolve()
+        self._home = _home_of(self.root, output.resolve() if output else self.root)
         self.path = self._home / "files.jsonl"
         self.holder: Holder | None = None
         self.is_open, self.touched = False, 0.0
@@ -183,7 +191,7 @@ class Ledger:
 
     def _is_late(self, entry: Entry) -> bool:
         """Either time alone may mislead: a trainer can set one, and a chown moves the other."""
-        return min((entry.modified, *entry.stamp[-1:])) / 1e9 > self.touched + _SILENCE
+        return min((entry.modified, *entry.stamp[-1:])) / 1e9 > self.touched + SILENCE
 
     def _sample(self, entry: Entry) -> str:
         if entry.kind != "file":

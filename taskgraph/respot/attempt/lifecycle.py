@@ -160,6 +160,7 @@ class Node(ABC):
         messages = self.retry_store(lambda: TrainerMessages(self.context, self.recorder))
         reads = self.retry_store(lambda: Reads(self.context, workspace.cwd, self.recorder.hurry))
         self.claim.riders.append(reads.record)
+        self.recorder.store_reads = reads.store
         timing = Timing(self.context, messages.channel.set_every)
         for part in (self.recorder, self.script_runs, checkpoints, reads, timing):
             messages.register(part.handlers)
@@ -246,7 +247,8 @@ class FirstNode(Node):
         return restore(self.context, workspace, (), start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
-        context, task_folders = self.context, TaskFolders(self.context, workspace, restored)
+        context = self.context
+        task_folders = TaskFolders(context, workspace, restored, self.lasting.is_users)
         others = FileCollector(context, self.group)
         uploader = Uploader(context, workspace, self.recorder, others)
         uploader.start(task_folders.state.files)
@@ -309,7 +311,7 @@ class OtherNode(Node):
         return restore(self.context, workspace, self._shared, start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
-        task_folders = TaskFolders(self.context, workspace, restored)
+        task_folders = TaskFolders(self.context, workspace, restored, self.lasting.is_users)
         part = FileSender(self.context, self.group, workspace, self.recorder)
         checkpoints = Checkpoints(self.context, workspace, task_folders, part, self.lasting)
         part.shared, checkpoints.tidies = self._shared, "" not in self._shared

@@ -177,6 +177,7 @@ def _is_scanned(path: Path, folder: Path) -> bool:
 
 
 def _try_lock(root: Path) -> int | None:
-    if any((root / part).exists() for part in _PARTS) and not (root / _LOCK).exists():
+    parts = (root / part for part in (*_PARTS, *_PARTS_OF_A_START))
+    if any(map(os.path.lexists, parts)) and not (root / _LOCK).exists():
         raise RespotError(f"--workdir {root} has files that respot did not make. Name another.")
     return folders.try_lock(root / _LOCK)

@@ -23,7 +23,7 @@ from respot.store.ancestry import Line
 from respot.store.api import Store
 from respot.store.briefs import read_brief
 from respot.store.expiry import what_has_gone
-from respot.store.heartbeat import is_live
+from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.last_submission import read_last_run
 from respot.store.project_copy import code_listing
@@ -90,6 +90,8 @@ class Planner:
             code = state.attempt.code if state.attempt else ""
         else:  # Its next attempt is on its way.
             code = brief.uses.code if (brief := read_brief(self.store, task.key)) else ""
+        beat = read_heartbeat(self.store, task.key, state.attempt.number) if state.attempt else None
+        state = replace(state, read=beat.read) if beat and beat.read and state.is_open else state
         if code != own and (changed := self.changed_reads(state)):
             return name_some(f"{path} has changed" for path in changed)
         items = self.submission.inputs(task)

@@ -27,6 +27,7 @@ class Heartbeat:
     step: int | None = None
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with `time` and `state`
     trackers: dict[str, str] = field(default_factory=dict)  # how sending to each goes
+    read: str = ""  # `State.read`, as the next record will have it
 
 
 def write_heartbeat(store: Store, key: str, attempt: int, heartbeat: Heartbeat) -> None:

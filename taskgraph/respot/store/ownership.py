@@ -55,7 +55,7 @@ def own_shared(store: Store, objects: Sequence[Object]) -> list[Object]:
 
 
 def own_in_key(journal: Journal, newest: Record, objects: Sequence[Object]) -> list[Object]:
-    """Of objects in a key's folder. An upload that no record has is its attempt's as a whole."""
+    """Of objects in a key's folder. An upload with no listing is its attempt's as a whole."""
     store, top = journal.store, paths.task_path(journal.key)
     own, uploads, listings = set[str](), dict[str, str](), list[str]()
     for path in (one.path for one in objects):
@@ -77,10 +77,11 @@ def own_in_key(journal: Journal, newest: Record, objects: Sequence[Object]) -> l
         for path, upload in uploads.items()
         if path not in own and paths.listing_path(upload) not in own
     }
-    if unlisted:  # A checkpoint that was dropped has no listing either, and none of its own files.
+    if unlisted:  # Unless it was dropped: its files have then gone with its listing.
         states = in_parallel(journal.at, range(newest.number + 1), store.files_at_once)
-        recorded = {files.path for state in states for files in state.file_sets}
-        own.update(path for path, upload in unlisted.items() if upload not in recorded)
+        dropped = {files.path for state in states for files in state.file_sets}
+        dropped -= {files.path for files in newest.state.file_sets}
+        own.update(path for path, upload in unlisted.items() if upload not in dropped)
     return _unlinked(store, (one for one in objects if one.path in own))
 
 

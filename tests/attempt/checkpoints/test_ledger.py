@@ -161,7 +161,10 @@ def test_leftovers_lie_outside_all_that_is_published(box, folder):
     box.respot("get", *box.store, "--key=job", "--to=got")
 
     assert aside(box) == {"model.pt"}
-    assert [*box.dir.glob("public/**/model.pt"), *box.dir.glob("got/**/.respot*")] == []
+    assert [*box.dir.glob("public/**/model.pt"), *box.dir.glob("[pg]*/**/.respot*")] == []
+
+    box.exec(*flags, "sh", "-c", f"echo half > {folder}/model.pt; exit 3", key="second", code=3)
+    assert box.exec(flags[1], "ls", folder, key="with-no-output").stdout == ""
 
 
 OWN_LOOP = """
@@ -226,9 +229,9 @@ def test_a_finished_key_fills_the_checkpoint_folder_if_that_was_its_result(box):
 def test_another_command_resumes_and_says_what_differs(box):
     finds(box, 10)
     script = ("python", "-c", TRAINER)
-    assert "warning" not in box.exec(*FLAGS, "sh", "-c", "exit 3", key="new", code=3).stderr
-    said = box.exec(*FLAGS, *script, 20, code=3).stderr
+    said = box.exec(*FLAGS, *script, code=3).stderr
+    assert "another command" not in box.exec(*FLAGS, *script, code=3).stderr
 
     assert "resumes from step 10, which another command saved" in said
-    assert "10` is now `" in box.attempts()[1]["warnings"][0]
+    assert "10` is now `" in said
     assert "another command saved" in box.respot("logs", *box.store, "--key=job").stdout

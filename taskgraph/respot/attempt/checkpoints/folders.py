@@ -20,7 +20,13 @@ from respot.formats.saves import SaveFinder
 
 
 class TaskFolders:
-    def __init__(self, context: Context, workspace: Workspace, restored: Restored | None) -> None:
+    def __init__(
+        self,
+        context: Context,
+        workspace: Workspace,
+        restored: Restored | None,
+        is_users: Callable[[str], bool],
+    ) -> None:
         """Call it before the command starts: what the folders hold by then is not news."""
         settings, roots = context.settings, workspace.roots
         self.is_watched = True  # Otherwise only the trainer says what is a save.
@@ -34,7 +40,7 @@ class TaskFolders:
         def with_origin(entry: Entry) -> Entry:
             if stored := listed.get(entry.path):
                 return replace(entry, origin=stored.origin, node=stored.node)
-            return replace(entry, origin=GIVEN, node=settings.node)
+            return replace(entry, origin=GIVEN * is_users(entry.path), node=settings.node)
 
         found = filter(None, self._changes(FolderIndex.rescan).values())
         self.state = FolderState(roots, map(with_origin, found), workspace.root, settings.node)

@@ -8,60 +8,29 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output
-from respot.attempt.console import Console
-from respot.attempt.ledger import Author, Holder, Ledger, Mark, mark_of
+from respot.attempt.checkpoints.tenant import Tenant
+from respot.attempt.ledger import Ledger, Mark, mark_of
 from respot.base import folders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
-from respot.files.checksums import digest
 from respot.files.listing import GIVEN, Entry, folders_of, is_under
 from respot.formats.checkpoints import holds_weights
 from respot.formats.contents import skipping
-from respot.journal.records import Attempt, Checkpoint, State
-from respot.settings.exec import ExecSettings
-from respot.store import heartbeat, json_records
+from respot.journal.records import Checkpoint
+from respot.store import heartbeat
 from respot.store.ancestry import ancestors_of
-from respot.store.journal import Journal
-from respot.store.paths import given_path
 from respot.trainer.channel import checkpoint_step
 
 _QUIET = 4 * heartbeat.INTERVAL  # after which another machine's attempt is taken for dead
-_WITHOUT_LEDGERS, _UNHEARD = ("", "0.2.0", "0.3.0"), 600.0
-
-
-@dataclass(frozen=True)
-class Tenant:
-    """The attempt that takes folders."""
-
-    journal: Journal
-    state: State
-    settings: ExecSettings
-    console: Console
-    output: Path | None  # if the user has named one
-    workdir: Path
-    ours: Collection[Path]
-
-    @functools.cached_property
-    def holder(self) -> Holder:
-        assert self.state.attempt
-        author = self.author(self.state.key, self.state.attempt)
-        own, ours = heartbeat.this_process("", ""), list(map(os.path.realpath, self.ours))
-        globs = self.settings.companions, self.settings.without
-        return Holder(author, self.journal.store.url, own, *globs, ours)
-
-    def author(self, key: str, attempt: Attempt) -> Author:
-        line = digest([self.state.key, self.state.began, self.state.earlier_record])[:8]
-        return Author(key, line, attempt.number, attempt.started)
 
 
 class LastingFolder:
     def __init__(self, root: Path, tenant: Tenant, prefix: str = "") -> None:
         """`prefix` is what its paths begin with in a checkpoint."""
-        self.ledger, self._tenant, self._prefix = Ledger(root), tenant, prefix
+        self.ledger, self._tenant, self._prefix = Ledger(root, tenant.output), tenant, prefix
         self.leftovers = Leftovers(root, tenant.output, tenant.workdir)
         self._root, self._own, self._say = (
             self.ledger.root,
@@ -80,7 +49,8 @@ class LastingFolder:
                 first = first or ledger.touched
                 if not self._may_be_in_use(ledger.touched != first, time.monotonic() - began):
                     entries = ledger.entries(holder)
-                    ledger.marks = ledger.marks if ledger.holder else self._by_time(entries)
+                    if not ledger.holder:
+                        ledger.marks = self._tenant.marks_by_time(entries, self._prefix)
                     ledger.settle(entries)
                     ledger.write(holder, is_open=True)
                     break
@@ -239,23 +209,6 @@ class LastingFolder:
         step = checkpoint_step(resumed.name) if resumed and resumed.is_announced else None
         if resumed and step is not None and not self._prefix:
             ledger.own_saves[resumed.name] = step
-
-    def _by_time(self, entries: Mapping[str, Entry]) -> dict[str, Mark]:
-        """Attempts of releases before 0.4.0 kept no ledger. What was written during one is its."""
-        journal, marks = self._tenant.journal, {}
-        attempts = sorted(journal.every_attempt() if entries else [], key=lambda p: p[1].started)
-        for (key, attempt), (_, later) in itertools.pairwise([*attempts, *attempts[-1:]]):
-            if attempt.version not in _WITHOUT_LEDGERS:
-                continue
-            store, path = journal.store, given_path(key, self._tenant.settings.node)
-            given = json_records.read_twice(store, path, dict[str, int]) or {}
-            end = heartbeat.last_seen(store, State(key, attempt=attempt))
-            end = end if attempt.end else min(end + _UNHEARD, later.started)
-            for path, entry in entries.items():
-                written = entry.modified / 1e9
-                if attempt.started <= written <= end and self._prefix + path not in given:
-                    marks[path] = mark_of(entry, self._tenant.author(key, attempt), written)
-        return marks
 
 
 def _when(resumed: Checkpoint | None) -> str:

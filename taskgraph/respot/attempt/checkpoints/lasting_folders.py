@@ -7,8 +7,9 @@ import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from respot.attempt.checkpoints.lasting import LastingFolder, Tenant
+from respot.attempt.checkpoints.lasting import LastingFolder
 from respot.attempt.checkpoints.leftovers import is_our_own_output
+from respot.attempt.checkpoints.tenant import Tenant
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
@@ -45,12 +46,16 @@ class LastingFolders:
                 folder.take(check)
                 self._taken[prefix] = folder
 
+    def is_users(self, path: str) -> bool:
+        """Whether no attempt is known to have written what is at a checkpoint's path."""
+        prefix = self._roots.prefix_of(path)
+        return prefix not in self._taken or self._taken[prefix].is_users(path[len(prefix) :])
+
     def stays_as_it_is(self, stored: Entry) -> bool:
         """Whether the disk's own version counts: it is the user's, or it is our output."""
-        prefix, (root, path) = self._roots.prefix_of(stored.path), self._roots.split(stored.path)
-        is_users = prefix not in self._taken or self._taken[prefix].is_users(path)
-        is_given = stored.origin == GIVEN and is_users and os.path.lexists(f"{root}/{path}")
-        return is_given or is_our_own_output(f"{root}/{path}")
+        local = "{}/{}".format(*self._roots.split(stored.path))
+        is_given = stored.origin == GIVEN and self.is_users(stored.path) and os.path.lexists(local)
+        return is_given or is_our_own_output(local)
 
     def clear(self, prefixes: Collection[str], resumed: Checkpoint | None, due: Listing) -> None:
         """`due` is what is about to be put in place."""

@@ -26,7 +26,7 @@ class Leftovers:
 
     def move(self, paths: Iterable[str], name: str) -> Path:
         """To a new folder, which it gives."""
-        batch = self._home / f"{self._root.name[:40]}-{name[:150]}-{os.urandom(2).hex()}"
+        batch = self._home / f"{self._root.name[:30]}-{name[:120]}-{os.urandom(2).hex()}"
         for path in paths:
             self._move(path, batch, batch)
         return batch
@@ -44,7 +44,7 @@ class Leftovers:
                 folders.remove(folder)
 
     def _unstored(self, line: str) -> Path:
-        return self._home / f"{self._root.name[:40]}-unstored-{line}"
+        return self._home / f"{self._root.name[:30]}-unstored-{line}"
 
     def _move(self, path: str, batch: Path, folder: Path) -> None:
         folders.make_folder(self._home)

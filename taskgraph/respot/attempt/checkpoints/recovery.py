@@ -47,7 +47,7 @@ def recover(context: Context, workspace: Workspace) -> set[Proof]:
 
     why_not = ""
     for name in (unsent_note.NEWEST, unsent_note.SYNCED):
-        unreadable = (FileNotFoundError, zipfile.BadZipFile, KeyError, ValueError)
+        unreadable = (FileNotFoundError, PermissionError, zipfile.BadZipFile, KeyError, ValueError)
         with best_effort(f"reading {name}", *unreadable), zipfile.ZipFile(folder / name) as note:
             head = json_records.decode(Head, note.read(unsent_note.HEAD))
             if not _is_wanted(context, head):

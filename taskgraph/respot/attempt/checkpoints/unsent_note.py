@@ -104,7 +104,8 @@ class UnsentNote:
             if not (self._newest and attempt):
                 return
             self._is_written = True
-            self._folder.mkdir(0o700, exist_ok=True)  # It has copies of files, private or not.
+            self._folder.mkdir(exist_ok=True)
+            partial.touch(0o600)  # It has copies of files, private or not.
             archive = zipfile.ZipFile(partial, "w")
         with archive:
             growing = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ class Reads:
         listing = project_copy.require_code(claim.store, code) if code else []
         self._checksums = {entry.path: entry.checksum for entry in listing if entry.kind == "file"}
         self._stored = before = read_files.get(claim.store, claim.state) if code else {}
-        self._name = claim.state.read
+        self._key, self._name, self._lock = claim.key, claim.state.read, threading.Lock()
         self._paths = [path for path in before if path in self._checksums]
         changed = read_files.changed(before, self._checksums.get)
         if changed and claim.state.checkpoints and not claim.node:
@@ -32,16 +33,21 @@ class Reads:
             )
         self.handlers: Handlers = {Message.READ: self._note}
 
+    def store(self) -> str:
+        """Store the record, and give its name."""
+        with self._lock:
+            read = {path: self._checksums[path] for path in list(self._paths)}
+            if read != self._stored:
+                self._name, self._stored = read_files.put(self._store, self._key, read), read
+            return self._name
+
     def record(self, state: State) -> State:
-        """Store the record, for a state that is about to be written."""
-        read = {path: self._checksums[path] for path in list(self._paths)}
-        if read != self._stored:
-            self._name, self._stored = read_files.put(self._store, state.key, read), read
-        return replace(state, read=self._name)
+        """For a state that is about to be written."""
+        return replace(state, read=self.store())
 
     def _note(self, message: Fields) -> None:
         real = os.path.realpath(os.fsdecode(bytes.fromhex(message["path"])))
         path = os.path.relpath(real, self._project.resolve())
-        if path in self._checksums and path not in self._stored:
+        if path in self._checksums and self._stored.get(path) != self._checksums[path]:
             self._paths.append(path)
             self._hurry()  # A second submission goes by the record.

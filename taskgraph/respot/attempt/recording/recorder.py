@@ -24,7 +24,7 @@ from respot.store.streams import StreamWriter
 from respot.trainer import channel
 from respot.trainer.channel import Message
 
-_BETWEEN_NEWS = 0.2  # A script imports its modules one by one.
+_LEAST_PAUSE = 0.2  # A script imports its modules one by one, and each is news.
 
 
 class Recorder:
@@ -46,12 +46,13 @@ class Recorder:
         self.phase = "restoring"
         self.garbled = 0  # lines from the command that could not be read
         self.on_printed_step: Callable[[int], None] = lambda step: None
+        self.store_reads: Callable[[], str] = lambda: claim.state.read
         self._role_logs: dict[str, tuple[StreamWriter, Masker]] = {}
         self._last_printed: tuple[int, dict[str, float]] | None = None
         self._scratch = scratch
         self._claim = claim
         self._console = console
-        self._is_stopped = self._has_news = False
+        self._is_stopped = False
         self.handlers: Handlers = {
             Message.ROW: self._row,
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
@@ -85,8 +86,7 @@ class Recorder:
             self.reach(step)
 
     def hurry(self) -> None:
-        """Write a record now, for what would ride with the next one."""
-        self._has_news = True
+        """Have the next heartbeat come now."""
         self._console.warned.set()
 
     def flush(self) -> None:
@@ -180,15 +180,6 @@ class Recorder:
                 self.rows.append(channel.line_of({"step": step, "time": now, "metrics": metrics}))
                 self.readings.hear(step, now, metrics, is_step=True)
 
-    def _record_news(self) -> None:
-        self._has_news = False
-        try:
-            self._claim.append("read", lambda state: state)
-        except BaseException:
-            self._has_news = True
-            raise
-        time.sleep(_BETWEEN_NEWS)
-
     def _run(self) -> None:
         claim, troubled, pause = self._claim, False, 0.0
         while True:
@@ -204,10 +195,10 @@ class Recorder:
                 if not claim.node:
                     roles, trackers = dict(self.roles), masked(dict(self.trackers))
                     step = self.logged_step if self.step is None else self.step
-                    beat = heartbeat.Heartbeat(time.time(), step, roles, trackers)
+                    beat = heartbeat.Heartbeat(
+                        time.time(), step, roles, trackers, self.store_reads()
+                    )
                     heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
-                if self._has_news and not claim.node:
-                    self._record_news()
                 self.flush()
                 if troubled:
                     self._console.say("the store is back")
@@ -218,3 +209,4 @@ class Recorder:
                 if not troubled and not self._is_stopped:
                     self._console.say(f"warning: {error}; the command goes on meanwhile")
                 troubled = True
+            time.sleep(_LEAST_PAUSE)

@@ -176,7 +176,7 @@ class LocalRun:
                     line = f"[node {node}] {line}" if node else line
                     local.tail.append(line)
                     self._progress.printed(local, line)
-        if time.monotonic() - self._refreshed >= _TICK:
+        if time.monotonic() - self._refreshed >= _TICK or self.stopped_by:
             self._progress.refresh(list(self.tasks.values()), bool(self.stopped_by))
             self._refreshed = time.monotonic()
 
