@@ -139,17 +139,33 @@ def test_one_on_another_machine_is_known_by_its_ledger(box):
     assert finds(box) == []
 
 
-@pytest.mark.e2e
-def test_a_folder_that_an_earlier_release_used_is_judged_by_time(box):
-    box.write("out/pretrained.pt", "mine")
-    finds(box, 10, 20, "30!")
+def as_an_earlier_release_left_it(box):
     shutil.rmtree(box.dir / ".respot-ledger-out")
-    for record in (box.top / "store/tasks/job/journal").iterdir():
+    for record in box.top.glob("store/tasks/*/journal/*"):
         fields = json.loads(record.read_text())
         fields["state"]["attempt"]["version"] = "0.3.0"
         record.write_text(json.dumps(fields))
 
+
+@pytest.mark.e2e
+def test_a_folder_that_an_earlier_release_used_is_judged_by_time(box):
+    box.write("out/pretrained.pt", "mine")
+    finds(box, 10, 20, "30!")
+    as_an_earlier_release_left_it(box)
+
     assert finds(box) == ["pretrained.pt", "step_10", "step_20"]
+
+
+@pytest.mark.e2e
+def test_so_are_the_saves_of_a_changed_tasks_previous_key(box):
+    run = "ls {{ checkpoint_dir }}; touch {{ checkpoint_dir }}/of-{{ rate }}.pt"
+    task = {"run": run, "checkpoint": {"dir": str(box.write("out/mine.pt", "").parent)}}
+    box.pipeline(json.dumps({"name": "p", "tasks": {"t": task}}))
+    box.respot("run", *box.store, "--set=rate=1")
+    as_an_earlier_release_left_it(box)
+    said = box.respot("run", *box.store, "--set=rate=2").stdout
+
+    assert ("t | mine.pt" in said, "t | of-1.pt" in said) == (True, False)
 
 
 @pytest.mark.e2e

@@ -16,7 +16,9 @@ from respot.files.listing import Entry
 from respot.journal.records import Attempt, State
 from respot.settings.exec import ExecSettings
 from respot.store import heartbeat, json_records
+from respot.store.briefs import read_brief
 from respot.store.journal import Journal
+from respot.store.last_submission import read_last_run
 from respot.store.paths import given_path
 
 _WITHOUT_LEDGERS = ("", "0.2.0", "0.3.0")
@@ -41,13 +43,13 @@ class Tenant:
         return Holder(author, self.journal.store.url, own, *globs, ours)
 
     def author(self, key: str, attempt: Attempt) -> Author:
-        line = digest([self.state.key, self.state.began, self.state.earlier_record])[:8]
+        line = digest([key, self.state.began, self.state.earlier_record])[:8]
         return Author(key, line, attempt.number, attempt.started)
 
     def marks_by_time(self, entries: Mapping[str, Entry], prefix: str) -> dict[str, Mark]:
         """Attempts of releases before 0.4.0 kept no ledger. What was written during one is its."""
         journal, marks = self.journal, {}
-        attempts = sorted(journal.every_attempt() if entries else [], key=lambda p: p[1].started)
+        attempts = sorted(self._known_attempts() if entries else [], key=lambda p: p[1].started)
         for (key, attempt), (_, later) in itertools.pairwise([*attempts, *attempts[-1:]]):
             if attempt.version not in _WITHOUT_LEDGERS:
                 continue
@@ -60,3 +62,12 @@ class Tenant:
                 if attempt.started <= written <= end and prefix + path not in given:
                     marks[path] = mark_of(entry, self.author(key, attempt), written)
         return marks
+
+    def _known_attempts(self) -> list[tuple[str, Attempt]]:
+        """The key's own, and those of the key that its label had before."""
+        store, key = self.journal.store, self.state.key
+        brief = read_brief(store, key) if self.settings.code else None
+        last = brief and read_last_run(store, brief.recipe["pipeline"], brief.recipe["label"])
+        before = last and last.key_before(key)
+        earlier = Journal(store, before).every_attempt() if before else []
+        return list(dict.fromkeys([*earlier, *self.journal.every_attempt()]))
