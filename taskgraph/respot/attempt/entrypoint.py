@@ -25,7 +25,6 @@ from respot.attempt.command_line import command_for
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
 from respot.attempt.environment import note_secrets
-from respot.attempt.finished import fetch_result
 from respot.attempt.lifecycle import FirstNode, OtherNode
 from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
@@ -136,6 +135,8 @@ def _claim_and_run(
                 "To run this one, give it a --key of its own"
             )
         if settings.output or settings.checkpoint_folder:
+            from respot.attempt.finished import fetch_result  # Few attempts need it.
+
             retry_store(lambda: fetch_result(journal, state, settings, console, retry_store.step))
         return Exit.DONE
     if differing and state.checkpoint and found.checkpoint:

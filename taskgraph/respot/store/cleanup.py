@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from respot.files.listing import Listing
 from respot.journal import lines
 from respot.journal.records import FileSet, State
 from respot.journal.retention import trim
-from respot.store import ownership, transfer
+from respot.store import transfer
 from respot.store.api import Object
 from respot.store.journal import Journal
 from respot.store.paths import attempt_path, attempts_path, listing_path
@@ -44,6 +44,8 @@ def only_of(
 
 def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     """Drop all but `keep` checkpoints, and delete every uploaded file that nothing refers to."""
+    from respot.store import ownership  # An attempt does without.
+
     store = journal.store
     if store.objects_expire:
         raise RespotError(f"nothing can be deleted from {store.url}. Its checkpoints expire.")
@@ -79,8 +81,16 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
         if not is_kept(found.path) and (found.path in doomed or not found.path.startswith(spared))
     ]
     if not dry_run:
-        ownership.delete_proofs_last(store.delete, [found.path for found in garbage])
+        delete_proofs_last(store.delete, [found.path for found in garbage])
     return Garbage(len(dropped), garbage)
+
+
+def delete_proofs_last(delete: Callable[[Sequence[str]], None], doomed: Sequence[str]) -> None:
+    """What a kill leaves of a key's objects can then still be shown to be respot's."""
+    proofs = {path for path in doomed if path.endswith(("/listing.jsonl", "/about.json"))}
+    for part in ([path for path in doomed if path not in proofs], sorted(proofs)):
+        if part:
+            delete(part)
 
 
 def _keeper(state: State, listing_of: Callable[[FileSet], Listing]) -> Callable[[str], bool]:

@@ -15,6 +15,7 @@ from respot.journal.records import State
 from respot.store import garbage, ownership, paths
 from respot.store.api import Object, Store
 from respot.store.census import Census, Key, take_census
+from respot.store.cleanup import delete_proofs_last
 from respot.store.leases import collecting, read_leases
 from respot.store.opening import require_store
 
@@ -71,14 +72,14 @@ def collect(store: Store, wanted: garbage.Wanted, shown: Sweep) -> Sweep:
         own = [one.path for doomed in sweep.keys for one in doomed.objects]
         # The newest record of a journal goes last, and with it the mark that the key is deleted.
         last = {paths.record_path(d.key.state.key, d.key.record.number) for d in sweep.keys}
-        ownership.delete_proofs_last(delete, [p for p in own if not _is_bulk(p) and p not in last])
+        delete_proofs_last(delete, [p for p in own if not _is_bulk(p) and p not in last])
         delete([path for path in own if path in last])
         marks = read_leases(store, paths.COLLECTING)
         lapsed = {*census.leases} - {*garbage.in_force(census)}
         lapsed |= {path for path, other in marks.items() if not other.is_held}
         delete([path for path in lapsed if not ownership.is_behind_link(store, path)])
     # No later attempt has one of these numbers, so nobody needs to wait for this.
-    ownership.delete_proofs_last(store.delete, [path for path in own if _is_bulk(path)])
+    delete_proofs_last(store.delete, [path for path in own if _is_bulk(path)])
     return replace(sweep, spared=shown.spared | sweep.spared)
 
 

@@ -85,14 +85,6 @@ def own_in_key(journal: Journal, newest: Record, objects: Sequence[Object]) -> l
     return _unlinked(store, (one for one in objects if one.path in own))
 
 
-def delete_proofs_last(delete: Callable[[Sequence[str]], None], doomed: Sequence[str]) -> None:
-    """What a kill leaves of a key's objects can then still be shown to be respot's."""
-    proofs = {path for path in doomed if path.endswith(("/listing.jsonl", "/about.json"))}
-    for part in ([path for path in doomed if path not in proofs], sorted(proofs)):
-        if part:
-            delete(part)
-
-
 def is_unfinished_write(path: str) -> bool:
     """A folder store fills each file under a random name first."""
     return bool(_UNFINISHED_WRITE.fullmatch(path))

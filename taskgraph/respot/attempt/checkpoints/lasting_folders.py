@@ -6,16 +6,18 @@ import math
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from respot.attempt.checkpoints.lasting import LastingFolder
 from respot.attempt.checkpoints.leftovers import is_our_own_output
-from respot.attempt.checkpoints.tenant import Tenant
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
 from respot.files.listing import GIVEN, Entry, Listing, is_under
 from respot.formats.contents import Save
 from respot.journal.records import Checkpoint
+
+if TYPE_CHECKING:
+    from respot.attempt.checkpoints.lasting import LastingFolder
 
 
 class LastingFolders:
@@ -40,6 +42,9 @@ class LastingFolders:
         for prefix, root in workspace.roots.by_prefix():
             is_due = prefix in prefixes and prefix not in self._taken
             if is_due and root.is_dir() and not workspace.is_fresh(root):
+                from respot.attempt.checkpoints.lasting import LastingFolder  # Many have none.
+                from respot.attempt.checkpoints.tenant import Tenant
+
                 folder = LastingFolder(
                     root, Tenant(claim.journal, claim.state, settings, *own), prefix
                 )

@@ -10,7 +10,6 @@ from respot.base.errors import RespotError, StoreRefusedError
 from respot.files.listing import Listing
 from respot.journal.records import FileSet
 from respot.store import cleanup
-from respot.store.ownership import delete_proofs_last
 
 
 class Sweeper:
@@ -25,7 +24,7 @@ class Sweeper:
         with best_effort("deleting dropped files, which `gc` will", RespotError):
             dropped = self._held - set(state.file_sets)
             if dropped and (paths := cleanup.only_of(journal, dropped, state, self._listing_of)):
-                delete_proofs_last(self._delete, paths)
+                cleanup.delete_proofs_last(self._delete, paths)
             self._held -= dropped
 
     def _delete(self, paths: Sequence[str]) -> None:
