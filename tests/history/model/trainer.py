@@ -46,7 +46,7 @@ def save(step):
 saves = sorted(folder.glob("step-*"), key=lambda path: int(path.name[5:]))
 history = json.loads((saves[-1] / "history").read_text()) if saves else []
 note(began=history, beside=[path.read_text() for path in folder.glob("*.note")])
-for step in range(len(history) + 1, int(sys.argv[4]) + int(corpus) + int(rate) + 1):
+for step in range(len(history) + 1, int(sys.argv[4]) + 2 * int(corpus) + int(rate) + 1):
     history.append(f"{ingredients} #{operation}")
     (folder / f"{''.join(random.choices(ascii_lowercase, k=9))}.note").write_text(history[-1])
     save(step)

@@ -25,12 +25,12 @@ vars: {{rate: 0, disk: one}}
 defaults: {{retries: 0, data: {{text: corpus.txt}}}}
 tasks:
   base:
-    run: python trainer.py {style} {{{{ inputs.text }}}}/corpus.txt {{{{ rate }}}} 2
+    run: python trainer.py {style} {{{{ inputs.text }}}} {{{{ rate }}}} 2
     checkpoint: {{dir: "{top}/{{{{ disk }}}}/base", {how}}}
   tune:
-    run: python trainer.py {style} {{{{ inputs.text }}}}/corpus.txt {{{{ rate }}}} 4
+    run: python trainer.py {style} {{{{ inputs.text }}}} {{{{ rate }}}} 4
     checkpoint: {{dir: "{top}/{{{{ disk }}}}/tune", from: {source}, {how}}}
-""".replace("}}/corpus.txt", "}}")
+"""
 DIGEST = "0123456789abcdef" * 2
 STRANGERS = [
     *("store/README", "store/data/corpus/train.txt", f"store/data/{DIGEST}/files/a"),
@@ -220,7 +220,7 @@ class World:
         line = self.keys[self.names[label]].line
         assert (line.is_finished, self.output_of(self.names[label])) == (True, line.history)
         if not line.is_mixed:
-            steps = {"base": 2, "tune": 4}[label] + self.corpus + self.rate
+            steps = {"base": 2, "tune": 4}[label] + 2 * self.corpus + self.rate
             fresh = [f"{label} {self.corpus} {self.rate} {self.conf}"] * steps
             start = len(line.start or ())
             assert [step.partition(" #")[0] for step in line.history[start:]] == fresh[start:]
