@@ -166,7 +166,7 @@ def test_leftovers_are_moved_aside_and_never_deleted(box):
     [aside] = box.dir.glob(".respot-leftovers/*/checkpoint-2/model")
     assert aside.read_text() == "half"
     assert sorted(path.name for path in (box.dir / "out").iterdir()) == ["checkpoint-1"]
-    assert len(lines) == 3
+    assert [line.partition("/")[0] for line in lines] == ["checkpoint-1"] * 2
 
 
 def test_with_nothing_to_resume_only_what_earlier_attempts_left_is_moved(box):
