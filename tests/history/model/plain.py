@@ -34,6 +34,12 @@ class Key:
     def switch_to(self, line):
         self.aside, self.line = [*filter(None, [self.line]), *self.aside], line
 
+    def submit(self, conf):
+        """An output that read another file is set aside, even if the task then does not run."""
+        if self.line and self.line.is_finished and self.line.conf != conf:
+            same = (line for line in self.aside if line.is_finished and line.conf == conf)
+            self.switch_to(next(same, None))
+
     def roll_back(self, step):
         line = self.line
         kept = tuple(other for other in line.kept if other <= step)

@@ -160,6 +160,8 @@ class World:
         own = [event for event in events if event["key"] == self.names["tune"]]
         if own or not (flags or "tune: skipped" in said):
             self.follow("tune", own, ())
+        elif not flags:
+            self.keys[self.names["tune"]].submit(self.conf)
         is_crashed = stop.endswith("crash") and not (self.box.probe / "stop").read_text()
         assert code == is_crashed
         for label in () if code else ["base", "tune"][: 1 if flags else 2]:
@@ -199,10 +201,13 @@ class World:
         if "--if-exists=override" in flags:
             assert began == ()
             return Line(self.corpus, self.conf, before=key.line)
+        found = next((line for line in key.aside if counts(line) and fits(line)), None)
         if key.line and counts(key.line):
+            if found and found.is_finished and key.line.conf != self.conf:  # An edit was undone.
+                return found
             assert fits(key.line), "it did not go on from where it was"
             return key.line
-        if found := next((line for line in key.aside if counts(line) and fits(line)), None):
+        if found:
             return found
         assert has_run, "it passed for finished"
         if "--continue=base" in flags:
