@@ -20,7 +20,7 @@ from respot.base.debug import best_effort
 from respot.base.errors import explain
 from respot.base.parallel import in_parallel
 from respot.base.retry import Retry
-from respot.files.listing import Entry, Listing, encode_listing, scan
+from respot.files.listing import Entry, Listing, encode_listing, mode_of, scan
 from respot.files.writing import writing
 from respot.store.inputs import Source
 from respot.store.transfer import Progress
@@ -81,8 +81,7 @@ class InputCache:
         source.fetch(files := place / _FILES, progress, self._step)
 
         def seal(entry: Entry) -> None:
-            mode = (0o555 if entry.executable else 0o444) & (0o700 if entry.private else 0o777)
-            os.chmod(path := files / entry.path, mode)
+            os.chmod(path := files / entry.path, mode_of(entry) & 0o555)
             folders.sync(path)
 
         in_parallel(seal, [entry for entry in scan(files) if entry.kind == "file"])

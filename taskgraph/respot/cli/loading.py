@@ -23,15 +23,14 @@ def find_file(arguments: Namespace) -> Path | None:
 def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
     """`warn` is for a command that starts tasks, or checks that they can start."""
     from respot.pipeline.load import load_pipeline  # Slow to import, and --key does without.
+    from respot.pipeline.shared_folders import check_folders
 
     if (file := find_file(arguments)) is None:
         raise UsageError(
             "there is no respot.yaml here. Name a pipeline file, or run `respot init`."
         )
     graph = load_pipeline(file, dict(arguments.set), arguments.store)
-    if warn and any(task.checkpoint_folder for task in graph.tasks.values()):
-        from respot.pipeline.shared_folders import check_folders
-
+    if warn:
         check_folders(graph)
     for warning in graph.warnings if warn else ():
         print(warning, file=sys.stderr)

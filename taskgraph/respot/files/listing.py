@@ -38,6 +38,11 @@ SAVE = "save"  # part of the save itself
 GIVEN = "given"  # It was there before the command, which has not written it.
 
 
+def mode_of(file: Entry) -> int:
+    """What a copy of it may allow at most."""
+    return (0o777 if file.executable else 0o666) & (0o700 if file.private else 0o777)
+
+
 def scan(
     root: Path,
     names: Iterable[str] | None = None,

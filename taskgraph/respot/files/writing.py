@@ -12,7 +12,7 @@ from respot.base.errors import RespotError, StoreUnavailableError, as_outage, ex
 from respot.base.parallel import in_parallel
 from respot.base.retry import Retry, once
 from respot.files.checksums import Checksum
-from respot.files.listing import Entry, Listing
+from respot.files.listing import Entry, Listing, mode_of
 from respot.files.reading import CHUNK
 
 
@@ -112,8 +112,7 @@ def writing(
 
     def write(entry: Entry, fill: Fill) -> None:
         path, flags = f"{folder}/{entry.path}", os.O_RDWR | os.O_CREAT | os.O_EXCL
-        mode = (0o777 if entry.executable else 0o666) & (0o700 if entry.private else 0o777)
-        file = os.open(path, flags, mode)
+        file = os.open(path, flags, mode_of(entry))
         try:
             fill(entry, NewFile(file, path, retry))
         finally:

@@ -155,13 +155,17 @@ class Orchestrator(ABC):
         return due
 
     def tasks_of(self, name: str) -> Sequence[SubmittedTask]:
-        """Those of a stored submission, or none if that cannot be read."""
+        submitted = self.stored(name)
+        return submitted.steps if submitted else []
+
+    def stored(self, name: str) -> Submitted | None:
+        """A submission, unless it cannot be read."""
         try:
-            return get_submitted(self.planner.store, name).steps
+            return get_submitted(self.planner.store, name)
         except RespotError as error:
             if error.may_pass:
                 raise
-            return []
+            return None
 
     def mark_cancelled(self, keys: Collection[str]) -> dict[str, str]:
         """Mark those of these keys that are at work and unfinished. Gives them, with labels."""

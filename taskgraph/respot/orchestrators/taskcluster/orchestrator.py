@@ -28,7 +28,7 @@ from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.orchestrators.taskcluster.store.upload_task import scopes_to_upload, uploading
 from respot.pipeline.graph import Task
 from respot.planning.plan import PlanKind
-from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, joined
+from respot.planning.submitted import Submitted, SubmittedTask, joined
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.heartbeat import INTERVAL, is_live
@@ -231,8 +231,8 @@ class TaskclusterOrchestrator(Orchestrator):
         """For each submission that may be at work, oldest first. One of them has each of `keys`."""
         last, found = read_last_target(self.planner.store, self.submission.graph.name), []
         for name in last.submissions if last else ():
-            if self.tasks_of(name):
-                found.append(self._successors(get_submitted(self.planner.store, name)))
+            if (submitted := self.stored(name)) and submitted.steps:
+                found.append(self._successors(submitted))
         missing = set(keys) - {task.key for one in found for task in one.submitted.steps}
         is_lacking = any(task.key in missing for task in self.submission.graph.tasks.values())
         return [self._as_defined(), *found] if is_lacking else found
