@@ -39,11 +39,11 @@ def test_without_it_there_is_no_debug_line(box):
     assert "debug" not in box.exec("true", env={"RESPOT_DEBUG": "0"}).stderr
 
 
-def with_fault(box, file, thread):
-    box.add("saver.py")
+def with_fault(box, file, thread, *command):
+    box.add("saver.py", "nano.py")
     box.write("fault/sitecustomize.py", FAULT)
     env = {"PYTHONPATH": str(box.dir / "fault"), "FILE": file, "THREAD": thread}
-    attempt = box.start_exec("--grace=3", "python", "saver.py", 1, "wait:never", env=env)
+    attempt = box.start_exec("--grace=3", *command, env=env)
     output = attempt.process.stdout.read()  # `wait` would refuse a traceback.
     attempt.process.stdout.close()
     return attempt.process.wait(), output
@@ -51,7 +51,8 @@ def with_fault(box, file, thread):
 
 @pytest.mark.e2e
 def test_a_thread_that_dies_is_reported_and_ends_the_attempt_with_its_checkpoint(box):
-    code, output = with_fault(box, "checkpoints/000001/files", "other")
+    saver = ["python", "saver.py", 1, "wait:never"]
+    code, output = with_fault(box, "checkpoints/000001/files", "other", *saver)
 
     assert (code, "ZeroDivisionError: injected" in output) == (75, True)
     assert "respot failed with ZeroDivisionError" in box.attempts()[0]["reason"]
@@ -59,7 +60,8 @@ def test_a_thread_that_dies_is_reported_and_ends_the_attempt_with_its_checkpoint
 
 
 def test_a_fault_in_the_main_thread_is_a_recorded_failure(box):
-    code, output = with_fault(box, "/cmdline", "main")
+    # A trainer that says nothing of its saves is looked at for as long as it runs.
+    code, output = with_fault(box, "/cmdline", "main", *NANO)
 
     assert (code, "this is a fault in respot" in output) == (1, True)
     assert box.outcomes() == ["failed"]
