@@ -167,17 +167,18 @@ class Sandbox:
         return file.read_text().splitlines() if file.exists() else []
 
     def entrypoint(self, label):
-        [process] = [p for p in self.processes() if f"--name={label}" in p.cmdline()]
+        [process] = self.processes(lambda words: f"--name={label}" in words)
         return process
 
     def wait_until_idle(self, seconds=60):
         until(lambda: not self.processes(), "every process to end", seconds)
 
-    def processes(self):
-        """Everything alive that this sandbox started, known by its environment."""
+    def processes(self, is_wanted=lambda words: True):
+        """What this sandbox started and is alive, chosen by the words of its command line."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("PROBE") == str(self.probe):
+                is_ours = process.environ().get("PROBE") == str(self.probe)
+                if is_ours and is_wanted(process.cmdline()):
                     found.append(process)
         return found

@@ -10,7 +10,7 @@ BROOD = "sleep 1000 & (trap '' TERM; sleep 1000 & wait) & (setsid sleep 1000 &);
 
 
 def brood(box):
-    return [process for process in box.processes() if process.name() == "sleep"]
+    return box.processes(lambda words: words[:1] == ["sleep"])
 
 
 @pytest.mark.parametrize(

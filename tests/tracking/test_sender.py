@@ -150,7 +150,7 @@ def test_an_outage_delays_no_checkpoint_and_the_rows_are_sent_later(box, wandb, 
 def test_a_sender_that_is_killed_is_replaced(box, wandb):
     attempt = box.start_exec("python", "curve.py", "hold=15", env=FAST)
     until(lambda: any(run.received for run in list(wandb.runs.values())), "rows")
-    [sender] = [p for p in box.processes() if "respot.tracking.sender" in p.cmdline()]
+    [sender] = box.processes(lambda words: "respot.tracking.sender" in words)
     sender.kill()
     attempt.signal(signal.SIGTERM)
 
@@ -231,7 +231,7 @@ def test_the_tasks_variables_are_for_the_trackers_and_not_for_the_store(box, pla
 def test_the_sender_outlives_what_hits_a_whole_job(box, wandb, harm):
     attempt = box.start_exec("python", "curve.py", "hold=15", env=FAST)
     until(lambda: any(14 in steps(run) for run in list(wandb.runs.values())), "rows")
-    [sender] = [p for p in box.processes() if "respot.tracking.sender" in p.cmdline()]
+    [sender] = box.processes(lambda words: "respot.tracking.sender" in words)
     folder = Path(sender.cwd())
     if harm != "signals":
         shutil.rmtree(folder)

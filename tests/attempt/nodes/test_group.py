@@ -127,7 +127,7 @@ def test_run_starts_every_node_and_restarts_all_when_one_is_killed(box):
     box.pipeline("name: p\ntasks:\n  t: {run: python stepper.py, nodes: 2, retries: 0}")
     run = box.start("run")
     until(lambda: len(box.lines("starts")) == 2, "both nodes")
-    next(p for p in box.processes() if "--node-rank=1" in p.cmdline()).kill()
+    box.processes(lambda words: "--node-rank=1" in words)[0].kill()
     until(lambda: len(box.lines("starts")) == 4, "both nodes again")
     (box.probe / "go").touch()
 

@@ -141,7 +141,7 @@ def test_no_requeue_is_obeyed_and_a_failure_with_no_retry_ends_the_job(site):
 def test_a_job_whose_entrypoint_is_killed_is_requeued(site, box):
     job = site.sbatch(line(site, "python stepper.py", "--name=victim"))
     site.await_output(job, "idle")
-    found = [p for p in box.processes() if "--name=victim" in p.cmdline()]
+    found = box.processes(lambda words: "--name=victim" in words)
     max(found, key=lambda process: process.create_time()).kill()
     site.await_output(job, "attempt 1 starts")
     (box.probe / "go").touch()

@@ -50,7 +50,7 @@ def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deploymen
         workers.lose_claim(lost)
         lost.signal(signal.SIGKILL)
         deployment.saying("train", "attempt 2 resumes", "Up.")
-        [trainer] = [p for p in box.processes() if p.cmdline()[:2] == ["python", "train.py"]]
+        [trainer] = box.processes(lambda words: words[:2] == ["python", "train.py"])
         trainer.suspend()  # However fast this machine is, the run meets its limit.
         assert waiting.wait() == 0, waiting.output
 
