@@ -226,7 +226,8 @@ def test_a_run_waits_for_it_and_it_spares_what_a_run_is_at(box, keys, store):
         run.expect("waiting for `respot gc`")
     run.expect("step 10 is in the store")
     with leases.leased(store, (), Uses(keys=(keys["other"],)), print):
-        assert set(collect(store, ALL).spared) == {keys["prepare"], keys["base"], keys["other"]}
+        spared = collect(store, Wanted(keys=keys.values())).spared  # What runs has no age.
+        assert set(spared) == {keys["prepare"], keys["base"], keys["other"]}
     (box.probe / "hold").unlink()
 
     assert run.wait() == 0
