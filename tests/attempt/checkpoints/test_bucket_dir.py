@@ -1,7 +1,9 @@
 """Trainers that save straight to a bucket."""
 
 import json
+import re
 import signal
+from urllib.parse import unquote
 
 import pytest
 
@@ -54,6 +56,14 @@ def test_only_a_complete_save_is_resumed_from_and_no_byte_of_it_moves(box, bucke
 
 
 def test_a_save_that_a_killed_attempt_never_saw_counts_and_a_deleted_one_does_not(box, s3):
+    def in_one_second(request, forward):
+        """A bucket's times are whole seconds by its own clock, so they may order nothing."""
+        status, headers, body = forward(request)
+        if "/run" in unquote(request.path):
+            body = re.sub(rb"(?<=<LastModified>)[^<]+", b"2100-01-01T00:00:00Z", body)
+        return status, headers, body
+
+    s3.proxy.fault = in_one_second
     box.exec(*marked(s3, 10), code=1)
     attempt = box.start_exec(*marked(s3, 14), env={"IDLE": "60"})
     attempt.expect("idle")

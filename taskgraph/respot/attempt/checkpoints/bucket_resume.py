@@ -10,7 +10,8 @@ from respot.attempt.checkpoints.uploader import checkpoint_of, with_files
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
-from respot.files.listing import SAVE, Listing
+from respot.files.checksums import checksum_of
+from respot.files.listing import SAVE, Listing, content_digest
 from respot.files.snapshot import Snapshot
 from respot.formats.bucket_scan import Found
 from respot.store import transfer
@@ -41,12 +42,15 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
             beside = [e for e in stored if e.path != MANIFEST and not store.objects_expire]
             if not _is_newer(context, saves, found, stored):
                 return
-    if base and save.name != base.name and save.written <= base.written:
-        if save.name in (checkpoint.name for checkpoint in claim.state.checkpoints):
+    checksum = checksum_of(save.snapshot.read(manifest := save.snapshot.files[MANIFEST]))
+    own = [replace(manifest, origin=SAVE, checksum=checksum)]
+    if base and save.name != base.name:
+        if content_digest(own) in (checkpoint.content for checkpoint in claim.state.checkpoints):
             return  # The restore goes back to it, and says why.
-        context.console.warn(f"cannot resume from {base}: {base.name} has changed, or is gone")
+        if save.written <= base.written:  # Whole seconds, by the bucket's clock: only a guess.
+            context.console.warn(f"cannot resume from {base}: {base.name} has changed, or is gone")
     saver = next((a for a in reversed(earlier) if a.started <= save.written), earlier[0])
-    path, own = claim.next_checkpoint_path(), [replace(save.snapshot.files[MANIFEST], origin=SAVE)]
+    path = claim.next_checkpoint_path()
     sent = transfer.send_files(store, path, save.snapshot.read, own, transfer.unwatched, None)
     files = transfer.put_listing(store, path, listing := [*sent, *beside])
     checkpoint = with_files(checkpoint_of(save, saver.number, None), files, listing, 0)
