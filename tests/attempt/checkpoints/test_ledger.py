@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import subprocess
+import zipfile
+from contextlib import suppress
 
 import pytest
 
@@ -201,10 +203,18 @@ with task.checkpoint(step + 1) as folder:
 @pytest.mark.parametrize("is_noted", [True, False])
 def test_respots_own_saves_leave_the_disk_also_those_of_killed_attempts(box, is_noted):
     command = ("--checkpoint-dir=volume/out", "--keep=2", "python", "-c", OWN_LOOP)
+
+    def has_noted_both_saves():
+        for path in box.dir.glob("volume/.respot-unsent-out/*.zip"):
+            with suppress(FileNotFoundError), zipfile.ZipFile(path) as note:
+                if json.loads(note.read("head.json"))["checkpoint"]["step"] % 2 == 0:
+                    return True
+        return False
+
     for _ in range(3):
         attempt = box.start_exec("--transfer-rate=200kB/s", *command, 2, "idle")
         attempt.expect("idle")
-        until(lambda: list(box.dir.glob("volume/.respot-unsent-out/*.zip")), "a note")
+        until(has_noted_both_saves, "the note of the second save")
         attempt.signal(signal.SIGKILL)
         attempt.wait()
         if not is_noted:
