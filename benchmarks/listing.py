@@ -16,7 +16,7 @@ KEY = "train-0000000000000000"
 
 
 def fill(box, port, count):
-    """One real task's card and last record, copied under each key."""
+    """One real task's entry and last record, copied under each key."""
     timed([*RESPOT, "exec", "--store=one", f"--key={KEY}", "--", "python", "-c", TRAINER], box)
     files = [max(box.dir.glob("one/tasks/*/journal/*")), *box.dir.glob("one/index/*")]
     objects = {str(file.relative_to(box.dir / "one")): file.read_text() for file in files}

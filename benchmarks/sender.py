@@ -11,8 +11,8 @@ import psutil
 
 from benchmarks import s3
 from benchmarks.measuring import report, sandbox
+from respot.store.curve.segments import RowWriter
 from respot.store.opening import open_store
-from respot.store.row_segments import RowWriter
 from respot.tracking.tensorboard import _step_after
 from tests import servers
 from tests.sandbox import RESPOT

@@ -1,5 +1,5 @@
 """`respot.huggingface.Callback()`: a Trainer saves at a notice and every `every`, and reports."""
 
-from respot.trainer.frameworks.huggingface import Callback
+from respot.trainer.frameworks.huggingface.hook import Callback
 
 __all__ = ["Callback"]

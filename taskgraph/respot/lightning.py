@@ -6,7 +6,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from respot.trainer.frameworks.lightning import LightningCallback
+from respot.trainer.frameworks.lightning.callback import LightningCallback
 
 __all__ = ["Callback"]
 

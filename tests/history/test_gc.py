@@ -10,14 +10,16 @@ from dataclasses import replace
 import pytest
 
 from respot.journal import rules
-from respot.store import collection, fetching, leases
-from respot.store.briefs import Uses
-from respot.store.catalog import list_keys
-from respot.store.census import take_census
-from respot.store.curve import curves_of
-from respot.store.garbage import PATIENCE, Wanted, choose_keys
+from respot.store.catalog.descriptions import Uses
+from respot.store.catalog.keys import list_keys
+from respot.store.curve.rows import curves_of
+from respot.store.gc import leases, whole_keys
+from respot.store.gc.choosing import PATIENCE, Wanted, choose_keys
+from respot.store.gc.inventory import take_inventory
+from respot.store.gc.whole_keys import preview
 from respot.store.journal import Journal
 from respot.store.opening import open_store
+from respot.store.transfers import fetching
 from tests.history.conftest import printed
 from tests.sandbox import Sandbox
 
@@ -59,13 +61,13 @@ def store(box, keys):
 
 
 def collect(store, wanted):
-    return collection.collect(store, wanted, collection.preview(store, wanted))
+    return whole_keys.collect(store, wanted, preview(store, wanted))
 
 
 def assert_sound(store, folder):
     """Whatever is listed is whole, with all that it needs."""
-    cards, problems = list_keys(store)
-    states = [s for s in (Journal(store, card.key).state() for card in cards) if s.label]
+    entries, problems = list_keys(store)
+    states = [s for s in (Journal(store, entry.key).state() for entry in entries) if s.label]
     names = {state.label for state in states}
     assert (problems, "tune" not in names or "base" in names) == ([], True)
     assert "base" not in names or "prepare" in names
@@ -111,7 +113,7 @@ def test_it_leaves_only_journals_and_a_day_later_not_those(store, monkeypatch):
     collect(store, ALL)
     assert_empty(store)
     assert list_keys(store) == ([], [])
-    monkeypatch.setattr(collection, "_JOURNALS_STAY", 0)
+    monkeypatch.setattr(whole_keys, "_JOURNALS_STAY", 0)
     collect(store, Wanted())
     collect(store, Wanted())
 
@@ -182,15 +184,15 @@ def test_it_can_be_killed(box, place, request):
 def test_a_key_that_is_written_to_at_the_last_moment_stays_with_all_that_it_needs(
     box, keys, store, monkeypatch
 ):
-    shown = collection.preview(store, ALL)
+    shown = preview(store, ALL)
 
     def overtaken(store):
-        census = take_census(store)
+        inventory = take_inventory(store)
         Journal(store, keys["tune"]).append("note", lambda s, _: rules.set_note(s, "late"))
-        return census
+        return inventory
 
-    monkeypatch.setattr(collection, "take_census", overtaken)
-    collection.collect(store, ALL, shown)
+    monkeypatch.setattr(whole_keys, "take_inventory", overtaken)
+    whole_keys.collect(store, ALL, shown)
     assert assert_sound(store, box.top) == {"prepare", "base", "tune"}
 
 
@@ -203,20 +205,20 @@ def test_a_submission_holds_its_keys_and_code_until_it_is_over_or_forgotten(box,
 
     assert set(sweep.spared) == {keys["base"], keys["prepare"]}
     assert (len(store.names("code")), len(store.folders("data"))) == (6, 2)
-    census = take_census(store)
-    assert not choose_keys(replace(census, time=census.time + PATIENCE), ALL).spared
-    leases.end_submitted(store, {key for lease in census.leases.values() for key in lease.keys})
-    assert not collection.preview(store, ALL).spared
+    inventory = take_inventory(store)
+    assert not choose_keys(replace(inventory, time=inventory.time + PATIENCE), ALL).spared
+    leases.end_submitted(store, {key for lease in inventory.leases.values() for key in lease.keys})
+    assert not preview(store, ALL).spared
 
 
 def test_a_submission_is_over_when_all_that_is_left_needs_a_failed_task(box):
     box.pipeline("{name: p, tasks: {a: {run: x}, b: {run: x, needs: a}}}")
     box.respot("render", "--to=slurm", "--upload")
     store, key = open_store(str(box.dir / ".respot/store")), box.keys()["a"]
-    assert not collection.preview(store, ALL).keys
+    assert not preview(store, ALL).keys
     Journal(store, key).append("refuse", lambda state, _: rules.refuse(state, "no"))
 
-    assert len(collection.preview(store, ALL).keys) == 2
+    assert len(preview(store, ALL).keys) == 2
 
 
 def test_a_run_waits_for_it_and_it_spares_what_a_run_is_at(box, keys, store):

@@ -8,8 +8,9 @@ import pytest
 
 from respot.files.listing import content_digest
 from respot.planning.local_data import list_data
-from respot.store import inputs, paths
-from respot.store.progress import Meter
+from respot.store import paths
+from respot.store.inputs.sources import put_data
+from respot.store.transfers.progress import Meter
 from tests.history.conftest import printed
 
 DIGEST = "0123456789abcdef" * 2
@@ -111,7 +112,7 @@ def test_data_whose_upload_was_cut_off_is_still_known(box, folder_place):
     data, store = list_data(box.dir / "corpus", box.dir), folder_place.objects
     store.files_at_once = 1
     with pytest.raises(KeyboardInterrupt):
-        inputs.put_data(store, data.root, data.listing, Cut("storing", 2, print))
+        put_data(store, data.root, data.listing, Cut("storing", 2, print))
 
     assert "1 data set that nothing needs" in box.respot("gc", *box.store, "--yes").stdout
     assert store.walk("data") == []

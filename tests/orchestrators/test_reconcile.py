@@ -5,7 +5,7 @@ import pytest
 from respot.journal.records import FileSet, State
 from respot.orchestrators.reconcile import Journals, Phase, advance, held_back, with_dependants
 from respot.planning.submitted import SubmittedTask
-from respot.store.inputs import current_fingerprint
+from respot.store.inputs.sources import current_fingerprint
 from respot.store.opening import open_store
 
 NEEDS = {"a": [], "b": ["a"], "other": [], "c": ["b", "other"]}

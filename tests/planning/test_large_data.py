@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from respot.store.backends.bucket import Bucket
-from respot.store.inputs import Input, inputs_name
+from respot.store.inputs.sources import Input, inputs_name
 
 
 def format_of(place):

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from respot.store.bucket_data import list_bucket_data
 from respot.store.journal import Journal
+from respot.store.transfers.bucket_data import list_bucket_data
 from tests.standins.proxy import refusal
 from tests.store.faults.schedule import is_listing, shorten
 

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from respot.journal.records import Attempt, Checkpoint, Claimant, FileSet
-from respot.store import curve, streams
-from respot.store.curve import Curves
-from respot.store.row_segments import RowWriter
+from respot.store import streams
+from respot.store.curve.rows import Curves
+from respot.store.curve.segments import RowWriter
 
 
 class Memory:
@@ -51,7 +51,7 @@ def plain(steps, **metrics):
 def small_segments():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(streams, "_SEGMENT", 500)
-        patch.setattr(curve, "_BATCH", 1000)
+        patch.setattr("respot.store.curve.rows._BATCH", 1000)
         yield
 
 

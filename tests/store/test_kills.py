@@ -8,8 +8,10 @@ from collections import Counter
 
 import pytest
 
-from respot.store import cleanup, fetching, transfer
+from respot.store.gc.dropped_files import collect
 from respot.store.journal import Journal
+from respot.store.transfers import fetching
+from respot.store.transfers.listings import read_listing
 
 MANNERS = {
     "own loop": ["python", "restless.py", "own loop", 0],
@@ -25,7 +27,7 @@ def newest_committed(journal):
     checkpoint = journal.state().checkpoint
     if not checkpoint:
         return 0
-    file = next(e for e in transfer.read_listing(journal.store, checkpoint.files) if e.object)
+    file = next(e for e in read_listing(journal.store, checkpoint.files) if e.object)
     return int(journal.store.read(file.object).partition(b"batches: ")[2].split()[0])
 
 
@@ -84,6 +86,6 @@ def test_each_next_attempt_resumes_from_the_last_whole_checkpoint(box, place, ma
         cut_short[what_was_cut_short(journal, strays)] += 1
     print(f"{manner}: reached step {committed}; the kills cut short {dict(cut_short)}")
 
-    cleanup.collect(journal, None, dry_run=False)
+    collect(journal, None, dry_run=False)
     for checkpoint in journal.state().checkpoints:
         fetching.deliver(journal.store, checkpoint.files, box.top / checkpoint.files.checksum)

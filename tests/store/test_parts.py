@@ -9,8 +9,9 @@ import pytest
 
 from respot.files.listing import scan
 from respot.files.reading import ChangedError
-from respot.store import fetching, transfer
 from respot.store.backends.parts import MEMORY
+from respot.store.transfers import fetching
+from respot.store.transfers.sending import upload
 from tests.standins.proxy import refusal
 
 SIZE = 27 << 20  # six parts, or seven ranges
@@ -29,7 +30,7 @@ def part_of(request):
 
 
 def round_trip(store, source):
-    file_set = transfer.upload(store, "set", source, scan(source))
+    file_set = upload(store, "set", source, scan(source))
     fetching.deliver(store, file_set, copy := source.with_name("copy"))
     assert (copy / "model").read_bytes() == (source / "model").read_bytes()
 
@@ -99,7 +100,7 @@ def test_with_no_memory_left_parts_are_read_from_the_file_and_checked(s3, source
         round_trip(s3.objects, source)
         s3.proxy.fault = overwrite
         with pytest.raises(ChangedError):
-            transfer.upload(s3.objects, "other", source, scan(source))
+            upload(s3.objects, "other", source, scan(source))
     assert s3.objects.walk("other") == []
 
 

@@ -10,11 +10,14 @@ import pytest
 from respot.base.errors import RespotError
 from respot.files.listing import scan
 from respot.files.reading import ChangedError
-from respot.store import fetching, transfer
 from respot.store.api import Object
 from respot.store.journal import Journal
 from respot.store.opening import open_store
+from respot.store.rereading import DamagedError
 from respot.store.streams import StreamReader, StreamWriter
+from respot.store.transfers import fetching
+from respot.store.transfers.listings import find_file_set
+from respot.store.transfers.sending import upload
 
 
 @pytest.fixture
@@ -60,13 +63,13 @@ def test_a_file_of_several_parts_comes_back_and_a_cut_one_is_known(store, tmp_pa
     content = os.urandom(20_000_001)
     (tmp_path / "source").mkdir()
     (tmp_path / "source/big").write_bytes(content)
-    file_set = transfer.upload(store, "b", tmp_path / "source", scan(tmp_path / "source"))
+    file_set = upload(store, "b", tmp_path / "source", scan(tmp_path / "source"))
     fetching.deliver(store, file_set, tmp_path / "copy")
     assert (tmp_path / "copy/big").read_bytes() == content
 
     for size in (9_000_000, 0):
         store.write("b/files/big", content[:size])
-        with pytest.raises(transfer.DamagedError, match=f"has {size:,} bytes"):
+        with pytest.raises(DamagedError, match=f"has {size:,} bytes"):
             fetching.deliver(store, file_set, tmp_path / "other")
 
 
@@ -81,7 +84,7 @@ def test_a_file_that_is_rewritten_during_its_upload_is_not_stored(store, tmp_pat
             trainer.write(b"b" * size)
 
     with pytest.raises(ChangedError):
-        transfer.upload(store, "b", tmp_path, scan(tmp_path, ["ckpt.pt"]), overwrite)
+        upload(store, "b", tmp_path, scan(tmp_path, ["ckpt.pt"]), overwrite)
     assert store.read("b/files/ckpt.pt") is None
     assert store.walk("b") == [] or store.objects_expire  # An artifact is listed with no content.
 
@@ -89,7 +92,7 @@ def test_a_file_that_is_rewritten_during_its_upload_is_not_stored(store, tmp_pat
 def test_a_file_that_is_deleted_once_it_is_open_is_still_stored(store, tmp_path):
     (tmp_path / "old.pt").write_bytes(b"model")
     listing = scan(tmp_path, ["old.pt"])
-    transfer.upload(store, "b", tmp_path, listing, lambda _: (tmp_path / "old.pt").unlink())
+    upload(store, "b", tmp_path, listing, lambda _: (tmp_path / "old.pt").unlink())
 
     assert store.read("b/files/old.pt") == b"model"
 
@@ -159,7 +162,7 @@ def test_odd_files_come_back_as_they_were(store, tmp_path):
     (tmp_path / "far").write_text("far away")
     (source / "outside").symlink_to("../far")
 
-    file_set = transfer.upload(store, "set", source, scan(source))
+    file_set = upload(store, "set", source, scan(source))
     fetching.deliver(store, file_set, copy)
 
     def described(root):
@@ -192,8 +195,8 @@ def test_no_listing_can_write_outside_its_folder(store, tmp_path, rows):
     text = "\n".join(map(json.dumps, rows)).replace("{top}", str(tmp_path))
     store.write("set/listing.jsonl", text.encode())
 
-    with pytest.raises(transfer.DamagedError):
-        fetching.deliver(store, transfer.find_file_set(store, "set"), tmp_path / "copy")
+    with pytest.raises(DamagedError):
+        fetching.deliver(store, find_file_set(store, "set"), tmp_path / "copy")
     assert not list(tmp_path.rglob("escaped"))
 
 

@@ -19,13 +19,15 @@ from respot.journal import lines, rules
 from respot.journal.records import About, State
 from respot.settings.exec import ExecSettings
 from respot.settings.values import at_step
-from respot.store import changed_inputs, inputs, project_copy
 from respot.store.ancestry import Line
 from respot.store.api import Store
-from respot.store.briefs import Uses, checkout_of, read_brief
-from respot.store.expiry import what_has_gone
+from respot.store.catalog.descriptions import Uses, checkout_of, read_description
 from respot.store.heartbeat import last_seen, this_process
+from respot.store.inputs import project_copy
+from respot.store.inputs.changes import differences, remember, set_aside_for
+from respot.store.inputs.sources import Source, fingerprint, versions_of
 from respot.store.journal import Journal
+from respot.store.transfers.presence import what_has_gone
 
 _LONGEST_COMMAND = 1000  # in a record
 
@@ -84,16 +86,16 @@ def has_lost_its_start(journal: Journal, settings: ExecSettings) -> bool:
 
 
 def settle_inputs(
-    journal: Journal, sources: Sequence[inputs.Source], settings: ExecSettings, console: Console
+    journal: Journal, sources: Sequence[Source], settings: ExecSettings, console: Console
 ) -> State:
     """Go back to what the key had with these inputs. Raises if a retry would lose its work."""
-    read, state = inputs.fingerprint((s.path, s.content) for s in sources), journal.state()
+    read, state = fingerprint((s.path, s.content) for s in sources), journal.state()
     is_same, node = state.inputs in ("", read), settings.node
     if is_same and not has_lost_its_start(journal, settings):
         return state
     code = project_copy.require_code(journal.store, settings.code) if settings.code else []
     checksums = {entry.path: entry.checksum for entry in code}
-    if earlier := changed_inputs.set_aside_for(journal, state, read, checksums.get):
+    if earlier := set_aside_for(journal, state, read, checksums.get):
         console.say_once(f"the inputs are as they were, so {earlier.work} counts again")
 
         def go_back(now: State, record: int) -> State:
@@ -103,7 +105,7 @@ def settle_inputs(
         return state if node else journal.append("go back", go_back)
     if is_same:
         return state
-    differing = changed_inputs.differences(journal.store, state, inputs.versions_of(sources))
+    differing = differences(journal.store, state, versions_of(sources))
     changed = "the inputs are not the ones that earlier attempts read" + f": {differing}" * bool(
         differing
     )
@@ -137,8 +139,8 @@ def branch_off(
 
     if not settings.checkpoint_from or has_own(before):
         return
+    from respot.store.gc.leases import leased
     from respot.store.going_back import borrow  # Most attempts do without both.
-    from respot.store.leases import leased
 
     (key, step), label = at_step(settings.checkpoint_from), settings.label or journal.key
     with leased(journal.store, (), Uses(keys=(key,)), console.say):
@@ -171,8 +173,8 @@ def _command_text(settings: ExecSettings) -> str:
 
 def _about(journal: Journal, settings: ExecSettings) -> About | None:
     if settings.code:
-        brief = read_brief(journal.store, journal.key)
-        return brief.about if brief else None
+        description = read_description(journal.store, journal.key)
+        return description.about if description else None
     scripts = {*map(os.path.normpath, settings.command), *map(str, Path().glob("*.py"))}
     own = [path for path in scripts if path.endswith((".py", ".sh"))]
     return replace(checkout_of(Path(), own), command=_command_text(settings))
@@ -182,13 +184,13 @@ def claim_key(
     journal: Journal,
     settings: ExecSettings,
     identity: Identity,
-    sources: Sequence[inputs.Source],
+    sources: Sequence[Source],
     group: tuple[str, ...],
 ) -> State:
-    read = inputs.fingerprint((source.path, source.content) for source in sources)
+    read = fingerprint((source.path, source.content) for source in sources)
     about = _about(journal, settings)
     if sources and journal.state().inputs != read:
-        changed_inputs.remember(journal.store, journal.key, read, inputs.versions_of(sources))
+        remember(journal.store, journal.key, read, versions_of(sources))
     return journal.append(
         "claim",
         lambda state, number: rules.claim(

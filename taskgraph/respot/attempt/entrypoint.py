@@ -38,12 +38,13 @@ from respot.base.units import parse_rate
 from respot.journal.records import State
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
-from respot.store import inputs, project_copy
 from respot.store.api import Store
+from respot.store.backends.traffic import TRAFFIC
+from respot.store.inputs import project_copy
+from respot.store.inputs.sources import Input, Source, fingerprint, get_inputs, resolve
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.rereading import AbsentError, DamagedError, reread
-from respot.store.traffic import TRAFFIC
 
 _IDLE_AFTER = 3.0  # seconds, by when a slow import delays no start
 
@@ -112,7 +113,7 @@ def _claim_and_run(
     journal = Journal(store, key)
     retry_store.has_run = (found := retry_store(journal.confirmed)).has_run
     if found.is_deleted:
-        from respot.store.leases import await_gc
+        from respot.store.gc.leases import await_gc
 
         retry_store(lambda: await_gc(store, console.say_once))
     sources = retry_store(lambda: _find_sources(store, settings))
@@ -155,19 +156,19 @@ def _make_scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="respot-", ignore_cleanup_errors=True)
 
 
-def _find_sources(store: Store, settings: ExecSettings) -> list[inputs.Source]:
+def _find_sources(store: Store, settings: ExecSettings) -> list[Source]:
     """Check that the code and the inputs are there, before the journal is touched."""
     if settings.code:
         project_copy.require_code(store, settings.code)
-    wanted = inputs.get_inputs(store, settings.inputs) if settings.inputs else []
+    wanted = get_inputs(store, settings.inputs) if settings.inputs else []
 
-    def resolve(item: inputs.Input) -> inputs.Source:
+    def find(item: Input) -> Source:
         try:
-            return inputs.resolve(store, item, lambda key: Journal(store, key).confirmed())
+            return resolve(store, item, lambda key: Journal(store, key).confirmed())
         except AbsentError as error:  # It would end the task for good, so it has to last.
             raise DamagedError(str(error)) from None
 
-    return [reread(store, functools.partial(resolve, item)) for item in wanted]
+    return [reread(store, functools.partial(find, item)) for item in wanted]
 
 
 def _enter(
@@ -175,11 +176,11 @@ def _enter(
     rendezvous: Rendezvous,
     identity: Identity,
     settings: ExecSettings,
-    sources: Sequence[inputs.Source],
+    sources: Sequence[Source],
     console: Console,
 ) -> State | None:
     """The state with this attempt in it, or that of a finished key. None until all nodes meet."""
-    read = inputs.fingerprint((source.path, source.content) for source in sources)
+    read = fingerprint((source.path, source.content) for source in sources)
     state = settle_inputs(journal, sources, settings, console)
     is_anew = has_lost_its_start(journal, settings)
     if state.inputs == read and not is_anew and is_finished(journal, state, settings.node, console):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import respot
-from respot.attempt.checkpoints.timing import current_every
+from respot.attempt.checkpoints.saving.timing import current_every
 from respot.attempt.context import Context
 from respot.attempt.runtime import CHILD_VARIABLE
 from respot.attempt.workspace import Workspace
@@ -17,11 +17,11 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
 from respot.settings.exec import ExecSettings
-from respot.store.wandb_runs import Opened
+from respot.store.curve.wandb_runs import Opened
 from respot.tracking.wandb.environment import with_run
 from respot.trainer import channel, respot_exits
 from respot.trainer.frameworks import table
-from respot.trainer.wandb_api import api_key
+from respot.trainer.wandb.api import api_key
 
 _AT_START = ("sitecustomize.py", "respot_exits.py")
 _WORKERS_HOOK = "multiprocessing.process:respot.trainer.signals:shield_workers"

@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from respot.attempt.checkpoints.lasting import LastingFolder
-from respot.attempt.checkpoints.leftovers import Leftovers, is_our_own_output
-from respot.attempt.checkpoints.tenant import Tenant
+from respot.attempt.checkpoints.restoring.lasting import LastingFolder
+from respot.attempt.checkpoints.restoring.leftovers import Leftovers, is_our_own_output
+from respot.attempt.checkpoints.restoring.tenant import Tenant
 from respot.attempt.console import Console
 from respot.base import folders
 from respot.base.errors import name_some
@@ -19,9 +19,10 @@ from respot.files.listing import Entry, Listing
 from respot.files.snapshot import OUTPUT
 from respot.journal.records import State
 from respot.settings.exec import ExecSettings
-from respot.store import delivery, transfer
 from respot.store.journal import Journal
-from respot.store.progress import Meter
+from respot.store.transfers import delivery
+from respot.store.transfers.listings import read_listing
+from respot.store.transfers.progress import Meter
 
 
 def fetch_result(
@@ -32,7 +33,7 @@ def fetch_result(
     output, checkpoints = (folder and folder.resolve() for folder in named)
     if not (state.output and (output or checkpoints)):
         return
-    listing = transfer.read_listing(journal.store, state.output, retry)
+    listing = read_listing(journal.store, state.output, retry)
     is_passed_on = state.passes_on_saves
     if is_passed_on is None:  # Releases before 0.4.0 did not say.
         is_passed_on = any(state.checkpoint and e.path == state.checkpoint.name for e in listing)

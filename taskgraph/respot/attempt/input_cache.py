@@ -22,8 +22,8 @@ from respot.base.parallel import in_parallel
 from respot.base.retry import Retry
 from respot.files.listing import Entry, Listing, encode_listing, mode_of, scan
 from respot.files.writing import writing
-from respot.store.inputs import Source
-from respot.store.transfer import Progress
+from respot.store.inputs.sources import Source
+from respot.store.transfers.sending import Progress
 
 _FILES, _LISTING = "files", "listing.jsonl"
 _SPARED = 0.1  # of the disk

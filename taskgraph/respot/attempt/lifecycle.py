@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from respot.attempt.checkpoints.choice import Checkpoints
-from respot.attempt.checkpoints.early_upload import LargeFileFinder
-from respot.attempt.checkpoints.folders import TaskFolders
-from respot.attempt.checkpoints.lasting_folders import LastingFolders
-from respot.attempt.checkpoints.restore import Restored, Start, restore
-from respot.attempt.checkpoints.timing import Timing
-from respot.attempt.checkpoints.uploader import Uploader
+from respot.attempt.checkpoints.restoring.lasting_folders import LastingFolders
+from respot.attempt.checkpoints.restoring.restore import Restored, Start, restore
+from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
+from respot.attempt.checkpoints.saving.folders import TaskFolders
+from respot.attempt.checkpoints.saving.timing import Timing
+from respot.attempt.checkpoints.uploading.early_upload import LargeFileFinder
+from respot.attempt.checkpoints.uploading.uploader import Uploader
 from respot.attempt.claim import SupersededError
 from respot.attempt.command_line import command_for, with_addresses
 from respot.attempt.context import Context
@@ -47,13 +47,13 @@ from respot.journal import rules
 from respot.journal.records import End, FileSet, Outcome, State
 from respot.journal.retries import Ending, Exit, reason_to_stop
 from respot.journal.suspects import suspect_of
-from respot.store import inputs
-from respot.store.wandb_runs import Opened, note_link, read_opened
+from respot.store.curve.wandb_runs import Opened, note_link, read_opened
+from respot.store.inputs.sources import Source
 from respot.tracking.sync import remember_settings
 from respot.trainer.channel import LEDGER_VARIABLE
 
 if TYPE_CHECKING:
-    from respot.attempt.checkpoints.bucket_source import BucketSaves
+    from respot.attempt.checkpoints.saving.bucket_source import BucketSaves
 
 _MARKER = ".respot-node-0-"
 
@@ -71,11 +71,11 @@ class Node(ABC):
         self.sender, self.script_runs = SenderControl(context, self.recorder), ScriptRuns(context)
         self.group = NodeGroup(context, self.recorder, host)
 
-    def run(self, sources: Sequence[inputs.Source]) -> int:
+    def run(self, sources: Sequence[Source]) -> int:
         with closing(self.recorder), closing(self.sender):
             return self._conclude(self._attempt(sources))
 
-    def _attempt(self, sources: Sequence[inputs.Source]) -> Ending:
+    def _attempt(self, sources: Sequence[Source]) -> Ending:
         try:
             self._mind_max_time()
             return reason_to_stop(self.claim.state, self.settings.policy) or self._work(sources)
@@ -137,7 +137,7 @@ class Node(ABC):
     @abstractmethod
     def _end(self, ending: Ending) -> End: ...
 
-    def _work(self, sources: Sequence[inputs.Source]) -> Ending:
+    def _work(self, sources: Sequence[Source]) -> Ending:
         require_secrets(self.settings)
         self.workspace = workspace = self.retry_store.step(  # The disk may be full.
             lambda: take_workspace(
@@ -241,7 +241,9 @@ class FirstNode(Node):
                 f"tries {self.claim.state.checkpoint}. If that works, {suspect} is set aside"
             )
         if address := self.settings.checkpoint_address:
-            from respot.attempt.checkpoints import bucket_resume  # obstore is slow to import.
+            from respot.attempt.checkpoints.restoring import (
+                bucket_resume,  # obstore is slow to import.
+            )
 
             self._bucket = bucket_resume.take_up(self.context, workspace, address)
         return restore(self.context, workspace, (), start)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from respot.attempt.checkpoints.choice import Checkpoints
+from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held, scan_output
 from respot.attempt.workspace import Workspace
@@ -14,10 +14,11 @@ from respot.files.listing import Entry, total_size
 from respot.files.reading import read_unchanged
 from respot.files.snapshot import NODES, OUTPUT
 from respot.journal.records import FileSet
-from respot.store import transfer
 from respot.store.api import SMALL
 from respot.store.paths import output_path
-from respot.store.progress import Meter
+from respot.store.transfers.listings import put_listing
+from respot.store.transfers.progress import Meter
+from respot.store.transfers.sending import UploadedFiles, send_files
 
 
 def upload_output(
@@ -25,7 +26,7 @@ def upload_output(
     workspace: Workspace,
     checkpoints: Checkpoints,
     others: FileCollector,
-    known: transfer.UploadedFiles,
+    known: UploadedFiles,
 ) -> tuple[FileSet, bool]:
     """The output folder or, with True, the checkpoint folder less its earlier saves."""
     claim, console, files = context.claim, context.console, checkpoints.files
@@ -48,7 +49,7 @@ def upload_output(
             )
             return read_unchanged(root, entry, is_spent=is_spent)
 
-        sent = transfer.send_files(claim.store, path, read, listing, meter, known, landed=went_on)
+        sent = send_files(claim.store, path, read, listing, meter, known, landed=went_on)
         if not (joined := others.collect(path, sent)) and of_output:
             return None
         if apart := [entry.path for entry in joined if entry.path.startswith(f"{NODES}/")]:
@@ -56,7 +57,7 @@ def upload_output(
                 f"nodes wrote different files of one name, so the output has {name_some(apart)} "
                 "beside node 0's. Give each node's files a name of their own"
             )
-        return transfer.put_listing(claim.store, path, joined)
+        return put_listing(claim.store, path, joined)
 
     path = output_path(claim.key, claim.number)
     # The other nodes know a request by its path.

@@ -7,24 +7,25 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from respot.attempt.checkpoints.lasting_folders import LastingFolders
-from respot.attempt.checkpoints.recovery import recover
-from respot.attempt.checkpoints.restore import Restored, Start
+from respot.attempt.checkpoints.restoring.lasting_folders import LastingFolders
+from respot.attempt.checkpoints.restoring.recovery import recover
+from respot.attempt.checkpoints.restoring.restore import Restored, Start
 from respot.attempt.context import Context
 from respot.attempt.input_cache import InputCache
 from respot.attempt.workspace import Workspace
 from respot.base import folders
 from respot.base.parallel import in_parallel
 from respot.files.listing import Listing
-from respot.store import inputs, project_copy
-from respot.store.progress import Meter
+from respot.store.inputs import project_copy
+from respot.store.inputs.sources import Source
+from respot.store.transfers.progress import Meter
 
 
 def set_up(
     context: Context,
     workspace: Workspace,
     lasting: LastingFolders,
-    sources: Sequence[inputs.Source],
+    sources: Sequence[Source],
     restore: Callable[[Start], Restored | None],
     check: Callable[[], None],
 ) -> Restored | None:

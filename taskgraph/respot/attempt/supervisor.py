@@ -6,8 +6,8 @@ import signal
 import time
 from collections.abc import Callable
 
-from respot.attempt.checkpoints.choice import Checkpoints
-from respot.attempt.checkpoints.late_writers import LateWriters
+from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
+from respot.attempt.checkpoints.saving.late_writers import LateWriters
 from respot.attempt.context import Context, Fields
 from respot.attempt.messages import TrainerMessages
 from respot.attempt.nodes.group import NodeGroup

@@ -11,9 +11,9 @@ from respot.base import folders
 from respot.base.errors import UsageError, name_some
 from respot.cli.loading import find_file, load_graph, open_planner
 from respot.store.api import Store
-from respot.store.catalog import find_key
+from respot.store.catalog.keys import find_key
+from respot.store.catalog.last_submission import read_last_run
 from respot.store.journal import Journal
-from respot.store.last_submission import read_last_run
 from respot.store.opening import open_store
 
 if TYPE_CHECKING:

@@ -21,8 +21,8 @@ from respot.journal.records import FileSet
 from respot.orchestrators.api import RemoteStatus
 from respot.orchestrators.reconcile import Pace
 from respot.store import paths
-from respot.store.catalog import current_card
-from respot.store.leases import read_leases
+from respot.store.catalog.keys import current_entry
+from respot.store.gc.leases import read_leases
 
 _ROUND = 2.0
 _GAP = 3  # rounds with nothing at work, as between two attempts
@@ -106,16 +106,16 @@ def _rounds(tasks: Sequence[SelectedTask], ask: Callable[[], Remotes]) -> Iterat
 
 def _stored(task: SelectedTask, outdated: FileSet | None) -> _Row:
     """`outdated` is an output that no longer counts."""
-    card, state = current_card(task.journal), task.journal.state()
+    entry, state = current_entry(task.journal), task.journal.state()
     is_stale = outdated and state.output == outdated
     said = state.reason if state.failed else state.diverged or state.note
     return _Row(
         one_line(task.label),
-        "new" if is_stale else card.state,
+        "new" if is_stale else entry.state,
         str(state.attempt.number) if state.attempt else "",
-        "" if card.step is None else str(card.step),
+        "" if entry.step is None else str(entry.step),
         str(state.checkpoint or "").removeprefix("step "),
-        metrics_text(card.metrics, 2),
+        metrics_text(entry.metrics, 2),
         one_line(str(said)),
     )
 

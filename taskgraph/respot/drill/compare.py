@@ -10,9 +10,9 @@ from pathlib import Path
 
 from respot.drill.contents import contents_of
 from respot.files.globs import matching
-from respot.store import transfer
-from respot.store.curve import Curves
+from respot.store.curve.rows import Curves
 from respot.store.journal import Journal
+from respot.store.transfers.listings import read_listing
 
 # These tell how a model came about, which an interruption does change.
 _BOOKKEEPING = re.compile(
@@ -46,9 +46,7 @@ class Difference:
 def read_results(journal: Journal, ignored: Sequence[str]) -> Results:
     output, curves = journal.state().output, Curves(journal.store, journal.lineage())
     assert output
-    listing = {
-        e.path: e for e in transfer.read_listing(journal.store, output) if e.kind != "folder"
-    }
+    listing = {e.path: e for e in read_listing(journal.store, output) if e.kind != "folder"}
     left_out = {path for glob in ignored for path in matching(glob, listing)}
     kept = [e for p, e in listing.items() if p not in left_out and not _BOOKKEEPING.fullmatch(p)]
     contents = dict(contents_of(Path(journal.store.url), kept))

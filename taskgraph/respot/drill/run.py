@@ -21,9 +21,9 @@ from respot.drill.subject import Subject
 from respot.drill.trial import ObservedAttempt, PlannedInterruption, run_trial
 from respot.files.listing import Listing
 from respot.journal.records import Attempt, position
-from respot.store import transfer
 from respot.store.journal import Journal
 from respot.store.opening import open_store
+from respot.store.transfers.listings import read_listing
 
 _numbers = itertools.count()  # of trials, whose keys share a store
 
@@ -141,7 +141,7 @@ def _causes(
 
 def _last_checkpoint(journal: Journal) -> Listing:
     checkpoint = journal.state().checkpoint
-    return transfer.read_listing(journal.store, checkpoint.files) if checkpoint else []
+    return read_listing(journal.store, checkpoint.files) if checkpoint else []
 
 
 def _has_gone_on(journal: Journal, found: Results, seen: Sequence[ObservedAttempt]) -> bool:

@@ -20,8 +20,8 @@ from respot.planning.plan import Plan, PlanKind, Planner
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, put_submitted
 from respot.store.api import Store
-from respot.store.briefs import read_brief
-from respot.store.last_submission import LastTarget, read_last_target, write_last_target
+from respot.store.catalog.descriptions import read_description
+from respot.store.catalog.last_submission import LastTarget, read_last_target, write_last_target
 from respot.store.opening import open_store, probe
 
 IsTaken = Callable[[str], bool]  # whether the orchestrator is at work on a key
@@ -137,8 +137,8 @@ class Orchestrator(ABC):
 
     def label_of(self, key: str) -> str:
         journal = self.planner.journal(key)
-        brief = None if journal.state().label else read_brief(journal.store, key)
-        return brief.recipe["label"] if brief else journal.state().label or key
+        description = None if journal.state().label else read_description(journal.store, key)
+        return description.recipe["label"] if description else journal.state().label or key
 
     def due_in(self, name: str) -> dict[str, str]:
         """The keys that a stored submission's reconcile has yet to finish, with their labels."""

@@ -8,7 +8,7 @@ from respot.base.debug import best_effort
 from respot.files.checksums import digest
 from respot.planning.submission import Submission
 from respot.store import json_records
-from respot.store.last_submission import LastTarget
+from respot.store.catalog.last_submission import LastTarget
 
 
 def remember(submission: Submission, target: LastTarget) -> None:

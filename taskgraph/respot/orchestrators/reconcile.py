@@ -12,9 +12,9 @@ from respot.base.errors import RespotError, StoreUnavailableError
 from respot.base.retry import Backoff
 from respot.journal.records import State
 from respot.planning.submitted import SubmittedTask
-from respot.store import inputs
 from respot.store.ancestry import Line
 from respot.store.api import Store
+from respot.store.inputs.sources import current_fingerprint
 from respot.store.journal import Journal
 
 _POLL = 2.0
@@ -78,7 +78,7 @@ class Journals:
 
     def _has_read_its_inputs(self, task: SubmittedTask, state: State) -> bool:
         try:
-            now = inputs.current_fingerprint(
+            now = current_fingerprint(
                 self.store, task.inputs, lambda key: self.journal(key).state(), state
             )
         except StoreUnavailableError:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from respot.base.errors import name_some
 from respot.pipeline.graph import Task
 from respot.pipeline.keys import FROM
-from respot.store.last_submission import LastRun
+from respot.store.catalog.last_submission import LastRun
 
 
 def why_changed(task: Task, last: LastRun | None) -> str:

@@ -17,8 +17,8 @@ from respot.journal.records import State
 from respot.planning.plan import Plan, PlanKind, Planner
 from respot.store import going_back
 from respot.store.ancestry import Line
+from respot.store.catalog.last_submission import read_last_run
 from respot.store.heartbeat import is_live
-from respot.store.last_submission import read_last_run
 
 
 @dataclass(frozen=True)

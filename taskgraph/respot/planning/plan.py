@@ -18,16 +18,18 @@ from respot.pipeline.graph import Task
 from respot.planning.changes import why_changed
 from respot.planning.local_data import list_data
 from respot.planning.submission import Submission
-from respot.store import changed_inputs, inputs, read_files
 from respot.store.ancestry import Line
 from respot.store.api import Store
-from respot.store.briefs import read_brief
-from respot.store.expiry import what_has_gone
+from respot.store.catalog.descriptions import read_description
+from respot.store.catalog.last_submission import read_last_run
 from respot.store.heartbeat import is_live, read_heartbeat
+from respot.store.inputs import read_files
+from respot.store.inputs.changes import differences, set_aside, set_aside_for
+from respot.store.inputs.project_copy import code_listing
+from respot.store.inputs.sources import current_fingerprint, current_versions, versions_in
 from respot.store.journal import Journal
-from respot.store.last_submission import read_last_run
-from respot.store.project_copy import code_listing
 from respot.store.rereading import AbsentError
+from respot.store.transfers.presence import what_has_gone
 
 
 class PlanKind(str, Enum):
@@ -89,7 +91,11 @@ class Planner:
         if plan.kind is PlanKind.RUNNING:
             code = state.attempt.code if state.attempt else ""
         else:  # Its next attempt is on its way.
-            code = brief.uses.code if (brief := read_brief(self.store, task.key)) else ""
+            code = (
+                description.uses.code
+                if (description := read_description(self.store, task.key))
+                else ""
+            )
         beat = read_heartbeat(self.store, task.key, state.attempt.number) if state.attempt else None
         state = replace(state, read=beat.read) if beat and beat.read and state.is_open else state
         if code != own and (changed := self.changed_reads(state)):
@@ -99,7 +105,7 @@ class Planner:
         is_local = is_local and plan.kind is PlanKind.RUNNING
         with suppress(AbsentError):  # A need is running again.
             if is_local and state.inputs != self._fingerprint(task, state):
-                return changed_inputs.differences(self.store, state, self._versions(task, state))
+                return differences(self.store, state, self._versions(task, state))
         return ""
 
     def changed_reads(self, state: State) -> list[str]:
@@ -134,7 +140,7 @@ class Planner:
 
     def _as_it_was(self, task: Task, state: State) -> State | None:
         """A state that was set aside, that read today's files, and that is worth going back to."""
-        for _, earlier, _ in changed_inputs.set_aside(self.journal(task.key), state):
+        for _, earlier, _ in set_aside(self.journal(task.key), state):
             is_further = earlier.output or (state.output and earlier.is_outdated)
             files = earlier.output or (earlier.checkpoint and earlier.checkpoint.files)
             if is_further and files and earlier.read and not self.changed_reads(earlier):
@@ -173,7 +179,7 @@ class Planner:
             return planned(PlanKind.NEW, str(error))
         if state.inputs != fingerprint or is_astray:
             now = fingerprint, self._checksum_now
-            if earlier := changed_inputs.set_aside_for(line.journal, state, *now):
+            if earlier := set_aside_for(line.journal, state, *now):
                 why = f"from {earlier.work}, as its inputs are as they were then"
                 return Plan(task, PlanKind.RESUMED, why, state, goes_back=True)
             if state.inputs != fingerprint:
@@ -192,7 +198,7 @@ class Planner:
     def _other_inputs(self, task: Task, state: State) -> str:
         names = dict.fromkeys(i.path.partition("/")[0] for i in self.submission.inputs(task))
         why = f"its inputs ({name_some(names)}) are not the ones that it read"
-        if differing := changed_inputs.differences(self.store, state, self._versions(task, state)):
+        if differing := differences(self.store, state, self._versions(task, state)):
             why += f": {differing}"
         if state.checkpoint and not state.output:
             why += (
@@ -206,18 +212,16 @@ class Planner:
         addresses = {data.name: data.address for data in task.data}
         for item in self.submission.inputs(task):
             if item.data:
-                found = inputs.versions_in(list_data(Path(addresses[item.path]), root).listing)
+                found = versions_in(list_data(Path(addresses[item.path]), root).listing)
             else:
                 found = {
-                    **inputs.current_versions(
-                        self.store, item, lambda k: self.journal(k).state(), state
-                    )
+                    **current_versions(self.store, item, lambda k: self.journal(k).state(), state)
                 }
             versions |= {f"{item.path}/{path}": version for path, version in found.items()}
         return versions
 
     def _fingerprint(self, task: Task, state: State) -> str:
-        return inputs.current_fingerprint(
+        return current_fingerprint(
             self.store, self.submission.inputs(task), lambda key: self.journal(key).state(), state
         )
 

@@ -22,14 +22,14 @@ from respot.settings import flags
 from respot.settings.exec import SUBMITTED_BY, ExecSettings
 from respot.settings.fields import values_for
 from respot.settings.task import TaskSettings
-from respot.store import inputs, project_copy
 from respot.store.api import Store
-from respot.store.briefs import Brief, Uses, checkout_of, write_brief
-from respot.store.inputs import Input
-from respot.store.last_submission import LastRun, read_last_run, write_last_run
-from respot.store.leases import leased
+from respot.store.catalog.descriptions import Description, Uses, checkout_of, write_description
+from respot.store.catalog.last_submission import LastRun, read_last_run, write_last_run
+from respot.store.gc.leases import leased
+from respot.store.inputs import project_copy
+from respot.store.inputs.sources import Input, inputs_name, put_data, put_inputs
 from respot.store.opening import WITH_ADDRESSES, mark, require_format
-from respot.store.progress import Meter
+from respot.store.transfers.progress import Meter
 
 
 class Submission:
@@ -69,14 +69,14 @@ class Submission:
             if not is_bucket(address):
                 data = self._data(address)
                 meter = Meter(f"storing {address}", total_size(data.listing), self.say)
-                inputs.put_data(store, data.root, data.listing, meter)
-        lists = {inputs.inputs_name(found): found for found in map(self.inputs, tasks) if found}
-        in_parallel(lambda wanted: inputs.put_inputs(store, wanted), lists.values())
+                put_data(store, data.root, data.listing, meter)
+        lists = {inputs_name(found): found for found in map(self.inputs, tasks) if found}
+        in_parallel(lambda wanted: put_inputs(store, wanted), lists.values())
         if tasks and not store.objects_expire:
             checkout = checkout_of(project.root, project.files - project.withheld)
             about = replace(checkout, values=dict(self.graph.overrides))
             in_parallel(
-                lambda task: write_brief(store, task.key, self._brief(task, about)),
+                lambda task: write_description(store, task.key, self._description(task, about)),
                 tasks,
                 store.files_at_once,
             )
@@ -89,7 +89,7 @@ class Submission:
             tuple(sorted(filter(None, keys))),
             self.graph.project.digest,
             tuple(sorted({item.data for found in lists for item in found if item.data})),
-            tuple(sorted(set(map(inputs.inputs_name, lists)))),
+            tuple(sorted(set(map(inputs_name, lists)))),
         )
 
     def lease(
@@ -97,9 +97,9 @@ class Submission:
     ) -> AbstractContextManager[Callable[[], None]]:
         return leased(store, [task.key for task in tasks], self.uses(tasks), self.say)
 
-    def _brief(self, task: Task, about: About) -> Brief:
+    def _description(self, task: Task, about: About) -> Description:
         variables = {**task.variables, **task.matrix}
-        return Brief(about, variables, task.recipe._asdict(), self.uses([task]))
+        return Description(about, variables, task.recipe._asdict(), self.uses([task]))
 
     def send(self, store: Store, tasks: Sequence[Task]) -> None:
         """Make the store ready for tasks that will start elsewhere."""
@@ -144,7 +144,7 @@ class Submission:
             "label": task.label,
             "workdir": workdir,
             "code": self.graph.project.digest,
-            "inputs": inputs.inputs_name(wanted) if wanted else None,
+            "inputs": inputs_name(wanted) if wanted else None,
             "env": invocation.env,
             "checkpoint_dir": invocation.checkpoint_dir,
             "resume_args": invocation.resume_args,

@@ -15,7 +15,7 @@ from respot.files.checksums import digest
 from respot.settings.exec import SUBMITTED_BY
 from respot.store import json_records
 from respot.store.api import Store
-from respot.store.inputs import Input
+from respot.store.inputs.sources import Input
 from respot.store.paths import submission_path
 from respot.store.rereading import agreed
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from respot.journal.readings import by_weight
 from respot.report.drawing import Points, averaged, thinned
-from respot.store.curve import curves_of
+from respot.store.curve.rows import curves_of
 from respot.store.journal import Journal
 
 

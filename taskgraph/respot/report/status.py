@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, Divergence, position
+from respot.store.curve.wandb_runs import Opened, read_opened
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
-from respot.store.wandb_runs import Opened, read_opened
 
 _MOST_WARNINGS = 10
 

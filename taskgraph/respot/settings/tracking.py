@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from respot.settings.fields import setting
 from respot.settings.values import Line, Listed, Truth, matching, server
-from respot.trainer import wandb_api
+from respot.trainer.wandb.api import has_credentials
 
 TRACKING = "tracking"
 _tracking = functools.partial(setting, group=TRACKING)
@@ -61,7 +61,7 @@ class Wandb:
             return self.mode
         if asked := environment.get("WANDB_MODE"):
             return {"dryrun": "offline", "run": "online"}.get(asked, asked)
-        return "online" if wandb_api.has_credentials(environment) else "offline"
+        return "online" if has_credentials(environment) else "offline"
 
 
 @dataclass(frozen=True)

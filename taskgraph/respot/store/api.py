@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from respot.base.retry import Retry, once
 from respot.files.listing import Entry
 from respot.files.reading import Source
-from respot.store.traffic import TRAFFIC
 
 SMALL, MANY = 256 << 10, 32  # For so many such files, the time goes into handling each.
 Pieces = Generator[tuple[int, bytes], None, None]  # each after its offset
@@ -97,18 +96,3 @@ class Store(Protocol):
 
     def delete(self, paths: Sequence[str]) -> None:
         """Delete objects, of which some may be gone already."""
-
-
-def in_order(read_from: Callable[[int], Iterator[bytes]], retry: Retry) -> Pieces:
-    """`fetch`, for a store that reads an object as one stream from any byte."""
-    at, chunks = 0, None
-
-    def next_chunk() -> bytes | None:
-        nonlocal chunks
-        going, chunks = chunks or TRAFFIC.paced(read_from(at)), None
-        chunk, chunks = next(going, None), going
-        return chunk
-
-    while (chunk := retry(next_chunk)) is not None:
-        yield at, chunk
-        at += len(chunk)

@@ -14,7 +14,7 @@ from respot.journal.records import Attempt, Record, State
 from respot.journal.rules import as_a_line
 from respot.store import json_records
 from respot.store.api import Store
-from respot.store.cards import write_card
+from respot.store.index_entries import write_entry
 from respot.store.paths import journal_path, record_path
 from respot.store.rereading import DamagedError, agreed, require
 
@@ -55,7 +55,7 @@ class Journal:
                 if self._create(record):
                     self._newest = self._confirmed = record
                     if event == "claim" or not state.is_open:
-                        write_card(self.store, record)
+                        write_entry(self.store, record)
                     break
                 newest = self._confirm()
             return state

@@ -4,7 +4,7 @@ from respot.files.checksums import digest
 
 MARKER = "respot.json"
 PROBES = "probes"
-TASKS, CARDS, LEASES, COLLECTING = "tasks", "index", "leases", "gc"
+TASKS, INDEX, LEASES, COLLECTING = "tasks", "index", "leases", "gc"
 TEMPORARY = ".respot-tmp-"  # in a folder store, a write that is under way
 SYNCED = "synced"  # beside the copies of an offline W&B folder
 
@@ -29,12 +29,12 @@ def tracking_path(key: str) -> str:
     return f"{task_path(key)}/tracking.json"
 
 
-def brief_path(key: str) -> str:
+def description_path(key: str) -> str:
     return f"{task_path(key)}/about.json"
 
 
-def card_path(key: str) -> str:
-    return f"{CARDS}/{key}.json"
+def index_entry_path(key: str) -> str:
+    return f"{INDEX}/{key}.json"
 
 
 def lease_path(name: str) -> str:

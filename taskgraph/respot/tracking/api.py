@@ -12,7 +12,7 @@ from typing import Any
 from respot.base.run_names import RunName
 from respot.journal.records import End
 from respot.settings.tracking import TrackingSettings
-from respot.store.curve import Row
+from respot.store.curve.rows import Row
 from respot.store.journal import Journal
 
 

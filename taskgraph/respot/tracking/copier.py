@@ -11,7 +11,7 @@ from respot.base.registry import TRACKERS
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
 from respot.settings.tracking import TrackingSettings
-from respot.store.curve import Curves
+from respot.store.curve.rows import Curves
 from respot.store.heartbeat import Heartbeat, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.paths import sent_path

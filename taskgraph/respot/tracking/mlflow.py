@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, RunTag
 
 from respot.journal.records import End, Outcome
-from respot.store.curve import Row
+from respot.store.curve.rows import Row
 from respot.tracking.api import Run, Target, numbers_of
 
 _ID, _STEP = "respot.id", "respot.step"

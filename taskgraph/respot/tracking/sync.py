@@ -15,12 +15,12 @@ from respot.settings.flags import flags_of, from_values, to_values
 from respot.settings.tracking import TrackingSettings
 from respot.store import json_records
 from respot.store.api import Store
+from respot.store.curve.wandb_runs import note_link
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.journal import Journal
 from respot.store.paths import tracking_path
-from respot.store.wandb_runs import note_link
 from respot.tracking.sender_process import SenderProcess
-from respot.trainer import wandb_api
+from respot.trainer.wandb.api import has_credentials
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def sync(journal: Journal, environment: Mapping[str, str]) -> dict[str, str]:
     if not state.attempt or not (settings := _read_settings(store, journal.key)):
         return {}
     results = dict.fromkeys(settings.trackers(wandb=settings.wandb.mode != "disabled"), "")
-    if "wandb" in results and not wandb_api.has_credentials(environment):
+    if "wandb" in results and not has_credentials(environment):
         results["wandb"] = "there is no API key. Set WANDB_API_KEY, or run `wandb login`"
     if is_live(store, state):  # No run has two writers.
         beat = read_heartbeat(store, journal.key, state.attempt.number)

@@ -16,7 +16,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from respot.journal.records import End
-from respot.store.curve import Row
+from respot.store.curve.rows import Row
 from respot.tracking.api import Run, Target, numbers_of
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from respot.cli.main import COMMANDS, main
 from respot.pipeline.load import load_pipeline
-from respot.store import transfer
-from respot.store.changed_inputs import set_aside
+from respot.store.inputs.changes import set_aside
 from respot.store.journal import Journal
 from respot.store.opening import open_store
+from respot.store.transfers.listings import read_listing
 from tests.history.model.plain import EVERY, LAST, Key, Line
 from tests.sandbox import OUR_TRACEBACK
 
@@ -245,7 +245,7 @@ class World:
 
     def read(self, files, save=""):
         """The history in a checkpoint or an output, all of whose files must be there."""
-        listing = {entry.path: entry for entry in transfer.read_listing(self.store, files)}
+        listing = {entry.path: entry for entry in read_listing(self.store, files)}
         for entry in (entry for entry in listing.values() if entry.object):
             assert self.store.locate(entry.object).stat().st_size == entry.size
         return tuple(json.loads(self.store.read(listing[os.path.join(save, "history")].object)))

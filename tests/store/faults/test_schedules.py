@@ -12,9 +12,11 @@ import pytest
 
 from respot.files.checksums import checksum_of
 from respot.files.listing import content_digest, scan
-from respot.store import fetching, inputs, project_copy
+from respot.store.inputs import project_copy
+from respot.store.inputs.sources import Input, inputs_name, put_data, put_inputs
 from respot.store.journal import Journal
-from respot.store.progress import Meter
+from respot.store.transfers import fetching
+from respot.store.transfers.progress import Meter
 from tests.sandbox import RESPOT, Running, numbers_in
 from tests.standins.proxy import Proxy
 from tests.store.faults.schedule import Schedule
@@ -37,17 +39,17 @@ def task(box, s3):
     code.mkdir()
     shutil.copy(Path(__file__).with_name("trainer.py"), code)
     project_copy.put_code(store, code, summed(code))
-    inputs.put_data(store, data, summed(data), Meter("", 0, print))
+    put_data(store, data, summed(data), Meter("", 0, print))
     box.exec("sh", "-c", "echo vocabulary > $RESPOT_OUTPUT_DIR/vocab", key="prepare")
     for name in ("a", "b"):
         store.write(f"outside/{name}", name.encode() * 100)
     wanted = [
-        inputs.Input("local", data=content_digest(summed(data))),
-        inputs.Input("prepare", key="prepare"),
-        inputs.Input("outside", url=f"{s3.url}/outside"),
+        Input("local", data=content_digest(summed(data))),
+        Input("prepare", key="prepare"),
+        Input("outside", url=f"{s3.url}/outside"),
     ]
-    inputs.put_inputs(store, wanted)
-    return ["--code", content_digest(summed(code)), "--inputs", inputs.inputs_name(wanted)]
+    put_inputs(store, wanted)
+    return ["--code", content_digest(summed(code)), "--inputs", inputs_name(wanted)]
 
 
 class Trial:

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from respot.attempt.recording.run_choice import choose_run
-from respot.store.script_rows import past_of
-from respot.store.wandb_runs import Opened
-from respot.trainer.wandb_lines import Lines, Past
+from respot.store.curve.script_rows import past_of
+from respot.store.curve.wandb_runs import Opened
+from respot.trainer.wandb.lines import Lines, Past
 
 SAVE = object()
 

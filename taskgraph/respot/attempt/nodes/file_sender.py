@@ -21,8 +21,11 @@ from respot.files.reading import ChangedError, read_unchanged
 from respot.files.snapshot import OUTPUT, as_seen_by
 from respot.formats.contents import Save, without_the_unreadable
 from respot.formats.saves import SUSPECT
-from respot.store import json_records, transfer
+from respot.store import json_records
 from respot.store.paths import node_part_path, request_path
+from respot.store.rereading import DamagedError
+from respot.store.transfers.listings import put_listing, read_listing
+from respot.store.transfers.sending import Read, UploadedFiles, send_files, unwatched
 from respot.trainer.channel import checkpoint_name
 
 # Seconds after node 0's save within which a node that has never saved may begin its part.
@@ -68,7 +71,7 @@ class FileSender:
         self._missed: tuple[str, Request] | None = None  # a request that no part was found for
         self._has_stopped_saving = False
         self._sending: Save | None = None
-        self._tried = ("", transfer.UploadedFiles())  # the last request, and what is sent of it
+        self._tried = ("", UploadedFiles())  # the last request, and what is sent of it
 
     def start(self, local: LocalSaves) -> None:
         self._local = local
@@ -112,7 +115,7 @@ class FileSender:
         if request.names is None:
             listing, save = self._to_pass_on(request), None
             root = self._workspace.output if request.of_output else self._workspace.checkpoints
-            read: transfer.Read = partial(read_unchanged, root)
+            read: Read = partial(read_unchanged, root)
         else:
             save, listing = self._await_part(path, request)
             self._sending, read = save, save.snapshot.read
@@ -124,17 +127,17 @@ class FileSender:
             self._tried = (path, self._known())
         known, where = self._tried[1], node_part_path(path, claim.node)
         instead = without_the_unreadable(save, known.by_path, self._console.warn) if save else None
-        sent = transfer.send_files(store, where, read, own, transfer.unwatched, known, instead)
-        transfer.put_listing(store, where, sent)
+        sent = send_files(store, where, read, own, unwatched, known, instead)
+        put_listing(store, where, sent)
         self._console.catch_up()
         self._recorder.rows.flush()
 
-    def _known(self) -> transfer.UploadedFiles:
-        with best_effort("sharing the last checkpoint's files", transfer.DamagedError):
+    def _known(self) -> UploadedFiles:
+        with best_effort("sharing the last checkpoint's files", DamagedError):
             if base := self._claim.state.checkpoint:
-                stored = transfer.read_listing(self._claim.store, base.files)
-                return transfer.UploadedFiles(as_seen_by(self._claim.node, stored))
-        return transfer.UploadedFiles()
+                stored = read_listing(self._claim.store, base.files)
+                return UploadedFiles(as_seen_by(self._claim.node, stored))
+        return UploadedFiles()
 
     def _await_part(self, path: str, request: Request) -> tuple[Save, Listing]:
         """This node's part of the very save that node 0 has, or its folders if it writes none."""

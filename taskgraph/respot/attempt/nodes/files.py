@@ -21,8 +21,10 @@ from respot.files.reading import ChangedError
 from respot.files.snapshot import NODES
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
-from respot.store import json_records, transfer
+from respot.store import json_records
 from respot.store.paths import listing_path, node_part_path, request_path, task_path
+from respot.store.rereading import DamagedError
+from respot.store.transfers.listings import read_unpinned
 
 
 @dataclass(frozen=True)
@@ -101,9 +103,9 @@ class FileCollector:
         for node, report in self._group.reports.items():
             where = node_part_path(path, node)
             part = None
-            with best_effort(f"reading node {node}'s list", transfer.DamagedError):
+            with best_effort(f"reading node {node}'s list", DamagedError):
                 if report.refused != path:
-                    part = transfer.read_unpinned(store, listing_path(where))
+                    part = read_unpinned(store, listing_path(where))
             if part is None:
                 raise ChangedError(f"node {node} has no sound copy of its files")
             for entry in part:

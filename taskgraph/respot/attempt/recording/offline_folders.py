@@ -8,8 +8,8 @@ from pathlib import Path
 from respot.attempt.context import Context
 from respot.base import folders
 from respot.files.listing import Listing, scan
-from respot.store import transfer
 from respot.store.paths import offline_path
+from respot.store.transfers.sending import upload
 
 
 class OfflineFolders:
@@ -36,7 +36,7 @@ class OfflineFolders:
             for entry in (entry for entry in listing if entry.kind == "file"):
                 (self._copy / entry.path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(folder / entry.path, self._copy / entry.path)
-            transfer.upload(store, f"{prefix}/{number:06}", self._copy, scan(self._copy))
+            upload(store, f"{prefix}/{number:06}", self._copy, scan(self._copy))
         finally:
             folders.remove(self._copy)
         self._folders[folder] = (listing, number + 1)

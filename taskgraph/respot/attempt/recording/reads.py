@@ -11,7 +11,7 @@ from pathlib import Path
 from respot.attempt.context import Context, Fields, Handlers
 from respot.base.errors import name_some
 from respot.journal.records import State
-from respot.store import project_copy, read_files
+from respot.store.inputs import project_copy, read_files
 from respot.trainer.channel import Message
 
 

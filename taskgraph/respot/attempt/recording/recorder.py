@@ -18,8 +18,8 @@ from respot.base.units import count_text
 from respot.journal import rules
 from respot.journal.readings import Readings
 from respot.store import heartbeat
+from respot.store.curve.segments import RowWriter
 from respot.store.paths import role_log
-from respot.store.row_segments import RowWriter
 from respot.store.streams import StreamWriter
 from respot.trainer import channel
 from respot.trainer.channel import Message

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from respot.store.wandb_runs import Opened
+from respot.store.curve.wandb_runs import Opened
 
 
 def choose_run(

@@ -17,13 +17,13 @@ from respot.attempt.recording.stop_button import obey_stop
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
-from respot.store import wandb_runs
+from respot.store.curve import wandb_runs
+from respot.store.curve.script_rows import past_of, rows_by_attempt
+from respot.store.curve.wandb_runs import Opened
 from respot.store.journal import Journal
-from respot.store.script_rows import past_of, rows_by_attempt
-from respot.store.wandb_runs import Opened
-from respot.trainer import wandb_questions
 from respot.trainer.channel import Message
-from respot.trainer.wandb_lines import Past
+from respot.trainer.wandb.lines import Past
+from respot.trainer.wandb.questions import SAVED, answer
 
 _EVERY = 60.0
 
@@ -69,7 +69,7 @@ class ScriptRuns:
             with best_effort("answering a script's W&B run", RespotError, OSError, ValueError):
                 found = find(question)
             with best_effort("writing the answer", OSError):
-                wandb_questions.answer(self._context.scratch, question["reply"], found)
+                answer(self._context.scratch, question["reply"], found)
 
         threading.Thread(target=reply, daemon=True).start()
 
@@ -177,7 +177,7 @@ class ScriptRuns:
             if (checkpoint := self._claim.state.checkpoint) and checkpoint.written != told:
                 with best_effort("telling the script of its checkpoint", OSError):
                     scratch = self._context.scratch
-                    wandb_questions.answer(scratch, wandb_questions.SAVED, checkpoint.written)
+                    answer(scratch, SAVED, checkpoint.written)
                     told = checkpoint.written
             time.sleep(0.25)
 

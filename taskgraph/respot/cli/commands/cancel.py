@@ -10,7 +10,7 @@ from respot.cli.loading import load_graph, open_planner
 from respot.cli.text import one_line
 from respot.orchestrators.api import Orchestrator, find
 from respot.settings import values
-from respot.store.leases import end_submitted
+from respot.store.gc.leases import end_submitted
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -20,11 +20,12 @@ from respot.files.snapshot import OUTPUT
 from respot.journal import retention
 from respot.journal.records import Checkpoint, State
 from respot.settings import values
-from respot.store import json_records, transfer
-from respot.store.cleanup import collect
+from respot.store import json_records
+from respot.store.gc.dropped_files import collect
 from respot.store.going_back import pick
 from respot.store.journal import Journal
-from respot.store.progress import Meter
+from respot.store.transfers.listings import read_listing
+from respot.store.transfers.progress import Meter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -158,9 +159,9 @@ def _get(arguments: Namespace) -> None:
     download(journal.store, checkpoint.files, folder)
     size, name = size_text(checkpoint.size), checkpoint.name
     if is_bucket(name):
-        from respot.store import bucket_saves  # obstore is slow to import.
+        from respot.store.transfers import bucket_saves  # obstore is slow to import.
 
-        name, listing = checkpoint.within, transfer.read_listing(journal.store, checkpoint.files)
+        name, listing = checkpoint.within, read_listing(journal.store, checkpoint.files)
         if manifest := bucket_saves.read_manifest(journal.store, listing):
             meter = Meter("downloading", checkpoint.in_bucket, note)
             bucket_saves.fetch_save(manifest, folder, meter, Patience(STORE_TIMEOUT, note))

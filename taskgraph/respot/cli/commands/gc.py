@@ -17,9 +17,9 @@ from respot.cli.text import one_line, table
 from respot.settings import values
 from respot.store import paths
 from respot.store.api import Object
-from respot.store.catalog import find_key
-from respot.store.collection import Sweep, collect, preview
-from respot.store.garbage import Wanted
+from respot.store.catalog.keys import find_key
+from respot.store.gc.choosing import Wanted
+from respot.store.gc.whole_keys import Sweep, collect, preview
 
 _NOUNS = {"code": "project copy", "data": "data set", "submissions": "submission"}
 

@@ -15,9 +15,11 @@ from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note
 from respot.files.listing import total_size
 from respot.journal.records import FileSet
-from respot.store import delivery, project_copy, transfer
 from respot.store.api import Store
-from respot.store.progress import Meter
+from respot.store.inputs import project_copy
+from respot.store.transfers import delivery
+from respot.store.transfers.listings import read_listing
+from respot.store.transfers.progress import Meter
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -85,7 +87,7 @@ def _get_code(task: SelectedTask, to: Path | None, one_of_many: bool) -> None:
 
 
 def _holds(folder: Path, store: Store, file_set: FileSet) -> bool:
-    listing = transfer.read_listing(store, file_set) if folder.is_dir() else []
+    listing = read_listing(store, file_set) if folder.is_dir() else []
     return bool(listing) and all(delivery.has(folder, entry) for entry in listing)
 
 

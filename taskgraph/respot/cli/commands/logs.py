@@ -14,7 +14,7 @@ from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note
 from respot.report.logs import Logs
 from respot.settings import values
-from respot.store.curve import curves_of
+from respot.store.curve.rows import curves_of
 from respot.store.journal import Journal
 
 

@@ -17,10 +17,10 @@ from respot.files.globs import label_pattern
 from respot.journal.records import About
 from respot.pipeline.keys import FROM
 from respot.settings import values
-from respot.store.briefs import read_brief
-from respot.store.cards import Card
-from respot.store.catalog import current_card, find_key, list_keys
-from respot.store.code_changes import changed_lines
+from respot.store.catalog.descriptions import read_description
+from respot.store.catalog.keys import current_entry, find_key, list_keys
+from respot.store.index_entries import IndexEntry
+from respot.store.inputs.code_changes import changed_lines
 from respot.store.journal import Journal
 
 _HEADER = ["task", "key", "set", "state", "step", "metrics", "size", "age", "commit", "W&B"]
@@ -46,51 +46,51 @@ def run(arguments: Namespace) -> int:
         _print_diff([find_key(store, key) for key in arguments.diff], arguments.json)
         return 0
     if arguments.key:
-        cards, problems = [current_card(find_key(store, arguments.key))], list[str]()
+        entries, problems = [current_entry(find_key(store, arguments.key))], list[str]()
     else:
-        cards, problems = list_keys(store)
-    cards = _with_labels(cards, arguments.only)
+        entries, problems = list_keys(store)
+    entries = _with_labels(entries, arguments.only)
     for problem in problems:
         note(f"warning: {problem}")
     if arguments.json:
-        print(json.dumps({"runs": list(map(_plain, cards))}, indent=2))
+        print(json.dumps({"runs": list(map(_plain, entries))}, indent=2))
     else:
-        print(_table(cards) if cards else f"The store {store.url} has no runs.")
+        print(_table(entries) if entries else f"The store {store.url} has no runs.")
     return 0
 
 
-def _with_labels(cards: list[Card], patterns: Sequence[str]) -> list[Card]:
-    names = {name for card in cards for name in (card.label, card.label.partition("[")[0])}
+def _with_labels(entries: list[IndexEntry], patterns: Sequence[str]) -> list[IndexEntry]:
+    names = {name for entry in entries for name in (entry.label, entry.label.partition("[")[0])}
     chosen: set[str] = set()
     for pattern in patterns:
         if not (found := set(filter(label_pattern(pattern).fullmatch, names))):
             raise UsageError(f'no run matches "{pattern}".{suggest(pattern, names)}')
         chosen |= found
-    return [c for c in cards if not patterns or chosen & {c.label, c.label.partition("[")[0]}]
+    return [c for c in entries if not patterns or chosen & {c.label, c.label.partition("[")[0]}]
 
 
-def _plain(card: Card) -> dict[str, object]:
-    about: dict[str, object] = {"values": card.about.values, "commit": card.about.commit}
-    about["is_uncommitted"] = card.about.is_uncommitted
-    return {name: value for name, value in vars(card).items() if name != "about"} | about
+def _plain(entry: IndexEntry) -> dict[str, object]:
+    about: dict[str, object] = {"values": entry.about.values, "commit": entry.about.commit}
+    about["is_uncommitted"] = entry.about.is_uncommitted
+    return {name: value for name, value in vars(entry).items() if name != "about"} | about
 
 
-def _table(cards: Sequence[Card]) -> str:
+def _table(entries: Sequence[IndexEntry]) -> str:
     now = time.time()
     rows = [
         [
-            one_line(card.label),
-            card.key,
-            pairs(card.about.values),
-            card.state,
-            "" if card.step is None else str(card.step),
-            metrics_text(card.metrics, 2),
-            size_text(card.size),
-            age_text(now - card.time),
-            _commit(card.about, 8),
-            card.wandb_url,
+            one_line(entry.label),
+            entry.key,
+            pairs(entry.about.values),
+            entry.state,
+            "" if entry.step is None else str(entry.step),
+            metrics_text(entry.metrics, 2),
+            size_text(entry.size),
+            age_text(now - entry.time),
+            _commit(entry.about, 8),
+            entry.wandb_url,
         ]
-        for card in cards
+        for entry in entries
     ]
     return table([_HEADER, *rows], without_empty=True)
 
@@ -125,13 +125,16 @@ def _commit(about: About, digits: int | None = None) -> str:
 
 
 def _facts(journal: Journal) -> dict[str, str]:
-    card, brief = current_card(journal), read_brief(journal.store, journal.key)
-    recipe, origin = brief.recipe if brief else {}, journal.state().origin
+    entry, description = current_entry(journal), read_description(journal.store, journal.key)
+    recipe, origin = description.recipe if description else {}, journal.state().origin
     facts = {
-        "task": card.label,
-        **{f"variable {name}": value for name, value in (brief.variables if brief else {}).items()},
+        "task": entry.label,
+        **{
+            f"variable {name}": value
+            for name, value in (description.variables if description else {}).items()
+        },
         "pipeline": recipe.get("pipeline"),
-        "command": " ".join(recipe.get("command", ())) or card.about.command,
+        "command": " ".join(recipe.get("command", ())) or entry.about.command,
         "image": recipe.get("image"),
         **{f"env {name}": value for name, value in recipe.get("env", {}).items()},
         **{f"file {path}": checksum for path, checksum in recipe.get("code", {}).items()},
@@ -139,9 +142,9 @@ def _facts(journal: Journal) -> dict[str, str]:
             f"needs {label}": key for label, key in recipe.get("needs", {}).items() if label != FROM
         },
         "from": origin and str(origin),
-        "commit": _commit(card.about),
-        "state": card.state,
-        "step": None if card.step is None else str(card.step),
-        **{f"metric {name}": number_text(value) for name, value in card.metrics.items()},
+        "commit": _commit(entry.about),
+        "state": entry.state,
+        "step": None if entry.step is None else str(entry.step),
+        **{f"metric {name}": number_text(value) for name, value in entry.metrics.items()},
     }
     return {name: fact for name, fact in facts.items() if fact is not None}

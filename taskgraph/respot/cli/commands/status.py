@@ -18,7 +18,7 @@ from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note, pairs, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
 from respot.store import paths
-from respot.store.catalog import current_card
+from respot.store.catalog.keys import current_entry
 from respot.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -72,11 +72,11 @@ def _point_to_runs(tasks: Sequence[SelectedTask], labels: Sequence[str], *, is_a
     with best_effort("listing the store's runs", RespotError):
         keys = [key for key in store.folders(paths.TASKS) if key not in own]
         keys = [key for key in keys if key.startswith(starts)] or keys * is_all
-        cards = in_parallel(lambda key: current_card(Journal(store, key)), keys[:_MOST_READ])
+        entries = in_parallel(lambda key: current_entry(Journal(store, key)), keys[:_MOST_READ])
         shown = [
-            f"{card.key} ({f'{card.state} {pairs(card.about.values)}'.strip()})"
-            for card in sorted(cards, key=lambda card: -card.time)
-            if card.label
+            f"{entry.key} ({f'{entry.state} {pairs(entry.about.values)}'.strip()})"
+            for entry in sorted(entries, key=lambda entry: -entry.time)
+            if entry.label
         ]
         if shown:
             others = name_some([*shown, *keys[_MOST_READ:]], 3)

@@ -20,8 +20,8 @@ from respot.orchestrators.reconcile import Journals, Phase, Phases, observed
 from respot.pipeline.graph import Task
 from respot.planning.submitted import Submitted, SubmittedTask, joined
 from respot.store.api import Store
+from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
-from respot.store.last_submission import LastTarget
 
 _DRIVER_START = 30.0
 

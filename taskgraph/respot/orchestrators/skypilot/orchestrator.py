@@ -18,8 +18,8 @@ from respot.orchestrators.skypilot.reconcile import Jobs, Reconciler, note_of, s
 from respot.pipeline.graph import Task
 from respot.planning.submitted import Submitted, SubmittedTask, joined
 from respot.store.api import Store
+from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
-from respot.store.last_submission import LastTarget
 
 _DRIVERS_LIFE = 2 * 86400.0  # Its token lasts three days, and a successor gets a new one.
 _LONGEST_SAVE = 600.0

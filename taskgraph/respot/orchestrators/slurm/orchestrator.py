@@ -21,8 +21,8 @@ from respot.orchestrators.slurm.queueing import Queue
 from respot.pipeline.graph import Task
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
+from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
-from respot.store.last_submission import LastTarget
 
 _LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 

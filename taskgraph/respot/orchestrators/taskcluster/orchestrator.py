@@ -31,8 +31,8 @@ from respot.planning.plan import PlanKind
 from respot.planning.submitted import Submitted, SubmittedTask, joined
 from respot.store import json_records
 from respot.store.api import Store
+from respot.store.catalog.last_submission import LastTarget, read_last_target
 from respot.store.heartbeat import INTERVAL, is_live
-from respot.store.last_submission import LastTarget, read_last_target
 
 _FOLLOW_UP_WAIT = 600.0
 _NO_FOLLOW_UPS = (

@@ -29,7 +29,7 @@ from respot.store.backends.link import Batch, Job, Link
 from respot.store.backends.parts import MEMORY, SMALLEST_PART, part_size
 from respot.store.backends.ranges import SMALLEST_RANGE, Ranges
 from respot.store.backends.spacing import Spacing
-from respot.store.traffic import TRAFFIC
+from respot.store.backends.traffic import TRAFFIC
 
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta

@@ -25,10 +25,10 @@ from respot.base.parallel import WORKERS
 from respot.base.retry import Retry, once
 from respot.files.listing import is_private
 from respot.files.reading import CHUNK, Source
-from respot.store.api import SMALL, Object, Pieces, in_order
+from respot.store.api import SMALL, Object, Pieces
 from respot.store.backends.failures import Requests
+from respot.store.backends.traffic import TRAFFIC, in_order
 from respot.store.paths import PROBES, TEMPORARY
-from respot.store.traffic import TRAFFIC
 
 _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
 _WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}

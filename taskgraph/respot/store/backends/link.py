@@ -21,7 +21,7 @@ from respot.base.parallel import in_background
 from respot.base.retry import Backoff, Retry, once
 from respot.store.backends.bucket_errors import ThrottledError, UploadLostError
 from respot.store.backends.lanes import Durations, Lanes
-from respot.store.traffic import TRAFFIC
+from respot.store.backends.traffic import TRAFFIC
 
 _Result = TypeVar("_Result")
 _BRIEF_TRIES, _BRIEF_SECONDS = 5, 25.0  # Enough to ride out one bad reply.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from respot.base.run_names import RunName
 from respot.settings.tracking import Wandb
-from respot.store.wandb_runs import Opened
+from respot.store.curve.wandb_runs import Opened
 from respot.trainer import channel, ranks
 
 # The first two make `init` raise beside WANDB_RESUME. The last would hand the run to the service

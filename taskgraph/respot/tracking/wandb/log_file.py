@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from respot.trainer.wandb_lines import Logged
+from respot.trainer.wandb.lines import Logged
 
 messages = importlib.import_module("wandb.proto.wandb_internal_pb2")  # It has no types.
 _START = b":W&B\xe1\xbe\x00"  # the last byte is the format's version

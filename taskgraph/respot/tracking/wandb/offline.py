@@ -10,11 +10,12 @@ from pathlib import Path
 
 from respot.base.errors import RespotError
 from respot.settings.tracking import Wandb
-from respot.store import fetching, wandb_runs
+from respot.store.curve import wandb_runs
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
+from respot.store.transfers import fetching
 from respot.tracking.wandb.script_curves import ScriptCurves
-from respot.trainer import wandb_api
+from respot.trainer.wandb.api import run_exists
 
 _USAGE_ERROR = 2
 
@@ -26,7 +27,7 @@ def sync_offline_folders(journal: Journal, settings: Wandb) -> None:
     lineage = journal.lineage(shared=False)
     for key, attempt in lineage[: -1 if is_running else None]:  # Its own still grow.
         for copy in wandb_runs.unsynced_folders(store, key, attempt.number):
-            wandb_api.run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
+            run_exists(os.environ, None, "respot", attempt.wandb_id)  # Is it up?
             with tempfile.TemporaryDirectory(dir=".") as scratch:
                 folder = Path(scratch, copy.path.split("/")[-2])
                 fetching.deliver(store, copy, folder)

@@ -14,11 +14,11 @@ from typing import Any
 import wandb
 
 from respot.journal.records import End, Outcome
-from respot.store import fetching
-from respot.store.curve import Row
-from respot.store.wandb_runs import Opened, read_opened, write_opened
+from respot.store.curve.rows import Row
+from respot.store.curve.wandb_runs import Opened, read_opened, write_opened
+from respot.store.transfers import fetching
 from respot.tracking.api import Run, Target
-from respot.trainer import wandb_api
+from respot.trainer.wandb.api import may_be_stopped, run_exists
 
 _ARTIFACT_TYPE = "output"
 
@@ -31,7 +31,7 @@ class WandbRun(Run):
         self._opened = known or Opened(name.first_id)
         project = self._opened.project or settings.project_in(os.environ)
         entity = self._opened.entity or settings.entity or os.environ.get("WANDB_ENTITY")
-        exists = wandb_api.run_exists(os.environ, entity, project, self._opened.id)
+        exists = run_exists(os.environ, entity, project, self._opened.id)
         if known and known.is_made and not exists:
             self._opened = replace(known, id=name.new_id(), has_output=False)
         write_opened(store, name.base, name.slot, self._opened)
@@ -47,7 +47,7 @@ class WandbRun(Run):
             on_stop=lambda: target.on_stop(was_stopped),
             **({**shown, "tags": list(settings.tags) or None} if is_ours else {}),
         )
-        was_stopped = exists and wandb_api.may_be_stopped(os.environ, entity, project, self._run.id)
+        was_stopped = exists and may_be_stopped(os.environ, entity, project, self._run.id)
         if self._opened.url != self._run.url:
             self._opened = replace(self._opened, url=self._run.url)
             write_opened(store, name.base, name.slot, self._opened)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from respot.base.run_names import RunName
 from respot.settings.tracking import Wandb
+from respot.store.curve.script_rows import past_of, rows_by_attempt
+from respot.store.curve.wandb_runs import Opened, read_opened
 from respot.store.journal import Journal
-from respot.store.script_rows import past_of, rows_by_attempt
-from respot.store.wandb_runs import Opened, read_opened
-from respot.trainer import wandb_api
-from respot.trainer.wandb_lines import SUMMARIES, Past, summary_of
+from respot.trainer.wandb.api import next_line
+from respot.trainer.wandb.lines import SUMMARIES, Past, summary_of
 
 
 class ScriptCurves:
@@ -49,7 +49,7 @@ class ScriptCurves:
 
     def _past(self, run_id: str) -> Past | None:
         name, run = self._runs[run_id]
-        line = wandb_api.next_line(os.environ, run.entity, run.project or "", run_id)
+        line = next_line(os.environ, run.entity, run.project or "", run_id)
         if line is None:
             return None
         return past_of(

@@ -21,12 +21,13 @@ from typing import Any, TypeVar, cast
 
 from respot.base import folders
 from respot.base.addresses import is_within
-from respot.trainer import channel, vote
+from respot.trainer import channel
 from respot.trainer.channel import Message, warn
 from respot.trainer.frameworks import stages
 from respot.trainer.frameworks.callers import loop_turn
 from respot.trainer.frameworks.stages import Stage, Stages
-from respot.trainer.process import this_process
+from respot.trainer.loop import vote
+from respot.trainer.loop.process import this_process
 
 WATCHING = "so respot only watches the folder. A notice will lose the steps since the last save"
 _Method = TypeVar("_Method", bound=Callable[..., Any])

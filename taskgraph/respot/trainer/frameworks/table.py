@@ -1,6 +1,6 @@
 """The frameworks that respot hooks unasked, if their version fits.
 
-Each is a file of this folder, written against `client.py`, and a row here.
+Each is a file or a folder here, written against `client.py`, and a row here.
 """
 
 from __future__ import annotations
@@ -28,12 +28,12 @@ class Framework(NamedTuple):
 
 
 FRAMEWORKS = {  # by package
-    "transformers": Framework("transformers.trainer", (4, 41), (4, 57), (6, 0), "huggingface"),
+    "transformers": Framework("transformers.trainer", (4, 41), (4, 57), (6, 0), "huggingface.hook"),
     "lightning": Framework("lightning.pytorch", (2, 2), (2, 2), (3, 0), factory="for_lightning"),
     "pytorch_lightning": Framework(
         "pytorch_lightning", (2, 2), (2, 2), (3, 0), factory="for_pytorch_lightning"
     ),
-    "keras": Framework("keras", (3, 16), (3, 16), (4, 0), "keras"),
+    "keras": Framework("keras", (3, 16), (3, 16), (4, 0), "keras.hook"),
     "orbax.checkpoint": Framework(
         "orbax.checkpoint", (0, 12), (0, 12), (0, 13), "orbax", has_buckets=True
     ),
@@ -60,7 +60,7 @@ def for_pytorch_lightning() -> list[Any]:
 def variables(hook: bool) -> dict[str, str]:
     """Tells sitecustomize what to call after which import. `wandb.init` is always wrapped."""
     words = (f"{r.module}:{__name__}:after_import" for r in FRAMEWORKS.values() if hook and r.file)
-    return {channel.HOOK_VARIABLE: " ".join(["wandb:respot.trainer.wandb_init:wrap_init", *words])}
+    return {channel.HOOK_VARIABLE: " ".join(["wandb:respot.trainer.wandb.init:wrap_init", *words])}
 
 
 def entry_points() -> str:

@@ -28,8 +28,8 @@ from respot.orchestrators.taskcluster.ids import (
 )
 from respot.orchestrators.taskcluster.store.history import History
 from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
-from respot.store.api import Object, Pieces, in_order
-from respot.store.traffic import TRAFFIC
+from respot.store.api import Object, Pieces
+from respot.store.backends.traffic import TRAFFIC, in_order
 
 _SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines")
 _DAY = 86400

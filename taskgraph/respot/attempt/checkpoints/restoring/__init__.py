@@ -1,0 +1,1 @@
+"""Bringing the folders back, and what lasts on a disk."""

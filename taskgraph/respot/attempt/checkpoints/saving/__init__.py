@@ -1,0 +1,1 @@
+"""Following the trainer: when a save is complete, and what it holds."""

@@ -1,0 +1,238 @@
+"""Says what the command has written and respot will not bring back, why, and what to do."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from respot.attempt.checkpoints.saving.folders import TaskFolders
+from respot.attempt.checkpoints.saving.timing import current_every
+from respot.attempt.context import Context
+from respot.attempt.workspace import Workspace
+from respot.base.errors import name_some
+from respot.base.units import count_text, size_text
+from respot.files.listing import Entry
+from respot.files.snapshot import OUTPUT, shown
+from respot.formats.checkpoints import holds_weights
+from respot.formats.contents import Contents, Save
+from respot.formats.names import Counts, Rank, is_no_save, is_temporary, place_of, rank_of
+from respot.formats.saves import SUSPECT
+
+_PATIENCE = 600.0
+_SAMPLE, _RAREST_SEARCH = 0.25, 60.0
+_MOST_SEARCHED = 20_000
+_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", "wandb"}
+_LARGE, _MANY = 100e6, 5000
+_EXPLAIN = "`respot checkpoints explain` shows how respot reads a folder"
+
+
+class _SecondSave:
+    """Knows, from samples of files' times, when something has been saved twice."""
+
+    def __init__(self) -> None:
+        self._last: Mapping[str, int] = {}
+        self._versions: dict[str, set[object]] = defaultdict(set)
+
+    def has_come(self, modified: Mapping[str, int]) -> bool:
+        for path, moment in modified.items():
+            is_counted = (place := place_of(path)) and place.counts is not Counts.MAYBE
+            if rank_of(path) > Rank.BEST and place and is_counted:
+                self._versions[place.series].add(place.time)
+            elif rank_of(path) > Rank.BEST and self._last.get(path) == moment:
+                self._versions[path].add(moment)
+        self._last = modified
+        return any(len(versions) > 1 for versions in self._versions.values())
+
+
+class Accounting:
+    def __init__(self, context: Context, workspace: Workspace, folders: TaskFolders) -> None:
+        self.silent_source = ""  # why nothing is stored, where the folder is not watched
+        self.has_callback = False  # It follows the script's saves with its own, or says why not.
+        self._context, self._workspace, self._folders = context, workspace, folders
+        self._warn = context.console.warn
+        self._began = self._sampled = self._searched = time.monotonic()
+        self._began_ns = time.time_ns()
+        self._last: Save | None = None
+        self._was_announced = bool(folders.finder.last and folders.finder.last.is_announced)
+        self._unfinished: set[str] = set()
+        self._here, self._elsewhere = _SecondSave(), _SecondSave()
+        self._told: set[str] = set()
+        self._rearranged: set[Entry] = set()
+        if workspace.is_in_output:
+            self._warn(
+                f"the output folder {workspace.output} holds the command's own folder, so "
+                "checkpoints do not keep it. Give the output a folder to itself"
+            )
+
+    def stored(self, save: Save, contents: Contents) -> None:
+        self._last = save
+        for warning in save.warnings:
+            self._warn_once(warning.partition(" is ")[2][:20] or warning, warning)
+        for path in sorted(self._unfinished & contents.unfinished.keys())[:3]:
+            self._warn(
+                f"{shown(path)} is left out of checkpoints, as {contents.unfinished[path]}. "
+                "If it is needed, name it in `with`"
+            )
+        self._unfinished = set(contents.unfinished)
+        if unreadable := self._folders.unreadable:
+            self._warn(f"cannot read {name_some(map(shown, unreadable))}, so checkpoints lack it")
+        self._note_size(save, contents)
+
+    def rearranged(self, paths: Iterable[str]) -> None:
+        """A callback has moved earlier saves there, so no new work is at stake."""
+        self._rearranged.update(self._folders.state.files[path] for path in paths)
+
+    def poll(self) -> None:
+        now, finder = time.monotonic(), self._folders.finder
+        if now - self._sampled < _SAMPLE:
+            return
+        self._sampled = now
+        if (stuck := finder.stuck()) and finder.lack and now - stuck[1] > SUSPECT + 5:
+            self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
+        if self._last or self._told >= {"nothing", "elsewhere"}:
+            return
+        every = current_every(self._context) if self.silent_source else 0
+        is_overdue = now - self._began > max(_PATIENCE, 1.2 * every)
+        is_waiting = finder.is_saving and (not finder.lack or finder.lack.endswith("still open"))
+        is_twice = self._here.has_come(self._recent_weights()) and not is_waiting
+        if is_overdue or (not self.has_callback and (is_twice or finder.missed > 1)):
+            self._say_nothing_is_stored()
+        if now - self._searched >= min(_RAREST_SEARCH, max(1, (now - self._began) / 8)):
+            found, self._searched = self._weights_elsewhere(), now
+            if self._elsewhere.has_come(found) or is_overdue:
+                self._say_elsewhere(found)
+
+    def finish(self, *, finished: bool) -> None:
+        finder = self._folders.finder
+        if not self._last:
+            # After a trainer's last save, an attempt may have only the export left to do.
+            is_amiss = finder.missed or (finder.stuck() and finder.lack)
+            if not finished or (is_amiss and not self._was_announced):
+                self._say_nothing_is_stored()
+            found = self._weights_elsewhere()
+            self._say_elsewhere(p for p in found if not (finished and p.startswith(OUTPUT)))
+            if not finished:
+                self._say_no_folder_is_named()
+        elif not finished:
+            if stuck := finder.stuck():
+                self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
+            if later := self._written():
+                self._context.console.say(
+                    f"not kept, as written after {self._last}: {name_some(map(shown, later))}"
+                )
+
+    def _say_nothing_is_stored(self) -> None:
+        finder, written = self._folders.finder, self._written()
+        if not written and not finder.missed:
+            return
+        if self.silent_source:
+            why = self.silent_source
+        elif finder.lack:
+            stuck = finder.stuck()
+            why = f"{stuck[0] if stuck else 'its save'} does not count: {finder.lack}"
+        elif any(map(is_temporary, written)):
+            why = "a temporary name does not count as a save, unless `with` names it"
+        else:
+            why = (
+                "none of that is a save. If it does hold a save, set `format: marker:NAME` to "
+                "the file that is written last"
+            )
+        wrote = f" It has written {name_some(map(shown, written))}, but" if written else ""
+        self._warn_once(
+            "nothing", f"this attempt has stored no checkpoint.{wrote} {why}. {_EXPLAIN}"
+        )
+
+    def _say_no_folder_is_named(self) -> None:
+        """A bare command's saves need not look like weights, so the search may find none."""
+        context = self._context
+        is_named = context.settings.code or context.settings.checkpoint_dir
+        is_explained = self._told or self.silent_source or self.has_callback
+        has_one = context.claim.state.checkpoints
+        if context.notices.received and not (is_named or is_explained or has_one):
+            self._warn(
+                "the command has saved nothing in $RESPOT_CHECKPOINT_DIR, so the next attempt "
+                "starts from nothing. If it saves elsewhere, name that folder with --checkpoint-dir"
+            )
+
+    def _say_elsewhere(self, found: Iterable[str]) -> None:
+        if paths := sorted(found):
+            folder = os.path.dirname(self._located(paths[0])) or "."
+            self._warn_once(
+                "elsewhere",
+                f"the command saves {name_some(map(shown, paths), 3)}, outside the checkpoint "
+                f"folder {self._workspace.checkpoints}, so no attempt resumes from that. Have it "
+                f"save there, or set `checkpoint.dir` (--checkpoint-dir) to "
+                f"{folder if folder != '.' else 'a folder that it saves in'}",
+            )
+
+    def _located(self, path: str) -> str:
+        is_output = path.startswith(f"{OUTPUT}/")
+        return str(self._workspace.roots.locate(path)) if is_output else path
+
+    def _note_size(self, save: Save, contents: Contents) -> None:
+        rest = [e for e in contents.listing if e.kind == "file" and e.path not in save.members]
+        size = sum(entry.size for entry in rest)
+        if "size" not in self._told and (size > _LARGE or len(rest) > _MANY):
+            self._told.add("size")
+            weights: Counter[str] = Counter()
+            for entry in rest:
+                top = "/".join(entry.path.split("/")[: 1 + entry.path.startswith(OUTPUT)])
+                weights[top] += entry.size + int(_LARGE / _MANY)
+            most = name_some(shown(top) for top, _ in weights.most_common(3))
+            self._context.console.say(
+                f"besides the save, a checkpoint has {size_text(size)} in "
+                f"{count_text(len(rest), 'file')}, most of all {most}. What does not change is "
+                "sent once. Leave out what a resume does not need with `checkpoint.without`"
+            )
+
+    def _written(self) -> list[str]:
+        """What has changed since the last save, that which looks most like one first."""
+        state = self._folders.state
+        entries = (state.files[path] for path in state.recent)
+        files = [e.path for e in entries if e.kind == "file" and e not in self._rearranged]
+        return sorted(files, key=lambda p: (not holds_weights(p), is_no_save(p, is_text=True), p))
+
+    def _recent_weights(self) -> dict[str, int]:
+        state = self._folders.state
+        paths = filter(holds_weights, itertools.islice(reversed(state.recent), 1000))
+        own = (path for path in paths if not path.startswith((OUTPUT, ".step-")))
+        return {path: state.files[path].modified for path in own}
+
+    def _weights_elsewhere(self) -> dict[str, int]:
+        """In the command's folder and the output, since the attempt began."""
+        state, found = self._folders.state, {}
+        for path in state.recent:
+            if path.startswith(f"{OUTPUT}/") and holds_weights(path) and not self.silent_source:
+                found[path] = state.files[path].modified
+        for file in itertools.islice(self._search(), _MOST_SEARCHED):
+            with suppress(OSError):  # It has gone.
+                if holds_weights(file.name) and file.stat().st_mtime_ns >= self._began_ns:
+                    found[os.path.relpath(file, self._workspace.cwd)] = file.stat().st_mtime_ns
+        return {path: moment for path, moment in found.items() if rank_of(path) > Rank.PART}
+
+    def _search(self) -> Iterator[os.DirEntry[str]]:
+        workspace = self._workspace
+        own = {
+            os.path.realpath(p)
+            for p in (workspace.checkpoints, workspace.output, workspace.settings.store)
+        }
+        folders = deque([os.path.realpath(workspace.cwd)])
+        while folders:
+            with (
+                suppress(OSError),
+                os.scandir(folders.popleft()) as found,
+            ):  # It is not ours to read.
+                for item in found:
+                    is_other = item.name.startswith(".") or item.name in _NOT_SEARCHED
+                    if item.is_dir(follow_symlinks=False) and not is_other and item.path not in own:
+                        folders.append(item.path)
+                    yield item
+
+    def _warn_once(self, subject: str, text: str) -> None:
+        if subject not in self._told:
+            self._told.add(subject)
+            self._warn(text)

@@ -1,0 +1,53 @@
+"""A trainer's own word that it has saved. It waits until its other files have been noted."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from respot.attempt.checkpoints.saving.folders import TaskFolders
+from respot.attempt.checkpoints.saving.source import CheckpointSource
+from respot.files.listing import Listing, select
+from respot.formats.checkpoints import AUTO, Format
+from respot.formats.contents import Save, placed
+from respot.formats.file_checks import is_complete_file
+
+
+class CallbackSource(CheckpointSource):
+    def __init__(self, folders: TaskFolders) -> None:
+        self.format: Format = AUTO
+        self._folders = folders
+        self._save: Save | None = None
+        self._announced: tuple[int, Listing] | None = None
+
+    def saved(self, name: str, step: int, seconds: float, stage: int = 0) -> None:
+        folders, state = self._folders, self._folders.state
+        folders.refresh([name], thorough=True)
+        own = self._files_of(name)
+        # Each rank says it. Where only the first writes, a further node has no file of it.
+        if (step, own) == self._announced or not (own or state.node):
+            return
+        self._announced, members = (step, own), frozenset(e.path for e in own if e.kind == "file")
+        if others := state.recent.keys() - {entry.path for entry in own}:
+            still_open = others.intersection(folders.writing())
+            state.always_open = {
+                path
+                for path in still_open
+                if is_complete_file(state.roots.locate(path)) is not False
+            }
+        state.pin_recent(members)
+        snapshot = state.take(members)
+        snapshot = replace(snapshot, files={**snapshot.files, **{e.path: e for e in own}})
+        written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
+        save = Save(name, members, snapshot, written, step, seconds=seconds, format=self.format)
+        save = placed(replace(save, is_announced=True), name)
+        # Stages may share a folder, and each counts its steps from 0.
+        self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
+        folders.finder.adopt(self._save)
+
+    def poll(self) -> Save | None:
+        save, self._save = self._save, None
+        return save
+
+    def _files_of(self, name: str) -> Listing:
+        return select(list(self._folders.state.files.values()), [name])

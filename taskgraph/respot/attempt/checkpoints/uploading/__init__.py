@@ -1,0 +1,1 @@
+"""Bringing complete saves into the store."""

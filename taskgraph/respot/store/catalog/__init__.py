@@ -1,0 +1,1 @@
+"""Which keys a store holds, and what each was made from."""

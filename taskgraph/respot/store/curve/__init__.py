@@ -1,0 +1,1 @@
+"""A task's rows, and what is known of its W&B runs."""

@@ -1,0 +1,1 @@
+"""Deleting: whole keys, and the files that no record needs."""

@@ -1,0 +1,1 @@
+"""Moving sets of files to and from a store."""

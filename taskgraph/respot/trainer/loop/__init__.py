@@ -1,0 +1,1 @@
+"""A training loop's view of its task. The frameworks' hooks share it."""

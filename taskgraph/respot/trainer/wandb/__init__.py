@@ -1,0 +1,1 @@
+"""What stands between a script and its own W&B run."""
