@@ -6,7 +6,7 @@ import pytest
 
 from respot.base.version import VERSION
 from respot.files.checksums import digest
-from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, joined
+from respot.planning.submitted import get_submitted
 from respot.store.opening import open_store
 
 UPGRADE = "Upgrade respot in the driver's or control image."
@@ -34,7 +34,7 @@ def test_unknown_fields_are_no_error_and_a_submission_keeps_its_name(box):
     name = put(box, values)
     submitted = get_submitted(open_store(str(box.top / "store")), name)
 
-    assert (submitted.digest, submitted.identity, submitted.version) == (name, name, "99.0")
+    assert (submitted.digest, submitted.version) == (name, "99.0")
     assert submitted.steps[0].inputs[0].key == "a-1"
 
 
@@ -54,29 +54,6 @@ def test_what_is_stored_has_its_version_where_the_first_reader_lets_it_be(box):
     assert set(values) == {"orchestrator", "steps", "shared"}
     assert set(values["steps"][1]) == {"label", "key", "needs", "inputs", "retries", "definition"}
     assert values["shared"]["version"] == VERSION
-
-
-@pytest.mark.parametrize(
-    ("words", "joins"),
-    [
-        ("exec --keep=3 --grace=30 -- a b", True),
-        ("exec --env=RESPOT_SUBMITTED_BY=99.0 --grace=30 --keep=3 -- a b", True),
-        ("exec --grace=30 --keep=4 -- a b", False),
-        ("exec --grace=30 --keep=3 -- b a", False),
-    ],
-)
-def test_a_submission_joins_one_that_differs_in_its_release_alone(box, words, joins):
-    theirs = newer()
-    theirs["steps"][0] |= {"inputs": [], "definition": {"job": {"args": words.split()}}}
-    name, store = put(box, theirs), open_store(str(box.top / "store"))
-    own = f"exec --env=RESPOT_SUBMITTED_BY={VERSION} --grace=30 --keep=3 -- a b".split()
-    ours = Submitted(
-        "kubernetes", [SubmittedTask("t", "t-1", [], [], 0, {"job": {"args": own}})], {}
-    )
-
-    result = joined(store, ours, ["0" * 32, name])
-    assert result.identity == (name if joins else ours.digest)
-    assert result.plain["shared"]["version"] == VERSION
 
 
 @pytest.mark.parametrize(

@@ -159,11 +159,6 @@ class StandIn(ThreadingHTTPServer):
             data = {"upsertBucket": {"bucket": run.bucket()}}
         elif operation == "RunResumeStatus":
             data = {"model": {"bucket": run.bucket() if run and not run.deleted else None}}
-        elif operation == "RewindRun":
-            if run:
-                kept = [row for row in run.history if row["_step"] <= args["metricValue"]]
-                run.streams[HISTORY] = dict(enumerate(map(json.dumps, kept)))
-            data = {"rewindRun": {"rewoundRun": run.bucket() if run else None}}
         elif operation == "CreateRunFiles":
             base = f"{self.url}/upload/{ENTITY}/{quote(key)}"
             files = [{"name": f, "uploadUrl": f"{base}/{quote(f)}"} for f in args["files"]]

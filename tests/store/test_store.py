@@ -31,7 +31,7 @@ def test_objects_are_written_listed_and_deleted(store):
     store.write("a/1", b"again")
     assert (store.read("a/1"), store.names("a")) == (b"again", ["1", "2"])
     assert (store.peek("a/1", 2), store.peek("a/1", 99)) == (b"ag", b"again")
-    if store.objects_expire:
+    if not store.is_collected:
         return  # Artifacts only expire.
     assert (store.folders("a"), store.folders("nothing")) == (["deep"], [])
     store.delete(["a/gone", "a/2", "a/also gone"])
@@ -86,7 +86,7 @@ def test_a_file_that_is_rewritten_during_its_upload_is_not_stored(store, tmp_pat
     with pytest.raises(ChangedError):
         upload(store, "b", tmp_path, scan(tmp_path, ["ckpt.pt"]), overwrite)
     assert store.read("b/files/ckpt.pt") is None
-    assert store.walk("b") == [] or store.objects_expire  # An artifact is listed with no content.
+    assert store.walk("b") == [] or not store.is_browsable  # An artifact is listed with no content.
 
 
 def test_a_file_that_is_deleted_once_it_is_open_is_still_stored(store, tmp_path):

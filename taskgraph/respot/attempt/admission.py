@@ -48,7 +48,7 @@ def own_key(store: Store, settings: ExecSettings, identity: Identity) -> str:
     """With no --key: the job's id for its first `exec` line, and a key beside it for any other."""
     command = command_digest(settings)
     further = f"{identity.key}-{command[:8]}"
-    if store.objects_expire:  # An artifact store has one key to a task.
+    if not store.is_browsable:  # An artifact store has one key to a task.
         return identity.key
     if Journal(store, further).confirmed().attempt:
         return further

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
+from respot.base.debug import best_effort
 from respot.base.errors import FencedError, RespotError
-from respot.journal.records import State
+from respot.files.listing import Listing
+from respot.journal.records import FileSet, State
 from respot.store.journal import Journal
 from respot.store.paths import checkpoint_path
+from respot.store.rereading import DamagedError
+from respot.store.transfers.listings import read_listing
 
 
 class SupersededError(RespotError):
@@ -19,7 +24,10 @@ class SupersededError(RespotError):
 
 
 class Claim:
-    def __init__(self, journal: Journal, state: State, node: int) -> None:
+    def __init__(
+        self, journal: Journal, state: State, node: int, riders: Sequence[Callable[[State], State]]
+    ) -> None:
+        """`riders` are changes that go with every record."""
         assert state.attempt
         self.node = node
         self.store = journal.store
@@ -28,7 +36,7 @@ class Claim:
         self.state = state
         self.ready = 0.0
         self.journal = journal
-        self.riders: list[Callable[[State], State]] = []  # changes that go with the next record
+        self._riders = riders
         self._lost = ""  # why
         self._lock = threading.Lock()
         self._uploads = itertools.count(1)
@@ -36,6 +44,13 @@ class Claim:
     def next_checkpoint_path(self) -> str:
         """Each is given out once, so no upload writes over what a record names."""
         return checkpoint_path(self.key, self.number, next(self._uploads))
+
+    def shareable_files(self, listing_of: Callable[[FileSet], Listing] | None = None) -> Listing:
+        """Those of the newest checkpoint, if the next may refer to them."""
+        with best_effort("sharing the last checkpoint's files", DamagedError):
+            if (base := self.state.checkpoint) and self.store.shares_objects:
+                return (listing_of or partial(read_listing, self.store))(base.files)
+        return []
 
     def append(self, event: str, change: Callable[[State], State]) -> State:
         with self._lock:
@@ -64,7 +79,7 @@ class Claim:
             self.check()
 
     def _with_riders(self, state: State) -> State:
-        for rider in self.riders:
+        for rider in self._riders:
             state = rider(state)
         assert state.attempt
         return replace(state, attempt=replace(state.attempt, ready=self.ready))

@@ -14,6 +14,7 @@ from contextlib import suppress
 from respot.base.secrets import Masker, masked
 from respot.formats.metrics import LineReader, Parser
 
+KeepRow = Callable[[int | None, dict[str, float]], None]  # one that the command has printed
 STDOUT, STDERR = 1, 2
 _MOST_WARNINGS, _LONGEST_WARNING = 8, 600
 
@@ -29,7 +30,6 @@ class Console:
         self._mid_line = False
         self._closing = False
         self._parsers: Sequence[Parser] = ()
-        self._keep_row: Callable[[int | None, dict[str, float]], None] = lambda step, metrics: None
         self._sources: list[int] = []
         self._reading = threading.Lock()
         self._pumps: list[threading.Thread] = []
@@ -38,11 +38,6 @@ class Console:
         self._log = log
         while self._early:
             log(self._early.popleft())
-
-    def read_metrics(
-        self, parsers: Sequence[Parser], keep: Callable[[int | None, dict[str, float]], None]
-    ) -> None:
-        self._parsers, self._keep_row = parsers, keep
 
     def catch_up(self) -> None:
         """Wait a moment for metrics that the command has printed and we have yet to read."""
@@ -81,8 +76,9 @@ class Console:
         )
         return f"respot failed with {error!r}"
 
-    def pipes(self) -> tuple[int, int]:
+    def pipes(self, parsers: Sequence[Parser], keep_row: KeepRow) -> tuple[int, int]:
         """Descriptors for the command's stdout and stderr. The caller closes them."""
+        self._parsers, self._keep_row = parsers, keep_row
         out = self._pipe_to(STDOUT)
         with suppress(OSError):  # One of the two is closed.
             if os.path.sameopenfile(STDOUT, STDERR):  # One pipe keeps the two in order.

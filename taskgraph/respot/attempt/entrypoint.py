@@ -29,12 +29,15 @@ from respot.attempt.lifecycle import FirstNode, OtherNode
 from respot.attempt.nodes.rendezvous import Rendezvous
 from respot.attempt.notices import NoticedError, Notices
 from respot.attempt.process.endings import may_pass
+from respot.attempt.recording.reads import Reads
+from respot.attempt.recording.recorder import Recorder
 from respot.attempt.runtime import Identity, Runtime, find_runtime, open_runtime
 from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import has_run_here, with_own_workdir
 from respot.base import debug, folders
 from respot.base.errors import RespotError, explain
 from respot.base.units import parse_rate
+from respot.journal.readings import Readings
 from respot.journal.records import State
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
@@ -147,9 +150,11 @@ def _claim_and_run(
         )
     with retry_store(_make_scratch) as folder:
         folders.keep_from_cleaners(Path(folder))
-        claim = Claim(journal, state, settings.node)
+        readings, reads = Readings(settings.keep_best, state.checkpoint), Reads(store, state)
+        claim = Claim(journal, state, settings.node, [readings.record, reads.record])
         context = Context(settings, claim, notices, console, retry_store, Path(folder), reaper)
-        return (OtherNode if settings.node else FirstNode)(context, rendezvous.host).run(sources)
+        node = OtherNode if settings.node else FirstNode
+        return node(context, Recorder(context, readings, reads), rendezvous.host).run(sources)
 
 
 def _make_scratch() -> tempfile.TemporaryDirectory[str]:

@@ -5,33 +5,33 @@ from __future__ import annotations
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from respot.attempt.checkpoints.location import Location, location_of
 from respot.attempt.checkpoints.restoring.lasting_folders import LastingFolders
 from respot.attempt.checkpoints.restoring.restore import Restored, Start, restore
 from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
 from respot.attempt.checkpoints.saving.folders import TaskFolders
+from respot.attempt.checkpoints.saving.large_files import LargeFileFinder
 from respot.attempt.checkpoints.saving.timing import Timing
-from respot.attempt.checkpoints.uploading.early_upload import LargeFileFinder
 from respot.attempt.checkpoints.uploading.uploader import Uploader
 from respot.attempt.claim import SupersededError
 from respot.attempt.command_line import command_for, with_addresses
+from respot.attempt.console import KeepRow
 from respot.attempt.context import Context
 from respot.attempt.environment import environment_for, lend_again, node_variables, require_secrets
-from respot.attempt.messages import TrainerMessages
 from respot.attempt.nodes.file_sender import FileSender
 from respot.attempt.nodes.files import FileCollector
 from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import NoticedError
 from respot.attempt.outputs import upload_output
+from respot.attempt.process.channel import Channel
 from respot.attempt.process.command import Command
 from respot.attempt.process.endings import may_pass
-from respot.attempt.recording.reads import Reads
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.sender import SenderControl
@@ -52,21 +52,18 @@ from respot.store.inputs.sources import Source
 from respot.tracking.sync import remember_settings
 from respot.trainer.channel import LEDGER_VARIABLE
 
-if TYPE_CHECKING:
-    from respot.attempt.checkpoints.saving.bucket_source import BucketSaves
-
 _MARKER = ".respot-node-0-"
 
 
 class Node(ABC):
     workspace: Workspace | None = None
     lasting: LastingFolders
+    location: Location
 
-    def __init__(self, context: Context, host: str) -> None:
+    def __init__(self, context: Context, recorder: Recorder, host: str) -> None:
         self.context, self.settings, self.claim = context, context.settings, context.claim
         self.notices, self.console = context.notices, context.console
-        self.retry_store = context.retry_store
-        self.recorder = Recorder(context)
+        self.retry_store, self.recorder = context.retry_store, recorder
         self.addresses: dict[str, str] = {}  # of inputs in place, by their paths under `inputs`
         self.sender, self.script_runs = SenderControl(context, self.recorder), ScriptRuns(context)
         self.group = NodeGroup(context, self.recorder, host)
@@ -147,7 +144,7 @@ class Node(ABC):
         self.addresses = {source.path: source.address for source in sources if source.address}
         restore = partial(self._restore, workspace)
         self.lasting = lasting = LastingFolders(self.context, workspace)
-        ending = None
+        self.location, ending = location_of(self.context, workspace), None
         try:
             restored = self.retry_store(
                 lambda: set_up(self.context, workspace, lasting, sources, restore, self._check)
@@ -156,29 +153,49 @@ class Node(ABC):
         finally:
             lasting.close(is_done=bool(ending and ending.outcome is Outcome.DONE))
 
-    def _supervisor(self, workspace: Workspace, checkpoints: Checkpoints) -> Supervisor:
-        messages = self.retry_store(lambda: TrainerMessages(self.context, self.recorder))
-        reads = self.retry_store(lambda: Reads(self.context, workspace.cwd, self.recorder.hurry))
-        self.claim.riders.append(reads.record)
-        self.recorder.store_reads = reads.store
-        timing = Timing(self.context, messages.channel.set_every)
-        for part in (self.recorder, self.script_runs, checkpoints, reads, timing):
-            messages.register(part.handlers)
-        self.recorder.on_printed_step = checkpoints.see_step
-        self.group.own_activity = lambda: max(self.console.last_output, messages.last_message)
-        supervisor = Supervisor(self.context, messages, checkpoints, self.group)
-        supervisor.chores += [self.sender.tend, timing.poll, lambda: lend_again(self.context)]
-        supervisor.chores.append(self.lasting.poll)
+    def _run_command(
+        self,
+        workspace: Workspace,
+        restored: Restored | None,
+        checkpoints: Checkpoints,
+        own_chores: Sequence[Callable[[], None]] = (),
+    ) -> Ending:
+        """Run it to its end, with all that listens to it or is done beside it."""
+        context, recorder = self.context, self.recorder
+        channel = self.retry_store(lambda: Channel(context.scratch))
+        timing = Timing(context, channel.set_every)
+        listeners = [
+            recorder.handlers,
+            self.script_runs.handlers,
+            checkpoints.handlers,
+            self.retry_store(lambda: recorder.reads.follow(context, workspace.cwd, recorder.hurry)),
+            timing.handlers,
+        ]
+        chores = [self.sender.tend, timing.poll, lambda: lend_again(context), self.lasting.poll]
         if not self.claim.state.cancelled:  # A bare `exec` goes on with a key that once was.
-            supervisor.chores.append(self._hear_cancel)
-        return supervisor
+            chores.append(self._hear_cancel)
+        chores += own_chores
+
+        def hear_printed(step: int | None, metrics: dict[str, float]) -> None:
+            if (step := recorder.step if step is None else step) is not None:
+                checkpoints.see_step(step)
+                recorder.keep_printed(step, metrics)
+
+        supervisor = Supervisor(
+            context, recorder, channel, checkpoints, self.group, listeners, chores
+        )
+        with closing(self._start(workspace, restored, hear_printed)) as command:
+            ending = supervisor.run(command, workspace)
+        recorder.phase = "uploading"
+        supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
+        return ending
 
     def _hear_cancel(self) -> None:
         if self.claim.state.cancelled:
             self.notices.is_cancel = True
             self.notices.give("the task is cancelled")
 
-    def _start(self, workspace: Workspace, restored: Restored | None) -> Command:
+    def _start(self, workspace: Workspace, restored: Restored | None, keep_row: KeepRow) -> Command:
         opened, resumed = self.retry_store(self._set_up_tracking), restored and restored.checkpoint
         self.group.start(resumed.files.path if resumed else "", self._check)
         self._check()
@@ -192,7 +209,11 @@ class Node(ABC):
         environment |= node_variables(self.settings, self.group.host, environment)
         environment[LEDGER_VARIABLE] = self.lasting.ledger
         arguments = command_for(context.settings, resume_from)
-        command = Command(self.context, arguments, environment, workspace, self.lasting.roots)
+        pipes = self.console.pipes(self.settings.metrics, keep_row)
+        command = Command(context, arguments, environment, workspace, self.lasting.roots, pipes)
+        if self.group.reports and not self.claim.node:
+            for marker in self._markers(workspace).values():
+                marker.unlink(missing_ok=True)
         self.recorder.phase, self.claim.ready = "running", time.time()
         return command
 
@@ -226,7 +247,6 @@ class FirstNode(Node):
 
     _output: FileSet | None = None
     _passes_on_saves = False
-    _bucket: BucketSaves | None = None
 
     def _restore(self, workspace: Workspace, start: Start) -> Restored | None:
         if self.group.reports:
@@ -240,42 +260,25 @@ class FirstNode(Node):
                 f"resuming from {suspect} has failed twice before any progress, so this attempt "
                 f"tries {self.claim.state.checkpoint}. If that works, {suspect} is set aside"
             )
-        if address := self.settings.checkpoint_address:
-            from respot.attempt.checkpoints.restoring import (
-                bucket_resume,  # obstore is slow to import.
-            )
-
-            self._bucket = bucket_resume.take_up(self.context, workspace, address)
+        self.location.take_up()
         return restore(self.context, workspace, (), start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
         context = self.context
         task_folders = TaskFolders(context, workspace, restored, self.lasting.is_users)
         others = FileCollector(context, self.group)
-        uploader = Uploader(context, workspace, self.recorder, others)
-        uploader.start(task_folders.state.files)
-        checkpoints = Checkpoints(context, workspace, task_folders, uploader, self.lasting)
-        if saves := self._bucket:
-            checkpoints.follow(self.retry_store(lambda: saves.follow(context, task_folders)))
-        supervisor = self._supervisor(workspace, checkpoints)
-        supervisor.chores += [
-            uploader.poll,
-            LargeFileFinder(task_folders, uploader.start_early).poll,
-        ]
-        with closing(self._start(workspace, restored)) as command:
-            for marker in self._markers(workspace).values() if self.group.reports else ():
-                marker.unlink(missing_ok=True)
-            ending = supervisor.run(command, workspace)
-        self.recorder.phase = "uploading"
-        supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
+        uploader = Uploader(context, workspace, self.recorder, others, task_folders.state.files)
+        source = self.location.source(task_folders, is_shared=False)
+        checkpoints = Checkpoints(context, task_folders, source, uploader, self.lasting)
+        chores = [uploader.poll, LargeFileFinder(task_folders, uploader.start_early).poll]
+        ending = self._run_command(workspace, restored, checkpoints, chores)
         ending = self.group.conclude(ending)
         uploader.poll()
-        self.retry_store(uploader.finish)
+        known = self.retry_store(uploader.finish)
         checkpoints.tidy()
         self.console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
             self.recorder.check_metric(self.settings.keep_best)
-            known = self.retry_store(uploader.known)
             self._output, self._passes_on_saves = self.retry_store(
                 lambda: upload_output(context, workspace, checkpoints, others, known)
             )
@@ -307,22 +310,19 @@ class OtherNode(Node):
         if markers := self._markers(workspace):
             self.group.await_all(lambda report: report.marked, start.check)
             self._shared = [prefix for prefix, marker in markers.items() if marker.exists()]
-        if self._shared or self.settings.checkpoint_address:  # Node 0 may yet find a newer save.
+        if self._shared or self.location.is_common:  # Node 0 may yet find a newer save.
             self.group.await_all(lambda report: report.restored is not None, start.check)
             self.claim.renew()
         return restore(self.context, workspace, self._shared, start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
         task_folders = TaskFolders(self.context, workspace, restored, self.lasting.is_users)
-        part = FileSender(self.context, self.group, workspace, self.recorder)
-        checkpoints = Checkpoints(self.context, workspace, task_folders, part, self.lasting)
-        part.shared, checkpoints.tidies = self._shared, "" not in self._shared
-        part.start(checkpoints)
-        supervisor = self._supervisor(workspace, checkpoints)
-        with closing(self._start(workspace, restored)) as command:
-            ending = supervisor.run(command, workspace)
-        self.recorder.phase = "uploading"
-        supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
+        part = FileSender(self.context, self.group, workspace, self.recorder, self._shared)
+        source = self.location.source(task_folders, is_shared="" in self._shared)
+        part.start(
+            checkpoints := Checkpoints(self.context, task_folders, source, part, self.lasting)
+        )
+        ending = self._run_command(workspace, restored, checkpoints)
         part.has_ended = True
         self.console.close(give_up=lambda: self.notices.expired)
         return ending

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from respot.attempt.context import Context, Fields, Handlers
+from respot.attempt.context import Fields, Handlers
 from respot.attempt.process.channel import Channel
 from respot.attempt.recording.recorder import Recorder
 from respot.base.secrets import masked
@@ -17,30 +17,15 @@ _NO_PROGRESS = (Message.READ, Message.PYTHON, Message.PYTHON_ENDS, Message.TRAIN
 
 
 class TrainerMessages:
-    def __init__(self, context: Context, recorder: Recorder) -> None:
-        self.last_message = time.monotonic()
-        self.channel = Channel(context.scratch)
-        self._recorder = recorder
+    def __init__(self, channel: Channel, recorder: Recorder, parts: Iterable[Handlers]) -> None:
+        self._channel, self._recorder, self._rows = channel, recorder, list[bytes]()
         self._handlers: dict[str, list[Callable[[Fields], object]]] = {}
-        self._rows: list[bytes] = []
-        self.register(
-            {
-                Message.WARNING: lambda m: context.console.warn(m["text"]),
-                Message.NOTICED: lambda _: context.notices.give("another node has a notice"),
-            }
-        )
-
-    @property
-    def step(self) -> int | None:
-        return self._recorder.step
-
-    def register(self, handlers: Handlers) -> None:
-        for event, handler in handlers.items():
+        for event, handler in (pair for part in parts for pair in part.items()):
             self._handlers.setdefault(event, []).append(handler)
 
     def drain(self) -> None:
         """Act on all that the command has reported."""
-        self.channel.drain(self._handle)
+        self._channel.drain(self._handle)
         self._keep_rows()
 
     def _handle(self, line: bytes) -> None:
@@ -53,7 +38,7 @@ class TrainerMessages:
                 self._recorder.garbled += 1
             return
         if message["event"] not in _NO_PROGRESS:
-            self.last_message = time.monotonic()
+            self._recorder.last_message = time.monotonic()
         if is_row := message["event"] == Message.ROW:
             row = message["row"]
             safe = {name: masked(row[name]) for name in ("metrics", "script") if name in row}

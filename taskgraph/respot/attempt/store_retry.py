@@ -15,11 +15,13 @@ from respot.base.units import duration_text
 
 _Result = TypeVar("_Result")
 _BENEFIT_OF_DOUBT = 10.0
+_GIVEN_UP = "stopped without waiting for the store"
 
 
 class StoreRetry:
     def __init__(self, seconds: float, notices: Notices, console: Console) -> None:
         self.has_run = False  # whether the task is known to have used its store before
+        self._is_given_up = False
         self._doubt = min(seconds, _BENEFIT_OF_DOUBT)
         self._notices, self._console = notices, console
         self._patience = Patience(seconds, console.say, lambda: notices.expired)
@@ -40,7 +42,7 @@ class StoreRetry:
         outage, with one it gets a few seconds, and with neither it is final.
         """
         deadline, backoff = None, Backoff(0.1, 1)
-        while True:
+        while not self._is_given_up:
             try:
                 return action()
             except StoreRefusedError as error:
@@ -54,6 +56,7 @@ class StoreRetry:
                 if self.has_run:
                     self._console.say_once(f"{error}; trying for {duration_text(self._doubt)}")
             time.sleep(backoff.failed())
+        raise StoreUnavailableError(_GIVEN_UP)
 
     def _listening(self, action: Callable[[], _Result]) -> _Result:
         """Act in another thread: signals are heard only by this one, and not during a request."""
@@ -71,7 +74,8 @@ class StoreRetry:
         thread.join(1)
         while thread.is_alive():
             if self._notices.hurried:
-                raise StoreUnavailableError("stopped without waiting for the store")
+                self._is_given_up = True  # It takes no further step, and none begins beside it.
+                raise StoreUnavailableError(_GIVEN_UP)
             thread.join(0.1)
         if errors:
             raise errors[0]

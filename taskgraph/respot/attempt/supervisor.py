@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
 from respot.attempt.checkpoints.saving.late_writers import LateWriters
-from respot.attempt.context import Context, Fields
+from respot.attempt.context import Context, Fields, Handlers
 from respot.attempt.messages import TrainerMessages
 from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.process import tree
+from respot.attempt.process.channel import Channel
 from respot.attempt.process.command import Command
 from respot.attempt.process.endings import OF_A_NOTICE, ending_of
 from respot.attempt.process.hidden_ends import HiddenEnds
 from respot.attempt.process.wind_down import WindDown
+from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
 from respot.base.units import duration_text
@@ -33,30 +35,34 @@ class Supervisor:
     def __init__(
         self,
         context: Context,
-        messages: TrainerMessages,
+        recorder: Recorder,
+        channel: Channel,
         checkpoints: Checkpoints,
         group: NodeGroup,
+        listeners: Sequence[Handlers],
+        chores: Sequence[Callable[[], None]],
     ) -> None:
+        """`listeners` get the command's messages, and `chores` are done at each tick."""
         self.settings, self.claim = context.settings, context.claim
         self.notices, self.console = context.notices, context.console
-        self.messages, self.checkpoints, self.group = messages, checkpoints, group
-        self.chores: list[Callable[[], None]] = []  # for each tick
+        self.recorder, self.checkpoints, self.group = recorder, checkpoints, group
+        self._chores = chores
         # Whether the command left of its own will, so that the files it closed are complete.
         self.exited_cleanly = False
         self._waiting_for_wandb: set[int] = set()
         self._crashed: tuple[int, float] | None = None  # one of those after an exception, and when
         self._killed_crashed = False
         self._ticked = 0.0
-        self._winding = WindDown(context, messages.channel, checkpoints, self._tick)
+        self._winding = WindDown(context, channel, checkpoints, self._tick)
         self._hidden = HiddenEnds(context.scratch)
-        messages.register(self._winding.handlers)
-        messages.register(self._hidden.handlers)
-        messages.register(
-            {
-                Message.WANDB_WAIT: self._note_wandb_wait,
-                Message.WANDB_DONE: lambda m: self._waiting_for_wandb.discard(m["pid"]),
-            }
-        )
+        own: Handlers = {
+            Message.WARNING: lambda m: self.console.warn(m["text"]),
+            Message.NOTICED: lambda _: self.notices.give("another node has a notice"),
+            Message.WANDB_WAIT: self._note_wandb_wait,
+            Message.WANDB_DONE: lambda m: self._waiting_for_wandb.discard(m["pid"]),
+        }
+        parts = [own, *listeners, self._winding.handlers, self._hidden.handlers]
+        self.messages = TrainerMessages(channel, recorder, parts)
 
     def run(self, command: Command, workspace: Workspace) -> Ending:
         """Return when the command has ended or must. The caller kills what is left of it."""
@@ -141,7 +147,7 @@ class Supervisor:
         if self.command.status is None:
             self.checkpoints.poll()
         self.claim.check()
-        for chore in self.chores:
+        for chore in self._chores:
             chore()
 
     def _note_wandb_wait(self, message: Fields) -> None:
@@ -158,7 +164,7 @@ class Supervisor:
                     "the trainer has crashed and W&B keeps it waiting, so it is killed"
                 )
                 tree.send(signal.SIGKILL, process)
-                self.messages.last_message, self._killed_crashed = time.monotonic(), True
+                self.recorder.last_message, self._killed_crashed = time.monotonic(), True
 
     def _notice_follows(self) -> bool:
         """Slurm signals every process of a job, and the trainer's turn may come before ours."""
@@ -171,9 +177,9 @@ class Supervisor:
     def _stall(self, started: float) -> float | None:
         limit, now = self.settings.stall_timeout, time.monotonic()
         saved = self.checkpoints.last_save
-        is_training = self.messages.step is not None or saved is not None
+        is_training = self.recorder.step is not None or saved is not None
         starting = not is_training and now - started < (self.settings.startup_timeout or 0)
-        signs = (self.console.last_output, self.messages.last_message, self.group.last_activity)
+        signs = (self.console.last_output, self.recorder.last_message, self.group.last_activity)
         silence = now - max(started, saved or 0, *signs)
         if not limit or silence <= limit or starting or self.claim.node:  # Node 0 judges for all.
             return None

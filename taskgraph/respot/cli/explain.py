@@ -80,7 +80,7 @@ def _text(folder: Path, found: Explanation, resume_args: str | None) -> str:
     if found.problem:
         lines += [f"Not a complete save: {found.problem}.", ""]
     if save:
-        lines += [f"warning: {warning}" for warning in save.warnings]
+        lines += [f"warning: {warning}" for warning in save.warnings.values()]
         lines.append(f"{{path}} is {folder / save.name}")
         if resume_args:
             lines.append(f"A resume adds: {resume_args.replace('{path}', str(folder / save.name))}")

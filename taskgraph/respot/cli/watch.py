@@ -87,7 +87,7 @@ def _rounds(tasks: Sequence[SelectedTask], ask: Callable[[], Remotes]) -> Iterat
                 _merged(row, remotes.get(t.journal.key)) for row, t in zip(rows, tasks, strict=True)
             ]
             is_at_work = any(row.state not in _AT_REST for row in rows)
-            if not (is_at_work or store.objects_expire):  # A `run` has no orchestrator to ask.
+            if not is_at_work:  # A `run` has no orchestrator to ask.
                 leases = read_leases(store, paths.LEASES).values()
                 is_at_work = any(
                     lease.is_held and keys.intersection(lease.keys) for lease in leases

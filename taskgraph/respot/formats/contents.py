@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from respot.files.globs import matcher
@@ -35,7 +35,7 @@ class Save:
     seconds: float = 0  # that the command took to write it
     format: Format = AUTO
     is_announced: bool = False
-    warnings: Sequence[str] = ()
+    warnings: Mapping[str, str] = field(default_factory=dict)  # by subject
     within: str = ""  # its own path, where `{path}` is a folder of several saves
     in_bucket: int = 0  # its size, where `{path}` is an address that the trainer has saved to
 
@@ -99,7 +99,7 @@ def with_extra(last: Save, now: Snapshot, paths: set[str]) -> Save:
         {**last.snapshot.copies, **{p: copy for p, copy in now.copies.items() if p in fresh}},
         {p: why for p, why in last.snapshot.unfinished.items() if p not in fresh},
     )
-    return replace(last, snapshot=snapshot, warnings=())
+    return replace(last, snapshot=snapshot, warnings={})
 
 
 def contents_of(save: Save, state: FolderState, companions: Sequence[str]) -> Contents:

@@ -48,6 +48,7 @@ class SaveFinder:
         self.habits = Habits(self.roles.is_named)
         self.last: Save | None = None
         self.lack = ""  # why the latest burst is no save yet
+        self.is_held_open = False  # whether that is all that it lacks
         self.missed = 0  # bursts that were overtaken with a lack
         self._state, self._companions = state, companions
         self._is_stated = format is not AUTO
@@ -304,7 +305,9 @@ class SaveFinder:
         if burst.joining or not burst.judgement or burst.judgement.lack:
             is_open = set(writing())
             burst.take_in(now, is_open)
-            if held := burst.held_by(is_open, self._opened):
+            held = burst.held_by(is_open, self._opened)
+            self.is_held_open = bool(held)
+            if held:
                 burst.changed, burst.judgement, self.lack = now, None, f"{held} is still open"
                 return None
             if not burst.judgement or burst.judgement.lack:
@@ -365,10 +368,8 @@ class SaveFinder:
         if judgement.is_whole or (rank == Rank.MODEL and habit and not self._is_stated):
             rank = _BY_FORMAT
         is_extra = bool(last and self._is_extra(judgement, rank, last))
-        warnings, restless = (
-            self._warnings(burst, judgement),
-            state.recent.keys() - judgement.members,
-        )
+        warnings = self._warnings(burst, judgement)
+        restless = state.recent.keys() - judgement.members
         snapshot = state.take(judgement.members, is_extra=is_extra)
         members = [snapshot.files[path] for path in judgement.members]
         self._learn(burst, judgement, members, now)
@@ -417,12 +418,12 @@ class SaveFinder:
         if judgement.is_whole:
             habits.keep_only_latest()
 
-    def _warnings(self, burst: Burst, judgement: Judgement) -> list[str]:
-        warnings = []
+    def _warnings(self, burst: Burst, judgement: Judgement) -> dict[str, str]:
+        warnings = {}
         if judgement.lacks_optimizer:
-            warnings.append("checkpoints have no optimizer state, so a resume will differ")
+            warnings["optimizer"] = "checkpoints have no optimizer state, so a resume will differ"
         if lacking := self._lacking(burst, judgement):
-            warnings.append(
+            warnings["lacking"] = (
                 f"{judgement.name} is stored with no new {name_some(lacking)}, which the save "
                 "before it had. If the trainer writes that later, have each save end with a "
                 "marker file, and set `format: marker:NAME`"

@@ -214,7 +214,7 @@ def check_all(orchestrator: Orchestrator) -> Iterator[Check]:
     tasks = list(graph.tasks.values())
     yield from orchestrator.check(tasks)
     try:
-        if not store.objects_expire:
+        if store.is_browsable:
             probe(store)
             yield Check(f"the store {graph.store}, from this machine")
     except RespotError as error:

@@ -10,10 +10,13 @@ from enum import Enum
 
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.base.retry import Backoff
+from respot.journal import rules
 from respot.journal.records import State
+from respot.journal.retries import should_move
 from respot.planning.submitted import SubmittedTask
 from respot.store.ancestry import Line
 from respot.store.api import Store
+from respot.store.heartbeat import is_live
 from respot.store.inputs.sources import current_fingerprint
 from respot.store.journal import Journal
 
@@ -54,6 +57,22 @@ def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None
     return None if all(phases[need].is_finished for need in needs) else Phase.WAITING
 
 
+class Launch(Enum):
+    AS_DEFINED = "as defined"
+    ON_DEMAND = "on demand"
+
+
+def next_action(state: State, *, is_done: bool, is_live: bool, can_move: bool) -> Phase | Launch:
+    """For a task that is ready and has no job here: where it stands, or how to start it."""
+    if is_done:
+        return Phase.DONE
+    if state.cancelled or state.failed:
+        return Phase.STOPPED if state.cancelled else Phase.FAILED
+    if is_live:
+        return Phase.ELSEWHERE
+    return Launch.ON_DEMAND if can_move and should_move(state) else Launch.AS_DEFINED
+
+
 def with_dependants(tasks: Sequence[SubmittedTask], labels: Iterable[str]) -> list[SubmittedTask]:
     """The tasks with these labels and all that need them, however indirectly."""
     found = set(labels)
@@ -72,9 +91,21 @@ class Journals:
 
     def ended(self, task: SubmittedTask, state: State) -> Phase | None:
         """How a task whose needs have finished has ended, if it has."""
-        if state.output and self._has_read_its_inputs(task, state):
-            return Phase.DONE
-        return Phase.STOPPED if state.cancelled else Phase.FAILED if state.failed else None
+        is_done = bool(state.output) and self._has_read_its_inputs(task, state)
+        action = next_action(state, is_done=is_done, is_live=False, can_move=False)
+        return action if isinstance(action, Phase) else None
+
+    def decide(self, task: SubmittedTask, state: State, *, is_own_output: bool) -> Phase | Launch:
+        """Its own job's output counts though its data has changed, as that may never stop."""
+        is_done = bool(state.output) and (is_own_output or self._has_read_its_inputs(task, state))
+        is_running, can_move = is_live(self.store, state), "on_demand" in task.definition
+        return next_action(state, is_done=is_done, is_live=is_running, can_move=can_move)
+
+    def definition(self, task: SubmittedTask, state: State, launch: Launch, usual: str) -> str:
+        """Which of a task's definitions to launch. A move is put on record first."""
+        if launch is Launch.ON_DEMAND and not state.on_demand:
+            self.journal(task.key).append("move", lambda state, _: rules.move(state))
+        return "on_demand" if launch is Launch.ON_DEMAND else usual
 
     def _has_read_its_inputs(self, task: SubmittedTask, state: State) -> bool:
         try:

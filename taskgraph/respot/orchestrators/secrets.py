@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 
+from respot.base.errors import name_some
 from respot.pipeline.graph import Task
 from respot.settings.task import TaskSettings
 
@@ -22,3 +24,9 @@ def secrets_by_source(
         if task.settings.secrets and (source := source_of(task.settings)):
             wanted.setdefault(source, set()).update(task.settings.secrets)
     return wanted
+
+
+def unset_here(tasks: Iterable[Task], advice: str) -> str:
+    """The problem, if there is one, for an orchestrator that passes on this shell's variables."""
+    missing = sorted({name for task in tasks for name in task.settings.secrets} - set(os.environ))
+    return f"set {name_some(missing)} here{advice}" if missing else ""

@@ -49,7 +49,7 @@ def _can_start(planner: Planner, task: Task) -> bool:
     if step is None:  # One that has waited, or lost its place, takes the last checkpoint.
         is_first = all(loan.to != to for loan in state.loans)
         # Artifacts have no place to settle it in.
-        return bool(state.checkpoint) and is_first and not planner.store.objects_expire
+        return bool(state.checkpoint) and is_first and planner.store.is_collected
     return step <= (state.highest_step or -1) or any(c.step == step for c in line.kept)
 
 
@@ -87,5 +87,5 @@ def _reserve(source: Journal, to: str) -> None:
         step = next((c for c in state.checkpoints if f"@{c.step}" == to), None)
         return lines.settle(state, to, step)
 
-    if not source.store.objects_expire:
+    if source.store.is_collected:
         source.append("lend", change)

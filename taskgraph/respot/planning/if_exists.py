@@ -112,7 +112,7 @@ def _sources(
             goes_back = step is not None and not (state.origin and state.origin.step == step)
             # Artifacts can be written only by a submission, so there this is the rollback.
             if state.checkpoints and (
-                plan.kind is PlanKind.NEW or (goes_back and planner.store.objects_expire)
+                plan.kind is PlanKind.NEW or (goes_back and not planner.store.is_browsable)
             ):
                 sources[task.label] = task.key
             elif goes_back:

@@ -72,7 +72,7 @@ class Submission:
                 put_data(store, data.root, data.listing, meter)
         lists = {inputs_name(found): found for found in map(self.inputs, tasks) if found}
         in_parallel(lambda wanted: put_inputs(store, wanted), lists.values())
-        if tasks and not store.objects_expire:
+        if tasks and store.is_browsable:
             checkout = checkout_of(project.root, project.files - project.withheld)
             about = replace(checkout, values=dict(self.graph.overrides))
             in_parallel(

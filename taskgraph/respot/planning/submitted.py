@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from json import JSONDecodeError
 from typing import Any
 
@@ -12,7 +12,6 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
 from respot.files.checksums import digest
-from respot.settings.exec import SUBMITTED_BY
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.inputs.sources import Input
@@ -52,11 +51,6 @@ class Submitted:
     def version(self) -> str | None:
         """That of the submitter, for one that was read. Not every release has recorded it."""
         return self.shared.get("version")
-
-    @property
-    def identity(self) -> str:
-        """What names its driver and follow-ups: its digest, or that of one that it has joined."""
-        return str(self.shared.get("identity") or self.digest)
 
     @functools.cached_property
     def digest(self) -> str:
@@ -98,32 +92,3 @@ def get_submitted(store: Store, name: str) -> Submitted:
         raise VersionError(f"its shape has changed ({error})", version) from None
     vars(submitted)["digest"] = name  # Worked out anew, it would miss the unknown fields.
     return submitted
-
-
-def joined(store: Store, submitted: Submitted, names: Iterable[str]) -> Submitted:
-    """Give it the identity of an earlier submission that is the same but for its release."""
-    for name in set(names) - {submitted.digest}:
-        with best_effort("reading an earlier submission", RespotError):
-            earlier = get_submitted(store, name)
-            if earlier.identity != submitted.digest and _essence(earlier) == _essence(submitted):
-                return replace(submitted, shared={**submitted.shared, "identity": earlier.identity})
-    return submitted
-
-
-def _essence(submitted: Submitted) -> object:
-    """Releases differ in the version that they pass on, and in the order of `exec`'s flags."""
-
-    def reduced(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {name: reduced(item) for name, item in value.items()}
-        if not isinstance(value, list | tuple):
-            return value
-        if "exec" not in value or "--" not in value:
-            return list(map(reduced, value))
-        end = value.index("--")
-        flags = (word for word in value[:end] if not word.startswith(f"--env={SUBMITTED_BY}="))
-        flags = (word for word in flags if word != "--every=600")  # the default, before `auto`
-        return [*sorted(flags, key=lambda word: word.partition("=")[0]), *value[end:]]
-
-    shared = {**submitted.shared, "version": None, "identity": None}
-    return reduced(submitted.plain | {"shared": shared})

@@ -60,8 +60,6 @@ class Flag(NamedTuple):
     def words(self, value: object) -> list[str]:
         if value is None or (value == self.default and not self.declared.always):
             return []
-        if isinstance(value, Automatic):  # A release that has no such word uses its own default.
-            return []
         if isinstance(value, bool):
             return [self.word]
         if isinstance(value, dict):
@@ -133,4 +131,6 @@ def _in_turn(parsers: Sequence[Callable[[Any], Any]]) -> Callable[[str], object]
 
 
 def _spell(value: object) -> str:
+    if isinstance(value, Automatic):
+        return "auto"
     return f"{value:f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)

@@ -29,7 +29,9 @@ class Store(Protocol):
     """
 
     url: str
-    objects_expire: bool  # Then nothing may refer to an older checkpoint's files.
+    shares_objects: bool  # A checkpoint may refer to an older one's files, as none expires.
+    is_collected: bool  # `gc` can delete from it, so what is in use must be marked.
+    is_browsable: bool  # It is one tree, that any process can list, address and write to.
     files_at_once: int  # in one transfer
 
     def read(self, path: str) -> bytes | None: ...

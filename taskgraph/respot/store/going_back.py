@@ -86,7 +86,7 @@ def undo(journal: Journal) -> State:
 
 
 def _require_idle(journal: Journal, state: State) -> None:
-    if journal.store.objects_expire:
+    if not journal.store.is_browsable:
         raise RespotError(
             f"only a submission can write to {journal.store.url}. "
             "To go back, give `submit` --continue TASK@STEP"
@@ -122,8 +122,7 @@ def borrow(source: Journal, label: str, step: int | None) -> Place:
                 raise
             raise RespotError(f"{label} cannot branch off: {error}") from None
         found[:] = [Place(checkpoint, state, record)]
-        # Nothing is deleted from artifacts.
-        return state if source.store.objects_expire else lines.settle(state, to, checkpoint)
+        return lines.settle(state, to, checkpoint) if source.store.is_collected else state
 
     source.append("lend", change)
     return found[0]

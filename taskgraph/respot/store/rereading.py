@@ -96,7 +96,7 @@ def agreed_listing(look: Callable[[], _Listing]) -> _Listing:
 
 def _is_as_listed(store: Store, damage: DamagedError, retry: Retry) -> bool:
     folder = damage.path.rpartition("/")[0]
-    if not folder or store.objects_expire:  # An artifact is listed whether it has content or not.
+    if not folder or not store.is_browsable:  # An artifact is listed whether it has content or not.
         return True
     sizes = {found.path: found.size for found in retry(lambda: store.walk(folder))}
     return sizes.get(damage.path) == damage.size

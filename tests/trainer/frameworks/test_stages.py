@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from respot.trainer.callers import loop_turn
 from respot.trainer.channel import KEY_VARIABLE
-from respot.trainer.frameworks.callers import loop_turn
 from respot.trainer.frameworks.stages import Stage, recognise
 from tests.trainer.frameworks.exactness import HF, LIGHTNING, older, undisturbed_and_interrupted
 

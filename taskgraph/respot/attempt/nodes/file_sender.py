@@ -14,7 +14,6 @@ from respot.attempt.nodes.files import Request, scan_output
 from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
-from respot.base.debug import best_effort
 from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
 from respot.files.listing import GIVEN, Entry, Listing
 from respot.files.reading import ChangedError, read_unchanged
@@ -23,8 +22,7 @@ from respot.formats.contents import Save, without_the_unreadable
 from respot.formats.saves import SUSPECT
 from respot.store import json_records
 from respot.store.paths import node_part_path, request_path
-from respot.store.rereading import DamagedError
-from respot.store.transfers.listings import put_listing, read_listing
+from respot.store.transfers.listings import put_listing
 from respot.store.transfers.sending import Read, UploadedFiles, send_files, unwatched
 from respot.trainer.channel import checkpoint_name
 
@@ -61,10 +59,15 @@ class FileSender:
     """It answers in a thread of its own until the process ends."""
 
     def __init__(
-        self, context: Context, group: NodeGroup, workspace: Workspace, recorder: Recorder
+        self,
+        context: Context,
+        group: NodeGroup,
+        workspace: Workspace,
+        recorder: Recorder,
+        shared: Collection[str],
     ) -> None:
-        self.has_ended = False
-        self.shared: Collection[str] = ()  # the prefixes of the folders that node 0 has too
+        """`shared` has the prefixes of the folders that node 0 has too."""
+        self.has_ended, self._shared = False, shared
         self._claim, self._console = context.claim, context.console
         self._group, self._workspace, self._recorder = group, workspace, recorder
         self._parts: list[_Part] = []
@@ -124,20 +127,13 @@ class FileSender:
         self._group.tell(listed=path, replaced=replaced)
         claim.renew()  # Node 0 commits only on top of this state, whose files may be shared.
         if self._tried[0] != path:
-            self._tried = (path, self._known())
+            self._tried = (path, UploadedFiles(as_seen_by(claim.node, claim.shareable_files())))
         known, where = self._tried[1], node_part_path(path, claim.node)
         instead = without_the_unreadable(save, known.by_path, self._console.warn) if save else None
         sent = send_files(store, where, read, own, unwatched, known, instead)
         put_listing(store, where, sent)
         self._console.catch_up()
         self._recorder.rows.flush()
-
-    def _known(self) -> UploadedFiles:
-        with best_effort("sharing the last checkpoint's files", DamagedError):
-            if base := self._claim.state.checkpoint:
-                stored = read_listing(self._claim.store, base.files)
-                return UploadedFiles(as_seen_by(self._claim.node, stored))
-        return UploadedFiles()
 
     def _await_part(self, path: str, request: Request) -> tuple[Save, Listing]:
         """This node's part of the very save that node 0 has, or its folders if it writes none."""
@@ -185,7 +181,7 @@ class FileSender:
 
     def _is_shared(self, entry: Entry, request: Request) -> bool:
         is_output = request.of_output or entry.path.startswith(f"{OUTPUT}/")
-        return (f"{OUTPUT}/" if is_output and self._workspace.roots.output else "") in self.shared
+        return (f"{OUTPUT}/" if is_output and self._workspace.roots.output else "") in self._shared
 
 
 def _is_of(part: _Part, request: Request) -> bool:

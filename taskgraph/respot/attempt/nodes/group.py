@@ -46,7 +46,7 @@ class NodeGroup:
         assert claim.state.attempt
         self.host = host
         self.last_activity = 0.0  # of the other nodes' commands
-        self.own_activity: Callable[[], float] = float
+        self._console = context.console
         self._nonces = claim.state.attempt.gang
         peers = [0] if claim.node else range(1, len(self._nonces))
         self.reports = dict.fromkeys(peers, Report())
@@ -146,8 +146,9 @@ class NodeGroup:
         own = replace(self._own, noticed=self._notices.received)
         if own != self._written or time.monotonic() - self._written_at >= interval:
             roles = dict(recorder.roles) if claim.node else {}
-            life: dict[str, Any] = {"step": recorder.step, "activity": self.own_activity()}
-            report = replace(own, beat=time.monotonic_ns(), roles=roles, **life)
+            beat, step = time.monotonic_ns(), recorder.step
+            activity = max(self._console.last_output, recorder.last_message)
+            report = replace(own, beat=beat, roles=roles, step=step, activity=activity)
             node_messages.write_report(claim.store, claim.key, claim.number, claim.node, report)
             self._written, self._written_at = own, time.monotonic()
 

@@ -31,12 +31,13 @@ class Command:
         environment: Mapping[str, str],
         workspace: Workspace,
         lasting: Sequence[Path],
+        pipes: Sequence[int],
     ) -> None:
         """Start it. The reaper holds the workspace's lock until the last process has gone."""
         self.status: int | None = None  # negative for a signal
         self.signalled: set[int] = set()  # what somebody has sent to every process
         self._buffer, self._is_gone = b"", False
-        (self._reaper, self._line), pipes = context.reaper, context.console.pipes()
+        self._reaper, self._line = context.reaper
         linux.adopt_orphans()  # In case the reaper is the one that gets killed.
         self.root = psutil.Process(self._reaper.pid)
         request = {

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context, Fields, Handlers
+from respot.attempt.recording.reads import Reads
 from respot.base import linux
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
@@ -28,13 +28,13 @@ _LEAST_PAUSE = 0.2  # A script imports its modules one by one, and each is news.
 
 
 class Recorder:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, readings: Readings, reads: Reads) -> None:
         claim, console, scratch = context.claim, context.console, context.scratch
         log = role_log(f"node-{claim.node}") if claim.node else "log"
         self.log = StreamWriter(claim.store, claim.key, claim.number, log, scratch)
         self.rows = RowWriter(claim.store, claim.key, claim.number, claim.node, scratch)
-        self.readings = Readings(context.settings.keep_best, claim.state.checkpoint)
-        claim.riders.append(self.readings.record)
+        self.readings, self.reads = readings, reads
+        self.last_message = time.monotonic()  # from the command
         self.ranks: int | None = None
         self.step: int | None = None
         self.logged_step: int | None = None  # to the script's W&B run, so it may count anything
@@ -45,8 +45,6 @@ class Recorder:
         self.has_heartbeats = False  # from the command
         self.phase = "restoring"
         self.garbled = 0  # lines from the command that could not be read
-        self.on_printed_step: Callable[[int], None] = lambda step: None
-        self.store_reads: Callable[[], str] = lambda: claim.state.read
         self._role_logs: dict[str, tuple[StreamWriter, Masker]] = {}
         self._last_printed: tuple[int, dict[str, float]] | None = None
         self._scratch = scratch
@@ -61,7 +59,6 @@ class Recorder:
             Message.RANKS: lambda m: self._count_ranks(m["count"]),
         }
         console.keep_in(self.log.append)
-        console.read_metrics(context.settings.metrics, self._keep_printed)
         threading.Thread(target=self._run, daemon=True).start()
 
     def beat(self, role: str, state: dict[str, Any] | None = None) -> None:
@@ -84,6 +81,15 @@ class Recorder:
         self.roles |= roles
         if step is not None and (self.step is None or step > self.step):
             self.reach(step)
+
+    def keep_printed(self, step: int, metrics: dict[str, float]) -> None:
+        """Add a row that was read from the output. Progress bars print the same one many times."""
+        self.reach(step)
+        if metrics and (step, metrics) != self._last_printed:
+            self._last_printed = (step, metrics)
+            now, metrics = time.time(), masked(metrics)
+            self.rows.append(channel.line_of({"step": step, "time": now, "metrics": metrics}))
+            self.readings.hear(step, now, metrics, is_step=True)
 
     def hurry(self) -> None:
         """Have the next heartbeat come now."""
@@ -168,18 +174,6 @@ class Recorder:
         writer, masker = self._role_logs[role]
         writer.append(masker.feed(text.encode(errors="backslashreplace")))
 
-    def _keep_printed(self, step: int | None, metrics: dict[str, float]) -> None:
-        """Add a row that was read from the output. Progress bars print the same one many times."""
-        step = self.step if step is None else step
-        if step is not None:
-            self.on_printed_step(step)
-            self.reach(step)
-            if metrics and (step, metrics) != self._last_printed:
-                self._last_printed = (step, metrics)
-                now, metrics = time.time(), masked(metrics)
-                self.rows.append(channel.line_of({"step": step, "time": now, "metrics": metrics}))
-                self.readings.hear(step, now, metrics, is_step=True)
-
     def _run(self) -> None:
         claim, troubled, pause = self._claim, False, 0.0
         while True:
@@ -196,7 +190,7 @@ class Recorder:
                     roles, trackers = dict(self.roles), masked(dict(self.trackers))
                     step = self.logged_step if self.step is None else self.step
                     beat = heartbeat.Heartbeat(
-                        time.time(), step, roles, trackers, self.store_reads()
+                        time.time(), step, roles, trackers, self.reads.store()
                     )
                     heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
                 self.flush()

@@ -16,7 +16,6 @@ from typing import Any
 
 from respot.base.errors import RespotError
 from respot.journal import rules
-from respot.journal.retries import should_move
 from respot.orchestrators.errors import RequestError
 from respot.orchestrators.kubernetes.client import Api
 from respot.orchestrators.kubernetes.objects import Job, refusal
@@ -29,10 +28,9 @@ from respot.orchestrators.kubernetes.rules import (
     with_more_memory,
 )
 from respot.orchestrators.kubernetes.watch import Snapshot, WatchCache, release_overdue
-from respot.orchestrators.reconcile import Journals, Phase, advance
+from respot.orchestrators.reconcile import Journals, Launch, Phase, advance
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
-from respot.store.heartbeat import is_live
 
 _ROUND = 1.0
 _RECHECK = 3.0  # the store, for a task that has no Job
@@ -93,20 +91,18 @@ class Driver:
         self._due[task.label] = now + _RECHECK
         journal = self._journals.journal(task.key)
         state = journal.state()
-        if ended := self._journals.ended(task, state):
-            return ended
-        if state.output and state.attempt and state.attempt.claimant.job in self._removed:
-            return Phase.DONE  # Its data has changed since, and may never stop changing.
-        if is_live(journal.store, state):
-            self._tell(task.label, "it is running elsewhere")
-            return Phase.ELSEWHERE
-        can_move = "on_demand" in task.definition
-        if can_move and not state.on_demand and should_move(state):
-            state = journal.append("move", lambda state, _: rules.move(state))
-        moves = can_move and state.on_demand
+        is_own = bool(state.attempt and state.attempt.claimant.job in self._removed)
+        if isinstance(action := self._journals.decide(task, state, is_own_output=is_own), Phase):
+            if action is Phase.ELSEWHERE:
+                self._tell(task.label, "it is running elsewhere")
+            return action
+        kind, moves = (
+            self._journals.definition(task, state, action, "job"),
+            action is Launch.ON_DEMAND,
+        )
         jobs = [task.definition, *task.definition.get("larger", ())]
         size = size_for(state, task.definition.get("memory", ("0",)))
-        note = self._create(task, jobs[size]["on_demand" if moves else "job"])
+        note = self._create(task, jobs[size][kind])
         if note is not None:
             self._tell(task.label, note or f"its Job is made{' for on-demand nodes' * moves}")
         if note is not None and note != state.note and (note or not state.attempt):

@@ -16,6 +16,7 @@ import yaml
 from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.errors import UsageError
 from respot.journal.retries import Exit
+from respot.orchestrators.installing import APART
 from respot.orchestrators.kubernetes.providers import PROVIDERS
 from respot.orchestrators.secrets import shared_secrets
 from respot.pipeline.graph import Task
@@ -103,7 +104,7 @@ def driver(submission: Submission, tasks: Sequence[Task], submitted: Submitted) 
         **_shared(submission, task.settings) | differences,
         task=task,
         image=own.image or task.settings.image,
-        submission=submitted.identity,
+        submission=submitted.digest,
         arguments=[_literal(argument) for argument in arguments],
     )
     return _parsed(task, text)
@@ -193,6 +194,7 @@ def _shared(submission: Submission, settings: TaskSettings) -> dict[str, Any]:
         "workdir": _WORKDIR,
         "secrets": settings.secrets,
         "env": {name: _literal(value) for name, value in block.env.items()},
+        "install_script": _literal(f'tools=$0; {APART} "$@"'),
         "install": [_literal(requirement) for requirement in block.install],
     }
 

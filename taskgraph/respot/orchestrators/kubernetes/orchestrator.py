@@ -18,7 +18,7 @@ from respot.orchestrators.kubernetes.objects import Job, job_of, newest, refusal
 from respot.orchestrators.kubernetes.watch import Snapshot, look, release_overdue, selector
 from respot.orchestrators.reconcile import Journals, Phase, Phases, observed
 from respot.pipeline.graph import Task
-from respot.planning.submitted import Submitted, SubmittedTask, joined
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
@@ -61,8 +61,6 @@ class KubernetesOrchestrator(Orchestrator):
         for job in checks.jobs_to_try(tasks, submitted, driver).values():
             self._api.create("jobs", job, dry_run=True)
         snapshot, keys = self._look(), {task.key for task in tasks}
-        active = (job.submission for job in snapshot.drivers if job.is_active)
-        submitted = joined(self.planner.store, submitted, active)
         # Their failures are old news, which the driver must not hold against this submission.
         self._remove(lambda job: bool(job.failure) and job.name in keys)
         is_driven = bool(_active_drivers(snapshot, submitted))
@@ -89,7 +87,7 @@ class KubernetesOrchestrator(Orchestrator):
             nonlocal snapshot, refused, is_driven, is_complete, held_up
             snapshot = self._look()
             drivers, refused = _active_drivers(snapshot, submitted), self._refusals(snapshot)
-            own = (d for d in snapshot.drivers if d.submission == submitted.identity)
+            own = (d for d in snapshot.drivers if d.submission == submitted.digest)
             is_driven, is_complete = bool(drivers), any(driver.is_complete for driver in own)
             if drivers and (fault := self._driver_fault(drivers[-1], snapshot)):
                 raise RespotError(f"the driver cannot run: {fault}")
@@ -176,7 +174,7 @@ class KubernetesOrchestrator(Orchestrator):
         made = api.create("jobs", manifests.driver(self.submission, tasks, submitted))
         assert made
         for old in snapshot.drivers:
-            if old.submission == submitted.identity or not old.is_active:
+            if old.submission == submitted.digest or not old.is_active:
                 api.delete("jobs", old.name, old.uid)
         note = self._await_driver(job_of(made))
         return f"The driver {made['metadata']['name']} in {api.namespace} {note}."
@@ -240,7 +238,7 @@ class KubernetesOrchestrator(Orchestrator):
 
 
 def _active_drivers(snapshot: Snapshot, submitted: Submitted) -> list[Job]:
-    return [d for d in snapshot.drivers if d.is_active and d.submission == submitted.identity]
+    return [d for d in snapshot.drivers if d.is_active and d.submission == submitted.digest]
 
 
 def _drivers_trouble(drivers: Sequence[Job], snapshot: Snapshot, refused: Mapping[str, str]) -> str:

@@ -14,6 +14,7 @@ from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import UsageError
 from respot.base.units import parse_size
 from respot.journal.retries import MOVE_AFTER, Exit
+from respot.orchestrators.installing import PIP
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted
@@ -33,8 +34,8 @@ def job_name(scope: str, key: str) -> str:
     return f"{key}.{scope[:8]}"
 
 
-def driver_name(scope: str, identity: str) -> str:
-    return f"respot.{scope[:8]}.{identity}"
+def driver_name(scope: str, submission: str) -> str:
+    return f"respot.{scope[:8]}.{submission}"
 
 
 def render(submission: Submission, task: Task) -> str:
@@ -64,10 +65,10 @@ def define(submission: Submission, tasks: Sequence[Task]) -> Submitted:
 
 def driver(store: str, submitted: Submitted, version: str) -> dict[str, Any]:
     own = submitted.shared["driver"]
-    install = shlex.join(["python3", "-m", "pip", "install", f"skypilot=={version}"])
+    install = f"{PIP} {shlex.quote(f'skypilot=={version}')}"
     return as_task(
         {
-            "name": driver_name(submitted.shared["scope"], submitted.identity),
+            "name": driver_name(submitted.shared["scope"], submitted.digest),
             **own,
             "setup": f"{own.get('setup', '')}command -v sky >/dev/null || {install}\n",
             "arguments": ["reconcile", f"--store={store}", f"--submission={submitted.digest}"],
@@ -155,10 +156,7 @@ def _image(task: Task) -> dict[str, str]:
 
 def _setup(task: Task) -> str:
     block = task.settings.skypilot
-    install = [shlex.join(["python3", "-m", "pip", "install", *block.install])] * bool(
-        block.install
-    )
-    lines = [*block.setup, *install]
+    lines = [*block.setup, *[f"{PIP} {shlex.join(block.install)}"] * bool(block.install)]
     return "".join(f"{line.rstrip()}\n" for line in ["set -e", *lines]) if lines else ""
 
 

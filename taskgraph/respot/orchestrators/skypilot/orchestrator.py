@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
@@ -12,17 +11,19 @@ from respot.base.units import count_text
 from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
 from respot.orchestrators.programs import last_words
 from respot.orchestrators.reconcile import Phase, Phases, advance, observed
+from respot.orchestrators.secrets import unset_here
 from respot.orchestrators.skypilot import client, definitions
 from respot.orchestrators.skypilot.client import Job
 from respot.orchestrators.skypilot.reconcile import Jobs, Reconciler, note_of, seen
 from respot.pipeline.graph import Task
-from respot.planning.submitted import Submitted, SubmittedTask, joined
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
 
 _DRIVERS_LIFE = 2 * 86400.0  # Its token lasts three days, and a successor gets a new one.
 _LONGEST_SAVE = 600.0
+_SECRETS = ": SkyPilot passes secrets on from this shell"
 
 
 class SkypilotOrchestrator(Orchestrator):
@@ -48,18 +49,17 @@ class SkypilotOrchestrator(Orchestrator):
             problem = "it is on this machine, so tasks with needs take `submit --wait`"
             yield Check("the API server", problem, is_fatal=False)
         if any(task.settings.secrets for task in tasks):
-            yield Check("the secrets", _missing_secrets(tasks))
+            yield Check("the secrets", unset_here(tasks, _SECRETS))
 
     def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
         submitted, version = definitions.define(self.submission, tasks), client.version()
-        if problem := _missing_secrets(tasks):
+        if problem := unset_here(tasks, _SECRETS):
             raise RespotError(problem)
         self._is_driven = bool(client.remote_server())
         reconciler = Reconciler(self.planner.store, self.submission.scope, acts=not self._is_driven)
         reconciler.look()
         jobs = reconciler.jobs
-        submitted = joined(self.planner.store, submitted, map(_identity, _active(jobs.drivers)))
-        drivers = [job for job in _active(jobs.drivers) if _identity(job) == submitted.identity]
+        drivers = [job for job in _active(jobs.drivers) if _submission_of(job) == submitted.digest]
 
         def is_taken(key: str) -> bool:
             state = self.planner.journal(key).state()
@@ -91,7 +91,9 @@ class SkypilotOrchestrator(Orchestrator):
 
         def visit(task: SubmittedTask) -> tuple[Phase, str]:
             phase, note = reconciler.visit(task)
-            own = [job for job in reconciler.jobs.drivers if _identity(job) == submitted.identity]
+            own = [
+                job for job in reconciler.jobs.drivers if _submission_of(job) == submitted.digest
+            ]
             if not self._is_driven or phase.is_over or reconciler.jobs.has(task.key):
                 return phase, note
             if not own or _active(own):
@@ -125,7 +127,7 @@ class SkypilotOrchestrator(Orchestrator):
 
     def at_work(self) -> Mapping[str, str]:
         jobs, found = Jobs(self.submission.scope).look(), dict[str, str]()
-        for name in set(map(_identity, _active(jobs.drivers))):
+        for name in set(map(_submission_of, _active(jobs.drivers))):
             found |= self.due_in(name)
         keys = [job for job in jobs.of_tasks if _active([jobs.of_tasks[job]])]
         return found | {key: self.label_of(key) for key in keys}
@@ -133,7 +135,9 @@ class SkypilotOrchestrator(Orchestrator):
     def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
         """SkyPilot takes a machine away with little ado, so the attempts hear first, and save."""
         jobs = Jobs(self.submission.scope).look()
-        spent = [job.id for job in _active(jobs.drivers) if self.is_spent(_identity(job), keys)]
+        spent = [
+            job.id for job in _active(jobs.drivers) if self.is_spent(_submission_of(job), keys)
+        ]
         marked = self.mark_cancelled(keys)
         client.cancel(spent)
         journals = [self.planner.journal(key) for key in marked]
@@ -196,7 +200,7 @@ def _active(jobs: Sequence[Job]) -> list[Job]:
     return [job for job in jobs if job.is_active and job.status != "CANCELLING"]
 
 
-def _identity(driver: Job) -> str:
+def _submission_of(driver: Job) -> str:
     return driver.name.rpartition(".")[2]
 
 
@@ -204,10 +208,3 @@ def _await(has_come: Callable[[], object]) -> None:
     backoff, deadline = Backoff(0.5, 10), time.monotonic() + _LONGEST_SAVE
     while not has_come() and time.monotonic() < deadline:
         time.sleep(backoff.failed())
-
-
-def _missing_secrets(tasks: Sequence[Task]) -> str:
-    missing = sorted({name for task in tasks for name in task.settings.secrets} - set(os.environ))
-    return f"set {name_some(missing)} here: SkyPilot passes secrets on from this shell" * bool(
-        missing
-    )

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from respot.journal import rules
 from respot.journal.records import Outcome, State
-from respot.journal.retries import Ending, Policy, should_move
+from respot.journal.retries import Ending, Policy
 from respot.orchestrators.programs import ProgramError, last_words
 from respot.orchestrators.reconcile import Journals, Pace, Phase
 from respot.orchestrators.skypilot import client, definitions
@@ -71,15 +71,11 @@ class Reconciler:
             return self._tend(task, job, state)
         if job and self._acts and state.faulted != job_id(job.id):
             state = self._judge(task, job, state)
-        is_its_output = (
-            job and state.output and _is_of(state, job) and state.faulted != job_id(job.id)
-        )
-        if phase := Phase.DONE if is_its_output else self._journals.ended(task, state):
-            return phase, state.reason if phase is Phase.FAILED else ""
-        if is_live(journal.store, state):
-            return Phase.ELSEWHERE, ""
+        is_own = bool(job and _is_of(state, job) and state.faulted != job_id(job.id))
+        if isinstance(action := self._journals.decide(task, state, is_own_output=is_own), Phase):
+            return action, state.reason if action is Phase.FAILED else ""
         if self._acts:
-            self._launch(task, state)
+            self._launch(task, self._journals.definition(task, state, action, "task"))
         return Phase.WAITING, state.note
 
     def _tend(self, task: SubmittedTask, job: Job, state: State) -> tuple[Phase, str]:
@@ -116,21 +112,16 @@ class Reconciler:
             lambda s, _: rules.count_failure(s, job_id(job.id), ending, policy, time.time()),
         )
 
-    def _launch(self, task: SubmittedTask, state: State) -> None:
-        journal = self._journals.journal(task.key)
-        moves = "on_demand" in task.definition and should_move(state)
-        if moves:
-            journal.append("move", lambda s, _: rules.move(s))
+    def _launch(self, task: SubmittedTask, kind: str) -> None:
         try:
-            definition = task.definition["on_demand" if moves else "task"]
-            self.jobs.of_tasks[task.key] = client.launch(definitions.as_task(definition))
+            self.jobs.of_tasks[task.key] = client.launch(definitions.as_task(task.definition[kind]))
             self.launched.append(task.label)
         except ProgramError as error:
             if error.may_pass:
                 self._pace.hurry(error)  # It may have been launched all the same.
                 raise
             problem = str(error)
-            journal.append("refuse", lambda s, _: rules.refuse(s, problem))
+            self._journals.journal(task.key).append("refuse", lambda s, _: rules.refuse(s, problem))
 
 
 def seen(state: State, job: Job) -> State:

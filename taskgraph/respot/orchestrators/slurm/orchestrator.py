@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from respot.base import folders
@@ -15,6 +14,7 @@ from respot.journal.records import State
 from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
 from respot.orchestrators.programs import ProgramError, last_words
 from respot.orchestrators.reconcile import Journals, Pace, Phase, Phases, observed
+from respot.orchestrators.secrets import unset_here
 from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
 from respot.orchestrators.slurm.queueing import Queue
@@ -185,6 +185,4 @@ def _unknown_partition(tasks: Sequence[Task]) -> str:
 
 def _missing_secrets(tasks: Sequence[Task]) -> str:
     """A job gets the variables of whoever submits it, and those that its `setup` sets."""
-    plain = (task.settings for task in tasks if not task.settings.slurm.setup)
-    missing = sorted({name for own in plain for name in own.secrets} - set(os.environ))
-    return f'set {name_some(missing)} here, or in "slurm.setup"' if missing else ""
+    return unset_here((t for t in tasks if not t.settings.slurm.setup), ', or in "slurm.setup"')

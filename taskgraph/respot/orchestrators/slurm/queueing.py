@@ -10,6 +10,7 @@ from respot.base.errors import name_some
 from respot.base.retry import Backoff
 from respot.journal import rules
 from respot.orchestrators.programs import ProgramError
+from respot.orchestrators.reconcile import Launch, next_action
 from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
 from respot.pipeline.graph import Task
@@ -71,11 +72,12 @@ class Queue:
 
     def _may_start(self, task: Task, needs: Sequence[str]) -> bool:
         journal = self._planner.journal
-        if is_live(self._planner.store, state := journal(task.key).state()):
+        is_running = is_live(self._planner.store, state := journal(task.key).state())
+        action = next_action(state, is_done=False, is_live=is_running, can_move=False)
+        if is_running:
             self.why_held = f"{task.label} is running elsewhere"
-            return False
-        is_wanted = not (state.cancelled or state.failed)
-        return is_wanted and all(self.has(key) or journal(key).state().output for key in needs)
+        is_ready = all(self.has(key) or journal(key).state().output for key in needs)
+        return isinstance(action, Launch) and is_ready
 
     def _make(self, task: Task, after: Sequence[str]) -> None:
         script, log = (

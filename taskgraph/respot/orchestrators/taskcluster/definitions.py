@@ -13,6 +13,7 @@ from typing import Any
 from respot.base.addresses import is_artifacts
 from respot.base.errors import UsageError
 from respot.journal.retries import MOVE_AFTER, Exit
+from respot.orchestrators.installing import APART
 from respot.orchestrators.secrets import shared_secrets
 from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, chain_id, task_id, timestamp
 from respot.orchestrators.taskcluster.scopes import held_form, scopes_to_create, store_scopes
@@ -29,12 +30,7 @@ LIFE, FOLLOW_UP_LIFE = 116 * HOUR, 119 * HOUR
 KEPT = 365 * 24 * HOUR
 _MOST_DEPENDENCIES = 10_000
 _LARGEST_BODY = 9_000_000
-_INSTALL = (
-    'tools=$(mktemp -d); python3 -m venv --without-pip "$tools"; '
-    'site=$("$tools/bin/python" -c "import site; print(site.getsitepackages()[0])"); '
-    'python3 -m pip install --quiet --disable-pip-version-check --target "$site" {} || exit 69; '
-    'exec "$tools/bin/python" -I -m respot "$@"'
-)
+_INSTALL = 'tools=$(mktemp -d); {} {} || exit 69; exec "$tools/bin/python" -I -m respot "$@"'
 
 
 def render(submission: Submission, tasks: Sequence[Task]) -> tuple[Submitted, str]:
@@ -108,12 +104,7 @@ def stamped(
 
 def follow_up_id(submitted: Submitted, task: str) -> str:
     """Each graph has its own, as another may have other dependants of the same task."""
-    return task_id("follow-up", submitted.identity, task)
-
-
-def follow_up_ids(submitted: Submitted, task: str) -> set[str]:
-    """Those to look for. An older control image knows no identity, and goes by the digest."""
-    return {follow_up_id(submitted, task), task_id("follow-up", submitted.digest, task)}
+    return task_id("follow-up", submitted.digest, task)
 
 
 def follow_up(submitted: Submitted, key: str, task: str, deadline: float, now: float) -> Definition:
@@ -134,7 +125,7 @@ def follow_up(submitted: Submitted, key: str, task: str, deadline: float, now: f
 def respot_command(install: Sequence[str], arguments: Sequence[str]) -> list[str]:
     if not install:
         return ["respot", *arguments]
-    return ["sh", "-ec", _INSTALL.format(shlex.join(install)), "respot", *arguments]
+    return ["sh", "-ec", _INSTALL.format(APART, shlex.join(install)), "respot", *arguments]
 
 
 def _check(task: Task) -> None:

@@ -28,7 +28,7 @@ from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.orchestrators.taskcluster.store.upload_task import scopes_to_upload, uploading
 from respot.pipeline.graph import Task
 from respot.planning.plan import PlanKind
-from respot.planning.submitted import Submitted, SubmittedTask, joined
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.catalog.last_submission import LastTarget, read_last_target
@@ -94,9 +94,6 @@ class TaskclusterOrchestrator(Orchestrator):
                     raise RespotError(
                         f"{p.task.label} is running elsewhere: {p.why}. Stop it first."
                     )
-            last = read_last_target(store := self.planner.store, self.submission.graph.name)
-            earlier = [last.submission] if last and last.submission else []
-            submitted = successors.submitted = joined(store, submitted, earlier)
             self.send(planned.due, submitted, self._target(submitted))
         self._sent = successors, planned
         return self._start(successors, planned) if planned.due else ""
@@ -133,7 +130,7 @@ class TaskclusterOrchestrator(Orchestrator):
         found = [t for key in keys for t in successors.chain(key).refresh().tasks]
         if not task:
             unfinished = (t.id for t in found if t.state != "completed")
-            names = (name for t in unfinished for name in definitions.follow_up_ids(submitted, t))
+            names = (definitions.follow_up_id(submitted, t) for t in unfinished)
             found = list(filter(None, map(self._client.status, names)))
         runs = ((t.id, number, run) for t in found for number, run in enumerate(t.runs))
         ran = [(run.started, name, n) for name, n, run in runs if run.started and run.resolved]

@@ -94,8 +94,8 @@ class Successors:
 
     def cancel(self, status: Status, others: Sequence[Successors] = ()) -> None:
         """Its follow-up goes first, or it would start. So do those of other graphs that have it."""
-        ids = (definitions.follow_up_ids(one.submitted, status.id) for one in (self, *others))
-        for name in (*itertools.chain(*ids), status.id):
+        ids = (definitions.follow_up_id(one.submitted, status.id) for one in (self, *others))
+        for name in (*ids, status.id):
             with tolerating(409):  # Its deadline has passed.
                 self._client.find("queue.cancelTask", name)
 
@@ -228,9 +228,8 @@ class Successors:
         submitted = self.submitted
         if not submitted.shared["follow_up"] or status.id in self._followed:
             return
-        known = () if status.id in self.made else definitions.follow_up_ids(submitted, status.id)
-        if not any(map(self._client.status, known)):
-            name, now = definitions.follow_up_id(submitted, status.id), time.time()
+        name, now = definitions.follow_up_id(submitted, status.id), time.time()
+        if status.id in self.made or not self._client.status(name):
             definition = definitions.follow_up(submitted, task.key, status.id, status.deadline, now)
             if self._create(name, definition):
                 self.made[name] = definition

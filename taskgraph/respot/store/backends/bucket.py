@@ -46,7 +46,7 @@ _MAY_BE_ABSENT = ("read", "peek", "download", "find", "delete")
 
 
 class Bucket:
-    objects_expire = False
+    shares_objects = is_collected = is_browsable = True
     files_at_once = FIRST  # More would come near the usual limit of 1,024 open files.
 
     def __init__(

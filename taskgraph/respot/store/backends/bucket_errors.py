@@ -34,26 +34,37 @@ class UploadLostError(StoreUnavailableError):
 
 
 class ReplyError(Exception):
-    """A failure of a request that we have made ourselves, worded as obstore would."""
+    """What is known of a failed request. `host` is the server, if that gave no answer."""
+
+    def __init__(self, cause: str, status: int = 0, body: str = "", host: str = "") -> None:
+        coded, region = _CODE.search(body), _REGION.search(body)
+        self.status, self.host = status, host
+        self.code, self.region = (
+            found[1] or found[2] if found else "" for found in (coded, region)
+        )
+        super().__init__(f"{status} {self.code or cause}" if status else self.code or cause)
+
+
+def _reply_in(text: str) -> ReplyError:
+    """obstore gives these facts only as text. Its URLs stay out: a query can hold a signature."""
+    if status := _STATUS.search(text):
+        return ReplyError(status[2], int(status[1]), text)
+    host = re.search(r"Error performing \w+ (\w+://[^/\s]+)", text)
+    return ReplyError(re.sub(r"\?\S+", "", text.splitlines()[0]), 0, text, host[1] if host else "")
 
 
 def explain(error: Exception, what: str) -> RespotError:
-    """Its URLs stay out: a query can hold a signature."""
-    text, _, details = str(error).partition("\n\nDebug source")
-    status, coded = _STATUS.search(text), _CODE.search(text)
-    number, code = int(status[1]) if status else 0, (coded[1] or coded[2]) if coded else ""
-    cause = re.sub(r"\?\S+", "", text.splitlines()[0] if text else repr(error))
-    if status or code:
-        cause = f"{number} {code or status[2]}" if status else code
+    text, _, details = (str(error) or repr(error)).partition("\n\nDebug source")
+    reply = error if isinstance(error, ReplyError) else _reply_in(text)
+    number, code, region, cause = reply.status, reply.code, reply.region, str(reply)
 
     def wrong(problem: str) -> RespotError:
         return StoreRefusedError(f"cannot use {what}: {problem}", may_heal=False)
 
     if code in NO_BUCKET:
         return wrong("its bucket does not exist")
-    region = _REGION.search(text)
     if region or code in _WRONG_REGION or "redirect without LOCATION" in text:
-        right = f"the region {region[1] or region[2]}" if region else "another region"
+        right = f"the region {region}" if region else "another region"
         return wrong(f"its bucket is in {right}. Set AWS_REGION to the bucket's region.")
     if certificate := _CERTIFICATE.search(details):
         if certificate[1] != "UnknownIssuer":
@@ -77,9 +88,9 @@ def explain(error: Exception, what: str) -> RespotError:
     outage: type[RespotError] = (
         CredentialsError if "token request" in text else StoreUnavailableError
     )
-    if host := None if status else re.search(r"Error performing \w+ (\w+://[^/\s]+)", text):
+    if reply.host:
         how = "no such host as" if "dns error" in details else "no answer from"
-        return outage(f"cannot reach {what}: {how} {host[1]}")
+        return outage(f"cannot reach {what}: {how} {reply.host}")
     if isinstance(error, ValueError):
         return RespotError(f"cannot use {what}: {cause}")
     if (number in (400, 405, 501) and code not in _GARBLED) or 300 <= number < 400:

@@ -35,7 +35,7 @@ _WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
 
 
 class Folder:
-    objects_expire = False
+    shares_objects = is_collected = is_browsable = True
     files_at_once = WORKERS
 
     def __init__(self, url: str, holder: str | None = None, patience: float = 0) -> None:

@@ -74,11 +74,11 @@ class S3Client:
             if is_untrusted and not self._has_connected:
                 raise UntrustedError from None
             server = urlsplit(url)
-            raise ReplyError(f"Error performing {method} {server[0]}://{server[1]}") from None
+            raise ReplyError("no answer", host=f"{server.scheme}://{server.netloc}") from None
         self._has_connected = True
         text = reply.data.decode(errors="replace")
         if reply.status >= 300 or "<Error>" in text:  # Completing can fail after its 200.
-            raise ReplyError(f"status code: {reply.status} {reply.reason}: {text}")
+            raise ReplyError(reply.reason or "", reply.status, text)
         return text, reply.headers.get("ETag")
 
     def _connections(self, url: str) -> urllib3.PoolManager:
@@ -164,7 +164,7 @@ class Multipart:
             try:
                 text, _ = self._send("POST", body=lambda: [body])
             except ReplyError as error:
-                if "<Code>InvalidPart</Code>" not in str(error):
+                if error.code != "InvalidPart":
                     raise
                 self._list_parts()
                 raise ReplyError("a part that was sent twice has another ETag") from None

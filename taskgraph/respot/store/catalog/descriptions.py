@@ -43,7 +43,7 @@ def write_description(store: Store, key: str, description: Description) -> None:
 def read_description(store: Store, key: str) -> Description | None:
     return (
         None
-        if store.objects_expire
+        if not store.is_browsable
         else json_records.read(store, description_path(key), Description)
     )
 

@@ -75,7 +75,7 @@ def find_key(store: Store, prefix: str) -> Journal:
     """The key itself, or the only one that begins so."""
     if re.fullmatch(KEY, prefix) and (journal := Journal(store, prefix)).state().label:
         return journal
-    keys = [] if store.objects_expire else store.folders(paths.TASKS)
+    keys = store.folders(paths.TASKS) if store.is_browsable else []
     like = [Journal(store, key) for key in keys if key.startswith(prefix)]
     labels = in_parallel(lambda one: one.state().label, like[:_MOST_READ], store.files_at_once)
     unread = like[_MOST_READ:]

@@ -64,7 +64,7 @@ def note_link(journal: Journal) -> None:
     """Have it in the journal, where a listing of many keys finds it."""
     with best_effort("recording the W&B link", RespotError, OSError):
         base = journal.state().wandb_id
-        if not journal.store.objects_expire and (url := link_of(journal.store, base)):
+        if journal.store.is_browsable and (url := link_of(journal.store, base)):
             journal.append(
                 "link", lambda s, _: replace(s, wandb_url=url) if s.wandb_id == base else s
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from respot.store import paths
@@ -115,7 +115,7 @@ def unneeded(inventory: Inventory, doomed: Collection[str]) -> dict[str, list[Ob
     states = [state for key in kept.values() for state in key.states]
     uses += [Uses(code=code) for state in states for code in (state.code, state.last_code)]
     unfinished = leased | {name for name, key in kept.items() if not key.state.output}
-    known = leased | set(kept) | _just_submitted(inventory, doomed)
+    known = leased | set(kept)
     last = {
         paths.submission_path(t.submission) for t in inventory.pipelines.values() if t.submission
     }
@@ -131,7 +131,9 @@ def unneeded(inventory: Inventory, doomed: Collection[str]) -> dict[str, list[Ob
         "runs": {state.wandb_id for state in states},
         paths.INDEX: set(inventory.keys) | leased,
     }
-    if _has_unknown_needs(inventory, kept, doomed):
+    # A key from before 0.3.0 does not say what it reads.
+    silent = (key for key in kept.values() if key.state.code and not key.description)
+    if any(not key.state.output and inventory.time - key.active < PATIENCE for key in silent):
         del needed["code"], needed["data"], needed["inputs"]
     found = {top: list(_others(inventory, top, names)) for top, names in needed.items()}
     gone = {
@@ -158,21 +160,3 @@ def _others(inventory: Inventory, top: str, needed: Collection[str]) -> Iterator
             is_needed = name in needed or name.rpartition(".")[0] in needed
         if not is_needed:
             yield one
-
-
-def _just_submitted(inventory: Inventory, doomed: Collection[str]) -> set[str]:
-    """Keys with nothing in the store yet. Before 0.3.0 a submission took no lease."""
-    recent = {
-        one.path for one in inventory.shared["labels"] if inventory.time - one.modified < PATIENCE
-    }
-    keys = {last.key for path, last in inventory.labels.items() if path in recent}
-    return keys - set(inventory.keys) - set(doomed)
-
-
-def _has_unknown_needs(
-    inventory: Inventory, kept: Mapping[str, Key], doomed: Collection[str]
-) -> bool:
-    """Nor did it say what a task reads."""
-    silent: Iterable[Key] = (key for key in kept.values() if key.state.code and not key.description)
-    is_due = any(not key.state.output and inventory.time - key.active < PATIENCE for key in silent)
-    return is_due or bool(_just_submitted(inventory, doomed))

@@ -48,7 +48,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     from respot.store.gc import ownership  # An attempt does without.
 
     store = journal.store
-    if store.objects_expire:
+    if not store.is_collected:
         raise RespotError(f"nothing can be deleted from {store.url}. Its checkpoints expire.")
     # Listed before the state is read, so each file is of that state's attempt or an earlier one.
     prefix = attempts_path(journal.key)

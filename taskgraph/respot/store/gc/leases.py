@@ -84,7 +84,7 @@ def leased(
     store: Store, keys: Sequence[str], uses: Uses, say: Callable[[str], None]
 ) -> Iterator[Callable[[], None]]:
     """Keep `gc` from these. Call what it gives once the work will go on without this process."""
-    if store.objects_expire:
+    if not store.is_collected:
         yield lambda: None
         return
     lease = Lease(this_process("", ""), time.time(), tuple(keys), uses)
@@ -104,7 +104,7 @@ def end_submitted(store: Store, stopped: Collection[str]) -> None:
         return len(rest) < len(lease.keys) and all(Journal(store, k).state().output for k in rest)
 
     with best_effort("ending leases, which will lapse", RespotError):
-        found = {} if store.objects_expire else read_leases(store, paths.LEASES)
+        found = read_leases(store, paths.LEASES)
         if over := [path for path, one in found.items() if one.is_submitted and is_over(one)]:
             store.delete(over)
 
@@ -132,6 +132,7 @@ def await_gc(store: Store, say: Callable[[str], None]) -> None:
 
 def read_leases(store: Store, folder: str) -> dict[str, Lease]:
     """By path."""
-    found = [f"{folder}/{n}" for n in store.names(folder) if re.fullmatch(r"[0-9a-f]{16}\.json", n)]
+    names = store.names(folder) if store.is_collected else []
+    found = [f"{folder}/{n}" for n in names if re.fullmatch(r"[0-9a-f]{16}\.json", n)]
     leases = in_parallel(lambda path: json_records.read_twice(store, path, Lease), found)
     return {path: lease for path, lease in zip(found, leases, strict=True) if lease}

@@ -47,7 +47,7 @@ class Sweep:
 
 
 def preview(store: Store, wanted: Wanted) -> Sweep:
-    if store.objects_expire:
+    if not store.is_collected:
         raise RespotError(f"nothing can be deleted from {store.url}. Its artifacts expire.")
     require_store(store)
     return _sweep(store, take_inventory(store), wanted, ())

@@ -97,7 +97,7 @@ def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
     if find_file_set(store, path) is None:
         patience, known = Patience(STORE_TIMEOUT, meter.say), UploadedFiles()
         draft = draft_path(listing_path(path))  # `gc` can then clear up after a kill.
-        if not store.objects_expire:
+        if store.is_collected:
             patience(lambda: store.write(draft, encode_listing(listing)))
         patience(lambda: upload(store, path, root, listing, meter, known, patience.went_on))
         with best_effort("deleting a draft, which `gc` will", RespotError):
@@ -128,7 +128,7 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
     source = Source(
         item.path, content_digest(listing), total_size(listing), fetch, versions_in(listing)
     )
-    if not item.in_place or store.objects_expire:  # Artifacts have no address to read from.
+    if not item.in_place or not store.is_browsable:  # Artifacts have no address to read from.
         return source
     source = source._replace(size=0)
     if not is_bucket(store.url):

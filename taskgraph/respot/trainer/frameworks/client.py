@@ -22,9 +22,9 @@ from typing import Any, TypeVar, cast
 from respot.base import folders
 from respot.base.addresses import is_within
 from respot.trainer import channel
+from respot.trainer.callers import loop_turn
 from respot.trainer.channel import Message, warn
 from respot.trainer.frameworks import stages
-from respot.trainer.frameworks.callers import loop_turn
 from respot.trainer.frameworks.stages import Stage, Stages
 from respot.trainer.loop import vote
 from respot.trainer.loop.process import this_process

@@ -21,6 +21,7 @@ from weakref import WeakKeyDictionary
 from respot.trainer import channel
 from respot.trainer.channel import warn
 from respot.trainer.frameworks.client import WATCHING, CallbackClient, guarded, is_main_thread
+from respot.trainer.frameworks.private_names import require_names
 
 _EXTRA = "respot-extra"  # a file in the folder of a step that only respot wanted
 _OTHER_MANAGERS = 2.0  # seconds that a save waits for theirs, which may never come
@@ -28,6 +29,7 @@ _SELDOM = 30.0  # seconds between two rounds
 
 
 def hook(module: Any) -> None:
+    require_names("orbax.checkpoint")
     kind, loop = module.CheckpointManager, _Loop()
     make, should_save, save, close = kind.__init__, kind.should_save, kind.save, kind.close
     finalize, sort = kind._finalize, kind._sort_checkpoints_by_metrics

@@ -74,7 +74,7 @@ def entry_points() -> str:
 
 def is_tested(package: str) -> bool:
     row = FRAMEWORKS[package]
-    return row.tested <= _numbers(package) < row.too_new
+    return row.tested <= numbers_of(package) < row.too_new
 
 
 def warn_if_untested(package: str) -> None:
@@ -88,7 +88,7 @@ def warn_if_untested(package: str) -> None:
 
 def _fits(package: str) -> bool:
     row = FRAMEWORKS[package]
-    if not (fits := row.oldest <= _numbers(package) < row.too_new):
+    if not (fits := row.oldest <= numbers_of(package) < row.too_new):
         _say_unfit(package)
     return fits
 
@@ -101,5 +101,5 @@ def _version(package: str) -> str:
     return str(getattr(sys.modules[package], "__version__", "?"))
 
 
-def _numbers(package: str) -> tuple[int, ...]:
+def numbers_of(package: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", _version(package))[:2]))

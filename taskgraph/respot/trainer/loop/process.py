@@ -126,8 +126,7 @@ class _Supervised:
         return self._notice[0] != 0
 
     def chosen_every(self) -> float:
-        has_room = len(self._answers) >= channel.EVERY.size  # Not under an older entrypoint.
-        return channel.EVERY.unpack_from(self._answers)[0] if has_room else 0
+        return float(channel.EVERY.unpack_from(self._answers)[0])
 
     def row_writer(self, sender: str, role: str) -> channel.RowWriter:
         return channel.row_writer(self._events, role, sender)

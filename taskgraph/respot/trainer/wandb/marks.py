@@ -5,7 +5,6 @@ Their order does not: a script that resumes in its second fold may skip the firs
 
 from __future__ import annotations
 
-import dis
 import hashlib
 import itertools
 import re
@@ -14,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import FrameType
 from typing import Any
+
+from respot.trainer.callers import loop_values
 
 _MOST = 500
 _DATE = re.compile(r"(?<![\d.])(20\d\d[-_.]?\d\d[-_.]?\d\d|1\d{9})([-_.:T ]?\d\d+)*(\.\d)?")
@@ -30,7 +31,7 @@ def place_of(arguments: Mapping[str, Any]) -> str:
             and "/lib/python" not in file
             and not file.startswith("<frozen")
         ):
-            values += (v for name in _loop_names(frame) if _is_mark(v := _value(frame, name)))
+            values += filter(_is_mark, loop_values(frame))
         frame = frame.f_back
     return _digest(values)
 
@@ -52,24 +53,6 @@ def _flat(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _flat(value, f"{prefix}.{name}")
         else:
             yield f"{prefix}.{name}", str(value) if type(value) is int else value
-
-
-def _loop_names(frame: FrameType) -> Iterator[str]:
-    is_target = False
-    for instruction in dis.get_instructions(frame.f_code):
-        operation, argument = instruction.opname, instruction.argval
-        if operation == "FOR_ITER":
-            is_target = instruction.offset < frame.f_lasti < argument
-        elif is_target and operation.startswith("STORE_"):
-            names = argument if isinstance(argument, tuple) else (argument,)
-            yield from names[: operation.count("STORE_")]  # Python 3.13 fuses instructions.
-            is_target = "LOAD_" not in operation
-        elif not operation.startswith(("UNPACK_", "EXTENDED_")):
-            is_target = False
-
-
-def _value(frame: FrameType, name: str) -> object:
-    return frame.f_locals.get(name, frame.f_globals.get(name))
 
 
 def _is_mark(value: object) -> bool:

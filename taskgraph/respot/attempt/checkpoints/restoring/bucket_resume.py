@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from respot.attempt.checkpoints.restoring.bucket_saves import BucketSaves
 from respot.attempt.checkpoints.restoring.recovery import record_earlier
-from respot.attempt.checkpoints.saving.bucket_source import BucketSaves
-from respot.attempt.checkpoints.uploading.uploader import checkpoint_of, with_files
+from respot.attempt.checkpoints.uploading.committer import checkpoint_of, with_files
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
@@ -20,8 +20,8 @@ from respot.store.transfers.listings import put_listing, read_listing
 from respot.store.transfers.sending import send_files, unwatched
 
 
-def take_up(context: Context, workspace: Workspace, address: str) -> BucketSaves:
-    step = context.retry_store.step
+def take_up(context: Context, workspace: Workspace) -> BucketSaves:
+    step, address = context.retry_store.step, context.settings.checkpoint_address
     saves = step(lambda: BucketSaves(context, address))
     step(lambda: _record_newest(context, workspace, saves))
     if not context.claim.state.checkpoints:
@@ -40,7 +40,7 @@ def _record_newest(context: Context, workspace: Workspace, saves: BucketSaves) -
     with best_effort("reading the last checkpoint", DamagedError):
         if base:
             stored = read_listing(store, base.files)
-            beside = [e for e in stored if e.path != MANIFEST and not store.objects_expire]
+            beside = [e for e in stored if e.path != MANIFEST and store.shares_objects]
             if not _is_newer(context, saves, found, stored):
                 return
     checksum = checksum_of(save.snapshot.read(manifest := save.snapshot.files[MANIFEST]))

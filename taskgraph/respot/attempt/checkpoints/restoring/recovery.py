@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from respot.attempt.checkpoints.restoring.kept_files import Proof, proof_of
 from respot.attempt.checkpoints.uploading import unsent_note
+from respot.attempt.checkpoints.uploading.committer import with_files
 from respot.attempt.checkpoints.uploading.sweeper import Sweeper
 from respot.attempt.checkpoints.uploading.unsent_note import Head
-from respot.attempt.checkpoints.uploading.uploader import with_files
 from respot.attempt.context import Context
 from respot.attempt.notices import NoticedError
 from respot.attempt.workspace import Workspace
@@ -28,7 +28,7 @@ from respot.formats.contents import Save, without_the_unreadable
 from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import json_records, paths
-from respot.store.rereading import DamagedError, read_listed
+from respot.store.rereading import read_listed
 from respot.store.transfers.listings import decode_listing, put_listing, read_listing
 from respot.store.transfers.presence import listed_sizes
 from respot.store.transfers.progress import Meter
@@ -93,10 +93,7 @@ def _store(context: Context, workspace: Workspace, note: ZipFile, head: Head) ->
         if context.notices.expired:
             raise NoticedError
 
-    listing_of, known = partial(read_listing, store), UploadedFiles()
-    with best_effort("sharing the last checkpoint's files", DamagedError):
-        if (base := claim.state.checkpoint) and not store.objects_expire:
-            known = UploadedFiles(step(lambda: _still_stored(context, listing_of(base.files))))
+    known = UploadedFiles(step(lambda: _still_stored(context, claim.shareable_files())))
     path = claim.next_checkpoint_path()
     meter = Meter(f"uploading {saved}", total_size(listing), console.say, check)
     instead = without_the_unreadable(save, known.by_path, console.warn)

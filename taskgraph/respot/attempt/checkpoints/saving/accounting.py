@@ -50,8 +50,8 @@ class _SecondSave:
 
 class Accounting:
     def __init__(self, context: Context, workspace: Workspace, folders: TaskFolders) -> None:
-        self.silent_source = ""  # why nothing is stored, where the folder is not watched
-        self.has_callback = False  # It follows the script's saves with its own, or says why not.
+        self._silence = ""  # why nothing is stored, where the folder is not watched
+        self._has_callback = False  # It follows the script's saves with its own, or says why not.
         self._context, self._workspace, self._folders = context, workspace, folders
         self._warn = context.console.warn
         self._began = self._sampled = self._searched = time.monotonic()
@@ -70,8 +70,8 @@ class Accounting:
 
     def stored(self, save: Save, contents: Contents) -> None:
         self._last = save
-        for warning in save.warnings:
-            self._warn_once(warning.partition(" is ")[2][:20] or warning, warning)
+        for subject, warning in save.warnings.items():
+            self._warn_once(subject, warning)
         for path in sorted(self._unfinished & contents.unfinished.keys())[:3]:
             self._warn(
                 f"{shown(path)} is left out of checkpoints, as {contents.unfinished[path]}. "
@@ -81,6 +81,15 @@ class Accounting:
         if unreadable := self._folders.unreadable:
             self._warn(f"cannot read {name_some(map(shown, unreadable))}, so checkpoints lack it")
         self._note_size(save, contents)
+
+    def expect_word(self, *, is_hooked: bool) -> None:
+        """Only the trainer says what is a save."""
+        self._has_callback |= is_hooked
+        self._silence = (
+            "its Trainer has not saved yet"
+            if is_hooked
+            else "a script that asks `should_save` saves only through `task.checkpoint`"
+        )
 
     def rearranged(self, paths: Iterable[str]) -> None:
         """A callback has moved earlier saves there, so no new work is at stake."""
@@ -95,11 +104,11 @@ class Accounting:
             self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
         if self._last or self._told >= {"nothing", "elsewhere"}:
             return
-        every = current_every(self._context) if self.silent_source else 0
+        every = current_every(self._context) if self._silence else 0
         is_overdue = now - self._began > max(_PATIENCE, 1.2 * every)
-        is_waiting = finder.is_saving and (not finder.lack or finder.lack.endswith("still open"))
+        is_waiting = finder.is_saving and (not finder.lack or finder.is_held_open)
         is_twice = self._here.has_come(self._recent_weights()) and not is_waiting
-        if is_overdue or (not self.has_callback and (is_twice or finder.missed > 1)):
+        if is_overdue or (not self._has_callback and (is_twice or finder.missed > 1)):
             self._say_nothing_is_stored()
         if now - self._searched >= min(_RAREST_SEARCH, max(1, (now - self._began) / 8)):
             found, self._searched = self._weights_elsewhere(), now
@@ -129,8 +138,8 @@ class Accounting:
         finder, written = self._folders.finder, self._written()
         if not written and not finder.missed:
             return
-        if self.silent_source:
-            why = self.silent_source
+        if self._silence:
+            why = self._silence
         elif finder.lack:
             stuck = finder.stuck()
             why = f"{stuck[0] if stuck else 'its save'} does not count: {finder.lack}"
@@ -150,7 +159,7 @@ class Accounting:
         """A bare command's saves need not look like weights, so the search may find none."""
         context = self._context
         is_named = context.settings.code or context.settings.checkpoint_dir
-        is_explained = self._told or self.silent_source or self.has_callback
+        is_explained = self._told or self._silence or self._has_callback
         has_one = context.claim.state.checkpoints
         if context.notices.received and not (is_named or is_explained or has_one):
             self._warn(
@@ -206,7 +215,7 @@ class Accounting:
         """In the command's folder and the output, since the attempt began."""
         state, found = self._folders.state, {}
         for path in state.recent:
-            if path.startswith(f"{OUTPUT}/") and holds_weights(path) and not self.silent_source:
+            if path.startswith(f"{OUTPUT}/") and holds_weights(path) and not self._silence:
                 found[path] = state.files[path].modified
         for file in itertools.islice(self._search(), _MOST_SEARCHED):
             with suppress(OSError):  # It has gone.

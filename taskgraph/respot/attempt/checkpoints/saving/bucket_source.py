@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from respot.attempt.checkpoints.restoring.old_saves import OldSaves
+from respot.attempt.checkpoints.restoring.bucket_saves import BucketSaves
 from respot.attempt.checkpoints.saving.folders import TaskFolders
-from respot.attempt.checkpoints.saving.source import CheckpointSource
-from respot.attempt.context import Context
+from respot.attempt.checkpoints.saving.source import Source
+from respot.attempt.context import Context, Fields
 from respot.base.errors import RespotError
-from respot.files.listing import Entry, Listing, total_size
-from respot.files.snapshot import Copy, Snapshot
-from respot.formats.bucket_scan import Found, members_of, saves_in
-from respot.formats.contents import Save, placed
-from respot.store.transfers.bucket_saves import MANIFEST, Manifest, SaveBucket
+from respot.files.snapshot import Snapshot
+from respot.formats.bucket_scan import Found, members_of
+from respot.formats.contents import Save
+from respot.trainer.channel import Message, checkpoint_name
 
 # Seconds between two listings: a twentieth of the attempt's age, and of the time, within these.
 _SOONEST, _SHARE, _SELDOMEST = 0.25, 20, 10.0
@@ -32,40 +32,10 @@ class _Announced(NamedTuple):
     snapshot: Snapshot
 
 
-class BucketSaves:
-    """The saves at one address that are this task's."""
-
-    def __init__(self, context: Context, address: str) -> None:
-        self.bucket = SaveBucket(address)
-        self.old = OldSaves(context, self.bucket)
-        self._settings = context.settings
-
-    def newest(self, listing: Listing) -> tuple[Found | None, Found | None]:
-        """The newest complete one, and a newer one that is not."""
-        format, companions = self._settings.format, self._settings.companions
-        return saves_in(listing, format, companions, self.bucket.read, self.old.is_ours)
-
-    def follow(self, context: Context, folders: TaskFolders) -> BucketSource:
-        return BucketSource(context, folders, self)
-
-    def save_of(self, found: Found, beside: Snapshot, written: float | None = None) -> Save:
-        """With the local folders, which the checkpoint keeps as it does for any trainer."""
-        manifest = Manifest.of(self.bucket.address, found.members).encode()
-        entry = Entry(MANIFEST, "file", len(manifest))
-        files, copies = {**beside.files, MANIFEST: entry}, {**beside.copies}
-        copies[MANIFEST] = Copy(entry, manifest)
-        # A bucket cuts its times to whole seconds.
-        written = written or min(time.time(), max(e.modified for e in found.members) / 1e9 + 1)
-        snapshot = replace(beside, files=files, copies=copies)
-        save = Save(found.name, frozenset({MANIFEST}), snapshot, written, found.step)
-        address, size = self.bucket.address_of(found.name), total_size(found.members)
-        return replace(placed(save, found.name), name=address, within=found.name, in_bucket=size)
-
-
-class BucketSource(CheckpointSource):
+class BucketSource(Source):
     def __init__(self, context: Context, folders: TaskFolders, saves: BucketSaves) -> None:
-        self.is_watched = True  # Otherwise only the trainer says what is a save.
-        self._context, self._folders, self._saves = context, folders, saves
+        super().__init__(folders)
+        self._context, self._saves, self._is_watched = context, saves, True
         self._began = time.monotonic()
         self._first = self._listing = saves.old.listing
         self._last = saves.newest(self._first)[0]  # It was dealt with at the start.
@@ -79,17 +49,25 @@ class BucketSource(CheckpointSource):
         self._lock = threading.Lock()
         threading.Thread(target=self._run, daemon=True).start()
 
-    def saved(self, name: str, step: int, seconds: float) -> None:
+    def watch(self, is_wanted: bool, *, is_hooked: bool) -> None:
+        super().watch(is_wanted, is_hooked=is_hooked)
+        self._is_watched = is_wanted
+
+    def hear(self, message: Fields) -> None:
+        is_own = message["event"] == Message.CHECKPOINT
+        if not (name := checkpoint_name(message["step"]) if is_own else message.get("name")):
+            return
+        step, seconds = message["step"], message["seconds"]
         announced = _Announced(name, step, seconds, time.time(), self._snapshot())
         with self._lock:
             self._announced = announced
         self._wake.set()
 
-    def poll(self) -> Save | None:
+    def poll(self) -> Iterator[Save]:
         with self._lock:
             ready, self._ready = self._ready, None
         if not ready:
-            return None
+            return
         found, said = ready
         if said:
             save = self._saves.save_of(found, said.snapshot, said.time)
@@ -97,16 +75,15 @@ class BucketSource(CheckpointSource):
         else:
             save = self._saves.save_of(found, self._snapshot())
         self._written = save.written
-        return save
+        yield save
 
-    def finish(self, *, clean_exit: bool, finished: bool) -> Save | None:
+    def finish(self, *, clean_exit: bool, finished: bool) -> Iterator[Save]:
         self._is_over = True
         self._wake.set()
         self._context.retry_store(lambda: self._look(is_quiet=True))  # No writer is left.
-        save = self.poll()
+        yield from self.poll()
         if self._written is None and (not finished or self._listing != self._first):
             self._warn_of_nothing()
-        return save
 
     def _snapshot(self) -> Snapshot:
         self._folders.refresh()
@@ -127,7 +104,7 @@ class BucketSource(CheckpointSource):
                 took = time.monotonic() - began
             except RespotError as error:
                 self._context.console.say_once(f"warning: {error}; the command goes on meanwhile")
-            is_overdue = age > _PATIENCE and self.is_watched and self._listing != self._first
+            is_overdue = age > _PATIENCE and self._is_watched and self._listing != self._first
             if is_overdue and self._written is None:
                 self._warn_of_nothing()
 
@@ -135,7 +112,7 @@ class BucketSource(CheckpointSource):
         with self._looking:
             if said := self._announced:
                 self._confirm(said)
-            elif self.is_watched:
+            elif self._is_watched:
                 self._listing = self._saves.bucket.list()
                 found, self._unfinished = self._saves.newest(self._listing)
                 if found and found != self._growing[0]:

@@ -6,14 +6,13 @@ import time
 from dataclasses import replace
 
 from respot.attempt.checkpoints.saving.folders import TaskFolders
-from respot.attempt.checkpoints.saving.source import CheckpointSource
 from respot.files.listing import Listing, select
 from respot.formats.checkpoints import AUTO, Format
 from respot.formats.contents import Save, placed
 from respot.formats.file_checks import is_complete_file
 
 
-class CallbackSource(CheckpointSource):
+class CallbackSaves:
     def __init__(self, folders: TaskFolders) -> None:
         self.format: Format = AUTO
         self._folders = folders
@@ -45,7 +44,7 @@ class CallbackSource(CheckpointSource):
         self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
         folders.finder.adopt(self._save)
 
-    def poll(self) -> Save | None:
+    def take(self) -> Save | None:
         save, self._save = self._save, None
         return save
 

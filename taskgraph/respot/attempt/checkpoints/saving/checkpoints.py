@@ -1,4 +1,4 @@
-"""Which source says when this trainer's saves are complete, and what becomes of each."""
+"""Whether the trainer says when it has saved, and what becomes of each save."""
 
 from __future__ import annotations
 
@@ -6,29 +6,21 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from respot.attempt.checkpoints.restoring.lasting_folders import LastingFolders
-from respot.attempt.checkpoints.saving.accounting import Accounting
-from respot.attempt.checkpoints.saving.callback import CallbackSource
 from respot.attempt.checkpoints.saving.folders import TaskFolders
-from respot.attempt.checkpoints.saving.own_loop import OwnLoopSource
 from respot.attempt.checkpoints.saving.restarts import Restarts
-from respot.attempt.checkpoints.saving.source import CheckpointSource
-from respot.attempt.checkpoints.saving.watched_folder import WatchedFolderSource
+from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields, Handlers
-from respot.attempt.workspace import Workspace
 from respot.base.addresses import is_bucket
 from respot.files.listing import Entry, Listing
-from respot.formats.checkpoints import AUTO, parse_format
+from respot.formats.checkpoints import AUTO
 from respot.formats.contents import Save, contents_of, earlier_saves_in
 from respot.formats.names import Rank, place_of
 from respot.trainer import channel
 from respot.trainer.channel import Message
 from respot.trainer.frameworks.stages import COPIES, RECORD
-
-if TYPE_CHECKING:
-    from respot.attempt.checkpoints.saving.bucket_source import BucketSource
 
 _log = logging.getLogger(__name__)
 
@@ -43,27 +35,22 @@ class Destination(Protocol):
 
 
 class Checkpoints:
-    """Passes saves from the chosen sources on. The supervisor sees no more of them than this."""
+    """Passes saves from a source on. The supervisor sees no more of them than this."""
 
     def __init__(
         self,
         context: Context,
-        workspace: Workspace,
         folders: TaskFolders,
+        source: Source,
         to: Destination,
         lasting: LastingFolders,
     ) -> None:
         self._lasting, self._in_last = lasting, set[str]()  # the last checkpoint's folders
         self.last_save: float | None = None
-        self.tidies = True
         self.folders = folders
         self._settings, self._console, self._to = context.settings, context.console, to
-        self._watched, self._callback = WatchedFolderSource(folders), CallbackSource(folders)
-        self._own_loop = OwnLoopSource(context, folders)
-        # Node 0 answers for all.
-        is_first, resumed = not context.settings.node, folders.finder.last
-        self._accounting = Accounting(context, workspace, folders) if is_first else None
-        self._restarts = Restarts(resumed if is_first else None)
+        self._source, resumed = source, folders.finder.last
+        self._restarts = Restarts(None if context.settings.node else resumed)
         self._hooked: set[int] = set()
         is_own = resumed and channel.checkpoint_step(resumed.name) is not None
         self._is_own_loop = bool(resumed and is_own and resumed.is_announced)
@@ -76,13 +63,6 @@ class Checkpoints:
             Message.SAVED,
         )
         self.handlers: Handlers = {**dict.fromkeys(heard, self._hear), Message.ROW: self._hear_row}
-        self._bucket: BucketSource | None = None
-        if context.settings.checkpoint_address:
-            self._accounting = None
-        self._choose()
-
-    def follow(self, bucket: BucketSource) -> None:
-        self._bucket = bucket
         self._choose()
 
     @property
@@ -106,16 +86,13 @@ class Checkpoints:
 
     @property
     def has_saves(self) -> bool:
-        """Whether this node is known to write a part of each save."""
-        is_local = not self._settings.checkpoint_address
-        return is_local and (not self.folders.is_watched or bool(self.folders.finder.habits))
+        return self._source.has_saves
 
     def poll(self) -> None:
         with self._lock:
             self.folders.refresh()
-            self._pass_on(source.poll() for source in self._sources)
-            if self._accounting:
-                self._accounting.poll()
+            self._pass_on(self._source.poll())
+            self._source.review()
 
     def see_step(self, step: int) -> None:
         """Check the resume against the first step that the command reports or prints."""
@@ -127,22 +104,19 @@ class Checkpoints:
 
     def is_between_saves(self) -> bool:
         with self._lock:
-            is_between = all(source.is_between_saves() for source in self._sources)
-            self._pass_on(source.poll() for source in self._sources)
+            is_between = self._source.is_between_saves()
+            self._pass_on(self._source.poll())
             return is_between
 
     def finish(self, *, clean_exit: bool, finished: bool) -> None:
         with self._lock:
             self.folders.refresh(["."])
-            sources = self._sources
-            self._pass_on(s.finish(clean_exit=clean_exit, finished=finished) for s in sources)
-            if self._accounting:
-                self._accounting.finish(finished=finished)
+            self._pass_on(self._source.finish(clean_exit=clean_exit, finished=finished))
 
     def tidy(self) -> None:
         """Remove respot's own old saves from the disk, once nothing needs them."""
-        if self.tidies and self.last_save:
-            self._own_loop.tidy(self._in_last.union(save.name for save in self._to.unsent()))
+        if self.last_save:
+            self._source.tidy(self._in_last.union(save.name for save in self._to.unsent()))
 
     def as_it_stands(self) -> tuple[Save, Listing]:
         """The folders of a node that has no part in a save."""
@@ -164,22 +138,7 @@ class Checkpoints:
     def _choose(self) -> None:
         """The trainer's own word replaces the watched folder. A stated format keeps that too."""
         is_unwatched = self._is_own_loop and self._settings.format is AUTO
-        self.folders.is_watched = not (self._hooked or is_unwatched)
-        self._sources: list[CheckpointSource] = [self._callback, self._own_loop]
-        if self._bucket:
-            self._bucket.is_watched = self.folders.is_watched
-        if self._settings.checkpoint_address:
-            self.folders.is_watched, self._sources = False, [self._bucket] if self._bucket else []
-        if self.folders.is_watched:
-            self._sources.insert(0, self._watched)
-        else:
-            self.folders.finder.stand_down()
-        if self._accounting and not self.folders.is_watched:
-            self._accounting.silent_source = (
-                "its Trainer has not saved yet"
-                if self._hooked
-                else "a script that asks `should_save` saves only through `task.checkpoint`"
-            )
+        self._source.watch(not (self._hooked or is_unwatched), is_hooked=bool(self._hooked))
 
     def _hear_row(self, message: Fields) -> None:
         # An evaluator may well be behind, and a script's W&B steps may count anything.
@@ -196,31 +155,13 @@ class Checkpoints:
                 case Message.HOOKED:
                     self._hooked.add(message["pid"])
                     self._restarts.trust()
-                    if self._accounting:
-                        self._accounting.has_callback = True
-                    self._callback.format = parse_format(message["format"])
                 case Message.UNHOOKED:
                     self.folders.refresh()  # What the callback has written is no news.
-                    if self._accounting and message.get("rearranged"):
-                        self._accounting.rearranged(self.folders.state.recent)
                     self._hooked.discard(message["pid"])
                 case Message.CHECKPOINT:
                     self._is_own_loop = True
             self._choose()
-            if self._settings.checkpoint_address:
-                self._hear_of_bucket(message)
-            elif message["event"] == Message.CHECKPOINT:
-                name = channel.checkpoint_name(message["step"])
-                self._own_loop.saved(name, message["step"], message["seconds"])
-            elif message["event"] == Message.SAVED and message["name"]:
-                name, step, seconds = message["name"], message["step"], message["seconds"]
-                self._callback.saved(name, step, seconds, message["stage"])
-
-    def _hear_of_bucket(self, message: Fields) -> None:
-        if self._bucket and message["event"] in (Message.CHECKPOINT, Message.SAVED):
-            step, is_own = message["step"], message["event"] == Message.CHECKPOINT
-            if name := channel.checkpoint_name(step) if is_own else message["name"]:
-                self._bucket.saved(name, step, message["seconds"])
+            self._source.hear(message)
 
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
         for save in filter(None, saves):
@@ -229,8 +170,7 @@ class Checkpoints:
             _log.debug("%s is complete, with %d files of its own", save.name, len(save.members))
             for path, why in (contents.earlier | contents.unfinished).items():
                 _log.debug("%s is left out: %s", path, why)
-            if self._accounting:
-                self._accounting.stored(save, contents)
+            self._source.passed_on(save, contents)
             self._lasting.add_save(save, contents.unfinished)
             if ahead := self._restarts.behind(save):
                 self._console.warn(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from respot.attempt.checkpoints.saving.callback import CallbackSource
+from respot.attempt.checkpoints.saving.callback import CallbackSaves
 from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.context import Context
 from respot.base.debug import best_effort
@@ -14,7 +14,7 @@ from respot.files.listing import Listing, scan
 from respot.trainer import channel
 
 
-class OwnLoopSource(CallbackSource):
+class OwnLoopSaves(CallbackSaves):
     def __init__(self, context: Context, folders: TaskFolders) -> None:
         super().__init__(folders)
         self._keep, self._has_without = context.settings.keep, bool(context.settings.without)

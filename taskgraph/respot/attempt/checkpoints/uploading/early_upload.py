@@ -11,23 +11,19 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.files.checksums import Checksum
-from respot.files.index import Changes
 from respot.files.listing import Entry, Listing
 from respot.files.reading import ChangedError, Source, read_growing, read_unchanged
-from respot.files.snapshot import OUTPUT
-from respot.formats.names import is_temporary
 from respot.store.api import Store
 from respot.store.transfers.sending import UploadedFiles, object_path, send_file
 
+_OWN_PARTIAL = re.compile(r"^\.(step-\d+)\.[0-9a-f]+\.tmp/")
 _START = 1 << 20  # longer than a header, which may never change
 _STOPPING = 2.0  # What takes longer is for `gc`.
 _LARGEST_GROWN = 48 << 30  # A larger one is sent again once its size is known.
@@ -180,42 +176,6 @@ class EarlyUpload(UploadedFiles):
         target = object_path(self.path, file.path)
         self._objects.add(target)
         return target
-
-
-_SMALLEST = 1 << 20
-_POLL = 0.03
-_OWN_PARTIAL = re.compile(r"^\.(step-\d+)\.[0-9a-f]+\.tmp/")
-
-
-class LargeFileFinder:
-    def __init__(self, folders: TaskFolders, offer: Callable[[Entry, bool], None]) -> None:
-        """`offer` is told whether the file is still growing."""
-        self._folders, self._offer = folders, offer
-        self._sizes: dict[str, int] = {}  # of the files to offer, when they were last looked at
-        self._next_poll = 0.0
-        folders.on_changes.append(self._note)
-
-    def poll(self) -> None:
-        if not self._sizes or (began := time.monotonic()) < self._next_poll:
-            return
-        state, is_open = self._folders.state, self._folders.writing()
-        wanted = (state.files[path] for path in self._sizes if not state.only_grows(path))
-        entries, before, self._sizes = sorted(wanted, key=lambda e: e.modified), self._sizes, {}
-        for entry in entries:
-            if entry.path in is_open:
-                self._sizes[entry.path] = entry.size
-                if entry.size > before[entry.path]:  # One of its full size is filled in any order.
-                    self._offer(entry, True)
-            elif entry.path in state.recent and state.is_current(entry):
-                self._offer(entry, False)
-        self._next_poll = began + max(_POLL, 5 * (time.monotonic() - began))
-
-    def _note(self, changes: Changes) -> None:
-        for path, entry in changes.items():
-            if not entry or entry.size < _SMALLEST or path.startswith(f"{OUTPUT}/"):
-                self._sizes.pop(path, None)
-            elif not is_temporary(final_path(path)):
-                self._sizes.setdefault(path, entry.size)
 
 
 def final_path(path: str) -> str:

@@ -39,7 +39,7 @@ _LEAST_LIFE = 180 * _DAY  # of what a new submission builds on
 
 
 class Artifacts:
-    objects_expire = True
+    shares_objects = is_collected = is_browsable = False
     files_at_once = WORKERS
 
     def __init__(self, url: str, holder: str | None, patience: float = 0) -> None:

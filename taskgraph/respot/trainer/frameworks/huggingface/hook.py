@@ -14,12 +14,13 @@ from unittest.mock import patch
 
 import transformers
 
+from respot.trainer.callers import calling_site
 from respot.trainer.channel import KEY_VARIABLE, warn
 from respot.trainer.frameworks import stages, table
-from respot.trainer.frameworks.callers import calling_site
 from respot.trainer.frameworks.client import CallbackClient, guarded, is_supervised
 from respot.trainer.frameworks.huggingface import state as exact
 from respot.trainer.frameworks.huggingface.data import Place, Stream, place_of
+from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
 from respot.trainer.frameworks.torch_state import shape_of
 from respot.trainer.loop import vote
@@ -191,6 +192,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             client.end()
 
     def _open(self, trainer: Any, given: Any) -> tuple[CallbackClient, Any]:
+        if table.is_tested("transformers"):
+            require_names("transformers")
         args = trainer.args
         client = CallbackClient("huggingface", r"checkpoint-\d+", not args.local_process_index)
         self._chosen, folder = client, client.name_of(Path(args.output_dir))

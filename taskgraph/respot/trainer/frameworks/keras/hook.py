@@ -23,13 +23,14 @@ import keras
 from keras.src.trainers.epoch_iterator import EpochIterator
 
 from respot.trainer import channel
+from respot.trainer.callers import calling_site
 from respot.trainer.channel import warn
 from respot.trainer.frameworks import stages
-from respot.trainer.frameworks.callers import calling_site
 from respot.trainer.frameworks.client import WATCHING, CallbackClient, guarded, is_main_thread
 from respot.trainer.frameworks.keras import state as exact
 from respot.trainer.frameworks.keras.data import Data, wrapping
 from respot.trainer.frameworks.keras.state import State
+from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
 from respot.trainer.loop import vote
 
@@ -41,6 +42,7 @@ _looping: set[str] = set()
 
 
 def hook(module: Any) -> None:
+    require_names("keras")
     fit, reset = keras.Model.fit, EpochIterator.reset
     begin = keras.callbacks.CallbackList.on_train_begin
 

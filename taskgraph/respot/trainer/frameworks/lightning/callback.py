@@ -15,12 +15,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from respot.trainer.callers import calling_site
 from respot.trainer.channel import KEY_VARIABLE, warn
-from respot.trainer.frameworks.callers import calling_site
 from respot.trainer.frameworks.client import CallbackClient, guarded, is_supervised
 from respot.trainer.frameworks.lightning import metrics
 from respot.trainer.frameworks.lightning import state as exact
 from respot.trainer.frameworks.lightning.folders import folders_of, keep_top
+from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
 from respot.trainer.frameworks.torch_state import State, random_state, set_random_state, shape_of
 
@@ -52,7 +53,7 @@ class LightningCallback:
         is_real = stage == "fit" and not (is_tuning or trainer.fast_dev_run)
         if is_supervised() and is_first and is_real:
             self._let_go()
-            exact.require_shape(trainer)
+            require_names("lightning", type(trainer.fit_loop).__module__.partition(".loops")[0])
             connector = trainer._checkpoint_connector  # No hook comes just before it loads.
             load = connector._restore_modules_and_callbacks
             connector._restore_modules_and_callbacks = functools.partial(self._load, trainer, load)

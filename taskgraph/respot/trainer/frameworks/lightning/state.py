@@ -1,7 +1,4 @@
-"""What a Lightning checkpoint lacks for an exact resume: random states and the place in the data.
-
-Some of it is private to Lightning 2, which `require_shape` checks.
-"""
+"""What a Lightning checkpoint lacks for an exact resume: random states, the place in the data."""
 
 from __future__ import annotations
 
@@ -13,15 +10,6 @@ import torch
 
 from respot.trainer.frameworks.lightning import metrics
 from respot.trainer.frameworks.torch_state import State, random_state, set_random_state
-
-
-def require_shape(trainer: Any) -> None:
-    """Raises AttributeError before the training, where that is of no harm."""
-    loop = trainer.fit_loop
-    wanted = [(loop, "_data_fetcher"), (loop, "_combined_loader"), (trainer, "_logger_connector")]
-    steps = ("_batches_that_stepped", "batch_progress", "_should_check_val_fx", "_results")
-    for owner, name in wanted + [(loop.epoch_loop, name) for name in steps]:
-        getattr(owner, name)
 
 
 def before_fetch(trainer: Any) -> State:

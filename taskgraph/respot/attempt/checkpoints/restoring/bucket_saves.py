@@ -1,21 +1,22 @@
-"""The start of an attempt whose trainer saves to a bucket: which saves there are this task's?"""
+"""Which of the saves in a trainer's own bucket are this task's."""
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from respot.attempt.context import Context
 from respot.base.errors import RespotError, name_some
 from respot.files.checksums import digest
-from respot.files.listing import Entry, Listing
+from respot.files.listing import Entry, Listing, total_size
+from respot.files.snapshot import Copy, Snapshot
+from respot.formats.bucket_scan import Found, saves_in
+from respot.formats.contents import Save, placed
 from respot.store import json_records, opening, paths
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.store.rereading import agreed_listing
-
-if TYPE_CHECKING:
-    from respot.store.transfers.bucket_saves import SaveBucket
+from respot.store.transfers.bucket_saves import MANIFEST, Manifest, SaveBucket
 
 
 @dataclass(frozen=True)
@@ -69,3 +70,30 @@ class OldSaves:
 def _mark(entry: Entry) -> str:
     """A second run may well write the same bytes again."""
     return digest([entry.path, entry.size, entry.checksum, entry.modified])[:12]
+
+
+class BucketSaves:
+    """The saves at one address that are this task's."""
+
+    def __init__(self, context: Context, address: str) -> None:
+        self.bucket = SaveBucket(address)
+        self.old = OldSaves(context, self.bucket)
+        self._settings = context.settings
+
+    def newest(self, listing: Listing) -> tuple[Found | None, Found | None]:
+        """The newest complete one, and a newer one that is not."""
+        format, companions = self._settings.format, self._settings.companions
+        return saves_in(listing, format, companions, self.bucket.read, self.old.is_ours)
+
+    def save_of(self, found: Found, beside: Snapshot, written: float | None = None) -> Save:
+        """With the local folders, which the checkpoint keeps as it does for any trainer."""
+        manifest = Manifest.of(self.bucket.address, found.members).encode()
+        entry = Entry(MANIFEST, "file", len(manifest))
+        files, copies = {**beside.files, MANIFEST: entry}, {**beside.copies}
+        copies[MANIFEST] = Copy(entry, manifest)
+        # A bucket cuts its times to whole seconds.
+        written = written or min(time.time(), max(e.modified for e in found.members) / 1e9 + 1)
+        snapshot = replace(beside, files=files, copies=copies)
+        save = Save(found.name, frozenset({MANIFEST}), snapshot, written, found.step)
+        address, size = self.bucket.address_of(found.name), total_size(found.members)
+        return replace(placed(save, found.name), name=address, within=found.name, in_bucket=size)

@@ -1,19 +1,15 @@
-"""Where in the script a trainer is, which tells stages apart that are otherwise alike."""
+"""Where in the script a call is, which tells stages or W&B runs apart that are otherwise alike."""
 
 from __future__ import annotations
 
-import ast
-import functools
+import dis
 import hashlib
-import linecache
 import numbers
 import re
 import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
-
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 def calling_site() -> str:
@@ -25,35 +21,29 @@ def calling_site() -> str:
 
 def loop_turn() -> str:
     """The numbers and words that the `for` loops around this call have come to."""
-    values = (
-        frame.f_locals.get(name)
-        for frame, line in _outside_respot()
-        for lines, name in _loops_in(frame.f_code.co_filename)
-        if line in lines
-    )
+    values = (value for frame, _ in _outside_respot() for value in loop_values(frame))
     # A path may be another on the next machine.
     words = (str(value) for value in values if isinstance(value, numbers.Real | str))
     return " ".join(word[:40] for word in words if "/" not in word)
+
+
+def loop_values(frame: FrameType) -> Iterator[object]:
+    """Those of the `for` loops that a frame is in. It reads bytecode, as there may be no source."""
+    is_target = False
+    for instruction in dis.get_instructions(frame.f_code):
+        operation, argument = instruction.opname, instruction.argval
+        if operation == "FOR_ITER":
+            is_target = instruction.offset < frame.f_lasti < argument
+        elif is_target and operation.startswith("STORE_"):
+            names = argument if isinstance(argument, tuple) else (argument,)
+            for name in names[: operation.count("STORE_")]:  # Python 3.13 fuses instructions.
+                yield frame.f_locals.get(name, frame.f_globals.get(name))
+            is_target = "LOAD_" not in operation
+        elif not operation.startswith(("UNPACK_", "EXTENDED_")):
+            is_target = False
 
 
 def _outside_respot() -> Iterator[tuple[FrameType, int]]:
     for frame, line in traceback.walk_stack(sys._getframe()):
         if not str(frame.f_globals.get("__name__")).startswith("respot."):
             yield frame, line
-
-
-@functools.cache
-def _loops_in(file: str) -> list[tuple[range, str]]:
-    """Each loop variable, with the lines of its loop."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except (SyntaxError, ValueError):
-        return []
-    return [
-        (range(node.lineno, (node.end_lineno or 0) + 1), name.id)
-        for node in ast.walk(tree)
-        if isinstance(node, (ast.For, *_COMPREHENSIONS))
-        for loop in ([node] if isinstance(node, ast.For) else node.generators)
-        for name in ast.walk(loop.target)
-        if isinstance(name, ast.Name)
-    ]
