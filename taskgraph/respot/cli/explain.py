@@ -98,7 +98,5 @@ def _section(title: str, files: Listing) -> list[str]:
 
 def _rows(rows: Iterable[list[str]]) -> str:
     found = list(rows)
-    more = f"\n  and {len(found) - _MOST_LINES} more; --json has them all" * (
-        len(found) > _MOST_LINES
-    )
-    return table(found[:_MOST_LINES], "  ") + more
+    shown, rest = table(found[:_MOST_LINES], "  "), found[_MOST_LINES:]
+    return f"{shown}\n  and {len(rest)} more; --json has them all" if rest else shown

@@ -32,8 +32,8 @@ def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
     graph = load_pipeline(file, dict(arguments.set), arguments.store)
     if warn:
         check_folders(graph)
-    for warning in graph.warnings if warn else ():
-        print(warning, file=sys.stderr)
+        for warning in graph.warnings:
+            print(warning, file=sys.stderr)
     return graph
 
 

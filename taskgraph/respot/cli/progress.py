@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from respot.cli.text import is_terminal
 from respot.orchestrators.local.run import LocalTask, Progress
 from respot.orchestrators.reconcile import Phase
 
 
 @contextmanager
 def open_progress() -> Iterator[Progress]:
-    if sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb":
+    if is_terminal():
         from respot.cli.live_table import LiveTable  # rich is slow to import.
 
         with LiveTable() as table:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,10 @@ from respot.journal.records import Metrics
 
 def note(message: str) -> None:
     print(f"respot: {message}", file=sys.stderr)
+
+
+def is_terminal() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb"
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "", *, without_empty: bool = False) -> str:
@@ -29,6 +34,10 @@ def pairs(values: Mapping[str, str]) -> str:
 
 def metrics_text(metrics: Metrics, most: int = 3) -> str:
     return pairs({name: number_text(metrics[name]) for name in list(metrics)[:most]})
+
+
+def or_dash(value: object) -> str:
+    return "-" if value is None else str(value)
 
 
 def one_line(text: str) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +14,7 @@ from rich.text import Text
 from respot.base.errors import RespotError
 from respot.base.parallel import in_parallel
 from respot.cli.selection import SelectedTask
-from respot.cli.text import metrics_text, note, one_line, table
+from respot.cli.text import is_terminal, metrics_text, note, one_line, table
 from respot.journal.records import FileSet
 from respot.orchestrators.api import RemoteStatus
 from respot.orchestrators.reconcile import Pace
@@ -50,7 +48,7 @@ class _Row(NamedTuple):
 
 
 def watch(tasks: Sequence[SelectedTask], ask: Callable[[], Remotes]) -> None:
-    if sys.stdout.isatty() and os.environ.get("TERM", "dumb") != "dumb":
+    if is_terminal():
         with Live(console=(console := Console()), auto_refresh=False) as live:
             for rows in _rounds(tasks, ask):
                 live.update(_screen(rows, console.height - 3), refresh=True)

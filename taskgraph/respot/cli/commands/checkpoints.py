@@ -15,7 +15,7 @@ from respot.base.units import count_text, size_text
 from respot.cli import explain, flags, rollback
 from respot.cli.commands.get import download, require_empty
 from respot.cli.selection import SelectedTask, one_task, selected_tasks
-from respot.cli.text import metrics_text, note, table
+from respot.cli.text import metrics_text, note, or_dash, table
 from respot.files.snapshot import OUTPUT
 from respot.journal import retention
 from respot.journal.records import Checkpoint, State
@@ -117,7 +117,7 @@ def _ls(arguments: Namespace) -> None:
                 [
                     task.label,
                     checkpoint.name,
-                    "-" if checkpoint.step is None else str(checkpoint.step),
+                    or_dash(checkpoint.step),
                     str(checkpoint.attempt),
                     time.strftime("%b %d %H:%M:%S", time.localtime(checkpoint.time)),
                     size_text(checkpoint.size),
@@ -171,9 +171,8 @@ def _get(arguments: Namespace) -> None:
 
 
 def _gc(arguments: Namespace) -> None:
-    tasks = selected_tasks(arguments)
     drop, delete = ("would drop", "delete") if arguments.dry_run else ("dropped", "deleted")
-    for task in tasks:
+    for task in selected_tasks(arguments):
         garbage = collect(task.journal, arguments.keep, dry_run=arguments.dry_run)
         size = size_text(sum(found.size for found in garbage.objects))
         print(

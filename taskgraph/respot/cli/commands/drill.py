@@ -14,7 +14,7 @@ from respot.base.errors import UsageError, name_some
 from respot.base.units import count_text, duration_text
 from respot.cli import flags
 from respot.cli.loading import load_graph, open_planner
-from respot.cli.text import note, table
+from respot.cli.text import note, or_dash, table
 from respot.drill.run import DrillResult, DrillVerdict, drill
 from respot.drill.subject import Subject, of_command, of_task
 from respot.drill.trial import failure, plan_interruptions
@@ -147,13 +147,10 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
 
 
 def _text(result: DrillResult) -> str:
-    def shown(value: object) -> str:
-        return "-" if value is None else str(value)
-
     rows = [
         [
             i.kind,
-            *map(shown, (i.step, i.resumed_from, i.redone)),
+            *map(or_dash, (i.step, i.resumed_from, i.redone)),
             "-" if i.seconds_to_save is None else duration_text(i.seconds_to_save),
         ]
         for i in result.interruptions

@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> int:
         for task in tasks:
             _get_code(task, arguments.to, len(tasks) > 1)
         return 0
-    wanted = [(task, _output(task), _folder(task, arguments.to, len(tasks) > 1)) for task in tasks]
+    wanted = [(t, _output(t), _folder(t.journal.key, arguments.to, len(tasks) > 1)) for t in tasks]
     # A `get` of several that was cut short has finished the first ones.
     unfinished = [(t, out, to) for t, out, to in wanted if not _holds(to, t.journal.store, out)]
     for _, output, folder in unfinished or wanted:
@@ -73,9 +73,7 @@ def _get_code(task: SelectedTask, to: Path | None, one_of_many: bool) -> None:
         note(f"this is the code of {task.label}'s last key, {journal.key}: {task.outdated}")
     if not (code := project_copy.code_of(journal)):
         raise RespotError(f"{task.label} has no project copy: it has not run in a pipeline")
-    folder = (
-        to if to and not one_of_many else (to or Path(folders.DOWNLOADS)) / f"{journal.key}-code"
-    )
+    folder = _folder(f"{journal.key}-code", to, one_of_many)
     require_empty(folder)
     folders.make_folder(folder)
     listing, staging = project_copy.require_code(store, code), folder / f"{delivery.STAGING}-code"
@@ -103,7 +101,7 @@ def _output(task: SelectedTask) -> FileSet:
     return output
 
 
-def _folder(task: SelectedTask, to: Path | None, one_of_many: bool) -> Path:
+def _folder(name: str, to: Path | None, one_of_many: bool) -> Path:
     if to and not one_of_many:
         return to
-    return (to or Path(folders.DOWNLOADS)) / task.journal.key
+    return (to or Path(folders.DOWNLOADS)) / name

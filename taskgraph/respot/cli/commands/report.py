@@ -42,13 +42,13 @@ def run(arguments: Namespace) -> int:
 
 
 def _entry(selected: SelectedTask, price: Sequence[float] | None) -> Entry:
-    task = selected.source[1] if selected.source else None
-    needs = [need.label for need in task.needs] if task else []
-    name = task.name if task else selected.label
     prices = Prices(*price) if price else None
-    if task and (own := task.settings.price):
+    if not selected.source:
+        return Entry(selected.label, [], stored_status(selected), selected.journal, {}, prices)
+    task = selected.source[1]
+    if own := task.settings.price:
         prices = prices or Prices(own.spot, own.on_demand)
-    if task and prices and task.settings.spot == "never":
+    if prices and task.settings.spot == "never":
         prices = prices._replace(spot=prices.on_demand)
-    matrix = task.matrix if task else {}
-    return Entry(name, needs, stored_status(selected), selected.journal, matrix, prices)
+    needs = [need.label for need in task.needs]
+    return Entry(task.name, needs, stored_status(selected), selected.journal, task.matrix, prices)

@@ -110,10 +110,10 @@ def _print_diff(journals: Sequence[Journal], as_json: bool) -> None:
         elif name.startswith("file ") or name == "commit":
             shown = [re.sub("^([0-9a-f]{8})[0-9a-f]+", r"\1", text) for text in shown]
         rows.append([one_line(name), *shown])
-    if rows or not lines:
-        print(
-            table([["", *keys], *rows]) if rows else "The store records no difference between them."
-        )
+    if rows:
+        print(table([["", *keys], *rows]))
+    elif not lines:
+        print("The store records no difference between them.")
     for diff in lines.values():
         print(
             "", *(one_line(line.expandtabs().rstrip("\r")) for line in diff.split("\n")), sep="\n"
@@ -127,12 +127,10 @@ def _commit(about: About, digits: int | None = None) -> str:
 def _facts(journal: Journal) -> dict[str, str]:
     entry, description = current_entry(journal), read_description(journal.store, journal.key)
     recipe, origin = description.recipe if description else {}, journal.state().origin
+    variables = description.variables if description else {}
     facts = {
         "task": entry.label,
-        **{
-            f"variable {name}": value
-            for name, value in (description.variables if description else {}).items()
-        },
+        **{f"variable {name}": value for name, value in variables.items()},
         "pipeline": recipe.get("pipeline"),
         "command": " ".join(recipe.get("command", ())) or entry.about.command,
         "image": recipe.get("image"),

@@ -15,7 +15,7 @@ from respot.base.parallel import in_parallel
 from respot.base.units import duration_text
 from respot.cli import flags
 from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
-from respot.cli.text import note, pairs, table
+from respot.cli.text import note, or_dash, pairs, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
 from respot.store import paths
 from respot.store.catalog.keys import current_entry
@@ -145,8 +145,8 @@ def _row(attempt: AttemptStatus) -> list[str]:
     return [
         str(attempt.number),
         attempt.outcome,
-        "-" if attempt.resumed_from is None else str(attempt.resumed_from),
-        "-" if attempt.saved is None else str(attempt.saved),
+        or_dash(attempt.resumed_from),
+        or_dash(attempt.saved),
         time.strftime("%b %d %H:%M:%S", time.localtime(attempt.started)),
         at_least + duration_text(attempt.seconds),
         at_least + duration_text(attempt.lost_seconds),
