@@ -48,9 +48,7 @@ class _Family:
     axes: list[str]
     points: list[_Point]
     wiring: list[Wiring] = field(default_factory=list)  # for each point
-    branches: list[Branch | None] = field(
-        default_factory=list
-    )  # likewise, if it has `checkpoint.from`
+    branches: list[Branch | None] = field(default_factory=list)  # likewise
 
     @property
     def needs(self) -> list[str]:
@@ -141,7 +139,7 @@ def _branches(
     """A task's name means its instance that agrees with this one, as a need's does."""
     checkpoint = family.definition.get("checkpoint")
     if not (isinstance(checkpoint, Map) and "from" in checkpoint):
-        return []
+        return [None] * len(family.points)
     place, branches = checkpoint["from"].place, list[Branch | None]()
     paired = functools.cache(lambda name: family.pair_with(families[name]))
     labels_of = functools.cache(lambda name: {point.label for point in families[name].points})
@@ -237,7 +235,7 @@ def _instances(
                 itertools.repeat(how.in_place),
             )
             mounts.append(Mount(need, need, paths))
-        branch = family.branches[at] if family.branches else None
+        branch = family.branches[at]
         if branch and branch.is_label and all(need.label != branch.source for need in needs):
             needs.append(Need(branch.source, "", (), in_place=False))
         data, data_mounts = data_of(wiring)

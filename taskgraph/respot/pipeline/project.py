@@ -7,6 +7,7 @@ import math
 import os
 import re
 import subprocess
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -94,15 +95,14 @@ class Project:
 
     def _check_size(self, entries: list[Entry]) -> None:
         if (size := total_size(entries)) > MAX_SIZE:
-            tops: dict[str, int] = {}
+            tops: Counter[str] = Counter()
             for entry in entries:
                 top = entry.path if entry.size > MAX_SIZE / 20 else entry.path.partition("/")[0]
-                tops[top] = tops.get(top, 0) + entry.size
-            big = sorted(tops, key=tops.__getitem__, reverse=True)[:5]
+                tops[top] += entry.size
             raise UsageError(
                 f"the project folder {self.root} holds {size_text(size)}, and every attempt gets a "
                 f"copy; the limit is {size_text(MAX_SIZE)}. The largest parts are "
-                + ", ".join(f"{path} ({size_text(tops[path])})" for path in big)
+                + ", ".join(f"{path} ({size_text(part)})" for path, part in tops.most_common(5))
                 + ". List them in .respotignore, or name them under a task's `data`."
             )
 

@@ -87,9 +87,10 @@ class _Resolver:
 
 
 def _overlay(below: Any, over: Any) -> Any:
-    if isinstance(below, dict) and isinstance(over, dict):
-        return below | {str(key): _overlay(below.get(key), value) for key, value in over.items()}
-    return {str(k): _overlay(None, v) for k, v in over.items()} if isinstance(over, dict) else over
+    if not isinstance(over, dict):
+        return over
+    below = below if isinstance(below, dict) else {}
+    return below | {str(key): _overlay(below.get(key), value) for key, value in over.items()}
 
 
 def _override(value: Any, path: list[str], target: str, text: str) -> Any:
