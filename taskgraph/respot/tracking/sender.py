@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from respot.base import debug
 from respot.base.retry import Backoff
@@ -58,19 +59,14 @@ class _OwnStore:
 
 
 class _Sender:
-    def __init__(
-        self,
-        store: _OwnStore,
-        key: str,
-        settings: TrackingSettings,
-        folder: Path,
-        offline_folders: bool,
-    ) -> None:
+    def __init__(self, job: Mapping[str, Any]) -> None:
         self.told: set[str] = set()
         self.finishing = threading.Event()
-        self._store, self._key, self._settings = store, key, settings
-        self._offline_folders = offline_folders
-        self._folder = folder
+        self._settings = from_values(TrackingSettings, job["settings"])
+        self._store = _OwnStore(job["store"], job["environment"])
+        self._key: str = job["key"]
+        self._offline_folders: bool = job["once"]
+        self._folder = Path(job["folder"])
         self._reports = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)  # The trackers' libraries print too.
 
@@ -150,14 +146,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, NOTICES)
     job = json.loads(sys.stdin.readline())
-    settings = from_values(TrackingSettings, job["settings"])
-    sender = _Sender(
-        _OwnStore(job["store"], job["environment"]),
-        job["key"],
-        settings,
-        Path(job["folder"]),
-        job["once"],
-    )
+    sender = _Sender(job)
     if job["once"]:
         sender.finishing.set()
     threads = [threading.Thread(target=sender.serve, args=(name,)) for name in job["trackers"]]
