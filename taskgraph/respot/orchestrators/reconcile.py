@@ -57,20 +57,11 @@ def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None
     return None if all(phases[need].is_finished for need in needs) else Phase.WAITING
 
 
-class Launch(Enum):
-    AS_DEFINED = "as defined"
-    ON_DEMAND = "on demand"
-
-
-def next_action(state: State, *, is_done: bool, is_live: bool, can_move: bool) -> Phase | Launch:
-    """For a task that is ready and has no job here: where it stands, or how to start it."""
-    if is_done:
-        return Phase.DONE
-    if state.cancelled or state.failed:
-        return Phase.STOPPED if state.cancelled else Phase.FAILED
-    if is_live:
-        return Phase.ELSEWHERE
-    return Launch.ON_DEMAND if can_move and should_move(state) else Launch.AS_DEFINED
+def with_note(phase: Phase, state: State) -> tuple[Phase, str]:
+    """A phase, and what the journal has to say of it."""
+    if phase is Phase.RUNNING and state.attempt:
+        return phase, f"attempt {state.next_attempt - 1}"
+    return phase, state.reason if phase is Phase.FAILED else ""
 
 
 def with_dependants(tasks: Sequence[SubmittedTask], labels: Iterable[str]) -> list[SubmittedTask]:
@@ -89,23 +80,32 @@ class Journals:
         self.store = store
         self.journal = functools.cache(lambda key: Journal(store, key))
 
-    def ended(self, task: SubmittedTask, state: State) -> Phase | None:
-        """How a task whose needs have finished has ended, if it has."""
-        is_done = bool(state.output) and self._has_read_its_inputs(task, state)
-        action = next_action(state, is_done=is_done, is_live=False, can_move=False)
-        return action if isinstance(action, Phase) else None
+    def ended(
+        self, task: SubmittedTask, state: State, *, is_own_output: bool = False
+    ) -> Phase | None:
+        """How a task whose needs have finished has ended, if it has.
 
-    def decide(self, task: SubmittedTask, state: State, *, is_own_output: bool) -> Phase | Launch:
-        """Its own job's output counts though its data has changed, as that may never stop."""
-        is_done = bool(state.output) and (is_own_output or self._has_read_its_inputs(task, state))
-        is_running, can_move = is_live(self.store, state), "on_demand" in task.definition
-        return next_action(state, is_done=is_done, is_live=is_running, can_move=can_move)
+        Its own job's output counts though its data has changed, as that may never stop.
+        """
+        if state.output and (is_own_output or self._has_read_its_inputs(task, state)):
+            return Phase.DONE
+        if state.cancelled:
+            return Phase.STOPPED
+        return Phase.FAILED if state.failed else None
 
-    def definition(self, task: SubmittedTask, state: State, launch: Launch, usual: str) -> str:
+    def decide(self, task: SubmittedTask, state: State, *, is_own_output: bool) -> Phase | None:
+        """Where a task that is ready and has no job here stands. None if it is to start."""
+        ended = self.ended(task, state, is_own_output=is_own_output)
+        is_running = is_live(self.store, state)
+        return ended or (Phase.ELSEWHERE if is_running else None)
+
+    def definition(self, task: SubmittedTask, state: State, usual: str) -> str:
         """Which of a task's definitions to launch. A move is put on record first."""
-        if launch is Launch.ON_DEMAND and not state.on_demand:
+        if "on_demand" not in task.definition or not should_move(state):
+            return usual
+        if not state.on_demand:
             self.journal(task.key).append("move", lambda state, _: rules.move(state))
-        return "on_demand" if launch is Launch.ON_DEMAND else usual
+        return "on_demand"
 
     def _has_read_its_inputs(self, task: SubmittedTask, state: State) -> bool:
         try:

@@ -44,7 +44,7 @@ def check(
     for name, keys in secrets.items():
         yield _tried(f"the secret {name}", _missing_keys, api, name, keys)
     for claim in sorted({c for task in tasks for c in task.settings.kubernetes.volumes.values()}):
-        yield _tried(f"the claim {claim}", _absent, api, "persistentvolumeclaims", claim)
+        yield _tried(f"the claim {claim}", _missing_claim, api, claim)
     if any(t.settings.spot != "never" and not t.settings.kubernetes.provider for t in tasks):
         advice = f'no "kubernetes.provider" ({", ".join(PROVIDERS)}), so any node will do'
         yield Check("spot nodes", advice, is_fatal=False)
@@ -99,8 +99,8 @@ def _dry_run(api: Api, job: Manifest) -> str:
     return ""
 
 
-def _absent(api: Api, kind: str, name: str) -> str:
-    return "" if api.get(kind, name) else "it does not exist"
+def _missing_claim(api: Api, name: str) -> str:
+    return "" if api.get("persistentvolumeclaims", name) else "it does not exist"
 
 
 def _missing_keys(api: Api, name: str, keys: set[str]) -> str:

@@ -28,7 +28,7 @@ from respot.orchestrators.kubernetes.rules import (
     with_more_memory,
 )
 from respot.orchestrators.kubernetes.watch import Snapshot, WatchCache, release_overdue
-from respot.orchestrators.reconcile import Journals, Launch, Phase, advance
+from respot.orchestrators.reconcile import Journals, Phase, advance
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 
@@ -92,20 +92,19 @@ class Driver:
         journal = self._journals.journal(task.key)
         state = journal.state()
         is_own = bool(state.attempt and state.attempt.claimant.job in self._removed)
-        if isinstance(action := self._journals.decide(task, state, is_own_output=is_own), Phase):
-            if action is Phase.ELSEWHERE:
+        if phase := self._journals.decide(task, state, is_own_output=is_own):
+            if phase is Phase.ELSEWHERE:
                 self._tell(task.label, "it is running elsewhere")
-            return action
-        kind, moves = (
-            self._journals.definition(task, state, action, "job"),
-            action is Launch.ON_DEMAND,
-        )
+            return phase
+        kind = self._journals.definition(task, state, "job")
         jobs = [task.definition, *task.definition.get("larger", ())]
         size = size_for(state, task.definition.get("memory", ("0",)))
         note = self._create(task, jobs[size][kind])
-        if note is not None:
-            self._tell(task.label, note or f"its Job is made{' for on-demand nodes' * moves}")
-        if note is not None and note != state.note and (note or not state.attempt):
+        if note is None:
+            return Phase.WAITING
+        where = " for on-demand nodes" if kind == "on_demand" else ""
+        self._tell(task.label, note or f"its Job is made{where}")
+        if note != state.note and (note or not state.attempt):
             journal.append("note", lambda s, _: s if s.failed else rules.set_note(s, note))
         return Phase.WAITING
 

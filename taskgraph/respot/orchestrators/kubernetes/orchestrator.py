@@ -16,7 +16,7 @@ from respot.orchestrators.kubernetes.client import Api
 from respot.orchestrators.kubernetes.driver import Driver
 from respot.orchestrators.kubernetes.objects import Job, job_of, newest, refusals, why_not_running
 from respot.orchestrators.kubernetes.watch import Snapshot, look, release_overdue, selector
-from respot.orchestrators.reconcile import Journals, Phase, Phases, observed
+from respot.orchestrators.reconcile import Journals, Phase, Phases, observed, with_note
 from respot.pipeline.graph import Task
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
@@ -97,12 +97,12 @@ class KubernetesOrchestrator(Orchestrator):
             state, job = journals.journal(task.key).state(), snapshot.jobs.get(task.key)
             phase = journals.ended(task, state)
             if phase and not (job and is_driven):  # Its sender may still be at work.
-                return phase, state.reason if phase is Phase.FAILED else ""
+                return with_note(phase, state)
             if not is_driven:
                 is_done = state.output and is_complete
                 return (Phase.DONE, "") if is_done else (Phase.STOPPED, "its driver has gone")
             if phase or is_live(journals.store, state):
-                return Phase.RUNNING, f"attempt {state.next_attempt - 1}" * bool(state.attempt)
+                return with_note(Phase.RUNNING, state)
             return Phase.WAITING, _trouble(job, snapshot, refused) if job else held_up or state.note
 
         return observed(submitted.steps, planned.cached, visit, self.submission.say, look)

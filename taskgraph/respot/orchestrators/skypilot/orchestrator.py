@@ -129,7 +129,7 @@ class SkypilotOrchestrator(Orchestrator):
         jobs, found = Jobs(self.submission.scope).look(), dict[str, str]()
         for name in set(map(_submission_of, _active(jobs.drivers))):
             found |= self.due_in(name)
-        keys = [job for job in jobs.of_tasks if _active([jobs.of_tasks[job]])]
+        keys = [key for key, job in jobs.of_tasks.items() if _active([job])]
         return found | {key: self.label_of(key) for key in keys}
 
     def cancel(self, keys: Collection[str]) -> Mapping[str, str]:

@@ -12,7 +12,7 @@ from respot.journal import rules
 from respot.journal.records import Outcome, State
 from respot.journal.retries import Ending, Policy
 from respot.orchestrators.programs import ProgramError, last_words
-from respot.orchestrators.reconcile import Journals, Pace, Phase
+from respot.orchestrators.reconcile import Journals, Pace, Phase, with_note
 from respot.orchestrators.skypilot import client, definitions
 from respot.orchestrators.skypilot.client import Job
 from respot.orchestrators.skypilot.runtime import job_id
@@ -36,9 +36,8 @@ class Jobs:
     def look(self) -> Jobs:
         suffix, found = definitions.job_name(self._scope, ""), client.jobs()
         self.of_tasks, self.twins = {}, []
-        self.drivers = [
-            j for j in found if j.name.startswith(definitions.driver_name(self._scope, ""))
-        ]
+        prefix = definitions.driver_name(self._scope, "")
+        self.drivers = [job for job in found if job.name.startswith(prefix)]
         for job in (job for job in found if job.name.endswith(suffix)):
             key = job.name.removesuffix(suffix)
             if (first := self.of_tasks.get(key)) and first.is_active:
@@ -72,15 +71,15 @@ class Reconciler:
         if job and self._acts and state.faulted != job_id(job.id):
             state = self._judge(task, job, state)
         is_own = bool(job and _is_of(state, job) and state.faulted != job_id(job.id))
-        if isinstance(action := self._journals.decide(task, state, is_own_output=is_own), Phase):
-            return action, state.reason if action is Phase.FAILED else ""
+        if phase := self._journals.decide(task, state, is_own_output=is_own):
+            return with_note(phase, state)
         if self._acts:
-            self._launch(task, self._journals.definition(task, state, action, "task"))
+            self._launch(task, self._journals.definition(task, state, "task"))
         return Phase.WAITING, state.note
 
     def _tend(self, task: SubmittedTask, job: Job, state: State) -> tuple[Phase, str]:
         if _is_of(state, job) and (state.output or is_live(self._journals.store, state)):
-            return Phase.RUNNING, f"attempt {state.next_attempt - 1}"
+            return with_note(Phase.RUNNING, state)
         has_false_starts = job.recoveries >= _MOST_FALSE_STARTS and not _is_of(state, job)
         if self._acts and job.status != "CANCELLING" and (has_false_starts or state.cancelled):
             if not state.cancelled:
@@ -92,14 +91,12 @@ class Reconciler:
 
     def _judge(self, task: SubmittedTask, job: Job, state: State) -> State:
         """Record what only SkyPilot saw of a job's end."""
-        journal, uid = self._journals.journal(task.key), job_id(job.id)
+        journal = self._journals.journal(task.key)
         end = state.attempt.end if state.attempt and _is_of(state, job) else None
         if state.output or state.failed or (end and end.outcome is Outcome.MOVED):
             return state
         if job.status == "CANCELLED" or state.cancelled:
-            return journal.append(
-                "cancel", lambda s, _: seen(rules.cancel(rules.mark_killed(s, uid)), job)
-            )
+            return journal.append("cancel", lambda s, _: seen(rules.cancel(s), job))
         why = last_words(client.log(job.id)) if job.status in ("FAILED", "FAILED_SETUP") else ""
         may_pass = state.checkpoints or _is_of(state, job) or job.status == "FAILED_CONTROLLER"
         outcome = Outcome.FAILED if may_pass else Outcome.SETUP_ERROR

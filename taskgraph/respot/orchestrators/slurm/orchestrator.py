@@ -13,7 +13,7 @@ from respot.journal import rules
 from respot.journal.records import State
 from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
 from respot.orchestrators.programs import ProgramError, last_words
-from respot.orchestrators.reconcile import Journals, Pace, Phase, Phases, observed
+from respot.orchestrators.reconcile import Journals, Pace, Phase, Phases, observed, with_note
 from respot.orchestrators.secrets import unset_here
 from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
@@ -63,7 +63,7 @@ class SlurmOrchestrator(Orchestrator):
         client.slurm("sbatch", "--version")
         if problem := _unknown_partition(tasks) or _missing_secrets(tasks):
             raise RespotError(problem)
-        (queue := Queue(self.submission, self.planner)).look_until_settled()
+        (queue := Queue(self.planner)).look_until_settled()
         planned = plan(queue.has)
         self._sent = queue, tasks, planned
         self.send(planned.due, None, LastTarget("slurm"))
@@ -98,9 +98,9 @@ class SlurmOrchestrator(Orchestrator):
                 pace.hurry(task.key)
             is_queued = bool(job and job.is_active)
             if phase and not is_queued:
-                return phase, state.reason if phase is Phase.FAILED else ""
+                return with_note(phase, state)
             if phase or is_live(journals.store, state):
-                return Phase.RUNNING, f"attempt {state.next_attempt - 1}" * bool(state.attempt)
+                return with_note(Phase.RUNNING, state)
             if is_queued or any(task.key == held.key for held in queue.held):
                 return Phase.WAITING, self._status(task.key, job, state).note
             if state.output and job and job.state == "COMPLETED":  # Its data has changed since.
@@ -112,7 +112,7 @@ class SlurmOrchestrator(Orchestrator):
         return observed(steps, planned.cached, visit, self.submission.say, look)
 
     def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
-        (queue := Queue(self.submission, self.planner)).look()
+        (queue := Queue(self.planner)).look()
         found = {
             task.key: self._status(task.key, job, self.planner.journal(task.key).state())
             for task in tasks
@@ -124,13 +124,13 @@ class SlurmOrchestrator(Orchestrator):
         return self._log(task.key) if task else b""
 
     def at_work(self) -> Mapping[str, str]:
-        (queue := Queue(self.submission, self.planner)).look()
+        (queue := Queue(self.planner)).look()
         keys = list(filter(queue.has, queue.jobs))
         return dict(zip(keys, in_parallel(self.label_of, keys), strict=True))
 
     def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
         marked = self.mark_cancelled(keys)
-        (queue := Queue(self.submission, self.planner)).look()
+        (queue := Queue(self.planner)).look()
         queue.cancel(list(filter(queue.has, marked)))
         return marked
 
@@ -158,8 +158,7 @@ class SlurmOrchestrator(Orchestrator):
             why = "" if job.reason == "None" else f": {job.reason}"
             word = "stopping" if job.is_completing else "pending"
             return RemoteStatus(word, f"job {job.id} is {job.state.lower()}{why}")
-        ours = job and state.attempt and state.attempt.claimant.job == job.id
-        if is_live(self.planner.store, rules.mark_killed(state, job.id) if job and ours else state):
+        if is_live(self.planner.store, rules.mark_killed(state, job.id) if job else state):
             return RemoteStatus("")
         if job and job.state not in ("FAILED", "OUT_OF_MEMORY", "BOOT_FAIL"):
             ended = f"job {job.id} has ended as {job.state}. `respot submit` goes on from here"

@@ -10,20 +10,18 @@ from respot.base.errors import name_some
 from respot.base.retry import Backoff
 from respot.journal import rules
 from respot.orchestrators.programs import ProgramError
-from respot.orchestrators.reconcile import Launch, next_action
 from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
 from respot.pipeline.graph import Task
 from respot.planning.plan import Planner
-from respot.planning.submission import Submission
 from respot.store.heartbeat import is_live
 
 _SETTLING = 120.0  # A job may stay COMPLETING for good, on a node that hangs.
 
 
 class Queue:
-    def __init__(self, submission: Submission, planner: Planner) -> None:
-        self._submission, self._planner = submission, planner
+    def __init__(self, planner: Planner) -> None:
+        self._submission, self._planner = planner.submission, planner
         self.jobs: dict[str, Job] = {}  # by key, the newest
         self.made: set[str] = set()  # keys
         self.held: list[Task] = []  # what could not be queued yet
@@ -73,17 +71,14 @@ class Queue:
     def _may_start(self, task: Task, needs: Sequence[str]) -> bool:
         journal = self._planner.journal
         is_running = is_live(self._planner.store, state := journal(task.key).state())
-        action = next_action(state, is_done=False, is_live=is_running, can_move=False)
         if is_running:
             self.why_held = f"{task.label} is running elsewhere"
         is_ready = all(self.has(key) or journal(key).state().output for key in needs)
-        return isinstance(action, Launch) and is_ready
+        return is_ready and not (is_running or state.cancelled or state.failed)
 
     def _make(self, task: Task, after: Sequence[str]) -> None:
-        script, log = (
-            scripts.script_of(self._submission, task),
-            scripts.log_of(self._submission, task.key),
-        )
+        script = scripts.script_of(self._submission, task)
+        log = scripts.log_of(self._submission, task.key)
         folders.make_folder(log.parent)
         log.unlink(missing_ok=True)  # An earlier job's last words would pass for this one's.
         order = [f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"]

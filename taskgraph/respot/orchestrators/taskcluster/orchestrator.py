@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -144,8 +143,8 @@ class TaskclusterOrchestrator(Orchestrator):
         for successors in self._known():
             tasks = successors.submitted.steps
             lasts = in_parallel(successors.last, [task.key for task in tasks])
-            unresolved = (bool(last and not last.is_resolved) for last in lasts)
-            found |= {task.key: task.label for task in itertools.compress(tasks, unresolved)}
+            pairs = zip(tasks, lasts, strict=True)
+            found |= {task.key: task.label for task, last in pairs if last and not last.is_resolved}
         return found
 
     def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
