@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -91,11 +91,8 @@ class Planner:
         if plan.kind is PlanKind.RUNNING:
             code = state.attempt.code if state.attempt else ""
         else:  # Its next attempt is on its way.
-            code = (
-                description.uses.code
-                if (description := read_description(self.store, task.key))
-                else ""
-            )
+            description = read_description(self.store, task.key)
+            code = description.uses.code if description else ""
         beat = read_heartbeat(self.store, task.key, state.attempt.number) if state.attempt else None
         state = replace(state, read=beat.read) if beat and beat.read and state.is_open else state
         if code != own and (changed := self.changed_reads(state)):
@@ -211,12 +208,11 @@ class Planner:
         root, versions = self.submission.graph.project.root, dict[str, str]()
         addresses = {data.name: data.address for data in task.data}
         for item in self.submission.inputs(task):
+            found: Mapping[str, str]
             if item.data:
                 found = versions_in(list_data(Path(addresses[item.path]), root).listing)
             else:
-                found = {
-                    **current_versions(self.store, item, lambda k: self.journal(k).state(), state)
-                }
+                found = current_versions(self.store, item, lambda k: self.journal(k).state(), state)
             versions |= {f"{item.path}/{path}": version for path, version in found.items()}
         return versions
 

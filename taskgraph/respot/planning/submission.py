@@ -14,7 +14,6 @@ from respot.base.parallel import in_parallel
 from respot.base.version import VERSION
 from respot.files.checksums import digest
 from respot.files.listing import total_size
-from respot.journal.records import About
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data
 from respot.planning.submitted import SubmittedTask
@@ -75,11 +74,13 @@ class Submission:
         if tasks and store.is_browsable:
             checkout = checkout_of(project.root, project.files - project.withheld)
             about = replace(checkout, values=dict(self.graph.overrides))
-            in_parallel(
-                lambda task: write_description(store, task.key, self._description(task, about)),
-                tasks,
-                store.files_at_once,
-            )
+
+            def describe(task: Task) -> None:
+                variables, recipe = {**task.variables, **task.matrix}, task.recipe._asdict()
+                description = Description(about, variables, recipe, self.uses([task]))
+                write_description(store, task.key, description)
+
+            in_parallel(describe, tasks, store.files_at_once)
 
     def uses(self, tasks: Iterable[Task]) -> Uses:
         tasks = list(tasks)
@@ -96,10 +97,6 @@ class Submission:
         self, store: Store, tasks: Sequence[Task]
     ) -> AbstractContextManager[Callable[[], None]]:
         return leased(store, [task.key for task in tasks], self.uses(tasks), self.say)
-
-    def _description(self, task: Task, about: About) -> Description:
-        variables = {**task.variables, **task.matrix}
-        return Description(about, variables, task.recipe._asdict(), self.uses([task]))
 
     def send(self, store: Store, tasks: Sequence[Task]) -> None:
         """Make the store ready for tasks that will start elsewhere."""
