@@ -1,6 +1,6 @@
 """One small object for each key, side by side, so that thousands are listed with one request each.
 
-The journal is the truth. Nothing but a listing goes by a entry.
+The journal is the truth. Nothing but a listing goes by an index entry.
 """
 
 from __future__ import annotations

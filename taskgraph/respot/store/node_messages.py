@@ -36,9 +36,8 @@ class Report:
     sent: str = ""  # have stored their part of,
     refused: str = ""  # or have no sound part of
     late: str = ""  # the others': an upload that they found their part of only afterwards
-    replaced: Sequence[
-        str
-    ] = ()  # the others': newer versions of files on a disk shared with node 0
+    # The others': newer versions of files on a disk shared with node 0.
+    replaced: Sequence[str] = ()
     step: int | None = None
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
     activity: float = 0  # changes with each sign of life from its command

@@ -21,7 +21,7 @@ _REMEMBERED = 6  # segments
 
 @dataclass(frozen=True)
 class _FromScript:
-    """What a copy of a `wandb.log` has beside its numbers. `trainer/wandb_lines.py` explains it."""
+    """What a copy of a `wandb.log` has beside its numbers. `trainer/wandb/lines.py` explains it."""
 
     line: int
     axis: str = ""

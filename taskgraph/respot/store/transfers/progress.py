@@ -12,7 +12,7 @@ _EVERY = 5.0
 
 
 class Meter:
-    """A `transfer.Progress` that speaks every few seconds, and stops when `check` raises."""
+    """A `sending.Progress` that speaks every few seconds, and stops when `check` raises."""
 
     def __init__(
         self,
