@@ -34,8 +34,8 @@ class Checksum:
 
 def checksum_of(chunks: Iterable[bytes]) -> str:
     checksum = Checksum()
-    for _ in checksum.over(chunks):
-        pass
+    for chunk in chunks:
+        checksum.add(chunk)
     return checksum.value
 
 

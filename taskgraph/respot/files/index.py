@@ -52,7 +52,8 @@ class FolderIndex:
         dirty, touched = self._events()
         least, factor = _WITH_INOTIFY if self._is_covered else _WITHOUT
         is_due = time.monotonic() - self._scanned >= max(least, factor * self._cost)
-        if "" in dirty or "." in also or is_due or (thorough and self._needs_scan):
+        needs_scan = thorough and (not self._is_covered or self._cost < _CHEAP)
+        if "" in dirty or "." in also or is_due or needs_scan:
             return self.rescan()
         if not (dirty := dirty.union(also)) and not touched:
             return {}
@@ -76,10 +77,6 @@ class FolderIndex:
         self._scanned = time.monotonic()
         self._cost = self._scanned - began
         return changes
-
-    @property
-    def _needs_scan(self) -> bool:
-        return not self._is_covered or self._cost < _CHEAP
 
     def _events(self) -> tuple[set[str], set[str]]:
         """The paths to list again, and the folders whose own time may have moved."""

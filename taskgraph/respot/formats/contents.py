@@ -114,10 +114,7 @@ def contents_of(save: Save, state: FolderState, companions: Sequence[str]) -> Co
     if unfinished:
         own = [entry for entry in own if not is_under(entry.path, unfinished)]
         found = series.series_in(own, recognised)
-
-    def read(entry: Entry) -> bytes:
-        return b"" if state.only_grows(entry.path) else _state_in(snapshot, entry)
-
+    read = _state_reader(state, snapshot)
     earlier = earlier_in(listing, found, save.members, save.format, recognised, is_named, read)
     kept = (entry for entry in listing if not is_under(entry.path, earlier))
     marked = (_marked(entry, entry.path in save.members) for entry in kept)
@@ -135,10 +132,7 @@ def earlier_saves_in(
     broken = {candidate.name for candidate in scan.candidates if scan.is_broken(candidate)}
     recognised = {candidate.name for candidate in scan.candidates}
     found = series.series_in((e for e in own if not is_under(e.path, broken)), recognised)
-
-    def read(entry: Entry) -> bytes:
-        return b"" if state.only_grows(entry.path) else _state_in(snapshot, entry)
-
+    read = _state_reader(state, snapshot)
     return earlier_in(own, found, members, format, recognised, matcher(companions), read)
 
 
@@ -201,6 +195,10 @@ def _later_saves(save: Save, found: dict[str, list[series.Unit]], own: Listing) 
         if place and place.series == save.series and place.path == folder and folder not in filled:
             later += [folder] * (place.time > ours[-1].place.time)
     return dict.fromkeys(later, f"it was begun after {save}")
+
+
+def _state_reader(state: FolderState, snapshot: Snapshot) -> Callable[[Entry], bytes]:
+    return lambda entry: b"" if state.only_grows(entry.path) else _state_in(snapshot, entry)
 
 
 def _state_in(snapshot: Snapshot, entry: Entry) -> bytes:

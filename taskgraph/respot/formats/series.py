@@ -35,17 +35,14 @@ def series_in(listing: Iterable[Entry], recognised: Collection[str] = ()) -> dic
     """Each series' units, in the order of their completion. A format knows the `recognised`."""
     units: dict[str, Unit] = {}
     for entry in listing:
-        if entry.kind == "file" and (place := place_among(entry.path, recognised)):
+        if entry.kind == "file" and (place := names.place_of(entry.path)):
+            if place.path in recognised:
+                place = place._replace(counts=Counts.SURELY)
             units.setdefault(place.path, Unit(place)).files.append(entry)
     found = defaultdict(list)
     for unit in sorted(units.values(), key=lambda unit: (unit.completed, unit.place.time)):
         found[unit.place.series].append(unit)
     return found
-
-
-def place_among(path: str, recognised: Collection[str]) -> Place | None:
-    place = names.place_of(path)
-    return place._replace(counts=Counts.SURELY) if place and place.path in recognised else place
 
 
 def follows(earlier: Unit, later: Unit) -> bool:
@@ -84,12 +81,12 @@ def earlier_saves(
 
 def referred_to(
     earlier: Collection[str], listing: Listing, read: Callable[[Entry], bytes]
-) -> dict[str, str]:
-    """The earlier saves that a link or the trainer's state names, each with what names it."""
+) -> set[str]:
+    """The earlier saves that a link or the trainer's state names."""
     rest = [entry for entry in listing if not is_under(entry.path, earlier)] if earlier else []
-    found: dict[str, str] = {}
+    found: set[str] = set()
     for link in (entry for entry in rest if entry.kind == "link"):
-        found |= {path: link.path for path in earlier if is_under(link_target(link), {path})}
+        found.update(path for path in earlier if is_under(link_target(link), {path}))
     by_name = defaultdict(list)
     for path in earlier:
         by_name[path.rpartition("/")[2].encode(errors="surrogateescape")].append(path)
@@ -106,7 +103,7 @@ def referred_to(
             continue
         for name in set(mention.findall(content)):
             beside = [p for p in by_name[name] if is_under(entry.path, {p.rpartition("/")[0]})]
-            found |= dict.fromkeys(beside or by_name[name], entry.path)
+            found.update(beside or by_name[name])
     return found
 
 
