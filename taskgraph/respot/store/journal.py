@@ -63,12 +63,12 @@ class Journal:
     def attempts(self, at: int | None = None) -> list[Attempt]:
         """The attempts since the key last started from nothing, as of a record, oldest first."""
         attempts = []
-        attempt = (self.state() if at is None else self._require(at).state).attempt
+        attempt = (self.state() if at is None else self.at(at)).attempt
         while attempt:
             attempts.append(attempt)
             if attempt.previous is None:
                 break
-            attempt = self._require(attempt.previous).state.attempt
+            attempt = self.at(attempt.previous).attempt
         return attempts[::-1]
 
     def lineage(self, at: int | None = None, *, shared: bool = True) -> list[tuple[str, Attempt]]:
@@ -76,7 +76,7 @@ class Journal:
 
         `shared` are those before it branched off, whose key is at work on its own runs.
         """
-        state, earlier = self.state() if at is None else self._require(at).state, []
+        state, earlier = self.state() if at is None else self.at(at), []
         if (origin := state.origin) and (shared or not origin.is_branch):
             earlier = Journal(self.store, origin.key).lineage(origin.record, shared=shared)
         own = as_a_line(self.attempts(at), state.checkpoint)

@@ -211,10 +211,8 @@ class Bucket:
     def _upload_in_parts(
         self, path: str, chunks: Iterable[bytes], size: int, source: Source | None
     ) -> None:
-        patience, judged = (
-            max(self._patience, _LEAST_PATIENCE),
-            partial(self._request, "upload", path),
-        )
+        patience = max(self._patience, _LEAST_PATIENCE)
+        judged = partial(self._request, "upload", path)
         if self._s3:
             from respot.store.backends.s3_multipart import Multipart, UntrustedError
 

@@ -41,11 +41,9 @@ def write_description(store: Store, key: str, description: Description) -> None:
 
 
 def read_description(store: Store, key: str) -> Description | None:
-    return (
-        None
-        if not store.is_browsable
-        else json_records.read(store, description_path(key), Description)
-    )
+    if not store.is_browsable:
+        return None
+    return json_records.read(store, description_path(key), Description)
 
 
 def checkout_of(folder: Path, files: Iterable[str]) -> About:

@@ -73,9 +73,8 @@ def needs_of(inventory: Inventory) -> dict[str, dict[str, str]]:
         read = (key.partition("@")[0] for key in last.recipe.get("needs", {}).values())
         needs.get(last.key, {}).update(dict.fromkeys(read, "reads"))
     for name, key in inventory.keys.items():
-        needs[name].update(
-            dict.fromkeys(key.description.uses.keys if key.description else (), "reads")
-        )
+        if key.description:
+            needs[name].update(dict.fromkeys(key.description.uses.keys, "reads"))
         for origin in filter(None, (state.origin for state in key.states)):
             needs[name][origin.key] = "branches from" if origin.is_branch else "continues"
         needs[name].pop(name, None)
@@ -89,11 +88,8 @@ def in_force(inventory: Inventory) -> dict[str, Lease]:
         keys = [inventory.keys[name] for name in lease.keys if name in inventory.keys]
         lost: set[str] = set()  # A key comes after its needs.
         for key in (key for key in keys if not key.is_finished):
-            needs = (
-                key.description.recipe["needs"].values()
-                if key.description and not key.state.origin
-                else ()
-            )
+            description = None if key.state.origin else key.description
+            needs = description.recipe["needs"].values() if description else ()
             if key.state.failed or key.state.cancelled or lost.intersection(needs):
                 lost.add(key.state.key)
         is_due = len(lost) + sum(key.is_finished for key in keys) < len(lease.keys)
@@ -122,7 +118,7 @@ def unneeded(inventory: Inventory, doomed: Collection[str]) -> dict[str, list[Ob
     submissions = {
         path
         for path, keys in inventory.submissions.items()
-        if (known if path in last else unfinished | (known - set(kept))).intersection(keys)
+        if (known if path in last else unfinished).intersection(keys)
     }
     needed = {
         "code": {one.code for one in uses},

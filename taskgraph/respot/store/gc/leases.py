@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 
 from respot.base.debug import best_effort
@@ -63,7 +63,7 @@ class Holding:
             lease = replace(self._lease, time=time.time(), is_submitted=True)
             json_records.write(self._store, self._path, lease)
 
-    def end(self) -> None:
+    def close(self) -> None:
         with self._lock, best_effort("ending a lease, which will lapse", RespotError, OSError):
             if not self._ended.is_set():
                 self._ended.set()
@@ -88,12 +88,9 @@ def leased(
         yield lambda: None
         return
     lease = Lease(this_process("", ""), time.time(), tuple(keys), uses)
-    holding = Holding(store, paths.lease_path(os.urandom(8).hex()), lease)
-    try:
+    with closing(Holding(store, paths.lease_path(os.urandom(8).hex()), lease)) as holding:
         await_gc(store, say)
         yield holding.submit
-    finally:
-        holding.end()
 
 
 def end_submitted(store: Store, stopped: Collection[str]) -> None:
@@ -113,11 +110,8 @@ def end_submitted(store: Store, stopped: Collection[str]) -> None:
 def collecting(store: Store) -> Iterator[Holding]:
     """`gc`'s own mark. Several may run at once."""
     path = f"{paths.COLLECTING}/{os.urandom(8).hex()}.json"
-    holding = Holding(store, path, Lease(this_process("", ""), time.time()))
-    try:
+    with closing(Holding(store, path, Lease(this_process("", ""), time.time()))) as holding:
         yield holding
-    finally:
-        holding.end()
 
 
 def await_gc(store: Store, say: Callable[[str], None]) -> None:

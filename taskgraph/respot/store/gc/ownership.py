@@ -120,9 +120,8 @@ def _shown_by(store: Store, one: Object) -> Sequence[str]:
         if not name.endswith(".json"):
             return ()
         if top == paths.INDEX and is_small:
-            return [path] * (
-                paths.index_entry_path(json_records.decode(IndexEntry, read()).key) == path
-            )
+            entry = json_records.decode(IndexEntry, read())
+            return [path] * (paths.index_entry_path(entry.key) == path)
         if top == "runs" and re.fullmatch("[0-9a-f]{16}/[^/]+", name) and is_small:
             json_records.decode(_Run, read())
         elif top == "runs" or not re.fullmatch(rf"{_DIGEST}\.json", name):

@@ -21,10 +21,9 @@ def changed_lines(journals: Sequence[Journal]) -> dict[str, str]:
     used: set[str] = set()
     for journal in journals:
         description = read_description(store, journal.key)
-        used.update(
-            read_files.get(store, journal.state()),
-            description.recipe["code"] if description else (),
-        )
+        used.update(read_files.get(store, journal.state()))
+        if description:
+            used.update(description.recipe["code"])
     one, other = ({(e.path, e.checksum) for e in own or () if e.path in used} for own in listings)
     if not (paths := sorted({path for path, _ in one ^ other})):
         return {}

@@ -102,9 +102,8 @@ def get_code(
 
 def code_of(journal: Journal) -> str:
     """The digest of the copy that a key last ran with or, if it has not run, will."""
-    description = (
-        None if journal.state().last_code else read_description(journal.store, journal.key)
-    )
+    has_code = bool(journal.state().last_code)
+    description = None if has_code else read_description(journal.store, journal.key)
     return description.uses.code if description else journal.state().last_code
 
 

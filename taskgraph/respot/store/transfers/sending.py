@@ -11,10 +11,7 @@ from pathlib import Path
 
 from respot.base.parallel import in_parallel
 from respot.files.checksums import Checksum, checksum_of
-from respot.files.listing import (
-    Entry,
-    Listing,
-)
+from respot.files.listing import Entry, Listing
 from respot.files.reading import ChangedError, FileChunks, read_unchanged
 from respot.journal.records import FileSet
 from respot.store.api import MANY, SMALL, Store
@@ -121,13 +118,8 @@ def send_files(
 
     def send_each(places: Iterable[int]) -> None:
         own = list(places)
-        sent.update(
-            zip(
-                own,
-                in_parallel(lambda at: send(listing[at]), own, store.files_at_once),
-                strict=True,
-            )
-        )
+        entries = in_parallel(send, (listing[at] for at in own), store.files_at_once)
+        sent.update(zip(own, entries, strict=True))
 
     def load(at: int) -> tuple[Entry, bytes] | None:
         entry = listing[at]
