@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 pytest.register_assert_rewrite("tests.sandbox")
-pytest_plugins = ["tests.places"]
+pytest_plugins = ["tests.places", "tests.outside_data"]
 
 from tests.sandbox import Sandbox  # noqa: E402
 

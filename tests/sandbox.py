@@ -1,5 +1,6 @@
 """Driving the real `respot` program in a scratch folder."""
 
+import io
 import json
 import os
 import re
@@ -12,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from tests import warm
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -117,14 +120,15 @@ class Sandbox:
 
     def respot(self, *arguments, code=0, env=None, text=True, **options):
         """Run it to its end, and check its exit code unless `code` is None."""
-        done = subprocess.run(
-            [*RESPOT, *map(str, arguments)],
-            cwd=self.dir,
-            env=self.env | (env or {}),
-            capture_output=True,
-            text=text,
-            **options,
-        )
+        command, env = [*RESPOT, *map(str, arguments)], self.env | (env or {})
+        if options or warm.at_start(env) != warm.at_start(self.machine_env):
+            done = subprocess.run(
+                command, cwd=self.dir, env=env, capture_output=True, text=text, **options
+            )
+        else:
+            done = warm.run(command, self.dir, {k: os.fspath(v) for k, v in env.items()})
+            for stream in ("stdout", "stderr") if text else ():
+                setattr(done, stream, io.TextIOWrapper(io.BytesIO(getattr(done, stream))).read())
         said = f"{done.stdout}\n{done.stderr}"
         assert code is None or done.returncode == code, f"exit {done.returncode}:\n{said}"
         assert not OUR_TRACEBACK.search(said), said

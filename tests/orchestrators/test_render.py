@@ -11,7 +11,7 @@ from respot.orchestrators.kubernetes.manifests import driver
 from respot.pipeline.load import load_pipeline
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted
-from tests.outside_data import taskcluster_validator
+from tests.outside_data import required, schema_errors
 from tests.sandbox import ROOT
 from tests.standins.proxy import Server
 
@@ -131,15 +131,16 @@ def test_a_job_carries_its_tasks_settings_and_no_secret(box):
     ids=["docker", "awkward", "multiuser", "insecure"],
 )
 def test_tasks_follow_taskclusters_schemas(box, text, payload):
-    request = taskcluster_validator("create-task-request", or_skip=True)
-    payloads = taskcluster_validator(payload, or_skip=True)
+    request = "create-task-request"
+    required("taskcluster-schemas", f"{request}.json")
     box.pipeline(text)
     for task_id, task in tasks(box).items():
-        request.validate(task)
-        request.validate(task | {"taskGroupId": task_id})  # The same pattern checks a task's id.
-        payloads.validate(task["payload"])
+        assert not schema_errors(request, task)
+        # The same pattern checks a task's id.
+        assert not schema_errors(request, task | {"taskGroupId": task_id})
+        assert not schema_errors(payload, task["payload"])
         assert ("image" in task["payload"]) == payload.startswith("docker")
-    assert not request.is_valid(task | {"created": "today"})
+    assert schema_errors(request, task | {"created": "today"})
 
 
 @pytest.mark.parametrize("worker", SAMPLES)
@@ -159,8 +160,8 @@ def test_a_task_has_the_shape_of_our_sample(box, worker):
 
 @pytest.mark.parametrize("worker", SAMPLES)
 def test_our_samples_follow_taskclusters_schemas(worker):
-    taskcluster_validator("create-task-request", or_skip=True).validate(sample(worker))
-    taskcluster_validator(SAMPLES[worker], or_skip=True).validate(sample(worker)["payload"])
+    assert not schema_errors("create-task-request", sample(worker))
+    assert not schema_errors(SAMPLES[worker], sample(worker)["payload"])
 
 
 def test_tasks_depend_on_their_needs_and_rerun_on_our_exit_codes(box):

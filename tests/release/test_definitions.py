@@ -36,7 +36,7 @@ def with_flags_as_sets(value):
         start, end = value.index("exec") + 1, value.index("--")
         # The submitter's version is new, in a form that 0.1.0 takes.
         flags = {flag for flag in value[start:end] if "RESPOT_SUBMITTED_BY=" not in flag}
-        flags -= {"--every=600"}  # The default is now `auto`, for which 0.1.0 takes that.
+        flags -= {"--every=600", "--every=auto"}  # The default of each.
         return [*value[:start], flags, *value[end:]]
     if isinstance(value, dict):
         return {name: with_flags_as_sets(item) for name, item in value.items()}

@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from respot.base.units import parse_time
 from respot.orchestrators.taskcluster.ids import task_id, timestamp
-from tests.outside_data import taskcluster_validator
+from tests.outside_data import schema_errors
 from tests.standins.proxy import Server
 
 PAGE = 3
@@ -67,9 +67,6 @@ class Taskcluster(Server):
         self.on_create = lambda task: None
         self.lock = threading.RLock()
         self._dependants = {}
-        names = ("create-task-request", "post-artifact-request", "docker-worker-payload")
-        names += ("generic-worker-multiuser-posix",)
-        self._schemas = {name: taskcluster_validator(name) for name in names}
 
     @property
     def environment(self):
@@ -306,8 +303,8 @@ class Taskcluster(Server):
         return (200, {"Content-Type": kind}, content) if kind else (404, {}, b"")
 
     def _validate(self, name, value):
-        if self._schemas[name] and (error := next(self._schemas[name].iter_errors(value), None)):
-            raise Refusal(400, f"Schema Validation Failed! {error.message[:300]}")
+        if errors := schema_errors(name, value):
+            raise Refusal(400, f"Schema Validation Failed! {errors[0][:300]}")
 
     def _expand(self, scopes):
         return [

@@ -1,7 +1,6 @@
 """A project, a store among a stranger's files and two lasting disks, held to the plain model."""
 
 import json
-import multiprocessing
 import os
 import random
 import shutil
@@ -9,14 +8,12 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from respot.cli.main import COMMANDS, main
 from respot.pipeline.load import load_pipeline
 from respot.store.inputs.changes import set_aside
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.transfers.listings import read_listing
 from tests.history.model.plain import EVERY, LAST, Key, Line
-from tests.sandbox import OUR_TRACEBACK
 
 PIPELINE = """
 name: p
@@ -39,18 +36,6 @@ STRANGERS = [
     *("store/index/base.json", f"store/labels/{DIGEST}.json", "elsewhere/files/only copy"),
     *("one/base/pretrained.pt", "two/tune/vocabulary.txt"),
 ]
-# A command takes longer to import than to run.
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, *(f"respot.cli.commands.{name}" for name in COMMANDS)])
-
-
-def _command(words, folder, environment, log):
-    os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
-    for stream in (1, 2):
-        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
-    raise SystemExit(main(words))
 
 
 class World:
@@ -85,14 +70,10 @@ class World:
 
     def respot(self, *words, disk="one"):
         words = [*words, f"--set=rate={self.rate}", f"--set=disk={disk}"]
-        (log := self.box.top / "said").write_text("")
-        process = _FORKS.Process(target=_command, args=(words, self.box.dir, self.box.env, log))
-        process.start()
-        process.join()
-        said = log.read_text()
-        self.told.append(f"$ respot {' '.join(words)}  # exit {process.exitcode}\n{said}")
-        assert not OUR_TRACEBACK.search(said)
-        return process.exitcode, said
+        done = self.box.respot(*words, code=None)
+        said = done.stdout + done.stderr
+        self.told.append(f"$ respot {' '.join(words)}  # exit {done.returncode}\n{said}")
+        return done.returncode, said
 
     def edit(self, name):
         if name:

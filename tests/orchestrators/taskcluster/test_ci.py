@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from respot.orchestrators.taskcluster.ids import task_id, timestamp
-from tests.outside_data import taskcluster_validator
+from tests.outside_data import schema_errors
 from tests.sandbox import BIN
 from tests.standins.taskcluster_server import address
 
@@ -40,8 +40,7 @@ def decided(box, tasks_for, event):
     }
     context = {"tasks_for": tasks_for, "event": event | {"repository": repository}}
     rendered = jsone.render(config, context | {"as_slugid": lambda name: task_id(tasks_for, name)})
-    if schema := taskcluster_validator("taskcluster-yml-v1"):
-        schema.validate(rendered)
+    assert not schema_errors("taskcluster-yml-v1", rendered)
     return [{"schedulerId": "taskcluster-github"} | task for task in rendered["tasks"]]
 
 
