@@ -57,6 +57,15 @@ def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None
     return None if all(phases[need].is_finished for need in needs) else Phase.WAITING
 
 
+def next_action(state: State, *, is_done: bool, is_live: bool) -> Phase | None:
+    """Where a task that is ready and has no job here stands. None if it is to be launched."""
+    if is_done:
+        return Phase.DONE
+    if state.cancelled or state.failed:
+        return Phase.STOPPED if state.cancelled else Phase.FAILED
+    return Phase.ELSEWHERE if is_live else None
+
+
 def with_note(phase: Phase, state: State) -> tuple[Phase, str]:
     """A phase, and what the journal has to say of it."""
     if phase is Phase.RUNNING and state.attempt:
@@ -80,24 +89,15 @@ class Journals:
         self.store = store
         self.journal = functools.cache(lambda key: Journal(store, key))
 
-    def ended(
-        self, task: SubmittedTask, state: State, *, is_own_output: bool = False
-    ) -> Phase | None:
-        """How a task whose needs have finished has ended, if it has.
-
-        Its own job's output counts though its data has changed, as that may never stop.
-        """
-        if state.output and (is_own_output or self._has_read_its_inputs(task, state)):
-            return Phase.DONE
-        if state.cancelled:
-            return Phase.STOPPED
-        return Phase.FAILED if state.failed else None
+    def ended(self, task: SubmittedTask, state: State) -> Phase | None:
+        """How a task whose needs have finished has ended, if it has."""
+        is_done = bool(state.output) and self._has_read_its_inputs(task, state)
+        return next_action(state, is_done=is_done, is_live=False)
 
     def decide(self, task: SubmittedTask, state: State, *, is_own_output: bool) -> Phase | None:
-        """Where a task that is ready and has no job here stands. None if it is to start."""
-        ended = self.ended(task, state, is_own_output=is_own_output)
-        is_running = is_live(self.store, state)
-        return ended or (Phase.ELSEWHERE if is_running else None)
+        """Its own job's output counts though its data has changed, as that may never stop."""
+        is_done = bool(state.output) and (is_own_output or self._has_read_its_inputs(task, state))
+        return next_action(state, is_done=is_done, is_live=is_live(self.store, state))
 
     def definition(self, task: SubmittedTask, state: State, usual: str) -> str:
         """Which of a task's definitions to launch. A move is put on record first."""

@@ -10,6 +10,7 @@ from respot.base.errors import name_some
 from respot.base.retry import Backoff
 from respot.journal import rules
 from respot.orchestrators.programs import ProgramError
+from respot.orchestrators.reconcile import next_action
 from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
 from respot.pipeline.graph import Task
@@ -74,7 +75,7 @@ class Queue:
         if is_running:
             self.why_held = f"{task.label} is running elsewhere"
         is_ready = all(self.has(key) or journal(key).state().output for key in needs)
-        return is_ready and not (is_running or state.cancelled or state.failed)
+        return is_ready and not next_action(state, is_done=False, is_live=is_running)
 
     def _make(self, task: Task, after: Sequence[str]) -> None:
         script = scripts.script_of(self._submission, task)
