@@ -17,6 +17,18 @@ def pytest_addoption(parser):
     parser.addoption("--histories", default="4-5,7", help="seeds of operations, as in 7,20-29")
     parser.addoption("--schedules", default="0-9", help="seeds of faults, as in 7,20-29")
     parser.addoption("--schedules-at-once", type=int, default=5, help="schedules at a time")
+    parser.addoption("--one-s3", action="store_true", help="one S3 server for all workers")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets all the tests of a costly server. Long tests come first, to end in time."""
+    for item in items:
+        harness = getattr(item, "callspec", None) and item.callspec.params.get("harness")
+        for name, server in (("kubernetes", "plane"), ("slurm", "slurm")):
+            if harness == name or server in item.fixturenames:
+                item.add_marker(pytest.mark.xdist_group(name))
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,5 +1,6 @@
 """Fixtures that put a test's store in a folder or on a real server."""
 
+import functools
 import os
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -40,10 +41,20 @@ class Place:
             Path(f"{self.url}.unmounted").rename(self.url)
 
 
+@functools.cache
+def _one_s3_port(config):
+    config.add_cleanup((stack := ExitStack()).close)
+    return stack.enter_context(servers.seaweedfs())
+
+
+def pytest_configure_node(node):
+    if node.config.getoption("one_s3"):
+        node.workerinput["s3_port"] = _one_s3_port(node.config)
+
+
 @pytest.fixture(scope="session")
-def s3_port():
-    with servers.seaweedfs() as port:
-        yield port
+def s3_port(pytestconfig):
+    return getattr(pytestconfig, "workerinput", {}).get("s3_port") or _one_s3_port(pytestconfig)
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,10 @@ import os
 from datetime import datetime
 from pathlib import Path
 
+import signals  # First, as it speeds up the other imports.
+
+# isort: split
 import lightning
-import signals
 import torch
 import torchmetrics
 from lightning.pytorch.callbacks import ModelCheckpoint

@@ -5,10 +5,12 @@ import json
 import os
 from pathlib import Path
 
+import signals  # First, as it speeds up the other imports.
+
+# isort: split
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-import signals
 
 import respot
 
