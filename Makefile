@@ -9,33 +9,44 @@ SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurit
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
 OLDER := $(TOOLS)/transformers-4.57 $(TOOLS)/lightning-2.2
 
+# pytest would otherwise compile every test and library again in each worker.
+unexport PYTHONDONTWRITEBYTECODE
+
 OLDEST := 3.10
 NEWEST := 3.15
-TEST := -n 4 -m 'not e2e and not kubelet'
+# Tests wait for real timers, so there are more workers than a small machine has cores.
+PYTEST := pytest --durations 15
+FAST := -m 'not e2e and not kubelet'
+# What a version of Python or of a dependency can change. All of it: make test-oldest VERSIONED=tests
+VERSIONED ?= $(addprefix tests/,files formats journal pipeline settings shell trainer release \
+	tracking/wandb/test_run.py store/test_store.py store/test_json_records.py store/test_credentials.py \
+	attempt/test_hidden_ends.py cli/test_completion.py orchestrators/test_render.py report test_modules.py)
 
-.PHONY: demo test test-oldest test-newest docs e2e thorough kubelet kills bench lint format
+.PHONY: demo servers test test-oldest test-newest docs e2e thorough kubelet kills bench lint format
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest $(TEST)
+	$(BIN)/$(PYTEST) -n 5 --dist worksteal $(FAST)
 
-# The same tests on the oldest Python with the lowest version of each dependency, and on the newest of both.
+# On the oldest Python with the lowest version of each dependency, and on the newest of both.
 test-oldest test-newest: test-%: $(TOOLS)/%/.installed
-	$(TOOLS)/$*/bin/pytest $(TEST)
+	$(TOOLS)/$*/bin/pytest -n 3 --dist worksteal $(FAST) $(VERSIONED)
 
 # The manual as a site, in site/. A dead link is an error.
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
+servers: $(SERVERS) $(CONTROL_PLANE)
+
 # Real servers on loopback, and what is too slow for `make test`.
-e2e: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/s3fs $(TOOLS)/skypilot
-	$(BIN)/pytest -n 3 --dist worksteal --durations 15 -m 'e2e and not kubelet and not thorough'
+e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
+	$(BIN)/$(PYTEST) -n 6 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
-thorough: $(VENV)/.frameworks $(SERVERS) $(CONTROL_PLANE) $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
-	$(BIN)/pytest -n 2 -m thorough
+thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
+	$(BIN)/$(PYTEST) -n 3 --dist loadgroup --one-s3 -m thorough
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.
 kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk

@@ -4,7 +4,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-pytest.register_assert_rewrite("tests.sandbox")
+pytest.register_assert_rewrite("tests.sandbox", "tests.outside_data")
 pytest_plugins = ["tests.places", "tests.outside_data"]
 
 from tests.sandbox import Sandbox  # noqa: E402

@@ -20,6 +20,7 @@ from respot.rendering.templates import quote
 from respot.settings.exec import ExecSettings
 from respot.settings.fields import shape_of
 from respot.settings.flags import flags_of, from_values
+from tests.settings.parsing import settings_from
 from tests.shell.test_quoting import interpolate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
@@ -170,4 +171,4 @@ def values_of(flag):
 def test_from_arguments_reverses_to_arguments(values):
     made = from_values(ExecSettings, values)
 
-    assert ExecSettings.from_arguments(made.to_arguments()) == made
+    assert settings_from(made.to_arguments()) == made

@@ -21,6 +21,7 @@ from respot.settings.fields import keys_of, setting, values_for, with_keys_of
 from respot.settings.task import Keep
 from respot.settings.tracking import TrackingSettings
 from respot.settings.values import Line, Listed
+from tests.settings.parsing import settings_from
 
 
 def rendered(folder, text):
@@ -55,10 +56,10 @@ def test_one_field_makes_a_new_setting():
     assert flags.from_values(Later, vars(parser.parse_args(words))).without == ["*.tmp"]
 
 
-def test_a_plain_task_is_rendered_with_just_the_flags_that_every_release_takes(tmp_path):
+def test_a_plain_task_is_rendered_with_the_defaults_that_an_image_may_not_share(tmp_path):
     assert rendered(tmp_path, "tasks: {t: {run: x}}") == {
         *("--keep=3", "--retries=2", "--give-up-after=20", "--grace=30"),
-        "--wandb-group=p",
+        *("--every=auto", "--wandb-group=p"),
     }
 
 
@@ -73,7 +74,7 @@ def test_a_relative_folder_is_no_tracker_away_from_the_project(tmp_path):
 
 
 def test_a_bare_exec_has_its_own_defaults():
-    settings = ExecSettings.from_arguments(["--cloud-notices=aws", "true"])
+    settings = settings_from(["--cloud-notices=aws", "true"])
 
     assert (settings.policy, settings.grace, settings.node) == ((0, None, None), 120, 0)
     assert (settings.format.name, settings.command) == ("auto", ["true"])
@@ -81,7 +82,7 @@ def test_a_bare_exec_has_its_own_defaults():
 
 def test_a_refused_address_does_not_show_its_password():
     with pytest.raises(UsageError, match="no password") as refusal:
-        ExecSettings.from_arguments(["--mlflow-uri=http://me:hunter2@127.0.0.1", "true"])
+        settings_from(["--mlflow-uri=http://me:hunter2@127.0.0.1", "true"])
 
     assert "hunter2" not in str(refusal.value)
 

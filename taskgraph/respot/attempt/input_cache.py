@@ -10,8 +10,8 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from respot.attempt.context import Context
@@ -43,7 +43,14 @@ class InputCache:
             self._console.warn(f"cannot use the cache, so inputs are fetched: {explain(error)}")
             source.fetch(target, progress, self._step)
             return
-        with self._filling(place, source):
+        began = time.monotonic()
+
+        def waiting() -> None:
+            self._check()
+            if time.monotonic() - began > 2:
+                self._console.say_once(f"waiting for another attempt to cache {source.path}")
+
+        with folders.locked(Path(f"{place}.fill"), waiting):
             if listing := _as_it_was(place):
                 progress(source.size)
             else:
@@ -61,19 +68,6 @@ class InputCache:
         os.write(lock, b"\n")
         with suppress(OSError):  # Some file systems have no locks.
             fcntl.flock(lock, fcntl.LOCK_SH)
-
-    @contextmanager
-    def _filling(self, place: Path, source: Source) -> Iterator[None]:
-        began = time.monotonic()
-        while (lock := folders.try_lock(Path(f"{place}.fill"))) is None:
-            self._check()
-            if time.monotonic() - began > 2:
-                self._console.say_once(f"waiting for another attempt to cache {source.path}")
-            time.sleep(0.05)
-        try:
-            yield
-        finally:
-            os.close(lock)
 
     def _fill(self, place: Path, source: Source, progress: Progress) -> Listing:
         folders.remove(place)

@@ -11,8 +11,8 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -83,16 +83,9 @@ class Ledger:
         self.own_saves: dict[str, int] = {}  # each with its step
         self._last_save = 0.0
 
-    @contextmanager
-    def locked(self, waiting: Callable[[], object] = bool) -> Iterator[None]:
+    def locked(self, waiting: Callable[[], object] = bool) -> AbstractContextManager[None]:
         folders.make_like(self._home, self.root)
-        while (lock := folders.try_lock(self._home / "lock")) is None:
-            waiting()
-            time.sleep(0.05)
-        try:
-            yield
-        finally:
-            os.close(lock)
+        return folders.locked(self._home / "lock", waiting)
 
     def read(self) -> None:
         self.holder, self.is_open, self.marks, self.own_saves = None, False, {}, {}

@@ -6,7 +6,9 @@ import fcntl
 import os
 import shutil
 import stat
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 HOME = ".respot"
@@ -46,6 +48,24 @@ def make_like(path: Path, folder: Path) -> None:
     with suppress(FileExistsError):
         path.mkdir(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
         (path / ".gitignore").write_text("*\n")
+
+
+@contextmanager
+def locked(path: Path, waiting: Callable[[], object] = bool) -> Iterator[None]:
+    """Hold a lock on the file. `waiting` is called while another process does."""
+    while (lock := try_lock(path)) is None:
+        waiting()
+        time.sleep(0.05)
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+def is_locked(path: Path) -> bool:
+    if (lock := try_lock(path)) is not None:
+        os.close(lock)
+    return lock is None
 
 
 def try_lock(path: Path) -> int | None:

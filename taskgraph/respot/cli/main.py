@@ -62,7 +62,7 @@ def _guarded(argv: Sequence[str] | None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
-    gc.set_threshold(20_000)  # Imports and graphs make many objects, and little garbage.
+    gc.set_threshold(100_000)  # Imports and graphs make many objects, and little garbage.
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # `respot logs | head`

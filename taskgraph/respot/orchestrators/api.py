@@ -116,11 +116,11 @@ class Orchestrator(ABC):
         """Stop those of these keys that are at work, and no others. Return them, with labels."""
 
     @staticmethod
-    @abstractmethod
     def reconcile(
         store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
     ) -> Mapping[str, Phase]:
         """Keep a submission going, from inside. `after` is a key whose task has just ended."""
+        raise RespotError(f"{submitted.orchestrator} orders tasks itself, so it needs no reconcile")
 
     def send(self, due: Sequence[Task], submitted: Submitted | None, target: LastTarget) -> None:
         """Store all that the tasks and reconcile will read, and where they can be found."""

@@ -18,13 +18,13 @@ from respot.pipeline.graph import Task
 from respot.planning.changes import why_changed
 from respot.planning.local_data import list_data
 from respot.planning.submission import Submission
-from respot.store.ancestry import Line
+from respot.store.ancestry import Line, set_aside
 from respot.store.api import Store
 from respot.store.catalog.descriptions import read_description
 from respot.store.catalog.last_submission import read_last_run
 from respot.store.heartbeat import is_live, read_heartbeat
 from respot.store.inputs import read_files
-from respot.store.inputs.changes import differences, set_aside, set_aside_for
+from respot.store.inputs.changes import differences, set_aside_for
 from respot.store.inputs.project_copy import code_listing
 from respot.store.inputs.sources import current_fingerprint, current_versions, versions_in
 from respot.store.journal import Journal

@@ -302,11 +302,6 @@ class ExecSettings:
     def to_arguments(self) -> list[str]:
         return [*flags.to_words(ExecSettings, flags.to_values(self)), "--", *self.command]
 
-    @classmethod
-    def from_arguments(cls, words: Sequence[str]) -> "ExecSettings":
-        add_arguments(parser := flags.Parser(prog="respot exec"))
-        return flags.from_values(cls, vars(parse_arguments(parser, words)))
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("command", nargs=REMAINDER, help="the command and its arguments")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from respot.journal.records import Attempt, Checkpoint, Start, State
@@ -79,3 +79,11 @@ def _ancestors(journal: Journal, record: int, tip: Checkpoint) -> Ancestors:
 
 def _maker(checkpoint: Checkpoint) -> tuple[str, int]:
     return checkpoint.files.path.split("/")[1], checkpoint.attempt
+
+
+def set_aside(journal: Journal, state: State) -> Iterator[Line]:
+    """The states that the key had before it started afresh or went back, the newest first."""
+    record = state.earlier_record
+    while record is not None and record > state.collected:
+        yield (earlier := Line(journal, journal.at(record), record))
+        record = earlier.state.earlier_record

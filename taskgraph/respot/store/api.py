@@ -55,7 +55,7 @@ class Store(Protocol):
     ) -> None:
         """Write an object of any size. If `chunks` raises, nothing is written.
 
-        Unless objects expire, `size` may be an upper bound. Where objects have owners, only its
+        Where it `shares_objects`, `size` may be an upper bound. Where objects have owners, only its
         owner can read one that `is_private`.
         """
 
@@ -69,6 +69,7 @@ class Store(Protocol):
 
         `load` gives a file by its number, with its `object`. Both are called in any thread.
         """
+        return
 
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         """Each byte once, in any order, whatever size was expected. FileNotFoundError if absent.
@@ -83,9 +84,11 @@ class Store(Protocol):
 
         `take` gets an object's index and content, in any thread.
         """
+        return
 
     def locate(self, path: str) -> Path | None:
         """Where an object lies, if that is in a file system."""
+        return None
 
     def names(self, prefix: str) -> list[str]:
         """The names of the objects directly under a prefix, in order."""

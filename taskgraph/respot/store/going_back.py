@@ -11,7 +11,7 @@ from respot.base.errors import RespotError, name_some
 from respot.base.units import count_text
 from respot.journal import lines
 from respot.journal.records import Checkpoint, State
-from respot.store.ancestry import Line
+from respot.store.ancestry import Line, set_aside
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 
@@ -48,14 +48,11 @@ def find(journal: Journal, state: State, record: int, step: int | None, back: in
 
 
 def _set_aside(journal: Journal, state: State, record: int) -> Iterator[Place]:
-    at, stored = state.earlier_record, set(state.file_sets)
-    while at is not None and at > state.collected:
-        earlier = journal.at(at)
-        line = replace(
-            earlier, checkpoints=tuple(c for c in earlier.checkpoints if c.files in stored)
-        )
-        yield from (Place(checkpoint, line, at) for checkpoint in line.checkpoints)
-        at = earlier.earlier_record
+    stored = set(state.file_sets)
+    for earlier in set_aside(journal, state):
+        kept = tuple(c for c in earlier.state.checkpoints if c.files in stored)
+        line = replace(earlier.state, checkpoints=kept)
+        yield from (Place(checkpoint, line, earlier.record) for checkpoint in kept)
     together = replace(state, checkpoints=tuple(Line(journal, state, record).kept))
     yield from (Place(checkpoint, together, record) for checkpoint in together.checkpoints)
 

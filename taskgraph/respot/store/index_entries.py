@@ -53,5 +53,5 @@ def index_entry_of(record: Record) -> IndexEntry:
 
 def write_entry(store: Store, record: Record) -> None:
     if store.is_browsable:
-        with best_effort("writing the key's entry", RespotError, OSError):
+        with best_effort("writing the key's index entry", RespotError, OSError):
             json_records.write(store, index_entry_path(record.state.key), index_entry_of(record))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from respot.pipeline.load import load_pipeline
-from respot.store.inputs.changes import set_aside
+from respot.store.ancestry import set_aside
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.transfers.listings import read_listing

@@ -112,7 +112,7 @@ class LocalRun:
     def _visit(self, local: LocalTask) -> None:
         """Start an attempt, unless the key is taken, finished or failed."""
         if local.lock is None:
-            local.lock = _try_lock(self._planner.submission.graph, local.task.key)
+            local.lock = folders.try_lock(_lock_of(self._planner.submission.graph, local.task.key))
         if local.lock is None:
             self._set(local, Phase.ELSEWHERE, "another `respot run` is running it")
             return
@@ -246,15 +246,12 @@ def _signal(local: LocalTask, number: int) -> None:
 
 def is_locked(graph: Graph, key: str) -> bool:
     """Whether another `run` holds a key, which it does between attempts too."""
-    lock = _try_lock(graph, key)
-    if lock is not None:
-        os.close(lock)
-    return lock is None
+    return folders.is_locked(_lock_of(graph, key))
 
 
-def _try_lock(graph: Graph, key: str) -> int | None:
+def _lock_of(graph: Graph, key: str) -> Path:
     home = graph.project.root / folders.HOME if is_bucket(graph.store) else Path(graph.store)
-    return folders.try_lock(home / "locks" / key)
+    return home / "locks" / key
 
 
 def _wants_device(local: LocalTask) -> bool:

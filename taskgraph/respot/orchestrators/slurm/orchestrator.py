@@ -19,8 +19,7 @@ from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
 from respot.orchestrators.slurm.queueing import Queue
 from respot.pipeline.graph import Task
-from respot.planning.submitted import Submitted, SubmittedTask
-from respot.store.api import Store
+from respot.planning.submitted import SubmittedTask
 from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
 
@@ -133,14 +132,6 @@ class SlurmOrchestrator(Orchestrator):
         (queue := Queue(self.planner)).look()
         queue.cancel(list(filter(queue.has, marked)))
         return marked
-
-    @staticmethod
-    def reconcile(
-        store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
-    ) -> Mapping[str, Phase]:
-        raise RespotError(
-            "Slurm orders a pipeline's tasks itself, so there is nothing to reconcile"
-        )
 
     def _log(self, key: str) -> bytes:
         path = scripts.log_of(self.submission, key)

@@ -20,7 +20,7 @@ from respot.base.errors import RespotError, StoreRefusedError, name_some
 from respot.base.retry import STORE_TIMEOUT, Retry, once
 from respot.files.listing import Entry
 from respot.files.reading import Source
-from respot.store.api import SMALL, Object, Pieces
+from respot.store.api import SMALL, Object, Pieces, Store
 from respot.store.backends.bucket_errors import NO_BUCKET, CredentialsError, ReplyError, explain
 from respot.store.backends.credentials import AwsKeys, Connection, connect
 from respot.store.backends.failures import Requests
@@ -45,7 +45,7 @@ _RECONNECT_EVERY = 1.0
 _MAY_BE_ABSENT = ("read", "peek", "download", "find", "delete")
 
 
-class Bucket:
+class Bucket(Store):
     shares_objects = is_collected = is_browsable = True
     files_at_once = FIRST  # More would come near the usual limit of 1,024 open files.
 
@@ -170,9 +170,6 @@ class Bucket:
         with Batch(self._down, ahead=MOST) as batch:
             for index, one in enumerate(wanted):
                 batch.add(Job(partial(get, one), one.size, retry), partial(pass_on, index))
-
-    def locate(self, path: str) -> None:
-        return None
 
     def names(self, prefix: str) -> list[str]:
         with self._request("list", prefix):

@@ -25,7 +25,7 @@ from respot.base.parallel import WORKERS
 from respot.base.retry import Retry, once
 from respot.files.listing import is_private
 from respot.files.reading import CHUNK, Source
-from respot.store.api import SMALL, Object, Pieces
+from respot.store.api import SMALL, Object, Pieces, Store
 from respot.store.backends.failures import Requests
 from respot.store.backends.traffic import TRAFFIC, in_order
 from respot.store.paths import PROBES, TEMPORARY
@@ -34,7 +34,7 @@ _DENIED = {errno.EACCES, errno.EPERM, errno.EROFS}
 _WRONG = {errno.ENOTDIR, errno.EEXIST, errno.ENOTSUP}
 
 
-class Folder:
+class Folder(Store):
     shares_objects = is_collected = is_browsable = True
     files_at_once = WORKERS
 
@@ -55,12 +55,6 @@ class Folder:
 
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         return in_order(partial(self._read_from, wanted.path), retry)
-
-    def upload_small(self, sizes: object, load: object, stored: object) -> None:
-        """`upload` is as quick."""
-
-    def fetch_small(self, wanted: Sequence[Object], take: object, retry: Retry = once) -> None:
-        """`fetch` is as quick."""
 
     def locate(self, path: str) -> Path:
         return self.root / path

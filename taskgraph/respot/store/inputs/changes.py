@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from respot.base.errors import name_some
 from respot.journal.records import State
 from respot.store import json_records
-from respot.store.ancestry import Line
+from respot.store.ancestry import set_aside
 from respot.store.api import Store
 from respot.store.inputs import read_files
 from respot.store.journal import Journal
@@ -33,14 +33,6 @@ def differences(store: Store, state: State, now: Versions) -> str:
         for path in sorted({*then, *now})
         if then.get(path) != now.get(path)
     )
-
-
-def set_aside(journal: Journal, state: State) -> Iterator[Line]:
-    """The states that the key had before it started afresh or went back, the newest first."""
-    record = state.earlier_record
-    while record is not None and record > state.collected:
-        yield (earlier := Line(journal, journal.at(record), record))
-        record = earlier.state.earlier_record
 
 
 def set_aside_for(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -103,10 +102,8 @@ def _move_in(source: Path, target: Path) -> None:
 def _alone_in(folder: Path) -> Iterator[None]:
     """Nodes that share a disk all deliver a finished task's output."""
     path = folder / f"{STAGING}.lock"
-    while (lock := folders.try_lock(path)) is None:
-        time.sleep(0.05)
-    try:
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-        os.close(lock)
+    with folders.locked(path):
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)

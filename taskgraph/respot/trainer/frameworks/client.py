@@ -26,10 +26,10 @@ from respot.trainer.callers import loop_turn
 from respot.trainer.channel import Message, warn
 from respot.trainer.frameworks import stages
 from respot.trainer.frameworks.stages import Stage, Stages
+from respot.trainer.frameworks.table import WATCHING
 from respot.trainer.loop import vote
 from respot.trainer.loop.process import this_process
 
-WATCHING = "so respot only watches the folder. A notice will lose the steps since the last save"
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 

@@ -20,8 +20,9 @@ from weakref import WeakKeyDictionary
 
 from respot.trainer import channel
 from respot.trainer.channel import warn
-from respot.trainer.frameworks.client import WATCHING, CallbackClient, guarded, is_main_thread
+from respot.trainer.frameworks.client import CallbackClient, guarded, is_main_thread
 from respot.trainer.frameworks.private_names import require_names
+from respot.trainer.frameworks.table import WATCHING
 
 _EXTRA = "respot-extra"  # a file in the folder of a step that only respot wanted
 _OTHER_MANAGERS = 2.0  # seconds that a save waits for theirs, which may never come

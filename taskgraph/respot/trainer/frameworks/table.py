@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from respot.trainer import channel
-from respot.trainer.frameworks.client import WATCHING
 
+WATCHING = "so respot only watches the folder. A notice will lose the steps since the last save"
 Version = tuple[int, int]
 
 

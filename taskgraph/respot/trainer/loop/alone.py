@@ -113,11 +113,7 @@ def _has_finished(run: Path) -> bool:
 
 
 def _is_in_use(run: Path) -> bool:
-    if not (run / _ARGUMENTS).exists():
-        return False
-    if (lock := folders.try_lock(run / _ARGUMENTS)) is not None:
-        os.close(lock)
-    return lock is None
+    return (run / _ARGUMENTS).exists() and folders.is_locked(run / _ARGUMENTS)
 
 
 def _lock(descriptor: int, how: int) -> None:

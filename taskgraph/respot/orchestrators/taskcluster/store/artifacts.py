@@ -28,7 +28,7 @@ from respot.orchestrators.taskcluster.ids import (
 )
 from respot.orchestrators.taskcluster.store.history import History
 from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, Layer, RunArtifacts
-from respot.store.api import Object, Pieces
+from respot.store.api import Object, Pieces, Store
 from respot.store.backends.traffic import TRAFFIC, in_order
 
 _SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines")
@@ -38,7 +38,7 @@ _CHECKPOINT_LIFE = 30 * _DAY
 _LEAST_LIFE = 180 * _DAY  # of what a new submission builds on
 
 
-class Artifacts:
+class Artifacts(Store):
     shares_objects = is_collected = is_browsable = False
     files_at_once = WORKERS
 
@@ -72,15 +72,6 @@ class Artifacts:
 
     def fetch(self, wanted: Object, retry: Retry = once) -> Pieces:
         return in_order(functools.partial(self._read_from, wanted.path), retry)
-
-    def upload_small(self, sizes: object, load: object, stored: object) -> None:
-        """`upload` is as quick."""
-
-    def fetch_small(self, wanted: Sequence[Object], take: object, retry: Retry = once) -> None:
-        """`fetch` is as quick."""
-
-    def locate(self, path: str) -> None:
-        return None
 
     def _read_from(self, path: str, start: int) -> Iterator[bytes]:
         with self._errors():

@@ -26,12 +26,13 @@ from respot.trainer import channel
 from respot.trainer.callers import calling_site
 from respot.trainer.channel import warn
 from respot.trainer.frameworks import stages
-from respot.trainer.frameworks.client import WATCHING, CallbackClient, guarded, is_main_thread
+from respot.trainer.frameworks.client import CallbackClient, guarded, is_main_thread
 from respot.trainer.frameworks.keras import state as exact
 from respot.trainer.frameworks.keras.data import Data, wrapping
 from respot.trainer.frameworks.keras.state import State
 from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
+from respot.trainer.frameworks.table import WATCHING
 from respot.trainer.loop import vote
 
 _BACK_ENDS = ("jax", "torch")
