@@ -22,7 +22,7 @@ VERSIONED ?= $(addprefix tests/,files formats journal pipeline settings shell tr
 	tracking/wandb/test_run.py store/test_store.py store/test_json_records.py store/test_credentials.py \
 	attempt/test_hidden_ends.py cli/test_completion.py orchestrators/test_render.py report test_modules.py)
 
-.PHONY: demo servers test test-oldest test-newest docs e2e thorough kubelet kills bench lint format
+.PHONY: demo servers test test-oldest test-newest docs e2e thorough kubelet kills bench lint format newest-frameworks
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
@@ -95,6 +95,11 @@ $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-compile $(TORCH)
 	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'
 	@touch $@
+
+# Past every pin and cap of ours, to learn early of a release that a hook does not fit.
+newest-frameworks: $(VENV)/.frameworks
+	$(BIN)/pip install --quiet --no-compile --upgrade \
+		accelerate datasets jax keras lightning orbax-checkpoint peft torch transformers trl wandb
 
 $(BIN)/uv: | $(BIN)/pip
 	$(BIN)/pip install --quiet uv

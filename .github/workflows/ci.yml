@@ -1,11 +1,13 @@
 # The Make targets that .ci/run calls, side by side. That leaves time for `thorough` too.
+# Each week they run with no pin on a framework, and the other Pythons run all of `make test`.
 name: CI
 on:
   push: {branches: [main]}
   pull_request:
+  schedule: [{cron: "17 3 * * 1"}]
 permissions: {contents: read}
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
 jobs:
@@ -20,7 +22,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
-      - run: make ${{ matrix.targets }}
+      - run: make ${{ matrix.targets }} ${{ github.event_name == 'schedule' && 'VERSIONED=tests' || '' }}
 
   servers:
     name: make ${{ matrix.target }}
@@ -37,4 +39,6 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/system-packages
+      - if: github.event_name == 'schedule'
+        run: make newest-frameworks TORCH=torch
       - run: make ${{ matrix.target }}
