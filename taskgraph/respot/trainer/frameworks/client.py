@@ -156,8 +156,7 @@ class CallbackClient:
         self._write_step = channel.step_writer(ends.events, self._process.name or "main")
         channel.send(Message.HOOKED, format=self._format, pid=os.getpid())
         channel.report_training()
-        self._process.listeners.add(self)
-        self._process.outlive_notices()
+        self._process.add_listener(self)
         self.leave_if_noticed()
 
     def check(self, step: int) -> bool:

@@ -130,7 +130,7 @@ class _Loop:
     def __init__(self) -> None:
         self.policies: WeakKeyDictionary[Any, _Policy] = WeakKeyDictionary()  # of open managers
         self._round, self._is_off = _Round(), False
-        self._told: set[str] = set()
+        self._warn_once = functools.cache(warn)
         self._lock = threading.Condition()  # An asynchronous save ends on another thread.
         self._writing: dict[tuple[_Policy, int], float] = {}  # with when each began
         self._written: list[tuple[Path, int, float]] = []  # and not yet announced
@@ -303,11 +303,6 @@ class _Loop:
         is_local = "://" not in str(manager.directory)
         is_alike = is_local != bool(channel.checkpoint_address())
         return is_alike and self._client.name_of(manager.directory) is not None
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._told:
-            self._told.add(text)
-            warn(text)
 
     def _stop(self) -> None:
         self._is_off, self._round = True, _Round()

@@ -72,8 +72,9 @@ class TrainerProcess:
             channel.send(Message.NOTICED)
         return bool(anywhere), value
 
-    def outlive_notices(self) -> None:
-        """Call it as this process begins to look at the notice flag."""
+    def add_listener(self, listener: object) -> None:
+        """Call it as `listener` begins to look at the notice flag."""
+        self.listeners.add(listener)
         if channel.open_ends():
             signals.shield_trainer()
 

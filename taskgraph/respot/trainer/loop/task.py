@@ -130,8 +130,7 @@ class Task:
         # or writes its output must still get SIGTERM, or each notice would last the whole grace.
         self._listening = True
         channel.send(Message.LISTENING, pid=os.getpid(), asks=self._asks)
-        self._process.listeners.add(self)
-        self._process.outlive_notices()
+        self._process.add_listener(self)
 
 
 @contextmanager

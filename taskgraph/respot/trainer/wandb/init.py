@@ -87,13 +87,13 @@ def _start(init: Callable[..., Any], kwargs: Arguments, plan: Arguments, role: s
 
 def _choose(kwargs: Arguments, plan: Arguments, role: str) -> tuple[RunName, bool]:
     """Set the run's id. Gives its name, and whether W&B has had that id from us."""
-    own, ours = kwargs.get("id"), os.environ.get("WANDB_RUN_ID")
+    is_own = kwargs.get("id") not in (None, os.environ.get("WANDB_RUN_ID"))
     found = ask(
         Message.WANDB_OPENING,
         _ANSWER_SECONDS,
         role=role,
-        id=own,
-        is_own=own not in (None, ours),
+        id=kwargs.get("id"),
+        is_own=is_own,
         place=place_of(kwargs),
         marks=marks_of(kwargs),
     )
@@ -103,9 +103,9 @@ def _choose(kwargs: Arguments, plan: Arguments, role: str) -> tuple[RunName, boo
     )
     if found:
         kwargs["id"] = found["id"]
-    elif own in (None, ours):
+    elif not is_own:
         kwargs["id"] = plan["opened"].get(name.slot, name.first_id)
-    return name, bool(found and found["is_made"] and own in (None, ours))
+    return name, bool(found and found["is_made"] and not is_own)
 
 
 def _open(

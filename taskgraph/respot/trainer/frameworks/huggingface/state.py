@@ -35,7 +35,7 @@ def read_own(folder: Path, args: Any) -> State:
 
 def extras_in(args: Any, step: int) -> list[Path]:
     """The saves up to a step that only respot wanted, in this task's earlier attempts."""
-    folders = (folder for folder in Path(args.output_dir).glob("checkpoint-*"))
+    folders = Path(args.output_dir).glob("checkpoint-*")
     steps = {f: int(n) for f in folders if (n := f.name.partition("-")[2]).isdecimal()}
     own = {folder: read_own(folder, args) for folder in steps if steps[folder] <= step}
     extras = (f for f in own if own[f].get("extra") == os.environ[KEY_VARIABLE])

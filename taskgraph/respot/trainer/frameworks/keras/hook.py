@@ -111,18 +111,15 @@ class _Fit:
             _, self._client, self._step = earlier
             self._write(None, {"is_loop": True})
             self._leave_loop()
-            return
-        if (back_end := keras.backend.backend()) not in _BACK_ENDS:
+        elif (back_end := keras.backend.backend()) not in _BACK_ENDS:
             _say_why_not(f"the hook does not fit Keras on {back_end}")
-            return
-        if vote.size() > 1:
+        elif vote.size() > 1:
             _say_why_not("the hook does not fit Keras in several processes")
-            return
-        if os.environ.get(channel.RESUME_ARGS_VARIABLE):  # It could not load respot's file.
+        elif os.environ.get(channel.RESUME_ARGS_VARIABLE):  # It could not load respot's file.
             _say_why_not("this Keras script has `resume_args`, which the hook cannot work with")
-            return
-        self._is_on = True
-        self._undo.push(self._let_go)
+        else:
+            self._is_on = True
+            self._undo.push(self._let_go)
 
     @guarded
     def take_data(self, iterator: Any) -> None:
