@@ -185,6 +185,9 @@ class Node(ABC):
             context, recorder, channel, checkpoints, self.group, listeners, chores
         )
         with closing(self._start(workspace, restored, hear_printed)) as command:
+            if self.group.reports and not self.claim.node:
+                for marker in self._markers(workspace).values():
+                    marker.unlink(missing_ok=True)
             ending = supervisor.run(command, workspace)
         recorder.phase = "uploading"
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
@@ -211,9 +214,6 @@ class Node(ABC):
         arguments = command_for(context.settings, resume_from)
         pipes = self.console.pipes(self.settings.metrics, keep_row)
         command = Command(context, arguments, environment, workspace, self.lasting.roots, pipes)
-        if self.group.reports and not self.claim.node:
-            for marker in self._markers(workspace).values():
-                marker.unlink(missing_ok=True)
         self.recorder.phase, self.claim.ready = "running", time.time()
         return command
 
@@ -268,17 +268,23 @@ class FirstNode(Node):
         task_folders = TaskFolders(context, workspace, restored, self.lasting.is_users)
         others = FileCollector(context, self.group)
         uploader = Uploader(context, workspace, self.recorder, others, task_folders.state.files)
+        if workspace.is_in_output:
+            self.console.warn(
+                f"the output folder {workspace.output} holds the command's own folder, so "
+                "checkpoints do not keep it. Give the output a folder to itself"
+            )
         source = self.location.source(task_folders, is_shared=False)
         checkpoints = Checkpoints(context, task_folders, source, uploader, self.lasting)
         chores = [uploader.poll, LargeFileFinder(task_folders, uploader.start_early).poll]
         ending = self._run_command(workspace, restored, checkpoints, chores)
         ending = self.group.conclude(ending)
         uploader.poll()
-        known = self.retry_store(uploader.finish)
+        self.retry_store(uploader.finish)
         checkpoints.tidy()
         self.console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
             self.recorder.check_metric(self.settings.keep_best)
+            known = self.retry_store(uploader.known)
             self._output, self._passes_on_saves = self.retry_store(
                 lambda: upload_output(context, workspace, checkpoints, others, known)
             )

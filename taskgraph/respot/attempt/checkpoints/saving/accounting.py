@@ -62,11 +62,6 @@ class Accounting:
         self._here, self._elsewhere = _SecondSave(), _SecondSave()
         self._told: set[str] = set()
         self._rearranged: set[Entry] = set()
-        if workspace.is_in_output:
-            self._warn(
-                f"the output folder {workspace.output} holds the command's own folder, so "
-                "checkpoints do not keep it. Give the output a folder to itself"
-            )
 
     def stored(self, save: Save, contents: Contents) -> None:
         self._last = save

@@ -132,18 +132,11 @@ class Committer:
             self._listings[resumed.files] = [own.get(entry.path, entry) for entry in stored]
 
     def send(self, offer: Offer, settled: Callable[[], None], *, is_last: bool) -> None:
-        """Raises ChangedError for one that can never be stored. Either way it is `settled`."""
+        """`settled` follows the commit. Raises ChangedError for one that can never be stored."""
         began, claim, save = time.monotonic(), self._claim, offer.save
         upload = self._upload_of(offer)
         if upload.checkpoint is None:
-            try:
-                file_set = self._transfer(upload, self._copies_first and not is_last)
-            except ChangedError:
-                # From now on a local copy comes first, or a fast trainer could outrun us for good.
-                self._copies_first = True
-                self._abandon()
-                settled()
-                raise
+            file_set = self._transfer(upload, self._copies_first and not is_last)
             listing, seconds = self._listings[file_set], time.monotonic() - began
             upload.checkpoint = with_files(
                 describe(save, claim.number, self._recorder), file_set, listing, seconds
@@ -170,6 +163,12 @@ class Committer:
             if upload.early:
                 upload.early.discard(self._listing_of(checkpoint.files))
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
+
+    def skip(self) -> None:
+        """Give up the save that has changed."""
+        # From now on a local copy comes first, or a fast trainer could outrun us for good.
+        self._copies_first = True
+        self._abandon()
 
     def _upload_of(self, offer: Offer) -> _Upload:
         if self._upload and self._upload.offer is not offer:

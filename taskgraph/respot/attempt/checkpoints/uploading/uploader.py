@@ -97,13 +97,16 @@ class Uploader:
             if not self._queue.newest:
                 self._change(early=(*self._queue.early, (entry, is_growing)))
 
-    def finish(self) -> UploadedFiles:
-        """Commit the newest save, and give its files. After an error it may be called again."""
+    def finish(self) -> None:
+        """Return once the newest save is committed. After an error it may be called again."""
         self._change(is_closed=True)
         self._thread.join()  # The caller takes its place.
         while offer := self._take():
             self._send(offer)
         self._committer.close()
+
+    def known(self) -> UploadedFiles:
+        """The files of the newest checkpoint. Call it after `finish`."""
         return self._committer.known()
 
     def _change(self, **changes: Any) -> None:
@@ -173,6 +176,8 @@ class Uploader:
                 self._console.say(
                     f"warning: {offer.save.name} is skipped: {error}. Later saves are copied first"
                 )
+            self._committer.skip()
+            settled()
         with self._changed:
             newest, wanted = self._queue.newest, self._queue.wanted
             rest = tuple(other for other in wanted if other is not offer)
