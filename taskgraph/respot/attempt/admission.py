@@ -105,10 +105,9 @@ def settle_inputs(
         return state if node else journal.append("go back", go_back)
     if is_same:
         return state
-    differing = differences(journal.store, state, versions_of(sources))
-    changed = "the inputs are not the ones that earlier attempts read" + f": {differing}" * bool(
-        differing
-    )
+    changed = "the inputs are not the ones that earlier attempts read"
+    if differing := differences(journal.store, state, versions_of(sources)):
+        changed += f": {differing}"
     if not state.work:
         console.say_once(f"{changed}; starting afresh")
     elif state.may_reset:

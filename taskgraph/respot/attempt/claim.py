@@ -12,7 +12,7 @@ from functools import partial
 from respot.base.debug import best_effort
 from respot.base.errors import FencedError, RespotError
 from respot.files.listing import Listing
-from respot.journal.records import FileSet, State
+from respot.journal.records import Attempt, FileSet, State
 from respot.store.journal import Journal
 from respot.store.paths import checkpoint_path
 from respot.store.rereading import DamagedError
@@ -28,18 +28,23 @@ class Claim:
         self, journal: Journal, state: State, node: int, riders: Sequence[Callable[[State], State]]
     ) -> None:
         """`riders` are changes that go with every record."""
-        assert state.attempt
         self.node = node
         self.store = journal.store
         self.key = journal.key
-        self.number = state.attempt.number
         self.state = state
+        self.number = self.attempt.number
         self.ready = 0.0
         self.journal = journal
         self._riders = riders
         self._lost = ""  # why
         self._lock = threading.Lock()
         self._uploads = itertools.count(1)
+
+    @property
+    def attempt(self) -> Attempt:
+        """This one, as last recorded. No state without it passes the fence."""
+        assert self.state.attempt
+        return self.state.attempt
 
     def next_checkpoint_path(self) -> str:
         """Each is given out once, so no upload writes over what a record names."""

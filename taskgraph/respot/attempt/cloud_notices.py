@@ -7,6 +7,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,15 +27,11 @@ class _Service:
 
     def ask(self, path: str, headers: Mapping[str, str], method: str = "GET") -> tuple[int, str]:
         # Azure's first answer can take two minutes, as the question turns the service on.
-        connection = http.client.HTTPConnection(
-            self._host, timeout=150 if "scheduled" in path else 3
-        )
-        try:
+        timeout = 150 if "scheduled" in path else 3
+        with closing(http.client.HTTPConnection(self._host, timeout=timeout)) as connection:
             connection.request(method, path, headers=dict(headers))
             reply = connection.getresponse()
             return reply.status, reply.read().decode(errors="replace").strip()
-        finally:
-            connection.close()
 
     def get(self, path: str, headers: Mapping[str, str], method: str = "GET") -> str:
         status, text = self.ask(path, headers, method)

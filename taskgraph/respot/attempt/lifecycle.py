@@ -226,8 +226,7 @@ class Node(ABC):
 
     def _markers(self, workspace: Workspace) -> dict[str, Path]:
         """By prefix. Node 0 makes them, and another node that sees one shares that folder."""
-        assert self.claim.state.attempt
-        name = f"{_MARKER}{self.claim.state.attempt.gang[0]}"
+        name = f"{_MARKER}{self.claim.attempt.gang[0]}"
         roots = workspace.roots.by_prefix()
         return {prefix: root / name for prefix, root in roots if not workspace.is_fresh(root)}
 
@@ -325,9 +324,8 @@ class OtherNode(Node):
         task_folders = TaskFolders(self.context, workspace, restored, self.lasting.is_users)
         part = FileSender(self.context, self.group, workspace, self.recorder, self._shared)
         source = self.location.source(task_folders, is_shared="" in self._shared)
-        part.start(
-            checkpoints := Checkpoints(self.context, task_folders, source, part, self.lasting)
-        )
+        checkpoints = Checkpoints(self.context, task_folders, source, part, self.lasting)
+        part.start(checkpoints)
         ending = self._run_command(workspace, restored, checkpoints)
         part.has_ended = True
         self.console.close(give_up=lambda: self.notices.expired)
@@ -337,8 +335,8 @@ class OtherNode(Node):
         while True:
             is_lost = self.group.lost or self.notices.expired
             self.retry_store(self.claim.renew)
-            if (attempt := self.claim.state.attempt) and attempt.end:
-                return attempt.end
+            if end := self.claim.attempt.end:
+                return end
             if is_lost:
                 reason = "node 0 is lost" if self.group.lost else self.notices.cause
                 return End(Outcome.INTERRUPTED, Exit.AGAIN, reason, time.time())

@@ -36,7 +36,7 @@ class _InBucket(Location):
     _saves: BucketSaves | None = None
 
     def take_up(self) -> None:
-        from respot.attempt.checkpoints.restoring.bucket_resume import take_up
+        from respot.attempt.checkpoints.restoring.bucket_saves import take_up
 
         self._saves = take_up(self._context, self._workspace)
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 from respot.attempt.context import Context
@@ -116,8 +117,8 @@ class FileSender:
             raise RespotError("node 0 has withdrawn its request")
         listing: Listing
         if request.names is None:
-            listing, save = self._to_pass_on(request), None
             root = self._workspace.output if request.of_output else self._workspace.checkpoints
+            listing, save = self._to_pass_on(request, root), None
             read: Read = partial(read_unchanged, root)
         else:
             save, listing = self._await_part(path, request)
@@ -158,14 +159,12 @@ class FileSender:
                 raise ChangedError(f"it has no part of {request.names and request.names[0]}")
             time.sleep(0.01)
 
-    def _to_pass_on(self, request: Request) -> list[Entry]:
+    def _to_pass_on(self, request: Request, root: Path) -> list[Entry]:
         prefix = f"{OUTPUT}/" if request.of_output else ""
-        workspace, warn = self._workspace, self._console.warn
-        if request.of_output:
-            listing = scan_output(workspace, workspace.output, (), warn)
-        else:
+        left_out: Collection[str] = ()
+        if not request.of_output:
             left_out = {*request.left_out, *self._local.older_checkpoints()}
-            listing = scan_output(workspace, workspace.checkpoints, left_out, warn)
+        listing = scan_output(self._workspace, root, left_out, self._console.warn)
         own = Entry("", "file", node=self._claim.node)
         known = ((entry, self._local.files.get(prefix + entry.path, own)) for entry in listing)
         return [replace(entry, node=seen.node, origin=seen.origin) for entry, seen in known]

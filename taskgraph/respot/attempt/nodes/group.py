@@ -43,11 +43,10 @@ class NodeGroup:
 
     def __init__(self, context: Context, recorder: Recorder, host: str) -> None:
         claim, notices = context.claim, context.notices
-        assert claim.state.attempt
         self.host = host
         self.last_activity = 0.0  # of the other nodes' commands
         self._console = context.console
-        self._nonces = claim.state.attempt.gang
+        self._nonces = claim.attempt.gang
         peers = [0] if claim.node else range(1, len(self._nonces))
         self.reports = dict.fromkeys(peers, Report())
         self.lost: set[int] = set()

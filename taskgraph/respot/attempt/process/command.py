@@ -47,7 +47,7 @@ class Command:
             "scratch": str(context.scratch),
             # Another node may go on writing to these.
             "lasting": list(map(str, lasting)) if context.settings.nodes == 1 else [],
-            "started": context.claim.state.attempt and context.claim.state.attempt.started,
+            "started": context.claim.attempt.started,
         }
         with suppress(OSError):  # A reaper that has been killed shows in the reply.
             socket.send_fds(self._line, [b"."], [*pipes, workspace.lock])

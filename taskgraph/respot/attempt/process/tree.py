@@ -115,16 +115,16 @@ def _only_waits(process: Process, others: Iterable[Process]) -> bool:
 
 
 def among(root: Process, pids: Collection[int]) -> list[Process]:
-    return [process for process in _descendants(root, ()) if process.pid in pids]
+    return [process for process in _descendants(root) if process.pid in pids]
 
 
 def pids_beneath(root: Process) -> set[int]:
-    return {process.pid for process in _descendants(root, ())}
+    return {process.pid for process in _descendants(root)}
 
 
 def names_beneath(root: Process) -> list[str]:
     """Of the processes that are still alive."""
-    return sorted({_program(process) for process in _descendants(root, ())} - {""})
+    return sorted({_program(process) for process in _descendants(root)} - {""})
 
 
 def is_working(process: Process) -> bool:
@@ -158,7 +158,7 @@ def kill_descendants(root: Process | None = None, spare: Collection[Process] = (
             time.sleep(0.005)
 
 
-def _descendants(root: Process, spare: Collection[Process]) -> list[Process]:
+def _descendants(root: Process, spare: Collection[Process] = ()) -> list[Process]:
     """Parents come before their children, so no shell lives to see its command die."""
     spared = set(spare)
     for process in spare:

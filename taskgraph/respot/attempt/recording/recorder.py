@@ -96,13 +96,13 @@ class Recorder:
         self._console.warned.set()
 
     def flush(self) -> None:
-        claim, attempt = self._claim, self._claim.state.attempt
+        claim, attempt = self._claim, self._claim.attempt
         if bad := self.readings.diverged:
             self._console.say_once(f"warning: {bad}. The last healthy checkpoint stays")
-            if attempt and not (claim.node or attempt.end or claim.state.diverged):
+            if not (claim.node or attempt.end or claim.state.diverged):
                 claim.append("diverged", self.readings.record)
         warnings = tuple(self._console.warnings)
-        if attempt and attempt.warnings != warnings and not (claim.node or attempt.end):
+        if attempt.warnings != warnings and not (claim.node or attempt.end):
             claim.append("warning", lambda state: rules.warn(state, warnings))
         for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
             stream.flush()
@@ -115,7 +115,7 @@ class Recorder:
 
     def is_at_start(self) -> bool:
         """Whether the command has reported no step beyond the checkpoint that it was given."""
-        resumed = self._claim.state.attempt.resumed if self._claim.state.attempt else None
+        resumed = self._claim.attempt.resumed
         step = self.logged_step if self.step is None else self.step
         return step is None or bool(resumed and resumed.step is not None and step <= resumed.step)
 
@@ -153,8 +153,8 @@ class Recorder:
         self.beat(masked(str(message["role"])), masked(message["state"]))
 
     def _count_ranks(self, ranks: int) -> None:
-        attempt = self._claim.state.attempt
-        before = attempt.resumed.ranks if attempt and attempt.resumed else None
+        resumed = self._claim.attempt.resumed
+        before = resumed.ranks if resumed else None
         self.ranks = ranks
         if before and before != ranks:
             self._console.say_once(

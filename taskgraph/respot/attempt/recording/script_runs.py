@@ -75,7 +75,7 @@ class ScriptRuns:
 
     def _choose(self, question: Fields) -> dict[str, object]:
         claim, wandb = self._claim, self._context.settings.tracking.wandb
-        base, resumed = claim.state.wandb_id, claim.state.attempt and claim.state.attempt.resumed
+        base, resumed = claim.state.wandb_id, claim.attempt.resumed
         saved = resumed.written if resumed else 0
         stored = wandb_runs.read_opened(claim.store, base) if self._known is None else {}
         passed_on = {} if stored or self._known is not None else self._passed_on()
@@ -130,7 +130,7 @@ class ScriptRuns:
         claim, slot, next_line = self._claim, question["slot"], question["next_line"]
         if not self._known or slot not in self._known:
             return None
-        resumed = claim.state.attempt.resumed if claim.state.attempt else None
+        resumed = claim.attempt.resumed
         lineage, is_new = Journal(claim.store, claim.key).lineage()[:-1], slot in self._new
         saved = resumed.written if resumed else 0
         name = RunName.of(claim.state.wandb_id, slot)
@@ -176,8 +176,7 @@ class ScriptRuns:
         while True:
             if (checkpoint := self._claim.state.checkpoint) and checkpoint.written != told:
                 with best_effort("telling the script of its checkpoint", OSError):
-                    scratch = self._context.scratch
-                    answer(scratch, SAVED, checkpoint.written)
+                    answer(self._context.scratch, SAVED, checkpoint.written)
                     told = checkpoint.written
             time.sleep(0.25)
 

@@ -46,8 +46,7 @@ class SenderControl:
 
     def tend(self) -> None:
         """Start the sender once there is something to send, and again if it has died."""
-        attempt = self._claim.state.attempt
-        has_past = self._claim.state.origin or (attempt and attempt.previous is not None)
+        has_past = self._claim.state.origin or self._claim.attempt.previous is not None
         is_wanted = self._settings.metrics or self._recorder.has_heartbeats
         # The script sends its own rows to W&B.
         has_rows = self._recorder.step is not None or (

@@ -32,11 +32,9 @@ class LastingFolder:
         """`prefix` is what its paths begin with in a checkpoint."""
         self.ledger, self._tenant, self._prefix = Ledger(root, tenant.output), tenant, prefix
         self.leftovers = Leftovers(root, tenant.output, tenant.workdir)
-        self._root, self._own, self._say = (
-            self.ledger.root,
-            tenant.holder.author,
-            tenant.console.say,
-        )
+        self._root = self.ledger.root
+        self._own = tenant.holder.author
+        self._say = tenant.console.say
         self._is_left_out = skipping(tenant.settings.companions, tenant.settings.without)
         self._ended = threading.Event()
 

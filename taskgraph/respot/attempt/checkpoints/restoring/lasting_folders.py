@@ -42,14 +42,12 @@ class LastingFolders:
         for prefix, root in workspace.roots.by_prefix():
             is_due = prefix in prefixes and prefix not in self._taken
             if is_due and root.is_dir() and not workspace.is_fresh(root):
-                from respot.attempt.checkpoints.restoring.lasting import (
-                    LastingFolder,  # Many have none.
-                )
+                # Many attempts have none.
+                from respot.attempt.checkpoints.restoring.lasting import LastingFolder
                 from respot.attempt.checkpoints.restoring.tenant import Tenant
 
-                folder = LastingFolder(
-                    root, Tenant(claim.journal, claim.state, settings, *own), prefix
-                )
+                tenant = Tenant(claim.journal, claim.state, settings, *own)
+                folder = LastingFolder(root, tenant, prefix)
                 folder.take(check)
                 self._taken[prefix] = folder
 
@@ -77,8 +75,8 @@ class LastingFolders:
                 folder.ledger.add_save(self._roots.part(prefix, whole), save.written)
 
     def poll(self) -> None:
-        attempt = self._context.claim.state.attempt
-        if attempt and (saved := attempt.saved) and saved != self._reached and "" in self._taken:
+        saved = self._context.claim.attempt.saved
+        if saved and saved != self._reached and "" in self._taken:
             self._reached = saved
             self._taken[""].drop_unstored(saved.step or 0)
 

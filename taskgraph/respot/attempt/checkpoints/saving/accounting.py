@@ -164,7 +164,9 @@ class Accounting:
 
     def _say_elsewhere(self, found: Iterable[str]) -> None:
         if paths := sorted(found):
-            folder = os.path.dirname(self._located(paths[0])) or "."
+            is_output = paths[0].startswith(f"{OUTPUT}/")
+            first = self._workspace.roots.locate(paths[0]) if is_output else paths[0]
+            folder = os.path.dirname(first) or "."
             self._warn_once(
                 "elsewhere",
                 f"the command saves {name_some(map(shown, paths), 3)}, outside the checkpoint "
@@ -172,10 +174,6 @@ class Accounting:
                 f"save there, or set `checkpoint.dir` (--checkpoint-dir) to "
                 f"{folder if folder != '.' else 'a folder that it saves in'}",
             )
-
-    def _located(self, path: str) -> str:
-        is_output = path.startswith(f"{OUTPUT}/")
-        return str(self._workspace.roots.locate(path)) if is_output else path
 
     def _note_size(self, save: Save, contents: Contents) -> None:
         rest = [e for e in contents.listing if e.kind == "file" and e.path not in save.members]

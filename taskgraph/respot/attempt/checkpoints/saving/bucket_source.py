@@ -37,7 +37,7 @@ class BucketSource(Source):
         super().__init__(folders)
         self._context, self._saves, self._is_watched = context, saves, True
         self._began = time.monotonic()
-        self._first = self._listing = saves.old.listing
+        self._first = self._listing = saves.at_start
         self._last = saves.newest(self._first)[0]  # It was dealt with at the start.
         self._written: float | None = None  # of the last one that was passed on
         self._growing: tuple[Found | None, float] = (None, 0)

@@ -6,9 +6,8 @@ import time
 from collections.abc import Collection, Iterator
 
 from respot.attempt.checkpoints.saving.accounting import Accounting
-from respot.attempt.checkpoints.saving.callback import CallbackSaves
+from respot.attempt.checkpoints.saving.callback import CallbackSaves, OwnLoopSaves
 from respot.attempt.checkpoints.saving.folders import TaskFolders
-from respot.attempt.checkpoints.saving.own_loop import OwnLoopSaves
 from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields
 from respot.attempt.workspace import Workspace

@@ -99,9 +99,9 @@ class UnsentNote:
     def _write(self, unsent: Unsent) -> None:
         import zipfile
 
-        partial, attempt = self._folder / "partial", self._claim.state.attempt
+        partial, attempt = self._folder / "partial", self._claim.attempt
         with self._changed:
-            if not (self._newest and attempt):
+            if not self._newest:
                 return
             self._is_written = True
             self._folder.mkdir(exist_ok=True)
