@@ -25,10 +25,10 @@ OUR_TRACEBACK = re.compile(r'File ".*/respot/[\w/]+\.py", line')
 
 def until(condition, what, seconds=60, pause=0.01):
     """Wait for something that gives no signal of its own, such as a file or an exit."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(pause)
+        assert (waited := time.monotonic() - began) < seconds, f"gave up waiting for {what}"
+        time.sleep(max(pause, min(0.1, waited / 50)))  # Asking takes from what is waited for.
     return result
 
 
@@ -102,6 +102,8 @@ class Sandbox:
             "PROBE": str(self.probe),
             "AWS_EC2_METADATA_DISABLED": "true",
             **{k: v for k, v in os.environ.items() if k.startswith(("OPENBLAS_", "LD_"))},
+            # On a busy machine, further threads only spin.
+            **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
         }
         self.env = dict(self.machine_env)
 

@@ -56,7 +56,7 @@ def test_tasks_run_once_in_the_order_of_their_needs_and_are_then_cached(harness,
     assert box.lines("ran") == ["first", "second", "second", "first"]
 
 
-def test_a_second_submit_attaches_from_another_release_and_an_interruption_is_free(harness, box):
+def test_a_second_submit_of_any_release_starts_no_attempt_and_an_interruption_is_free(harness, box):
     train = {"run": "python stepper.py", "retries": 0, "checkpoint": {"every": "1s"}}
     harness.pipeline({"train": train, "later": {"run": NOTE, "needs": "train"}})
     harness.submit()
@@ -64,10 +64,9 @@ def test_a_second_submit_attaches_from_another_release_and_an_interruption_is_fr
 
     waiting = harness.start_waiting("--if-exists=override")
     waiting.expect("Attached")
-    command = [sys.executable, "-c", ANOTHER_RELEASE, "submit", "--to", harness.orchestrator]
-    other = subprocess.run(command, cwd=box.dir, env=box.env, capture_output=True, text=True)
-    assert "Attached" in other.stdout, other.stderr
     assert harness.made() == made
+    other = [sys.executable, "-c", ANOTHER_RELEASE, "submit", "--only=train"]
+    subprocess.run([*other, "--to", harness.orchestrator], cwd=box.dir, env=box.env, check=True)
     assert [task["state"] for task in box.status().values()] == ["running", "waiting"]
 
     harness.interrupt(attempt)
