@@ -28,7 +28,7 @@ demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/$(PYTEST) -n 5 --dist worksteal $(FAST)
+	$(BIN)/$(PYTEST) -n 4 --dist worksteal $(FAST)
 
 # On the oldest Python with the lowest version of each dependency, and on the newest of both.
 test-oldest test-newest: test-%: $(TOOLS)/%/.installed
@@ -42,7 +42,7 @@ servers: $(SERVERS) $(CONTROL_PLANE)
 
 # Real servers on loopback, and what is too slow for `make test`.
 e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
-	$(BIN)/$(PYTEST) -n 6 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
+	$(BIN)/$(PYTEST) -n 4 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
 thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)

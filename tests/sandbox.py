@@ -120,10 +120,10 @@ class Sandbox:
         for script in scripts:
             shutil.copy(SCRIPTS / script, self.dir)
 
-    def respot(self, *arguments, code=0, env=None, text=True, **options):
+    def respot(self, *arguments, code=0, env=None, text=True, is_warm=True, **options):
         """Run it to its end, and check its exit code unless `code` is None."""
         command, env = [*RESPOT, *map(str, arguments)], self.env | (env or {})
-        if options or warm.at_start(env) != warm.at_start(self.machine_env):
+        if options or not is_warm or warm.at_start(env) != warm.at_start(self.machine_env):
             done = subprocess.run(
                 command, cwd=self.dir, env=env, capture_output=True, text=text, **options
             )

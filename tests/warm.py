@@ -66,7 +66,7 @@ def _server(variables):
     with theirs:
         server = subprocess.Popen(
             [sys.executable, __file__, str(theirs.fileno()), " " * _ROOM],
-            env=dict(variables, ROOM=" " * _ROOM),
+            env=dict(variables, HOME="/nonexistent", ROOM=" " * _ROOM),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],

@@ -11,10 +11,13 @@ from tests.release.pins import PINS
 
 def loaded_and_pickled_again(box, name, check):
     script = f"""
-import pickle, sys
+import gc, os, pickle, sys
+gc.disable()
 it = pickle.load(sys.stdin.buffer)
 {check}
 sys.stdout.buffer.write(pickle.dumps(it, protocol=4))
+sys.stdout.flush()
+os._exit(0)
 """
     pin = (PINS / "pickles" / f"{name}.pickle").read_bytes()
     command = [sys.executable, "-c", script]

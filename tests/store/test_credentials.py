@@ -38,6 +38,7 @@ def test_a_profile_gives_keys_region_and_endpoint(box, s3, aws):
 
 
 def test_single_sign_on(box, aws):
+    """botocore works out where its tokens are as it is imported."""
     start = "https://example.invalid/start"
     (aws / "config").write_text(
         f"[default]\nsso_start_url = {start}\nsso_region = us-east-1\n"
@@ -55,14 +56,14 @@ def test_single_sign_on(box, aws):
         box.env["AWS_ENDPOINT_URL_SSO"] = server.url
         assert (
             "cannot get AWS credentials: Error loading SSO Token"
-            in box.exec("--store-timeout", 0, "true", code=78).stderr
+            in box.exec("--store-timeout", 0, "true", code=78, is_warm=False).stderr
         )
 
         (aws / "sso/cache").mkdir(parents=True)
         login = {"accessToken": "dummy-login", "expiresAt": "2099-01-01T00:00:00Z"}
         name = hashlib.sha1(start.encode()).hexdigest()
         (aws / f"sso/cache/{name}.json").write_text(json.dumps(login))
-        box.exec("true")
+        box.exec("true", is_warm=False)
 
 
 def test_web_identity(box, aws):
