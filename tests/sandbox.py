@@ -27,7 +27,8 @@ def until(condition, what, seconds=60, pause=0.01):
     """Wait for something that gives no signal of its own, such as a file or an exit."""
     began = time.monotonic()
     while not (result := condition()):
-        assert (waited := time.monotonic() - began) < seconds, f"gave up waiting for {what}"
+        waited = time.monotonic() - began
+        assert waited < seconds, f"gave up waiting for {what}"
         time.sleep(max(pause, min(0.1, waited / 50)))  # Asking takes from what is waited for.
     return result
 
