@@ -65,9 +65,10 @@ def test_a_second_submit_of_any_release_starts_no_attempt_and_an_interruption_is
     waiting = harness.start_waiting("--if-exists=override")
     waiting.expect("Attached")
     assert harness.made() == made
+    assert [task["state"] for task in box.status().values()] == ["running", "waiting"]
     other = [sys.executable, "-c", ANOTHER_RELEASE, "submit", "--only=train"]
     subprocess.run([*other, "--to", harness.orchestrator], cwd=box.dir, env=box.env, check=True)
-    assert [task["state"] for task in box.status().values()] == ["running", "waiting"]
+    assert len(box.status()["train"]["attempts"]) == 1
 
     harness.interrupt(attempt)
     harness.saying("train", "idle at step 2")
