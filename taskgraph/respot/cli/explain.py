@@ -9,6 +9,7 @@ from pathlib import Path
 
 from respot.base.errors import UsageError
 from respot.base.units import count_text, size_text
+from respot.cli import flags
 from respot.cli.text import table
 from respot.files.listing import Listing, is_under, total_size
 from respot.formats.checkpoints import AUTO
@@ -23,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "folder", type=Path, metavar="DIR", help="a folder in which a trainer has saved"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON, with every path")
+    flags.add(parser, "--json", "print JSON, with every path")
     add_flags(parser, ExecSettings, CHECKPOINTS)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ def add_commands(
 
 
 def _add_debug(parser: ArgumentParser) -> None:
-    parser.add_argument("--debug", action="store_true", help="print what respot decides, and why")
+    add(parser, "--debug", "print what respot decides, and why")
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
@@ -45,64 +45,59 @@ def parse(parser: ArgumentParser, words: list[str]) -> Namespace:
     return arguments
 
 
-def add_repeatable(
-    parser: ArgumentParser, flag: str, metavar: str, help: str, **options: Any
-) -> None:
-    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help, **options)
+def add(parser: _ActionsContainer, usage: str, help: str, type: Any = str, **options: Any) -> None:
+    """A flag as a manual shows it: `--follow -f`, `--step N`, or `--key KEY ...` for several."""
+    words = usage.removesuffix(" ...").split()
+    names = [word for word in words if word.startswith("-")]
+    match words[len(names) :]:
+        case []:
+            options.update(action="store_true")
+        case [value] if usage.endswith("..."):
+            options.update(type=type, metavar=value, action="append", default=[])
+        case [value]:
+            options.update(type=type, metavar=value)
+        case several:
+            options.update(type=type, metavar=tuple(several), nargs=len(several))
+    parser.add_argument(*names, help=help, **options)
 
 
 def add_pipeline(
     parser: ArgumentParser, *, by_name: bool = False, only: bool = True, store: bool = True
 ) -> None:
-    add, about = parser.add_argument, "the pipeline file (respot.yaml)"
+    about = "the pipeline file (respot.yaml)"
     if by_name:
         about += ", then tasks, named as for --only"
-        add("names", nargs="*", metavar="[FILE] TASK", help=about)
+        parser.add_argument("names", nargs="*", metavar="[FILE] TASK", help=about)
     else:
-        add("file", nargs="?", type=Path, metavar="FILE", help=about)
-    add_repeatable(parser, "--set", "NAME=VALUE", "set a variable", type=values.pair)
+        parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help=about)
+    add(parser, "--set NAME=VALUE ...", "set a variable", values.pair)
     if store:
         about = "use this store in place of the file's"
-        add("--store", type=values.address, metavar="URL", help=about)
+        add(parser, "--store URL", about, values.address)
     if only:
         about = "act only on these tasks; a name means all its instances, and * is a wildcard"
-        add_repeatable(parser, "--only", "LABEL", about)
+        add(parser, "--only LABEL ...", about)
 
 
 def add_selection(parser: ArgumentParser) -> None:
     add_pipeline(parser, by_name=True)
-    parser.add_argument(
-        "--key",
-        type=values.key,
-        help="read this key, with no pipeline file; its start is enough if it is unique",
-    )
+    about = "read this key, with no pipeline file; its start is enough if it is unique"
+    add(parser, "--key KEY", about, values.key)
 
 
 def add_whole_store(parser: ArgumentParser, name: str, about: str) -> None:
     """For a command that needs the pipeline file, if at all, only to find the store."""
-    add = parser.add_argument
-    add(
-        "names",
-        nargs="*",
-        metavar=f"[FILE] {name}",
-        help=f"a pipeline file that names the store, {about}",
-    )
-    add_repeatable(
-        parser, "--set", "NAME=VALUE", "set a variable of the pipeline file", type=values.pair
-    )
-    add(
-        "--store",
-        type=values.address,
-        metavar="URL",
-        help="the store to use (the one that respot.yaml names)",
-    )
+    about = f"a pipeline file that names the store, {about}"
+    parser.add_argument("names", nargs="*", metavar=f"[FILE] {name}", help=about)
+    add(parser, "--set NAME=VALUE ...", "set a variable of the pipeline file", values.pair)
+    add(parser, "--store URL", "the store to use (the one that respot.yaml names)", values.address)
 
 
 def add_orchestrator(
     parser: ArgumentParser, flag: str, help: str, *, required: bool = False
 ) -> None:
     parser.add_argument(flag, required=required, choices=ORCHESTRATORS.names, help=help)
-    parser.add_argument("--context", metavar="NAME", help="the kubeconfig context")
+    add(parser, "--context NAME", "the kubeconfig context")
 
 
 def add_earlier_state(parser: ArgumentParser) -> None:
@@ -117,11 +112,9 @@ def add_earlier_state(parser: ArgumentParser) -> None:
         "let a changed task go on from its previous key's newest checkpoint, in the same W&B "
         "run. With @STEP, it goes on from that step in a new run"
     )
-    add_repeatable(
-        parser, "--continue", "TASK[@STEP]", about, dest="continued", type=values.at_step
-    )
+    add(parser, "--continue TASK[@STEP] ...", about, values.at_step, dest="continued")
 
 
 def add_listing(parser: ArgumentParser) -> None:
     add_selection(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add(parser, "--json", "print JSON")

@@ -30,6 +30,10 @@ class SelectedTask:
     earlier: Journal | None = None  # its label's last key, if the current one has not run
     source: tuple[Planner, Task] | None = None  # unless it was named by its key
 
+    @property
+    def latest(self) -> Journal:
+        return self.earlier or self.journal
+
 
 def selected_tasks(arguments: Namespace) -> list[SelectedTask]:
     return [_by_key(arguments)] if arguments.key else _by_label(arguments)

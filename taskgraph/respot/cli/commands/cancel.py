@@ -17,9 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_pipeline(parser, by_name=True)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
     about = "stop this key of the pipeline; its start is enough if it is unique"
-    flags.add_repeatable(parser, "--key", "KEY", about, type=values.key)
+    flags.add(parser, "--key KEY ...", about, values.key)
     about = "also stop the keys that the tasks have with other settings or code, whoever ran them"
-    parser.add_argument("--all", action="store_true", help=about)
+    flags.add(parser, "--all", about)
 
 
 def run(arguments: Namespace) -> int:

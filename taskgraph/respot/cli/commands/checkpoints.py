@@ -45,53 +45,27 @@ def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:
 
 def _add_get(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
-    add = parser.add_argument
-    add(
-        "--step", type=values.step, metavar="N", help="get the checkpoint at this step (the newest)"
-    )
-    add(
-        "--best",
-        action="store_true",
-        help="get the best checkpoint, by the metric that `keep.best` names",
-    )
-    add(
-        "--back",
-        type=values.count,
-        default=0,
-        metavar="N",
-        help="get the checkpoint that is N before the newest",
-    )
-    add(
-        "--to",
-        type=Path,
-        metavar="DIR",
-        help=f"download into this new or empty folder (one in {folders.DOWNLOADS})",
-    )
+    flags.add(parser, "--step N", "get the checkpoint at this step (the newest)", values.step)
+    flags.add(parser, "--best", "get the best checkpoint, by the metric that `keep.best` names")
+    about = "get the checkpoint that is N before the newest"
+    flags.add(parser, "--back N", about, values.count, default=0)
+    about = f"download into this new or empty folder (one in {folders.DOWNLOADS})"
+    flags.add(parser, "--to DIR", about, Path)
 
 
 def _add_rollback(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--step", type=values.step, metavar="N", help="go back to the checkpoint at this step")
-    add(
-        "--back",
-        type=values.count,
-        metavar="N",
-        help="go back to the checkpoint that is N before the newest",
-    )
-    add("--undo", action="store_true", help="undo the last rollback or override")
+    one_of = parser.add_mutually_exclusive_group()
+    flags.add(one_of, "--step N", "go back to the checkpoint at this step", values.step)
+    about = "go back to the checkpoint that is N before the newest"
+    flags.add(one_of, "--back N", about, values.count)
+    flags.add(one_of, "--undo", "undo the last rollback or override")
 
 
 def _add_gc(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
-    add = parser.add_argument
-    add(
-        "--keep",
-        type=values.positive,
-        metavar="N",
-        help="first drop all but the newest N checkpoints",
-    )
-    add("--dry-run", action="store_true", help="show what would be deleted, and delete nothing")
+    flags.add(parser, "--keep N", "first drop all but the newest N checkpoints", values.positive)
+    flags.add(parser, "--dry-run", "show what would be deleted, and delete nothing")
 
 
 def run(arguments: Namespace) -> int:
@@ -189,7 +163,7 @@ def _gc(arguments: Namespace) -> None:
 def _journal(task: SelectedTask) -> Journal:
     if task.earlier:
         note(f"these belong to {task.label}'s last key, {task.earlier.key}: {task.outdated}")
-    return task.earlier or task.journal
+    return task.latest
 
 
 ACTIONS = {

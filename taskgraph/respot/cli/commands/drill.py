@@ -58,26 +58,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _drill_itself(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--notices", type=values.count, default=3, metavar="N", help="how many notices to send (3)")
-    add(
-        "--kills",
-        type=values.count,
-        default=2,
-        metavar="N",
-        help="how many times to kill the task with no notice (2)",
-    )
-    add(
-        "--seed",
-        type=values.count,
-        default=0,
-        metavar="N",
-        help="the random seed that places the interruptions (0)",
-    )
-    flags.add_repeatable(
-        parser, "--ignore", "GLOB", "leave files or metrics with this name out of the comparison"
-    )
-    add("--json", action="store_true", help="print JSON")
+    flags.add(parser, "--notices N", "how many notices to send (3)", values.count, default=3)
+    about = "how many times to kill the task with no notice (2)"
+    flags.add(parser, "--kills N", about, values.count, default=2)
+    about = "the random seed that places the interruptions (0)"
+    flags.add(parser, "--seed N", about, values.count, default=0)
+    about = "leave files or metrics with this name out of the comparison"
+    flags.add(parser, "--ignore GLOB ...", about)
+    flags.add(parser, "--json", "print JSON")
 
 
 def parse(parser: ArgumentParser, rest: list[str]) -> Namespace:

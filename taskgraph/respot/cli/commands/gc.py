@@ -28,13 +28,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_whole_store(
         parser, "KEY", "then the keys to delete; the start of a key is enough if it is unique"
     )
-    add = parser.add_argument
-    flags.add_repeatable(parser, "--key", "KEY", "delete this key too", type=values.key)
+    flags.add(parser, "--key KEY ...", "delete this key too", values.key)
     about = "delete the keys that nothing has written to for this long, such as 30d"
-    add("--older-than", type=values.duration, metavar="TIME", help=about)
-    add("--yes", "-y", action="store_true", help="delete without asking")
-    add("--dry-run", action="store_true", help="show what would be deleted, and delete nothing")
-    add("--json", action="store_true", help="print JSON; it needs --yes or --dry-run")
+    flags.add(parser, "--older-than TIME", about, values.duration)
+    flags.add(parser, "--yes -y", "delete without asking")
+    flags.add(parser, "--dry-run", "show what would be deleted, and delete nothing")
+    flags.add(parser, "--json", "print JSON; it needs --yes or --dry-run")
 
 
 def run(arguments: Namespace) -> int:

@@ -25,13 +25,9 @@ from respot.store.transfers.progress import Meter
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     about = "download the project copy that the task ran with, in place of its output"
-    parser.add_argument("--code", action="store_true", help=about)
-    parser.add_argument(
-        "--to",
-        type=Path,
-        metavar="DIR",
-        help=f"download into this new or empty folder ({folders.DOWNLOADS}/KEY)",
-    )
+    flags.add(parser, "--code", about)
+    about = f"download into this new or empty folder ({folders.DOWNLOADS}/KEY)"
+    flags.add(parser, "--to DIR", about, Path)
 
 
 def run(arguments: Namespace) -> int:
@@ -68,7 +64,7 @@ def download(store: Store, file_set: FileSet, folder: Path) -> None:
 
 
 def _get_code(task: SelectedTask, to: Path | None, one_of_many: bool) -> None:
-    journal, store = task.earlier or task.journal, task.journal.store
+    journal, store = task.latest, task.journal.store
     if task.earlier:
         note(f"this is the code of {task.label}'s last key, {journal.key}: {task.outdated}")
     if not (code := project_copy.code_of(journal)):
@@ -91,10 +87,9 @@ def _holds(folder: Path, store: Store, file_set: FileSet) -> bool:
 
 def _output(task: SelectedTask) -> FileSet:
     if task.outdated:
-        key = (task.earlier or task.journal).key
         raise RespotError(
             f"{task.label} must run again: {task.outdated}. "
-            f"For what it gave before, use --key {key}."
+            f"For what it gave before, use --key {task.latest.key}."
         )
     if not (output := task.journal.state().output):
         raise RespotError(f"{task.label} has not finished. See `respot status`.")

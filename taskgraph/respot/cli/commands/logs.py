@@ -21,30 +21,11 @@ from respot.store.journal import Journal
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
-    add = parser.add_argument
-    add(
-        "--driver",
-        action="store_true",
-        help="print the log of the driver, or of Taskcluster's follow-up task",
-    )
-    add("--attempt", type=values.count, metavar="N", help="print only this attempt")
-    add(
-        "--follow",
-        "-f",
-        action="store_true",
-        help="wait for the task to start, and keep printing while it runs",
-    )
-    add(
-        "--role",
-        type=values.key,
-        metavar="NAME",
-        help="print only this role or rank, such as rank-1",
-    )
-    add(
-        "--curve",
-        action="store_true",
-        help="print the metrics as JSON, with one line for each step",
-    )
+    flags.add(parser, "--driver", "print the log of the driver, or of Taskcluster's follow-up task")
+    flags.add(parser, "--attempt N", "print only this attempt", values.count)
+    flags.add(parser, "--follow -f", "wait for the task to start, and keep printing while it runs")
+    flags.add(parser, "--role NAME", "print only this role or rank, such as rank-1", values.key)
+    flags.add(parser, "--curve", "print the metrics as JSON, with one line for each step")
 
 
 def run(arguments: Namespace) -> int:
@@ -74,7 +55,7 @@ def run(arguments: Namespace) -> int:
 
 def _await_start(tasks: Sequence[SelectedTask]) -> None:
     def has_news() -> bool:
-        states = ((task.earlier or task.journal).state() for task in tasks)
+        states = (task.latest.state() for task in tasks)
         return any(state.attempt or state.failed or state.cancelled for state in states)
 
     if not has_news():
@@ -107,7 +88,7 @@ def _print_false_starts(tasks: Sequence[SelectedTask], arguments: Namespace) -> 
 def _that_ran(tasks: Sequence[SelectedTask], attempt: int | None) -> list[Journal]:
     journals = []
     for task in tasks:
-        journal = task.earlier or task.journal
+        journal = task.latest
         if any(attempt in (None, made.number) for made in journal.attempts()):
             journals.append(journal)
             if task.earlier:

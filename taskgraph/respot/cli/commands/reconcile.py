@@ -27,29 +27,15 @@ _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--store", type=values.address, required=True, metavar="URL", help="the store")
-    add(
-        "--submission",
-        type=values.digest,
-        required=True,
-        metavar="DIGEST",
-        help="the digest of the submitted graph in that store",
-    )
-    add(
-        "--after",
-        type=values.key,
-        metavar="KEY",
-        help="in a follow-up task, the key of the task that has ended",
-    )
-    add(
-        "--taskcluster-secret",
-        metavar="NAME",
-        help="read each --secret from the fields of this Taskcluster secret",
-    )
-    flags.add_repeatable(
-        parser, "--secret", "NAME", "an environment variable that is needed to reach the store"
-    )
+    flags.add(parser, "--store URL", "the store", values.address, required=True)
+    about = "the digest of the submitted graph in that store"
+    flags.add(parser, "--submission DIGEST", about, values.digest, required=True)
+    about = "in a follow-up task, the key of the task that has ended"
+    flags.add(parser, "--after KEY", about, values.key)
+    about = "read each --secret from the fields of this Taskcluster secret"
+    flags.add(parser, "--taskcluster-secret NAME", about)
+    about = "an environment variable that is needed to reach the store"
+    flags.add(parser, "--secret NAME ...", about)
 
 
 def parse(parser: ArgumentParser, words: list[str]) -> Namespace:

@@ -19,9 +19,8 @@ from respot.planning.submission import Submission
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_pipeline(parser)
-    add = parser.add_argument
-    add("--to", required=True, choices=ORCHESTRATORS.names, help="the orchestrator")
-    add("--upload", action="store_true", help="also store the code and data that the tasks read")
+    parser.add_argument("--to", required=True, choices=ORCHESTRATORS.names, help="the orchestrator")
+    flags.add(parser, "--upload", "also store the code and data that the tasks read")
 
 
 def run(arguments: Namespace) -> int:

@@ -18,16 +18,9 @@ from respot.settings import values
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
-    parser.add_argument(
-        "--to",
-        type=Path,
-        metavar="FILE",
-        help=f"write the page here ({folders.DOWNLOADS}/report.html)",
-    )
+    flags.add(parser, "--to FILE", f"write the page here ({folders.DOWNLOADS}/report.html)", Path)
     about = "the hourly prices of a spot and an on-demand machine; they replace a task's `price`"
-    parser.add_argument(
-        "--price", nargs=2, type=values.amount, metavar=("SPOT", "ON_DEMAND"), help=about
-    )
+    flags.add(parser, "--price SPOT ON_DEMAND", about, values.amount)
 
 
 def run(arguments: Namespace) -> int:

@@ -23,13 +23,8 @@ from respot.settings import values
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_earlier_state(parser)
-    parser.add_argument(
-        "--jobs",
-        "-j",
-        type=values.positive,
-        metavar="N",
-        help="how many tasks to run at once (one for each core, and at least 2)",
-    )
+    about = "how many tasks to run at once (one for each core, and at least 2)"
+    flags.add(parser, "--jobs -j N", about, values.positive)
 
 
 def run(arguments: Namespace) -> int:

@@ -29,13 +29,11 @@ _HEADER = ["task", "key", "set", "state", "step", "metrics", "size", "age", "com
 def add_arguments(parser: ArgumentParser) -> None:
     about = "then the tasks to list. A name means all its instances, and * is a wildcard"
     flags.add_whole_store(parser, "LABEL", about)
-    add = parser.add_argument
-    flags.add_repeatable(parser, "--only", "LABEL", "list this task too")
-    add("--key", type=values.key, help="list only this key; its start is enough if it is unique")
-    add(
-        "--diff", nargs=2, type=values.key, metavar="KEY", help="show what differs between two keys"
-    )
-    add("--json", action="store_true", help="print JSON")
+    flags.add(parser, "--only LABEL ...", "list this task too")
+    about = "list only this key; its start is enough if it is unique"
+    flags.add(parser, "--key KEY", about, values.key)
+    flags.add(parser, "--diff KEY KEY", "show what differs between two keys", values.key)
+    flags.add(parser, "--json", "print JSON")
 
 
 def run(arguments: Namespace) -> int:

@@ -31,12 +31,7 @@ _MOST_READ = 50  # of other keys, to name a few
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_listing(parser)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
-    parser.add_argument(
-        "--watch",
-        "-w",
-        action="store_true",
-        help="keep updating until no task is running or waiting",
-    )
+    flags.add(parser, "--watch -w", "keep updating until no task is running or waiting")
 
 
 def run(arguments: Namespace) -> int:

@@ -18,11 +18,7 @@ from respot.planning.submission import Submission
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_earlier_state(parser)
     flags.add_orchestrator(parser, "--to", "the orchestrator", required=True)
-    parser.add_argument(
-        "--wait",
-        action="store_true",
-        help="wait for the pipeline to end, and exit 1 if a task fails",
-    )
+    flags.add(parser, "--wait", "wait for the pipeline to end, and exit 1 if a task fails")
 
 
 def run(arguments: Namespace) -> int:

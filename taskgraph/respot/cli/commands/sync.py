@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     failed = []
     for task in selected_tasks(arguments):
-        results = sync(task.earlier or task.journal, os.environ)
+        results = sync(task.latest, os.environ)
         said = "; ".join(
             f"{tracker}: {problem or 'up to date'}" for tracker, problem in results.items()
         )
