@@ -5,9 +5,8 @@ from __future__ import annotations
 import socket
 import subprocess
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from respot.attempt.claim import Claim
 from respot.attempt.console import Console
@@ -20,8 +19,7 @@ Fields = Mapping[str, Any]  # of a message from the trainer
 Handlers = Mapping[str, Callable[[Fields], object]]  # by a message's name
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     settings: ExecSettings
     claim: Claim
     notices: Notices

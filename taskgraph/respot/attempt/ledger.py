@@ -13,9 +13,10 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from respot.base import folders
 from respot.files.checksums import checksum_of
@@ -45,8 +46,7 @@ class Mark(NamedTuple):
     was_given: bool = False  # It was the user's until an attempt changed it.
 
 
-@dataclass(frozen=True)
-class Holder:
+class Holder(Struct, frozen=True):
     author: Author
     store: str
     claimant: Claimant

@@ -24,7 +24,6 @@ from respot.attempt.command_line import command_for, with_addresses
 from respot.attempt.console import KeepRow
 from respot.attempt.context import Context
 from respot.attempt.environment import environment_for, lend_again, node_variables, require_secrets
-from respot.attempt.nodes.file_sender import FileSender
 from respot.attempt.nodes.files import FileCollector
 from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import NoticedError
@@ -205,7 +204,7 @@ class Node(ABC):
         resume_from = resumed.name if resumed else None
         if resume_from and not is_bucket(resume_from):
             resume_from = str(workspace.checkpoints / resume_from)
-        context = replace(self.context, settings=with_addresses(workspace, self.addresses))
+        context = self.context._replace(settings=with_addresses(workspace, self.addresses))
         environment = self.retry_store(
             lambda: environment_for(context, workspace, resume_from, opened)
         )
@@ -321,6 +320,8 @@ class OtherNode(Node):
         return restore(self.context, workspace, self._shared, start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
+        from respot.attempt.nodes.file_sender import FileSender  # Most tasks have one node.
+
         task_folders = TaskFolders(self.context, workspace, restored, self.lasting.is_users)
         part = FileSender(self.context, self.group, workspace, self.recorder, self._shared)
         source = self.location.source(task_folders, is_shared="" in self._shared)

@@ -7,7 +7,6 @@ import fcntl
 import os
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -48,7 +47,7 @@ def free_start(descriptor: int, size: int) -> None:
         _libc.fallocate(descriptor, _PUNCH_HOLE, ctypes.c_int64(0), ctypes.c_int64(size))
 
 
-def clone(original: Path, descriptor: int) -> bool:
+def clone(original: os.PathLike[str], descriptor: int) -> bool:
     """Make an open file share another's blocks until either is written, as XFS and Btrfs can."""
     if _libc:
         with suppress(OSError), open(original, "rb", buffering=0) as file:  # It is copied then.
@@ -59,8 +58,8 @@ def clone(original: Path, descriptor: int) -> bool:
 
 def boot_id() -> str:
     """Equal for two processes only if they share a kernel's cache of files."""
-    with suppress(OSError):  # Only Linux has it.
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:  # Only Linux has it.
+        return file.read().strip()
     return os.urandom(8).hex()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import os
 import sys
@@ -12,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import inotify_simple
 from inotify_simple import INotify, flags
 
 from respot.files.listing import Entry, is_under, scan
@@ -24,6 +26,7 @@ _MASK = _OF_NAMES | _OF_ITSELF | flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB
 _WITH_INOTIFY, _WITHOUT = (1.0, 200), (0.1, 60)
 _CHEAP = 0.1
 _log = logging.getLogger(__name__)
+inotify_simple._libc = ctypes.CDLL(None, use_errno=True)  # It would run ldconfig to find that.
 
 Changes = dict[str, Entry | None]  # None for what has gone
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from json import JSONDecodeError
 from typing import Any
 
+from msgspec import Struct
+
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
@@ -66,8 +68,7 @@ class Submitted:
         return {"orchestrator": self.orchestrator, "steps": tasks, "shared": shared}
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(Struct, frozen=True):
     shared: Mapping[str, Any]
 
 

@@ -1,7 +1,8 @@
 """Reading and writing every stored JSON record.
 
 A laptop, a driver and an image often run different releases. So a field that this one does not know
-is no error, and a new field must have a default.
+is no error, and a new field must have a default. A record that is only ever made whole is a
+`Struct`, which is quick to define. One that is changed is a dataclass, whose `replace` mypy checks.
 """
 
 from __future__ import annotations
@@ -53,6 +54,8 @@ def encode(record: object, indent: int | None = None) -> bytes:
 
 
 def fields_of(record: Any) -> dict[str, Any]:
+    if isinstance(record, msgspec.Struct):
+        return msgspec.structs.asdict(record)
     own = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
     unknown = own.pop("unknown") if isinstance(record, Extensible) else {}
     return {**own, **unknown}

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 from respot.journal.retries import Ending
 from respot.store import json_records, paths
 from respot.store.api import Store
 
 
-@dataclass(frozen=True)
-class Join:
+class Join(Struct, frozen=True):
     """A node's wish to be in the next attempt."""
 
     nonce: str

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from respot.base.errors import RespotError, UsageError
 from respot.base.registry import STORES
@@ -18,8 +19,7 @@ FIRST_FORMAT, WITH_ADDRESSES = 1, 2
 FORMAT = WITH_ADDRESSES
 
 
-@dataclass(frozen=True)
-class _Marker:
+class _Marker(Struct, frozen=True):
     format: int
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
@@ -23,8 +24,7 @@ from respot.tracking.sender_process import SenderProcess
 from respot.trainer.wandb.api import has_credentials
 
 
-@dataclass(frozen=True)
-class _Stored:
+class _Stored(Struct, frozen=True):
     wandb: dict[str, Any]
 
 

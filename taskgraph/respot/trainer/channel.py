@@ -40,6 +40,8 @@ FILES = EVENTS, SPILL, NOTICE, READ = "events.jsonl", "spill", "notice", "read"
 PROGRESS = struct.Struct("<QQ")
 EVERY = struct.Struct("<16xd")  # in READ, after that: what `auto` has chosen, or 0
 FLAGGED = 255  # in NOTICE, until the number of the signal that respot itself sends, if it does
+STAGES = "respot-stages.json"  # a hook's record of them, in the checkpoint folder
+STAGE_COPIES = "respot-stage-"  # and its number: the folder for what a stage needs and might lose
 LINE_START = b'{"event":"'
 
 INTERRUPTED = 75  # how a trainer exits after its last save

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from respot.attempt.context import Context
 from respot.attempt.nodes.group import CutShortError, NodeGroup
@@ -27,14 +29,13 @@ from respot.store.rereading import DamagedError
 from respot.store.transfers.listings import read_unpinned
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     of_output: bool = False  # or of the checkpoint folder
     names: Sequence[str] | None = None  # of a save, its name; None for what a task passes on
     left_out: Sequence[str] = ()
     is_settled: bool = True  # The trainer has announced the save, so every rank has.
     step: int | None = None  # of one that was announced
-    held: dict[str, int] = field(default_factory=dict)  # node 0's files, with their times
+    held: dict[str, int] = {}  # node 0's files, with their times
     place: Sequence[float] | None = None  # in its series
     written: float = 0
     after: float = 0  # A save from before this moment is an earlier one.

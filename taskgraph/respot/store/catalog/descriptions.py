@@ -7,9 +7,10 @@ import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from respot.files.listing import is_under
 from respot.journal.records import About
@@ -18,8 +19,7 @@ from respot.store.api import Store
 from respot.store.paths import description_path
 
 
-@dataclass(frozen=True)
-class Uses:
+class Uses(Struct, frozen=True):
     """What must stay in the store for some tasks to run."""
 
     keys: tuple[str, ...] = ()  # whose output or checkpoint they read
@@ -28,8 +28,7 @@ class Uses:
     inputs: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(Struct, frozen=True):
     about: About
     variables: dict[str, str]  # all that it uses, and those of its matrix
     recipe: dict[str, Any]

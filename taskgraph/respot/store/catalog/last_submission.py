@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from respot.store import json_records, paths
 from respot.store.api import Store
 
 
-@dataclass(frozen=True)
-class LastRun:
+class LastRun(Struct, frozen=True):
     label: str
     key: str
     before: str | None  # the key before that one
@@ -21,8 +21,7 @@ class LastRun:
         return self.before if self.key == key else self.key
 
 
-@dataclass(frozen=True)
-class LastTarget:
+class LastTarget(Struct, frozen=True):
     orchestrator: str
     context: str | None = None
     namespace: str | None = None

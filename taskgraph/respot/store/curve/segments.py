@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from respot.base.debug import best_effort
 from respot.base.errors import StoreUnavailableError
@@ -19,19 +20,17 @@ from respot.store.streams import StreamReader, StreamWriter
 _REMEMBERED = 6  # segments
 
 
-@dataclass(frozen=True)
-class _FromScript:
+class _FromScript(Struct, frozen=True):
     """What a copy of a `wandb.log` has beside its numbers. `trainer/wandb/lines.py` explains it."""
 
     line: int
     axis: str = ""
-    rest: dict[str, Any] = field(default_factory=dict)  # media, and nested values as they were
+    rest: dict[str, Any] = {}  # media, and nested values as they were
     is_open: bool = False
     is_repeat: bool = False
 
 
-@dataclass(frozen=True)
-class StoredRow:
+class StoredRow(Struct, frozen=True):
     step: int
     time: float
     metrics: dict[str, Any]
@@ -39,8 +38,7 @@ class StoredRow:
     script: _FromScript | None = None
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(Struct, frozen=True):
     """A segment's rows of one role: its own, or the copies of what its script logged to W&B."""
 
     role: str
@@ -54,8 +52,7 @@ class Span:
     end: float
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Struct, frozen=True):
     name: str
     size: int
     spans: tuple[Span, ...]

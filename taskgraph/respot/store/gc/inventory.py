@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec import Struct
+
 from respot.base.parallel import in_parallel
 from respot.files.checksums import digest
 from respot.journal.records import Record, State
@@ -46,13 +48,11 @@ class Key:
         return bool(self.state.output) and not self.state.may_reset
 
 
-@dataclass(frozen=True)
-class _Step:
+class _Step(Struct, frozen=True):
     key: str
 
 
-@dataclass(frozen=True)
-class _Submitted:
+class _Submitted(Struct, frozen=True):
     steps: list[_Step]
 
 

@@ -11,8 +11,9 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from respot.base.parallel import in_parallel
 from respot.files.listing import Listing, content_digest
@@ -43,8 +44,7 @@ _IN_UPLOAD = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(Struct, frozen=True):
     id: str
     has_output: bool
 

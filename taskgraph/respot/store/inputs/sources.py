@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
+
+from msgspec import Struct
 
 from respot.base.addresses import is_bucket
 from respot.base.debug import best_effort
@@ -37,8 +38,7 @@ if TYPE_CHECKING:
     from respot.store.backends.bucket import Bucket
 
 
-@dataclass(frozen=True)
-class Input:
+class Input(Struct, frozen=True):
     """One folder under `inputs`, filled from a task's output or from data."""
 
     path: str
@@ -51,7 +51,8 @@ class Input:
     @property
     def plain(self) -> dict[str, object]:
         """As it is stored and digested, which for most is as respot 0.1.0 had it."""
-        return {name: value for name, value in vars(self).items() if name != "in_place" or value}
+        fields = json_records.fields_of(self).items()
+        return {name: value for name, value in fields if name != "in_place" or value}
 
 
 class Source(NamedTuple):

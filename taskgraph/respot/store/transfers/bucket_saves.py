@@ -6,8 +6,9 @@ In the store such a checkpoint has the save's address for its name, and a manife
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from respot.base.retry import Retry
 from respot.files.checksums import checksum_of
@@ -22,8 +23,7 @@ from respot.store.transfers.sending import Progress
 MANIFEST = ".respot-bucket.json"
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(Struct, frozen=True):
     address: str  # of the prefix
     objects: dict[str, tuple[int, str]]  # by path, each size and ETag
 

@@ -17,9 +17,8 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
 from respot.trainer import channel
+from respot.trainer.channel import STAGES
 
-RECORD = "respot-stages.json"
-COPIES = "respot-stage-"  # and its number: the folder for what a stage needs and might lose
 # What may be new at each start: a logger's version, a date, a time, a random id.
 _VARYING = re.compile(r"version_\d+|[A-Za-z]*\d+([-_:T]\d+)+|(?=[A-Za-z]*\d)[A-Za-z0-9]{6,}")
 
@@ -89,7 +88,7 @@ def recognise(new: Stage, stages: Stages, owns: Callable[[str], bool]) -> int | 
 def editing(first: Callable[[], Stages] = dict) -> Iterator[Stages]:
     """This attempt's record, which begins as `first`."""
     global _written
-    with open(Path(os.environ[channel.FOLDER_VARIABLE], RECORD), "a+") as file:
+    with open(Path(os.environ[channel.FOLDER_VARIABLE], STAGES), "a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         stages = _decode(text) if (text := file.read() or _written) else first()
@@ -102,7 +101,7 @@ def editing(first: Callable[[], Stages] = dict) -> Iterator[Stages]:
 
 def restored(folder: Path, resumed: str, is_save: bool) -> Stages:
     """The record that came with the checkpoint, and that save itself if no stage announced it."""
-    stages = _decode((folder / RECORD).read_text()) if (folder / RECORD).exists() else {}
+    stages = _decode((folder / STAGES).read_text()) if (folder / STAGES).exists() else {}
     last = max(stages, default=0)
     owner = next((n for n, stage in stages.items() if stage.checkpoint == resumed), None)
     if is_save and owner is None and not stages.get(last, Stage()).checkpoint:
@@ -114,9 +113,9 @@ def restored(folder: Path, resumed: str, is_save: bool) -> Stages:
 
 def publish(folder: Path, stages: Stages) -> None:
     plain = {n: asdict(replace(s, is_taken=False, is_latest=False)) for n, s in stages.items()}
-    new = folder / f".{RECORD}.{os.urandom(4).hex()}"  # Nodes may share the folder.
+    new = folder / f".{STAGES}.{os.urandom(4).hex()}"  # Nodes may share the folder.
     new.write_text(json.dumps(plain, indent=2))
-    new.replace(folder / RECORD)
+    new.replace(folder / STAGES)
 
 
 def _decode(text: str) -> Stages:

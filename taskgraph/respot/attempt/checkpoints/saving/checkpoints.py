@@ -19,8 +19,7 @@ from respot.formats.checkpoints import AUTO
 from respot.formats.contents import Save, contents_of, earlier_saves_in
 from respot.formats.names import Rank, place_of
 from respot.trainer import channel
-from respot.trainer.channel import Message
-from respot.trainer.frameworks.stages import COPIES, RECORD
+from respot.trainer.channel import STAGE_COPIES, STAGES, Message
 
 _log = logging.getLogger(__name__)
 
@@ -133,7 +132,7 @@ class Checkpoints:
             members = finder.last.members if finder.last else ()
             earlier = earlier_saves_in(self.folders.state, members, finder.format, companions)
             tops = {path.partition("/")[0] for path in self.files}
-            return {*earlier, *(t for t in tops if t == RECORD or t.startswith(COPIES))}
+            return {*earlier, *(t for t in tops if t == STAGES or t.startswith(STAGE_COPIES))}
 
     def _choose(self) -> None:
         """The trainer's own word replaces the watched folder. A stated format keeps that too."""

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
@@ -29,8 +30,7 @@ _BEFORE_NOTING, _BEFORE_SYNCING = 0.05, 0.5  # A small save is stored sooner.
 Rows = Callable[[], Iterable[tuple[str, bytes]]]  # by the names of their segments
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(Struct, frozen=True):
     key: str
     started: float  # the attempt that saved
     boot: str

@@ -10,9 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from respot.trainer.channel import KEY_VARIABLE, warn
+from respot.trainer.channel import KEY_VARIABLE, STAGE_COPIES, warn
 from respot.trainer.frameworks.client import CallbackClient
-from respot.trainer.frameworks.stages import COPIES
 from respot.trainer.frameworks.torch_state import State
 
 STATE_FILE = "trainer_state.json"
@@ -101,7 +100,7 @@ def say_what_it_lacks(trainer: Any, folder: Path) -> None:
 
 def copy_aside(client: CallbackClient, number: int, name: str, is_writer: bool) -> str:
     """Copy a stage's checkpoint to where no Trainer deletes it or saves over it."""
-    source, copy = client.folder / name, f"{COPIES}{number}/{os.path.basename(name)}"
+    source, copy = client.folder / name, f"{STAGE_COPIES}{number}/{os.path.basename(name)}"
     if is_writer and source.exists():
         shutil.copytree(source, client.folder / copy, dirs_exist_ok=True)
     return copy

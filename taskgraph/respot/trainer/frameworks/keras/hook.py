@@ -24,8 +24,7 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 
 from respot.trainer import channel
 from respot.trainer.callers import calling_site
-from respot.trainer.channel import warn
-from respot.trainer.frameworks import stages
+from respot.trainer.channel import STAGE_COPIES, warn
 from respot.trainer.frameworks.client import CallbackClient, guarded, is_main_thread
 from respot.trainer.frameworks.keras import state as exact
 from respot.trainer.frameworks.keras.data import Data, wrapping
@@ -282,7 +281,7 @@ class _Fit:
             if "{" in path:
                 warn(f"checkpoints in {file.parent} are not kept: it is outside {client.folder}")
             else:
-                yield file, client.folder / f"{stages.COPIES}{client.number}/{letter}-{file.name}"
+                yield file, client.folder / f"{STAGE_COPIES}{client.number}/{letter}-{file.name}"
 
     def _leave_loop(self) -> None:
         self._is_on = False
