@@ -47,12 +47,8 @@ def fetch_result(
             if root and not Path.cwd().is_relative_to(root):
                 _clear(root, prefix, dict.fromkeys(targets, listing), tenant, stack)
         for target in targets:
-            _make_way(
-                target,
-                listing,
-                Leftovers(target, output if is_apart else checkpoints, workdir),
-                console,
-            )
+            leftovers = Leftovers(target, output if is_apart else checkpoints, workdir)
+            _make_way(target, listing, leftovers, console)
             meter = Meter("fetching the output", state.output.size, console.say)
             delivery.fill(journal.store, state.output, target, meter, retry)
 

@@ -320,7 +320,7 @@ class OtherNode(Node):
         return restore(self.context, workspace, self._shared, start)
 
     def _train(self, workspace: Workspace, restored: Restored | None) -> Ending:
-        from respot.attempt.nodes.file_sender import FileSender  # Most tasks have one node.
+        from respot.attempt.checkpoints.file_sender import FileSender  # Most tasks have one node.
 
         task_folders = TaskFolders(self.context, workspace, restored, self.lasting.is_users)
         part = FileSender(self.context, self.group, workspace, self.recorder, self._shared)

@@ -6,6 +6,7 @@ import functools
 import operator
 import queue
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -32,8 +33,6 @@ def in_parallel(
             except BaseException as error:
                 # Its frames hold half-read transfers, and with them memory that others wait for.
                 errors.append(error)
-                import traceback
-
                 traceback.clear_frames(error.__traceback__)
 
     threads: list[threading.Thread] = []

@@ -49,8 +49,8 @@ def apply_and_show(
         )
     for plan in plans:
         attempt, nodes = plan.state.attempt, plan.task.settings.nodes
-        if plan.kind is PlanKind.RESUMED and attempt and (len(attempt.gang) or 1) != nodes:
-            before = count_text(len(attempt.gang) or 1, "node")
+        if plan.kind is PlanKind.RESUMED and attempt and attempt.nodes != nodes:
+            before = count_text(attempt.nodes, "node")
             print(
                 f"warning: {plan.task.label} last ran on {before}, and resumes on {nodes}. "
                 "Its batches will differ from an undisturbed run's."

@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +34,7 @@ class Entry:
 
 
 Listing = Sequence[Entry]
+_STORED = [field.name for field in fields(Entry) if field.name != "stamp"]
 SAVE = "save"  # part of the save itself
 GIVEN = "given"  # It was there before the command, which has not written it.
 
@@ -171,21 +172,6 @@ def content_digest(listing: Listing) -> str:
 
 def total_size(listing: Listing) -> int:
     return sum(entry.size for entry in listing)
-
-
-_STORED = (
-    "path",
-    "kind",
-    "size",
-    "checksum",
-    "executable",
-    "private",
-    "target",
-    "modified",
-    "object",
-    "origin",
-    "node",
-)
 
 
 def encode_listing(listing: Listing) -> bytes:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 from respot.base.addresses import is_bucket
-from respot.base.records import Extensible
 
 
 class Outcome(str, Enum):
@@ -26,6 +26,15 @@ class Outcome(str, Enum):
 # JSON has no NaN, so a value that is not finite is text.
 Metrics = Mapping[str, float | str]
 BAD, RECOVERED = "bad", "recovered"  # a loss that is not finite; one that has been
+
+
+@dataclass(frozen=True)
+class Extensible:
+    """A record that is read, changed and written again. It carries a newer release's fields on."""
+
+    unknown: Mapping[str, Any] = field(
+        default_factory=dict, kw_only=True, compare=False, repr=False
+    )
 
 
 @dataclass(frozen=True)
@@ -118,6 +127,10 @@ class Attempt(Extensible):
     doubted: float = 0  # when it wrote its first save, if only names or bytes show its progress
     on_demand: bool = False
     code: str = ""  # its project copy
+
+    @property
+    def nodes(self) -> int:
+        return len(self.gang) or 1
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from respot.report.timeline import Span
@@ -16,8 +15,7 @@ class Prices(NamedTuple):
     on_demand: float
 
 
-@dataclass(frozen=True)
-class Cost:
+class Cost(NamedTuple):
     paid: float
     undisturbed: float  # on demand
     hours: float  # of machines
@@ -46,8 +44,7 @@ def cost_of(spans: Sequence[Span], prices: Prices) -> Cost | None:
 
 
 def total(costs: Iterable[Cost | None]) -> Cost | None:
-    columns = zip(*(vars(cost).values() for cost in costs if cost), strict=True)
-    sums = list(map(sum, columns))
+    sums = list(map(sum, zip(*filter(None, costs), strict=True)))
     return Cost(*sums) if sums else None
 
 

@@ -75,13 +75,9 @@ def _graph(
     entries: Sequence[Entry],
 ) -> tuple[Mapping[str, Sequence[str]], Mapping[str, tuple[str, int]]]:
     """Each box's needs, and its state with its first section. Many instances share one box."""
-    counts, is_crowded = Counter(entry.name for entry in entries), len(entries) > _MOST_BOXES
-    box_of = {
-        e.status.label: f"{e.name} ({counts[e.name]})"
-        if is_crowded and counts[e.name] > 1
-        else e.status.label
-        for e in entries
-    }
+    counts = Counter(entry.name for entry in entries if len(entries) > _MOST_BOXES)
+    shared = {name: f"{name} ({count})" for name, count in counts.items() if count > 1}
+    box_of = {e.status.label: shared.get(e.name, e.status.label) for e in entries}
     needs: dict[str, dict[str, None]] = {}
     boxes: dict[str, tuple[str, int]] = {}
     for number, entry in enumerate(entries):

@@ -83,13 +83,8 @@ def task_status(journal: Journal) -> TaskStatus:
     healthy = [checkpoint for checkpoint in state.checkpoints if not checkpoint.health]
     origin = state.origin if state.origin and state.origin.key != state.key else None
     statuses = tuple(
-        _attempt_status(
-            attempt,
-            beat,
-            live and attempt is attempts[-1],
-            _run_id(attempt, opened[attempt.wandb_id]),
-        )
-        for attempt, beat in zip(attempts, beats, strict=True)
+        _attempt_status(a, beat, live and a is attempts[-1], _run_id(a, opened[a.wandb_id]))
+        for a, beat in zip(attempts, beats, strict=True)
     )
     return TaskStatus(
         label=state.label,
@@ -142,5 +137,5 @@ def _attempt_status(
         saved=position(attempt.saved),
         warnings=attempt.warnings,
         on_demand=attempt.on_demand,
-        nodes=len(attempt.gang) or 1,
+        nodes=attempt.nodes,
     )

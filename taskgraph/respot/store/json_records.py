@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from respot.base.records import Extensible
 from respot.files.checksums import digest
+from respot.journal.records import Extensible
 from respot.store.api import Store
 from respot.store.rereading import agreed
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from respot.base import debug
+from respot.base.notice_signals import NOTICE_SIGNALS
 from respot.base.retry import Backoff
 from respot.base.run_names import RunName
 from respot.settings.flags import from_values
@@ -29,7 +30,7 @@ from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.tracking.api import Run
 from respot.tracking.copier import Copier, OvertakenError
-from respot.tracking.sender_process import NOTICES, cause_of
+from respot.tracking.sender_process import cause_of
 from respot.tracking.wandb.offline import sync_offline_folders
 
 _INTERVAL = 3.0
@@ -142,9 +143,9 @@ def main() -> None:
     threading.excepthook = _crash
     debug.show_if_asked()
     sys.stdout = sys.stderr  # What is buffered would be lost at `os._exit`.
-    for number in NOTICES:
+    for number in NOTICE_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, NOTICES)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, NOTICE_SIGNALS)
     job = json.loads(sys.stdin.readline())
     sender = _Sender(job)
     if job["once"]:

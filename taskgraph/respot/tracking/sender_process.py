@@ -17,6 +17,7 @@ import psutil
 
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
+from respot.base.notice_signals import NOTICE_SIGNALS
 from respot.settings.flags import to_values
 from respot.settings.tracking import TrackingSettings
 from respot.tracking.wandb.environment import without_conflicts
@@ -24,8 +25,6 @@ from respot.tracking.wandb.environment import without_conflicts
 # Called with a tracker's name, its state (sending, sent or failing) and an error. Or "stopped",
 # when a run was stopped there, and then with some text if it was so when it was opened.
 Report = Callable[[str, str, str], None]
-# Slurm, systemd and a terminal send these to every process of a job.
-NOTICES = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _log = logging.getLogger(__name__)
 
 
@@ -56,8 +55,8 @@ class SenderProcess:
         # It starts with our own variables, by which we reach the store.
         at_start = {name: value for name, value in os.environ.items() if "WANDB_" not in name}
         at_start |= {name: inherited[name] for name in ("PYTHONPATH",) if name in inherited}
-        # They are held back until it has started, and ignores them.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)
+        # Slurm and systemd signal every process. These wait until it has started, and ignores them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, NOTICE_SIGNALS)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "respot.tracking.sender"],

@@ -56,7 +56,7 @@ class Curves:
         recent, self._has_copies = RecentSegments(store), copies
         self._attempts = [attempt for _, attempt in lineage]
         self._segments = [
-            [RowSegments(recent, key, one.number, node) for node in range(len(one.gang) or 1)]
+            [RowSegments(recent, key, one.number, node) for node in range(one.nodes)]
             for key, one in lineage
         ]
         # For each attempt, by role and by whether they are copies.

@@ -80,7 +80,7 @@ def past_of(
 
 
 def _rows(store: Store, key: str, attempt: Attempt, curve: str) -> Iterator[Logged]:
-    for node in range(len(attempt.gang) or 1):
+    for node in range(attempt.nodes):
         reader = StreamReader(store, key, attempt.number, rows_of(node))
         for line in (line for segment in reader.read() for line in segment.splitlines()):
             row = json_records.decode(StoredRow, line) if b'"script"' in line else None

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
-from respot.base.records import Extensible
 from respot.base.run_names import RunName
-from respot.journal.records import FileSet
+from respot.journal.records import Extensible, FileSet
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.journal import Journal

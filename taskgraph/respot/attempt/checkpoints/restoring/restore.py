@@ -124,13 +124,10 @@ def _fetch(
     )
     listing = as_seen_by(context.claim.node, read_listing(store, checkpoint.files, step))
     if is_bucket(checkpoint.name):
-        from respot.store.transfers.bucket_saves import (
-            read_manifest,  # obstore is slow to import.
-            require_save,
-        )
+        from respot.store.transfers import bucket_saves  # obstore is slow to import.
 
-        if manifest := step(lambda: read_manifest(store, listing)):
-            step(lambda: require_save(manifest))
+        if manifest := step(lambda: bucket_saves.read_manifest(store, listing)):
+            step(lambda: bucket_saves.require_save(manifest))
     wanted = [entry for entry in listing if not start.lasting.stays_as_it_is(entry)]
     parts, kept = {}, {}
     for prefix, folder in staging.items():

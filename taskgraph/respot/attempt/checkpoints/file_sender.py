@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
+from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import Request, scan_output
 from respot.attempt.nodes.group import NodeGroup
@@ -29,24 +29,6 @@ from respot.trainer.channel import checkpoint_name
 
 # Seconds after node 0's save within which a node that has never saved may begin its part.
 _FIRST_PART, _FIRST_OF_SEVERAL = 1.0, 10.0
-
-
-class LocalSaves(Protocol):
-    @property
-    def is_saving(self) -> bool: ...
-
-    @property
-    def is_stuck(self) -> bool: ...
-
-    @property
-    def has_saves(self) -> bool: ...
-
-    @property
-    def files(self) -> Mapping[str, Entry]: ...
-
-    def as_it_stands(self) -> tuple[Save, Listing]: ...
-
-    def older_checkpoints(self) -> set[str]: ...
 
 
 @dataclass
@@ -77,7 +59,7 @@ class FileSender:
         self._sending: Save | None = None
         self._tried = ("", UploadedFiles())  # the last request, and what is sent of it
 
-    def start(self, local: LocalSaves) -> None:
+    def start(self, local: Checkpoints) -> None:
         self._local = local
         threading.Thread(target=self._run, daemon=True).start()
 
