@@ -81,6 +81,13 @@ class FolderIndex:
         self._cost = self._scanned - began
         return changes
 
+    def unwatch(self) -> None:
+        """The kernel takes milliseconds to drop watches. Otherwise the exit would wait for that."""
+        self._is_covered = False
+        while self._inotify and self._watched:
+            with suppress(OSError):  # It has gone with its folder.
+                self._inotify.rm_watch(self._watched.popitem()[0])
+
     def _events(self) -> tuple[set[str], set[str]]:
         """The paths to list again, and the folders whose own time may have moved."""
         dirty, touched, self.rounds = set[str](), set[str](), Counter()

@@ -47,7 +47,7 @@ _Digest = Annotated[Line, values.digest]
 _Endpoint = Annotated[Line, values.matching(r"(?a)http://[\w.:\[\]-]+/?", "like http://HOST:PORT")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ExecSettings:
     command: Sequence[str] = ()
 

@@ -20,7 +20,7 @@ _Project = Annotated[Line, matching(r"[^/\\#?%:]{1,128}", "free of / \\ # ? % :"
 _Tag = Annotated[Line, matching(r"[^,]{1,64}", "1 to 64 characters, no comma")]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Wandb:
     mode: Literal["auto", "online", "offline", "disabled"] = _tracking(
         "auto",
@@ -64,14 +64,14 @@ class Wandb:
         return "online" if has_credentials(environment) else "offline"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TensorBoard:
     dir: Line = _tracking(
         metavar="DIR", parse=os.path.abspath, help="also write the curve here, for TensorBoard"
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Mlflow:
     uri: Annotated[Line, server] = _tracking(
         metavar="URL", help="also send the curve to this MLflow server"
@@ -85,7 +85,7 @@ class Mlflow:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TrackingSettings:
     """A block's `dir` is a folder that it fills, and its `variables` are the sender's defaults."""
 

@@ -6,10 +6,10 @@ import functools
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
+from msgspec import Struct
 
 from respot.base import linux
 from respot.journal.records import Claimant, State
@@ -21,12 +21,11 @@ INTERVAL = 5.0
 FRESH = 60.0
 
 
-@dataclass(frozen=True)
-class Heartbeat:
+class Heartbeat(Struct, frozen=True):
     time: float
     step: int | None = None
-    roles: dict[str, dict[str, Any]] = field(default_factory=dict)  # each with `time` and `state`
-    trackers: dict[str, str] = field(default_factory=dict)  # how sending to each goes
+    roles: dict[str, dict[str, Any]] = {}  # each with `time` and `state`
+    trackers: dict[str, str] = {}  # how sending to each goes
     read: str = ""  # `State.read`, as the next record will have it
 
 

@@ -18,11 +18,9 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
 from respot.store.curve import wandb_runs
-from respot.store.curve.script_rows import past_of, rows_by_attempt
 from respot.store.curve.wandb_runs import Opened
 from respot.store.journal import Journal
 from respot.trainer.channel import Message
-from respot.trainer.wandb.lines import Past
 from respot.trainer.wandb.questions import SAVED, answer
 
 _EVERY = 60.0
@@ -126,7 +124,9 @@ class ScriptRuns:
             (pid := self._taken[slot]) is None or psutil.pid_exists(pid)
         )
 
-    def _read_past(self, question: Fields) -> Past | None:
+    def _read_past(self, question: Fields) -> object:
+        from respot.store.curve.script_rows import past_of, rows_by_attempt  # Many tasks never ask.
+
         claim, slot, next_line = self._claim, question["slot"], question["next_line"]
         if not self._known or slot not in self._known:
             return None

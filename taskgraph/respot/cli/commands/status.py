@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from respot.cli import flags
 from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note, or_dash, pairs, table
 from respot.report.status import AttemptStatus, TaskStatus, task_status
-from respot.store import paths
+from respot.store import json_records, paths
 from respot.store.catalog.keys import current_entry
 from respot.store.journal import Journal
 
@@ -48,7 +47,7 @@ def run(arguments: Namespace) -> int:
         remotes = _remote_statuses(tasks, arguments)
         statuses = [_merged(status, remotes.get(status.key)) for status in statuses]
     if arguments.json:
-        print(json.dumps({"tasks": [asdict(status) for status in statuses]}, indent=2))
+        print(json_records.encode({"tasks": list(map(asdict, statuses))}, indent=2).decode())
     else:
         print("\n".join(map(_text, statuses)))
     if unfound := [s.label for s in statuses if s.state == "new" and not s.attempts]:

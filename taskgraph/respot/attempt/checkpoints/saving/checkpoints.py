@@ -111,6 +111,7 @@ class Checkpoints:
         with self._lock:
             self.folders.refresh(["."])
             self._pass_on(self._source.finish(clean_exit=clean_exit, finished=finished))
+            self.folders.unwatch()
 
     def tidy(self) -> None:
         """Remove respot's own old saves from the disk, once nothing needs them."""

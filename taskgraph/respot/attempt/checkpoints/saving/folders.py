@@ -72,6 +72,10 @@ class TaskFolders:
         for hear in self.on_changes:
             hear(changes)
 
+    def unwatch(self) -> None:
+        for index in self._indexes.values():
+            index.unwatch()
+
     def writing(self) -> set[str]:
         """The paths that the command has open for writing."""
         found, paths = self.open_files.writing(), set()
