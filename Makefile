@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCH ?= torch==2.13.0
 BENCHMARKS ?= checkpoints distant graphs intervals listing overhead notices scaling round_trip sender watching
 TOOLS := .tools
@@ -42,7 +43,7 @@ servers: $(SERVERS) $(CONTROL_PLANE)
 
 # Real servers on loopback, and what is too slow for `make test`.
 e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
-	$(BIN)/$(PYTEST) -n 4 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
+	$(BIN)/$(PYTEST) -n 5 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
 thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
@@ -86,14 +87,14 @@ $(VENV)/.test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable '.[example,test]'
 	@touch $@ $(VENV)/.example
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[example,dev]'
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --editable '.[example,dev]'
 	@touch $@ $(VENV)/.example $(VENV)/.test
 
 # A build for the CPU alone is much smaller: make TORCH='torch --index-url …'
 $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-compile $(TORCH)
-	$(BIN)/pip install --quiet --no-compile --editable '.[frameworks]'
+	$(INSTALL) --editable '.[frameworks]'
 	@touch $@
 
 # Past every pin and cap of ours, to learn early of a release that a hook does not fit.
@@ -129,13 +130,13 @@ $(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
 	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
 
 # For trainers that save to a bucket. It pins botocore, so it is kept apart.
-$(TOOLS)/s3fs: | $(VENV)/.frameworks
-	$(BIN)/pip install --quiet --no-compile --no-warn-conflicts --target $@ s3fs
+$(TOOLS)/s3fs: | $(BIN)/uv
+	$(INSTALL) --target $@ s3fs
 
 # Only its parsers are used. It has very many dependencies, so it is kept apart.
-$(TOOLS)/skypilot: | $(BIN)/pip
+$(TOOLS)/skypilot: | $(BIN)/uv
 	$(PYTHON) -m venv --without-pip $@
-	$(BIN)/pip --python $@/bin/python install --quiet --no-compile 'skypilot==0.14.*'
+	$(BIN)/uv pip install --quiet --python $@/bin/python 'skypilot==0.14.*'
 
 $(TOOLS)/seaweedfs/bin/weed:
 	@command -v micromamba >/dev/null || { echo "The S3 server comes from conda-forge: install micromamba."; exit 1; }

@@ -111,7 +111,7 @@ def seaweedfs():
             f"-s3.localSocket={folder}/s3.sock",
             *(f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)),
         ]
-        with _serving(command, folder, prepare, env={"HOME": folder}):
+        with _serving(command, folder, prepare, env={"HOME": folder, "GOGC": "400"}):
             yield ports[0]
 
 
