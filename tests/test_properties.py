@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
@@ -171,4 +172,4 @@ def values_of(flag):
 def test_from_arguments_reverses_to_arguments(values):
     made = from_values(ExecSettings, values)
 
-    assert settings_from(made.to_arguments()) == made
+    assert asdict(settings_from(made.to_arguments())) == asdict(made)
