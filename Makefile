@@ -43,7 +43,7 @@ servers: $(SERVERS) $(CONTROL_PLANE)
 
 # Real servers on loopback, and what is too slow for `make test`.
 e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
-	$(BIN)/$(PYTEST) -n 5 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
+	$(BIN)/$(PYTEST) -n 4 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
 thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
