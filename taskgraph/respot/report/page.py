@@ -75,8 +75,8 @@ def _graph(
     entries: Sequence[Entry],
 ) -> tuple[Mapping[str, Sequence[str]], Mapping[str, tuple[str, int]]]:
     """Each box's needs, and its state with its first section. Many instances share one box."""
-    counts = Counter(entry.name for entry in entries if len(entries) > _MOST_BOXES)
-    shared = {name: f"{name} ({count})" for name, count in counts.items() if count > 1}
+    counts, is_crowded = Counter(entry.name for entry in entries), len(entries) > _MOST_BOXES
+    shared = {name: f"{name} ({n})" for name, n in counts.items() if is_crowded and n > 1}
     box_of = {e.status.label: shared.get(e.name, e.status.label) for e in entries}
     needs: dict[str, dict[str, None]] = {}
     boxes: dict[str, tuple[str, int]] = {}

@@ -224,7 +224,8 @@ class Accounting:
         }
         folders = deque([os.path.realpath(workspace.cwd)])
         while folders:
-            with suppress(OSError), os.scandir(folders.popleft()) as found:  # It is not ours.
+            # A folder may not be ours to read.
+            with suppress(OSError), os.scandir(folders.popleft()) as found:
                 for item in found:
                     is_other = item.name.startswith(".") or item.name in _NOT_SEARCHED
                     if item.is_dir(follow_symlinks=False) and not is_other and item.path not in own:
