@@ -69,8 +69,8 @@ MARIAN_SET = (
 OLD_HF = ("checkpoint-9", 9, "checkpoint-9")
 CASES = {
     "huggingface, with its best": (
-        [*hf(5), *hf(9), *hf(10, best=5), ("runs/events.out.tfevents.1", "x")],
-        ("checkpoint-10", 10, "checkpoint-10 checkpoint-5 runs"),
+        [*hf(5), *hf(9), ("runs/events.out.tfevents.1", "x"), *hf(10, best=5)],
+        ("checkpoint-10", 10, "checkpoint-10 checkpoint-5 checkpoint-9 runs"),
     ),
     "huggingface, before its state": ([*hf(9), *hf(10, **{"trainer_state.json": None})], OLD_HF),
     "huggingface, in its state": ([*hf(9), *hf(10, **{"trainer_state.json": '{"a'})], OLD_HF),
@@ -109,7 +109,11 @@ CASES = {
             ("model.npz$$", "x"),
             ("train.log", "x"),
         ],
-        ("model.npz", 7, f"model.iter7.npz {MARIAN_SET} train.log vocab.spm"),
+        (
+            "model.npz",
+            7,
+            f"model.iter7.npz {MARIAN_SET.replace(' ', ' model.npz$$ ', 1)} train.log vocab.spm",
+        ),
     ),
     "marian, after a validation": (
         [*marian(7), ("model.npz.best-chrf.npz", ZIP)],
@@ -166,7 +170,7 @@ CASES = {
         [("step_3.pt", "x"), ("current", ("step_3.pt",))],
         ("step_3.pt", 3, "current step_3.pt"),
     ),
-    "plain, by step": ([("step-9/a", "x"), ("step-10/a", "x")], ("step-10", 10, "step-10")),
+    "plain, by step": ([("step-9/a", "x"), ("step-10/a", "x")], ("step-10", 10, "step-10 step-9")),
     "plain, in the order of completion": (
         [("step-10/a", "x"), ("step-9/a", "x")],
         ("step-9", 9, "step-10 step-9"),

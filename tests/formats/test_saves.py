@@ -17,13 +17,13 @@ from tests.formats.test_folder_scan import ZIP
 class Folder:
     """A trainer's folder, looked at after each write and every 50 ms of its own time."""
 
-    def __init__(self, top, format="auto", companions=(), without=()):
+    def __init__(self, top, format="auto", companions=(), without=(), newest_of=()):
         self.root, self.now, self.open, self.checkpoints = top / "out", 1000.0, set(), []
         self.root.mkdir()
-        self._companions = companions
+        self._globs = companions, newest_of
         self._index = FolderIndex(self.root, skipping(companions, without))
-        self._state = FolderState(Roots(self.root), self._index.rescan().values(), top)
-        self.finder = SaveFinder(self._state, parse_format(format), companions)
+        state = FolderState(Roots(self.root), self._index.rescan().values(), top)
+        self.finder = SaveFinder(state, parse_format(format), companions, lambda: self.open)
 
     def put(self, path, text="x", mode="wb", is_seen=True):
         """Weights get a byte that no text has."""
@@ -45,10 +45,9 @@ class Folder:
     def wait(self, seconds):
         end = self.now + seconds
         while self.now < end:
-            changes = self._index.refresh()
-            self.finder.observe(changes, self.now, lambda: self.open, self._index.rounds)
-            if save := self.finder.look(self.now, lambda: self.open):
-                listing = contents_of(save, self._state, self._companions).listing
+            self.finder.observe(self._index.refresh(), self.now)
+            if save := self.finder.look(self.now):
+                listing = contents_of(save, *self._globs).listing
                 files = (entry for entry in listing if entry.kind == "file")
                 read = {e.path: b"".join(save.snapshot.read(e)).strip(b"\0") for e in files}
                 self.checkpoints.append((save, {p: t.decode("latin-1") for p, t in read.items()}))
@@ -57,6 +56,11 @@ class Folder:
     @property
     def newest(self):
         return self.checkpoints[-1][1]
+
+    @property
+    def saves(self):
+        """What the files of each checkpoint's own save hold."""
+        return [[files[path] for path in save.members] for save, files in self.checkpoints]
 
     @property
     def path(self):
@@ -76,7 +80,7 @@ LAYOUTS = [
     (["logs/a b/step_{}/model.pt", "logs/a b/step_{}/optimizer.pt"], "logs/a b/step_30"),
     (["step_{}/model/w.bin", "step_{}/optimizer/w.bin", "step_{}/data.pt"], "step_30"),
     (["step{}_rank0.pt", "step{}_rank1.pt", "step{}_rank2.pt"], "step30_rank0.pt"),
-    (["model_0.pt", "model_1.pt", "model_2.pt"], "model_0.pt"),
+    (["model_0.pt", "model_1.pt", "model_2.pt"], "model_2.pt"),
     (["model-00001-of-00002.bin", "model-00002-of-00002.bin"], "model-00001-of-00002.bin"),
     (["optimizer_{}.pt", "model_{}.pt"], "model_30.pt"),
     (["simclr_temp0.5_step{}.pt"], "simclr_temp0.5_step30.pt"),
@@ -93,54 +97,78 @@ LAYOUTS = [
 
 @pytest.mark.parametrize("pause", [3, 0.4], ids=["seldom", "often"])
 @pytest.mark.parametrize(("layout", "path"), LAYOUTS, ids=[paths[0] for paths, _ in LAYOUTS])
-def test_a_checkpoint_is_the_whole_newest_save_and_no_earlier_one(folder, layout, path, pause):
+def test_a_checkpoint_is_the_whole_folder_with_the_newest_save_as_its_path(
+    folder, layout, path, pause
+):
+    expected = {}
     for step in (10, 20, 30):
-        folder.save(step, *(name.replace("{}", str(step)) for name in layout), then=pause)
+        names = [name.replace("{}", str(step)) for name in layout]
+        folder.save(step, *names, then=pause)
+        expected |= dict.fromkeys(names, str(step))
     folder.wait(1)
 
-    assert folder.newest == {name.replace("{}", "30"): "30" for name in layout}
-    assert folder.path == path
-    assert all(len(set(files.values())) == 1 for _, files in folder.checkpoints[-1:])
+    assert (folder.path, folder.newest) == (path, expected)
+    assert all(len(own) == len(layout) and len(set(own)) == 1 for own in folder.saves)
 
 
 @pytest.mark.parametrize(
     "name",
-    ["fold_{}/model.pt", "seed{}.pt", "stage{}/last.pt", "layer_{}.pt", "samples/step_{}.npy",
-     "preds_epoch{}.npy", "step_{}.png", "lr0.{}_last.pt"],
-)  # fmt: skip
-def test_a_number_that_counts_parts_or_results_makes_no_series(folder, name):
+    [
+        "model_{}.pt",
+        "201{}/w.pt",
+        "fold_{}/model.pt",
+        "samples/step_{}.npy",
+        "step_{}.png",
+        "{}.pt.tmp",
+        "tmp{}abcdefg",
+    ],
+)
+def test_no_name_leaves_a_file_out(folder, name):
     for number in (1, 2, 3):
         folder.save(number, name.format(number), "last.ckpt")
 
     assert {name.format(number) for number in (1, 2, 3)} <= set(folder.newest)
 
 
-def test_the_order_is_that_of_completion_and_an_epoch_outweighs_a_step(folder):
-    for name in ("epoch1_step200.pt", "epoch1_step300.pt", "epoch2_step100.pt"):
+def test_the_order_is_that_of_completion(folder):
+    for name in ("one/step_50.pt", "one/step_60.pt", "two/step_10.pt"):
         folder.save("x", name)
 
-    assert (folder.path, list(folder.newest)) == ("epoch2_step100.pt", ["epoch2_step100.pt"])
+    assert (folder.path, folder.checkpoints[-1][0].step) == ("two", 10)
 
 
-def test_a_second_stage_may_count_from_the_start_and_the_first_ones_end_stays(folder):
-    for name in ("one/step_50.pt", "one/step_60.pt", "two/step_10.pt", "two/step_20.pt"):
-        folder.save("x", name)
+@pytest.mark.parametrize(
+    ("globs", "layout", "kept"),
+    [
+        (["step_*"], ["step_{}/a.pt", "step_{}/b.pt"], ["step_10/a.pt", "step_10/b.pt"]),
+        (["step_*/"], ["step_{}/a.pt"], ["step_10/a.pt"]),
+        (["run/*"], ["run/{}/a.pt"], ["run/10/a.pt"]),
+        (["**/a*.pt"], ["run/a{}.pt"], ["run/a10.pt"]),
+        (["a_*", "b_*"], ["a_{}.pt", "b_{}.pt"], ["a_10.pt", "b_10.pt"]),
+        (["step*"], ["step{}_rank0.pt", "step{}_rank1.pt"], ["step10_rank0.pt", "step10_rank1.pt"]),
+        (["b_*"], ["a_{}.pt", "b_{}.pt"], ["a_10.pt", "a_8.pt", "a_9.pt", "b_10.pt"]),
+    ],
+)
+def test_newest_of_keeps_the_newest_match_of_each_glob_and_all_of_the_save(
+    tmp_path, globs, layout, kept
+):
+    folder = Folder(tmp_path, newest_of=globs)
+    for step in (8, 9, 10):
+        folder.save(step, *(name.format(step) for name in layout))
 
-    assert (folder.path, list(folder.newest)) == ("two", ["one/step_60.pt", "two/step_20.pt"])
+    assert sorted(folder.newest) == kept
 
 
-@pytest.mark.parametrize("by", ["link", "state", "with"])
-def test_an_earlier_save_stays_if_something_refers_to_it(tmp_path, by):
-    folder = Folder(tmp_path, companions=["step_1.pt"] * (by == "with"))
-    folder.save(1, "step_1.pt")
+@pytest.mark.parametrize("by", ["link", "with"])
+def test_newest_of_spares_what_a_link_or_with_names(tmp_path, by):
+    folder = Folder(tmp_path, companions=["step_1/a.pt"] * (by == "with"), newest_of=["step_*"])
+    folder.save(1, "step_1/a.pt")
     if by == "link":
-        (folder.root / "best").symlink_to("step_1.pt")
-    folder.put("state.json", '{"best": "/elsewhere/step_1.pt"}' if by == "state" else "{}")
-    folder.put("train.log", "saved step_1.pt and step_2.pt")
-    folder.save(2, "step_2.pt")
-    folder.save(3, "step_3.pt")
+        (folder.root / "best").symlink_to("step_1/a.pt")
+    folder.save(2, "step_2/a.pt")
+    folder.save(3, "step_3/a.pt")
 
-    assert [path for path in folder.newest if ".pt" in path] == ["step_1.pt", "step_3.pt"]
+    assert list(folder.newest) == ["step_1/a.pt", "step_3/a.pt"]
 
 
 @pytest.mark.parametrize(
@@ -196,27 +224,58 @@ def test_a_pause_inside_a_later_save_mixes_nothing(folder, layout, first_pause):
         folder.save(step, other, then=12)
         folder.checkpoints = folder.checkpoints[-1:] if step == 1 else folder.checkpoints
 
-    assert [list(files.values()) for _, files in folder.checkpoints] == [[s, s] for s in "123"]
+    found = zip(folder.checkpoints, "123", strict=True)
+    assert all(files[name.format(n)] == n for (_, files), n in found for name in layout)
 
 
 @pytest.mark.parametrize(
-    "layout", [["model.pt", "optimizer.pt", "progress.json"], ["r0.pt", "r1.pt"]]
+    "layout", [["model.pt", "optimizer.pt", "progress.json"], ["oak.pt", "elm.pt"]]
 )
 def test_a_save_that_begins_before_the_last_one_was_seen_is_not_mixed_with_it(folder, layout):
     folder.save(1, *layout)
     for path in layout:
         folder.put(path, 2, is_seen=False)
-    folder.save(3, layout[0], then=10)
+    folder.save(3, layout[0], then=0.15)
     folder.save(3, *layout[1:])
 
     assert [set(files.values()) for _, files in folder.checkpoints] == [{"1"}, {"3"}]
 
 
-def test_saves_with_bare_numbers_are_told_apart_however_close_they_come(folder):
-    for step, pause in ((1, 3), (2, 0), (3, 3), (4, 3)):
-        folder.save(step, f"model_{step}.pt", f"optimizer_{step}.pt", then=pause)
+@pytest.mark.parametrize("inside", [0, 0.15])
+@pytest.mark.parametrize("between", [0, 0.02, 0.3, 0.8])
+@pytest.mark.parametrize(
+    "layout",
+    [["model.pt", "optimizer.pt"], ["oak.bin", "elm.bin"], ["optimizer.pt", "model.pt"],
+     ["model.pt", "state.json"], ["state/oak.pkl", "params.{}"], ["step_{}/a.pt", "step_{}/b.pt"]],
+    ids=" ".join,
+)  # fmt: skip
+@pytest.mark.parametrize("content", [b"\0", ZIP], ids=["plain", "zip"])
+def test_quick_saves_are_skipped_and_never_mixed(folder, layout, between, inside, content):
+    for step in range(1, 8):
+        for name, pause in zip(layout, (inside, between), strict=True):
+            is_text = name.endswith(".json")
+            folder.put(name.format(step), f"[{step}]" if is_text else content + b"[%d]" % step)
+            folder.wait(pause)
+    folder.wait(
+        3 + 60 * (inside > between)
+    )  # Nothing shows where these begin, so it waits for more.
 
-    assert [save.name for save, _ in folder.checkpoints] == [f"model_{n}.pt" for n in "1234"]
+    for _, files in folder.checkpoints:
+        last = max(text[-2] for text in files.values())
+        assert [files[name.format(last)][-2] for name in layout] == [last, last]
+    assert folder.newest[layout[0].format(7)][-2] == "7"
+
+
+def test_a_marker_needs_no_pause_after_its_save(tmp_path):
+    folder = Folder(tmp_path, format="marker:DONE")
+    for name in ("oak", "elm"):
+        folder.save(name, f"{name}/model.pt", f"{name}/DONE", then=0)
+    folder.save("half", "ash/model.pt", "ash/notes.yaml")
+
+    assert folder.path == "elm"
+    assert list(folder.newest) == ["elm/DONE", "elm/model.pt", "oak/DONE", "oak/model.pt"]
+    folder.save("ash", "ash/DONE")
+    assert (folder.path, len(folder.newest)) == ("ash", 7)
 
 
 def test_a_file_that_leaves_a_finished_save_is_no_fault(tmp_path):
@@ -232,17 +291,21 @@ def test_a_result_that_comes_just_after_one_save_is_not_asked_of_the_next(folder
     folder.save(1, "step_1/model.pt", "seed0/scores.json")
     folder.save(2, "step_2/model.pt")
 
-    assert folder.newest == {"seed0/scores.json": "1", "step_2/model.pt": "2"}
+    assert folder.newest == {
+        "seed0/scores.json": "1",
+        "step_1/model.pt": "1",
+        "step_2/model.pt": "2",
+    }
 
 
 def test_a_best_model_does_not_keep_text_from_being_a_save(folder):
     folder.save(1, "best.pt", "iter_1/model.json")
     folder.save(2, "iter_2/model.json")
 
-    assert folder.newest == {"best.pt": "1", "iter_2/model.json": "2"}
+    assert folder.newest == {"best.pt": "1", "iter_1/model.json": "1", "iter_2/model.json": "2"}
 
 
-def test_a_trainer_that_changes_its_habit_is_followed(folder):
+def test_a_trainer_that_stops_writing_a_file_is_followed(folder):
     folder.save(1, "model.pt", "teacher.pt")
     for step in (2, 3, 4):
         folder.save(step, "model.pt")
@@ -269,12 +332,10 @@ def test_a_link_that_is_moved_to_a_save_comes_back_with_that_save(folder, delay)
         folder.wait(3)
 
     assert folder.checkpoints[-1][0].snapshot.files["latest"].target == "step_3"
-    assert folder.newest == {"step_3/model.pt": "3"}
 
 
 def test_a_save_that_has_been_begun_is_left_out(folder):
-    folder.put("step_1/model.pt", ZIP)
-    folder.wait(0.5)
+    folder.save(ZIP, "step_1/model.pt")
     folder.put("step_2/model.pt", ZIP[:-5])
     folder.put("step_3.pt.tmp")
     folder.wait(60)
@@ -340,17 +401,13 @@ def test_json_with_an_object_a_line_is_not_cut_short(folder):
         assert folder.newest == {"model.pt": str(step), "progress.json": "{}\n" * (step + 1)}
 
 
-@pytest.mark.parametrize(
-    "together",
-    [["one/step_2/model.pt", "fold_1.npz"], ["zero/step_9/model.pt", "one/step_2/model.pt"]],
-    ids=["a result", "another stage's save"],
-)
-def test_what_came_once_by_chance_beside_a_saves_folder_is_not_waited_for(folder, together):
-    folder.save("x", together[0].replace("2", "1").replace("9", "8"))
-    folder.save("x", *together)
-    folder.save("x", "one/step_3/model.pt")
+def test_what_came_once_by_chance_beside_a_save_costs_one_save_at_most(folder):
+    folder.save("x", "other_model.npz", "step_1/model.pt")
+    for step in (2, 3, 4):
+        folder.save("x", f"step_{step}/model.pt")
 
-    assert "one/step_3/model.pt" in folder.newest
+    assert [save.name for save, _ in folder.checkpoints] == ["step_1", "step_3", "step_4"]
+    assert "step_2/model.pt" in folder.newest
 
 
 def test_each_save_is_taken_though_the_trainer_then_links_it_under_more_names(folder):

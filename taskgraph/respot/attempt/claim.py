@@ -14,7 +14,7 @@ from respot.base.errors import FencedError, RespotError
 from respot.files.listing import Listing
 from respot.journal.records import Attempt, FileSet, State
 from respot.store.journal import Journal
-from respot.store.paths import checkpoint_path
+from respot.store.paths import attempt_path, checkpoint_path
 from respot.store.rereading import DamagedError
 from respot.store.transfers.listings import read_listing
 
@@ -51,11 +51,19 @@ class Claim:
         return checkpoint_path(self.key, self.number, next(self._uploads))
 
     def shareable_files(self, listing_of: Callable[[FileSet], Listing] | None = None) -> Listing:
-        """Those of the newest checkpoint, if the next may refer to them."""
+        """Those of the newest checkpoint, if a later file set may refer to them."""
         with best_effort("sharing the last checkpoint's files", DamagedError):
             if (base := self.state.checkpoint) and self.store.shares_objects:
                 return (listing_of or partial(read_listing, self.store))(base.files)
         return []
+
+    def reusable_files(self, listing_of: Callable[[FileSet], Listing] | None = None) -> Listing:
+        """Likewise for this attempt's next checkpoint. All that it uploads expires together."""
+        if self.store.shares_objects or not (base := self.attempt.saved):
+            return self.shareable_files(listing_of)
+        own = f"{attempt_path(self.key, self.number)}/"
+        listing = (listing_of or partial(read_listing, self.store))(base.files)
+        return [entry for entry in listing if entry.object.startswith(own)]
 
     def append(self, event: str, change: Callable[[State], State]) -> State:
         with self._lock:

@@ -24,7 +24,10 @@ from respot.trainer.frameworks import table
 from respot.trainer.wandb.api import api_key
 
 _AT_START = ("sitecustomize.py", "respot_exits.py")
-_WORKERS_HOOK = "multiprocessing.process:respot.trainer.signals:shield_workers"
+_OTHER_HOOKS = (
+    " multiprocessing.process:respot.trainer.signals:shield_workers"
+    " torch.optim.optimizer:respot.trainer.frameworks.optimizers:hook"
+)
 
 
 def note_secrets(settings: ExecSettings) -> None:
@@ -74,7 +77,7 @@ def environment_for(
         ),
     }
     if settings.hook:
-        environment[channel.HOOK_VARIABLE] += f" {_WORKERS_HOOK}"
+        environment[channel.HOOK_VARIABLE] += _OTHER_HOOKS
     for variable in (channel.PROJECT_VARIABLE, respot_exits.VARIABLE):
         environment.pop(variable, None)
     if settings.code:

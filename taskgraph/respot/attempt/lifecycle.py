@@ -36,6 +36,7 @@ from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.sender import SenderControl
 from respot.attempt.set_up import set_up
 from respot.attempt.supervisor import Supervisor
+from respot.attempt.working_folder import WorkingFolder
 from respot.attempt.workspace import Workspace, take_workspace
 from respot.base.addresses import is_bucket
 from respot.base.debug import best_effort
@@ -56,6 +57,7 @@ _MARKER = ".respot-node-0-"
 
 class Node(ABC):
     workspace: Workspace | None = None
+    working_folder: WorkingFolder | None = None
     lasting: LastingFolders
     location: Location
 
@@ -118,8 +120,9 @@ class Node(ABC):
         )
         with best_effort("storing the end of the log", RespotError, OSError):
             self.recorder.flush()
-        # A failed task's folder stays, to be looked at. So does the output of a bare command.
-        if self.workspace and self.settings.code and not self.claim.state.failed:
+        # A failed task's folder stays, to be looked at. So does what the store has no copy of.
+        is_wanted = self.claim.state.failed or (self.working_folder and self.working_folder.left)
+        if self.workspace and self.settings.code and not is_wanted:
             with best_effort("clearing the working folder", OSError):
                 self.workspace.clear()
         return end.exit_code
@@ -157,11 +160,12 @@ class Node(ABC):
         workspace: Workspace,
         restored: Restored | None,
         checkpoints: Checkpoints,
+        channel: Channel,
         own_chores: Sequence[Callable[[], None]] = (),
     ) -> Ending:
         """Run it to its end, with all that listens to it or is done beside it."""
         context, recorder = self.context, self.recorder
-        channel = self.retry_store(lambda: Channel(context.scratch))
+        self.working_folder = working_folder = WorkingFolder(context, workspace)
         timing = Timing(context, channel.set_every)
         listeners = [
             recorder.handlers,
@@ -173,7 +177,8 @@ class Node(ABC):
         chores = [self.sender.tend, timing.poll, lambda: lend_again(context), self.lasting.poll]
         if not self.claim.state.cancelled:  # A bare `exec` goes on with a key that once was.
             chores.append(self._hear_cancel)
-        chores += own_chores
+        late = restored and restored.late
+        chores += [working_folder.poll, *own_chores, *([late.check] if late else [])]
 
         def hear_printed(step: int | None, metrics: dict[str, float]) -> None:
             if (step := recorder.step if step is None else step) is not None:
@@ -183,14 +188,22 @@ class Node(ABC):
         supervisor = Supervisor(
             context, recorder, channel, checkpoints, self.group, listeners, chores
         )
+        if late:
+            late.start()
         with closing(self._start(workspace, restored, hear_printed)) as command:
             if self.group.reports and not self.claim.node:
                 for marker in self._markers(workspace).values():
                     marker.unlink(missing_ok=True)
             ending = supervisor.run(command, workspace)
         recorder.phase = "uploading"
+        if late:
+            late.close(is_needed=ending.outcome is Outcome.DONE)
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         return ending
+
+    def _store_working_folder(self, ending: Ending) -> FileSet | None:
+        assert self.working_folder
+        return self.working_folder.store(is_done=ending.outcome is Outcome.DONE)
 
     def _hear_cancel(self) -> None:
         if self.claim.state.cancelled:
@@ -244,6 +257,7 @@ class FirstNode(Node):
     """The only node, or node 0. It alone writes the journal."""
 
     _output: FileSet | None = None
+    _work_files: FileSet | None = None
     _passes_on_saves = False
 
     def _restore(self, workspace: Workspace, start: Start) -> Restored | None:
@@ -265,16 +279,17 @@ class FirstNode(Node):
         context = self.context
         task_folders = TaskFolders(context, workspace, restored, self.lasting.is_users)
         others = FileCollector(context, self.group)
-        uploader = Uploader(context, workspace, self.recorder, others, task_folders.state.files)
+        uploader = Uploader(context, workspace, self.recorder, others)
         if workspace.is_in_output:
             self.console.warn(
                 f"the output folder {workspace.output} holds the command's own folder, so "
                 "checkpoints do not keep it. Give the output a folder to itself"
             )
         source = self.location.source(task_folders, is_shared=False)
-        checkpoints = Checkpoints(context, task_folders, source, uploader, self.lasting)
+        channel = self.retry_store(lambda: Channel(context.scratch))
+        checkpoints = Checkpoints(context, task_folders, source, uploader, self.lasting, channel)
         chores = [uploader.poll, LargeFileFinder(task_folders, uploader.start_early).poll]
-        ending = self._run_command(workspace, restored, checkpoints, chores)
+        ending = self._run_command(workspace, restored, checkpoints, channel, chores)
         ending = self.group.conclude(ending)
         uploader.poll()
         self.retry_store(uploader.finish)
@@ -286,6 +301,7 @@ class FirstNode(Node):
             self._output, self._passes_on_saves = self.retry_store(
                 lambda: upload_output(context, workspace, checkpoints, others, known)
             )
+        self._work_files = self._store_working_folder(ending)
         return ending
 
     def _end(self, ending: Ending) -> End:
@@ -296,6 +312,7 @@ class FirstNode(Node):
         def close(state: State) -> State:
             state = rules.end(state, ending, self.settings.policy, output, time.time())
             state = replace(state, passes_on_saves=self._passes_on_saves) if output else state
+            state = replace(state, work_files=self._work_files or state.work_files)
             # Only a submission takes that mark away, and a bare `exec` has none.
             is_cancelled = self.notices.is_cancel and self.settings.code and not state.output
             return rules.cancel(state) if is_cancelled else state
@@ -325,10 +342,13 @@ class OtherNode(Node):
         task_folders = TaskFolders(self.context, workspace, restored, self.lasting.is_users)
         part = FileSender(self.context, self.group, workspace, self.recorder, self._shared)
         source = self.location.source(task_folders, is_shared="" in self._shared)
-        checkpoints = Checkpoints(self.context, task_folders, source, part, self.lasting)
+        channel = self.retry_store(lambda: Channel(self.context.scratch))
+        checkpoints = Checkpoints(self.context, task_folders, source, part, self.lasting, channel)
         part.start(checkpoints)
-        ending = self._run_command(workspace, restored, checkpoints)
+        ending = self._run_command(workspace, restored, checkpoints, channel)
         part.has_ended = True
+        if ending.outcome is Outcome.DONE:
+            self._store_working_folder(ending)
         self.console.close(give_up=lambda: self.notices.expired)
         return ending
 

@@ -49,6 +49,11 @@ class Notices:
         return self.hurried or self.elapsed >= self.grace
 
     @property
+    def is_nearly_over(self) -> bool:
+        """The end record and the log need a moment of the grace too."""
+        return self.hurried or self.elapsed >= self.grace - min(2, self.grace / 10)
+
+    @property
     def cause(self) -> str:
         return self._cause if self._signalled <= self._limit else "the time limit is near"
 

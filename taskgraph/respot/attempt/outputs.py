@@ -28,7 +28,7 @@ def upload_output(
     others: FileCollector,
     known: UploadedFiles,
 ) -> tuple[FileSet, bool]:
-    """The output folder or, with True, the checkpoint folder less its earlier saves."""
+    """The output folder or, with True, the checkpoint folder."""
     claim, console, files = context.claim, context.console, checkpoints.files
     went_on = context.retry_store.went_on
 
@@ -63,7 +63,7 @@ def upload_output(
     # The other nodes know a request by its path.
     second = path if others.is_alone else f"{path}/checkpoints"
     own = send(path, workspace.output, ())
-    file_set = own or send(second, workspace.checkpoints, checkpoints.older_checkpoints())
+    file_set = own or send(second, workspace.checkpoints, checkpoints.not_passed_on())
     assert file_set
     if (address := context.settings.checkpoint_address) and not file_set.size:
         console.say(f"the output is empty. The saves stay at {address}, and no task gets them")

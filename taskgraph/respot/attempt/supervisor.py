@@ -136,7 +136,8 @@ class Supervisor:
         return None
 
     def _tick(self) -> None:
-        if self.notices.received:
+        # After a save, an optimizer may be about to wait for an answer.
+        if self.notices.received or (self.checkpoints.is_saving and not self.checkpoints.is_stuck):
             self.command.wait(_HURRIED_TICK)
         else:
             self.command.wait(_TICK, self.checkpoints.folders.descriptors)

@@ -32,16 +32,15 @@ def run(arguments: Namespace) -> None:
     folder, settings = arguments.folder, from_values(ExecSettings, vars(arguments))
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    found = explain(folder.absolute(), settings.format, settings.companions, settings.without)
+    globs = settings.companions, settings.without, settings.newest_of
+    found = explain(folder.absolute(), settings.format, *globs)
     print(_json(folder, found) if arguments.json else _text(folder, found, settings.resume_args))
 
 
 def _left_out(found: Explanation) -> dict[str, str]:
     reasons = dict.fromkeys(found.without, "`without` names it")
     if found.save and found.contents:
-        unfinished = found.contents.unfinished.items()
-        reasons |= {path: f"still being written: {why}" for path, why in unfinished}
-        reasons |= found.contents.earlier
+        reasons |= found.contents.left_out
         later = (path for path in found.later if not is_under(path, reasons))
         reasons |= dict.fromkeys(later, "written after the save; the next save would keep it")
     return dict(sorted(reasons.items()))

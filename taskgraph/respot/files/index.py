@@ -7,7 +7,6 @@ import logging
 import os
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -34,7 +33,6 @@ Changes = dict[str, Entry | None]  # None for what has gone
 class FolderIndex:
     def __init__(self, root: Path, skip: Callable[[str, bool], bool]) -> None:
         self.entries: dict[str, Entry] = {}
-        self.rounds: Counter[str] = Counter()  # how often each was written, as of the last refresh
         self.unreadable: set[str] = set()
         self._root, self._skip = root, skip
         self._inotify: INotify | None = None
@@ -90,7 +88,7 @@ class FolderIndex:
 
     def _events(self) -> tuple[set[str], set[str]]:
         """The paths to list again, and the folders whose own time may have moved."""
-        dirty, touched, self.rounds = set[str](), set[str](), Counter()
+        dirty, touched = set[str](), set[str]()
         for event in self._inotify.read(timeout=0) if self._inotify else ():
             folder = self._watched.get(event.wd)
             if event.mask & flags.Q_OVERFLOW or (folder == "" and event.mask & _OF_ITSELF):
@@ -102,8 +100,6 @@ class FolderIndex:
                 is_renamed = event.mask & _OF_NAMES
                 (dirty if is_renamed or not event.mask & flags.ISDIR else touched).add(path)
                 touched.update([folder] if is_renamed else ())
-                if event.mask & (flags.CLOSE_WRITE | flags.MOVED_TO):
-                    self.rounds[path] += 1
         return dirty, touched
 
     def _other_names(self, old: set[str], found: dict[str, Entry]) -> set[str]:

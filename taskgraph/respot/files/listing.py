@@ -28,7 +28,7 @@ class Entry:
     target: str = ""
     object: str = ""  # where the store has this file
     modified: int = 0  # nanoseconds; restored, but no part of the content
-    origin: str = ""  # in a checkpoint: SAVE, GIVEN or neither
+    origin: str = ""  # in a checkpoint: one of the four words below, or none
     node: int = 0  # the one that wrote it
     stamp: tuple[int, ...] = ()  # changes whenever the local file does; never stored
 
@@ -37,6 +37,8 @@ Listing = Sequence[Entry]
 _STORED = [field.name for field in fields(Entry) if field.name != "stamp"]
 SAVE = "save"  # part of the save itself
 GIVEN = "given"  # It was there before the command, which has not written it.
+NAMED = "named"  # of a save that a hooked trainer still refers to
+EARLIER = "earlier"  # of a save that a hooked trainer can begin without
 
 
 def mode_of(file: Entry) -> int:

@@ -17,6 +17,7 @@ from respot.files.reading import CHUNK, ChangedError, read_unchanged
 # Where a checkpoint's listing has what is not of the checkpoint folder. No scan lists such names.
 OUTPUT = ".respot-output"
 NODES = ".respot-nodes"
+WORK = ".respot-work"  # where `get` puts what a task has written in its copy of the project
 IN_MEMORY = 256 << 10
 
 
@@ -115,6 +116,7 @@ class Snapshot:
     files: Mapping[str, Entry]
     copies: Mapping[str, Copy]
     unfinished: Mapping[str, str]  # what was still being written, with the sign of that
+    beside: frozenset[str] = frozenset()  # what the attempt has written, and not as part of a save
 
     def copy_of(self, entry: Entry) -> Copy | None:
         copy = self.copies.get(entry.path)

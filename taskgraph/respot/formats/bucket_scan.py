@@ -11,7 +11,7 @@ from respot.files.globs import matcher
 from respot.files.listing import Entry, Listing, folders_of, is_under
 from respot.formats.checkpoints import AUTO, LIGHTNING, RECOGNISED, Format
 from respot.formats.folder_scan import Candidate, FolderScan
-from respot.formats.names import Rank, is_log, place_of, rank_of
+from respot.formats.names import Rank, is_log, pattern_of, place_of, rank_of
 
 
 class Found(NamedTuple):
@@ -99,23 +99,18 @@ def _format_of(listing: Listing, stated: Format) -> Format:
     return AUTO
 
 
-def _age(name: str, members: Listing) -> tuple[bool, int, tuple[float, ...]]:
+def _age(name: str, members: Listing) -> tuple[bool, int, list[int]]:
     """A bucket's times are whole seconds, so the number in a name decides between neighbours."""
-    place = place_of(name)
-    time = place.time if place else ()
-    return rank_of(name) is not Rank.BEST, max(entry.modified for entry in members), time
+    numbers = list(map(int, re.findall(r"\d+", name)))
+    return rank_of(name) is not Rank.BEST, max(entry.modified for entry in members), numbers
 
 
 def _lack_of_parts(name: str, units: dict[str, list[Candidate]], format: Format) -> str:
     paths = {entry.path for part in units[name] for entry in part.members}
     if format is LIGHTNING and name not in paths and f"{name}/meta.pt" not in paths:
         return f"it has no {name}/meta.pt"
-    place = place_of(name)
     for other, parts in units.items():
-        sibling = place_of(other)
-        is_earlier = (
-            place and sibling and sibling.series == place.series and sibling.time < place.time
-        )
-        if is_earlier and len(parts) > len(units[name]):
+        is_sibling = pattern_of(other) == pattern_of(name)
+        if is_sibling and (len(other), other) < (len(name), name) and parts[len(units[name]) :]:
             return f"it has fewer parts than {other}"
     return ""

@@ -22,7 +22,6 @@ class Format(NamedTuple):
     pointer: str = ""  # a file that names the newest complete checkpoint
     stragglers: str = ""  # files that other ranks write, with no barrier before `last`
     is_whole: bool = True  # Otherwise it proves one part, and a save may have several.
-    keeps_all: bool = False  # The trainer's state refers to every save that it has not deleted.
     step: tuple[str, str] | None = None  # a file, or "" for the name, and a regex for the step
     optimizer: tuple[str, ...] = ()  # a checkpoint with none of these gets a warning
 
@@ -42,7 +41,6 @@ LIGHTNING = Format(  # A file is complete when its zip directory reads; FSDP mak
     path=r"(.*?\.ckpt)",
     sign=r".*\.ckpt(/meta\.pt)?",
     is_whole=False,
-    keeps_all=True,  # the top k
 )
 DCP = Format(
     "dcp",
@@ -79,7 +77,6 @@ ORBAX = Format(  # `auto` knows only a manager's folders, which are named by the
     path=r"(.*)/_CHECKPOINT_METADATA",
     sign=r"(.*/)?\d+/commit_success\.txt",
     last="{name}/commit_success.txt",
-    keeps_all=True,  # the best, and `keep_period`
     step=("", r"(\d+)$"),
 )
 ACCELERATE = Format(  # Registered objects, and the other ranks' files, may follow the last.

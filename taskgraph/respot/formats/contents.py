@@ -1,23 +1,27 @@
-"""What a checkpoint holds: a save, and nearly all else in the task's folders."""
+"""What a checkpoint holds: the task's folders, whole, but for what `left_out` gives."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from respot.files.globs import matcher
-from respot.files.listing import SAVE, Entry, Listing, is_under
-from respot.files.reading import ChangedError
-from respot.files.snapshot import OUTPUT, Snapshot, shown
-from respot.formats import series
+from respot.files.listing import (
+    EARLIER,
+    GIVEN,
+    NAMED,
+    SAVE,
+    Entry,
+    Listing,
+    folders_of,
+    is_under,
+    link_target,
+)
+from respot.files.snapshot import OUTPUT, Snapshot
 from respot.formats.checkpoints import AUTO, Format
-from respot.formats.file_checks import pickle_in
-from respot.formats.folder_scan import FolderScan
 from respot.formats.folder_state import FolderState
-from respot.formats.names import Counts, Place, place_of
-
-_LARGEST_STATE = 4 << 20
+from respot.formats.names import Rank, pattern_of, place_of, rank_of
 
 
 @dataclass(frozen=True)
@@ -30,14 +34,18 @@ class Save:
     written: float  # when the trainer finished it
     step: int | None = None
     is_label: bool = False  # The step was only read from a name.
-    series: str = ""
-    place: tuple[float, ...] | None = None  # in the series, where that is sure
+    series: str = ""  # Steps compare only within one.
+    place: tuple[int, ...] | None = None  # its step, or the counts in its name
     seconds: float = 0  # that the command took to write it
     format: Format = AUTO
     is_announced: bool = False
     warnings: Mapping[str, str] = field(default_factory=dict)  # by subject
     within: str = ""  # its own path, where `{path}` is a folder of several saves
     in_bucket: int = 0  # its size, where `{path}` is an address that the trainer has saved to
+    # Other saves, as respot's own code in the trainer knows them.
+    named: frozenset[str] = frozenset()  # The trainer still refers to them, as to its best.
+    earlier: frozenset[str] = frozenset()  # It can begin to train without them.
+    outdone: frozenset[str] = frozenset()  # Only respot wanted them.
 
     def __str__(self) -> str:
         return self.within or self.name
@@ -45,25 +53,19 @@ class Save:
 
 class Contents(NamedTuple):
     listing: Listing
-    earlier: dict[str, str]  # the saves that are left out, each with why
-    unfinished: dict[str, str]  # likewise
+    left_out: dict[str, str]  # each with why
+    can_wait: frozenset[str]  # files that were there before, which need not hold up the save
 
 
 def placed(save: Save, path: str) -> Save:
     """With its series, and a step for a label if nothing states one, from a path in it."""
-    place = place_of(path)
-    if save.step is not None:
-        return replace(save, series=place.series if place else path, place=(save.step,))
+    place = place_of(path) if save.step is None else None
+    folder, slash, name = (place.path if place else path).rpartition("/")
+    save = replace(save, series=folder + slash + pattern_of(name))
     if not place:
-        return replace(save, series=save.name)
-    time, within = sure_time(place) or None, place.path * place.path.startswith(f"{save.name}/")
-    save = replace(save, within=within)
-    return replace(save, series=place.series, place=time, step=place.step, is_label=True)
-
-
-def sure_time(place: Place) -> tuple[float, ...]:
-    """Empty for a low bare number, which may be of slots that are used in turn."""
-    return place.time if place.counts is Counts.SURELY or place.time > (10,) else ()
+        return save if save.step is None else replace(save, place=(save.step,))
+    within = place.path * place.path.startswith(f"{save.name}/")
+    return replace(save, within=within, place=place.time or None, step=place.step, is_label=True)
 
 
 def skipping(companions: Sequence[str], without: Sequence[str]) -> Callable[[str, bool], bool]:
@@ -80,131 +82,74 @@ def skipping(companions: Sequence[str], without: Sequence[str]) -> Callable[[str
     return skip
 
 
-def restored_members(state: FolderState, name: str) -> frozenset[str]:
-    """The files of the restored save. Respot 0.1.0 did not mark them."""
-    files = [entry for entry in state.files.values() if entry.kind == "file"]
-    marked = [entry for entry in files if entry.origin == SAVE]
-    return frozenset(e.path for e in marked or files if marked or is_under(e.path, {name}))
-
-
 def with_extra(last: Save, now: Snapshot, paths: set[str]) -> Save:
     """The last save with more files. The rest stays as it stood, to agree with its weights."""
-    folders = {path.rpartition("/")[0] for path in paths}
-    folders = {f for f in folders if f and not any(is_under(p, {f}) for p in last.members)}
+    folders = {path.rpartition("/")[0] for path in paths} - folders_of(last.members) - {"", OUTPUT}
     fresh = {p: e for p, e in now.files.items() if p in paths or is_under(p, folders)}
-    files = {p: e for p, e in last.snapshot.files.items() if p in now.files or p in last.members}
-    snapshot = Snapshot(
-        now.roots,
-        files | fresh,
-        {**last.snapshot.copies, **{p: copy for p, copy in now.copies.items() if p in fresh}},
-        {p: why for p, why in last.snapshot.unfinished.items() if p not in fresh},
-    )
+    old = last.snapshot
+    files = {p: e for p, e in old.files.items() if p in now.files or p in last.members}
+    copies = {**old.copies, **{p: copy for p, copy in now.copies.items() if p in fresh}}
+    unfinished = {p: why for p, why in old.unfinished.items() if p not in fresh}
+    snapshot = Snapshot(now.roots, files | fresh, copies, unfinished, old.beside.union(fresh))
     return replace(last, snapshot=snapshot, warnings={})
 
 
-def contents_of(save: Save, state: FolderState, companions: Sequence[str]) -> Contents:
+def begun_after(state: FolderState, moment: int, name: str) -> dict[str, str]:
+    """The folders that hold nothing as old as a save, which a format has shown to be complete."""
+    new = [p for p in state.recent if state.files[p].kind == "folder" and not p.startswith(OUTPUT)]
+    new = [path for path in new if state.files[path].modified > moment]
+    old = folders_of(e.path for e in state.files.values() if new and e.modified <= moment)
+    return {path: f"it was begun after {name}" for path in new if path not in old}
+
+
+def contents_of(save: Save, companions: Sequence[str], newest_of: Sequence[str]) -> Contents:
     snapshot, is_named = save.snapshot, matcher(companions)
-    own = [e for e in snapshot.files.values() if not e.path.startswith(f"{OUTPUT}/")]
-    scan = FolderScan(snapshot.roots.checkpoints, own, save.format)
-    recognised = {candidate.name for candidate in scan.candidates}
-    found = series.series_in(own, recognised | {save.name} if save.is_announced else recognised)
-    unfinished = {**snapshot.unfinished, **_later_saves(save, found, own)}
-    unfinished = {path: why for path, why in unfinished.items() if not is_named(path)}
-    listing = [e for e in snapshot.files.values() if not is_under(e.path, unfinished)]
-    if unfinished:
-        own = [entry for entry in own if not is_under(entry.path, unfinished)]
-        found = series.series_in(own, recognised)
-    read = _state_reader(state, snapshot)
-    earlier = earlier_in(listing, found, save.members, save.format, recognised, is_named, read)
-    kept = (entry for entry in listing if not is_under(entry.path, earlier))
-    marked = (_marked(entry, entry.path in save.members) for entry in kept)
-    return Contents(sorted(marked, key=lambda entry: entry.path.split("/")), earlier, unfinished)
+    reasons = {path: why for path, why in snapshot.unfinished.items() if not is_named(path)}
+    whole = [entry for entry in snapshot.files.values() if not is_under(entry.path, reasons)]
+    reasons |= left_out(whole, save, companions, newest_of)
+    listing = [_marked(entry, save) for entry in whole if not is_under(entry.path, reasons)]
+    needed = _needed(listing, save, companions) | snapshot.beside
+    can_wait = frozenset(
+        entry.path
+        for entry in listing
+        if entry.kind == "file" and rank_of(entry.path) is not Rank.BEST
+        if entry.origin == EARLIER or not is_under(entry.path, needed)
+    )
+    return Contents(sorted(listing, key=lambda entry: entry.path.split("/")), reasons, can_wait)
 
 
-def earlier_saves_in(
-    state: FolderState, members: Collection[str], format: Format, companions: Sequence[str]
+def left_out(
+    listing: Listing, save: Save | None, companions: Sequence[str], newest_of: Sequence[str]
 ) -> dict[str, str]:
-    """Those that a finished task does not pass on."""
-    snapshot = Snapshot(state.roots, state.files, {}, {})
-    own = [e for e in snapshot.files.values() if not e.path.startswith(f"{OUTPUT}/")]
-    scan = FolderScan(snapshot.roots.checkpoints, own, format)
-    # One that is not complete is passed on too, but replaces none.
-    broken = {candidate.name for candidate in scan.candidates if scan.is_broken(candidate)}
-    recognised = {candidate.name for candidate in scan.candidates}
-    found = series.series_in((e for e in own if not is_under(e.path, broken)), recognised)
-    read = _state_reader(state, snapshot)
-    return earlier_in(own, found, members, format, recognised, matcher(companions), read)
+    """respot's own older saves, and those that the user has named. Each comes with why."""
+    reasons = dict.fromkeys(save.outdone if save else (), "an older save of respot's own")
+    own = [e for e in listing if not e.path.startswith(OUTPUT) and not is_under(e.path, reasons)]
+    for glob in newest_of:
+        matches, newest = matcher([glob]), dict[str, int]()
+        tops = {e.path for e in own if matches(e.path + "/" * (e.kind == "folder"))}
+        for entry in (entry for entry in own if entry.kind == "file" and entry.path in tops):
+            top = min((p for p in (entry.path, *folders_of([entry.path])) if p in tops), key=len)
+            newest[top] = max(newest.get(top, 0), entry.modified)
+        in_order = sorted(newest, key=lambda top: (newest[top], len(top), top))
+        reasons |= dict.fromkeys(in_order[:-1], f"`newest_of` keeps {in_order[-1]}")
+    while reasons:  # A save that stays may have links of its own.
+        kept = [entry for entry in listing if not is_under(entry.path, reasons)]
+        needed = _needed(kept, save, ()) | set(filter(matcher(companions), (e.path for e in own)))
+        if not (spared := (needed | folders_of(needed)) & reasons.keys()):
+            break
+        reasons = {path: why for path, why in reasons.items() if path not in spared}
+    return reasons
 
 
-def earlier_in(
-    listing: Listing,
-    found: dict[str, list[series.Unit]],
-    members: Collection[str],
-    format: Format,
-    recognised: Collection[str],
-    is_named: Callable[[str], bool],
-    read: Callable[[Entry], bytes],
-) -> dict[str, str]:
-    earlier = series.earlier_saves(found, members, recognised)
-    needed = set(recognised) if format.keeps_all else set()
-    for unit in (unit for units in found.values() for unit in units):
-        if unit.place.path in earlier and any(is_named(entry.path) for entry in unit.files):
-            needed.add(unit.place.path)
-    needed.update(series.referred_to(earlier.keys() - needed, listing, read))
-    return {p: f"an earlier save than {later}" for p, later in earlier.items() if p not in needed}
+def _needed(listing: Listing, save: Save | None, companions: Sequence[str]) -> set[str]:
+    """The save's own files, and what a link, the hook or `with` names."""
+    targets = {link_target(entry) for entry in listing if entry.kind == "link"}
+    named = filter(matcher(companions), (entry.path for entry in listing))
+    return targets.union(named, *([save.members, save.named] if save else []))
 
 
-def without_the_unreadable(
-    save: Save, stored: Callable[[str], Entry | None], warn: Callable[[str], None]
-) -> Callable[[Entry, ChangedError], Entry | None]:
-    """What stands in for a file beside a save that changed before it was read. It costs no save."""
-
-    def instead(entry: Entry, error: ChangedError) -> Entry | None:
-        if entry.path in save.members:
-            raise error
-        earlier = stored(entry.path)
-        outcome = "has an earlier version of" if earlier else "lacks"
-        warn(
-            f"a checkpoint {outcome} {shown(entry.path)}: {error}. Write it only along with a "
-            "save, or leave it out with `checkpoint.without`"
-        )
-        return earlier
-
-    return instead
-
-
-def _marked(entry: Entry, is_member: bool) -> Entry:
-    is_right = is_member == (entry.origin == SAVE)
-    return entry if is_right else replace(entry, origin=SAVE if is_member else "")
-
-
-def _later_saves(save: Save, found: dict[str, list[series.Unit]], own: Listing) -> dict[str, str]:
-    """Those of its series that the trainer has begun since. They may be only empty folders yet."""
-    ours = [u for u in found.get(save.series, ()) if any(e.path in save.members for e in u.files)]
-    if not ours:
-        return {}
-    later = [
-        unit.place.path
-        for unit in found[save.series]
-        if unit not in ours and unit.completed >= ours[-1].completed
-        if series.follows(ours[-1], unit)
-    ]
-    filled = {unit.place.path for unit in found[save.series]}
-    for folder in (entry.path for entry in own if entry.kind == "folder"):
-        place = place_of(folder)
-        if place and place.series == save.series and place.path == folder and folder not in filled:
-            later += [folder] * (place.time > ours[-1].place.time)
-    return dict.fromkeys(later, f"it was begun after {save}")
-
-
-def _state_reader(state: FolderState, snapshot: Snapshot) -> Callable[[Entry], bytes]:
-    return lambda entry: b"" if state.only_grows(entry.path) else _state_in(snapshot, entry)
-
-
-def _state_in(snapshot: Snapshot, entry: Entry) -> bytes:
-    if entry.size > _LARGEST_STATE:
-        return pickle_in(snapshot.roots.locate(entry.path))
-    try:
-        return b"".join(snapshot.read(entry))
-    except ChangedError:
-        return b""
+def _marked(entry: Entry, save: Save) -> Entry:
+    origin = SAVE if entry.path in save.members else GIVEN * (entry.origin == GIVEN)
+    origin = origin or NAMED * is_under(entry.path, save.named)
+    origin = origin or EARLIER * is_under(entry.path, save.earlier)
+    return entry if origin == entry.origin else replace(entry, origin=origin)

@@ -27,7 +27,11 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    root: Path, format: Format, companions: Sequence[str], without: Sequence[str]
+    root: Path,
+    format: Format,
+    companions: Sequence[str],
+    without: Sequence[str],
+    newest_of: Sequence[str] = (),
 ) -> Explanation:
     is_skipped, left_out = skipping(companions, without), []
 
@@ -38,12 +42,12 @@ def explain(
 
     listing = sorted(scan(root, skip=skip, entering=lambda path: None), key=_age)
     state = FolderState(Roots(root), listing[:-_REPLAYED], None)
-    finder, save, now = SaveFinder(state, format, companions), None, 0.0
+    finder, save, now = SaveFinder(state, format, companions, tuple), None, 0.0
     for tick, entries in itertools.groupby(listing[-_REPLAYED:], lambda e: _age(e) // _TICK):
         now = tick * _TICK / 1e9
-        save = finder.look(now, tuple) or save
-        finder.observe({entry.path: entry for entry in entries}, now, tuple)
-        save = finder.look(now, tuple) or save
+        save = finder.look(now) or save
+        finder.observe({entry.path: entry for entry in entries}, now)
+        save = finder.look(now) or save
     save = finder.finish(now, clean_exit=True, finished=False) or save
     stuck = finder.stuck()
     problem = f"{stuck[0]}: {finder.lack}" if stuck else ""
@@ -53,7 +57,9 @@ def explain(
         for e in listing
         if e.kind != "folder" and not (save and e.path in save.snapshot.files)
     ]
-    return Explanation(save, save and contents_of(save, state, companions), named, later, problem)
+    return Explanation(
+        save, save and contents_of(save, companions, newest_of), named, later, problem
+    )
 
 
 def _age(entry: Entry) -> int:

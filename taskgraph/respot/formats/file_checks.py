@@ -30,18 +30,6 @@ def is_text(path: Path) -> bool:
     return b"\0" not in start
 
 
-def pickle_in(path: Path) -> bytes:
-    """The part of `torch.save`'s archive that is not tensors. Empty for any other file."""
-    import zipfile
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            found = [m for m in archive.infolist() if m.filename.endswith("/data.pkl")]
-            return archive.read(found[0]) if found and found[0].file_size < _LARGEST_HEADER else b""
-    except (OSError, zipfile.BadZipFile):
-        return b""
-
-
 def is_complete_file(path: Path) -> bool | None:
     """None for a kind of file that does not say."""
     try:

@@ -15,7 +15,7 @@ from respot.formats.file_checks import is_text
 from respot.formats.folder_state import FolderState
 from respot.formats.names import Rank
 
-_SMALL = 64 << 10
+SMALL = 64 << 10
 
 
 class Role(Enum):
@@ -30,10 +30,8 @@ class FileRoles:
 
     def __init__(self, state: FolderState, companions: Sequence[str]) -> None:
         self.is_named = matcher(companions)
-        self.least_rank = Rank.BEST
-        self._state = state
-        self._largest = -1  # of the weights that the command has written
-        self._has_model = False
+        self.least_size = 0  # of a save, as far as the model's size is known
+        self._state, self._has_model = state, False
 
     def role_of(self, entry: Entry, format: Format) -> Role:
         path, rank = entry.path, names.rank_of(entry.path)
@@ -43,23 +41,17 @@ class FileRoles:
             return Role.TEMPORARY
         if re.fullmatch(format.path, path) or (format.sign and re.fullmatch(format.sign, path)):
             return Role.MAKES
-        is_weights = self.holds_weights(path)
-        if path in self._state.always_open or (
-            self._state.only_grows(path) and not (is_weights and names.is_log(path))
-        ):
-            return Role.RIDES
-        if names.is_no_save(path, is_text=not is_weights) or names.is_result(path):
+        is_weights = holds_weights(path) or not is_text(self._state.roots.locate(path))
+        if self._state.only_grows(path) or names.is_no_save(path, is_text=not is_weights):
             return Role.JOINS if self.is_named(path) else Role.RIDES
-        if rank < self.least_rank or (self.is_named(path) and rank < Rank.MODEL):
-            return Role.JOINS
+        is_lesser = rank is Rank.PART or (self.is_named(path) and rank < Rank.MODEL)
         if not is_weights:  # Beside weights, text is a data position or the like.
-            is_outweighed = self._has_model or (self._largest >= 0 and rank < Rank.MODEL)
-            return Role.JOINS if is_outweighed and not names.says_checkpoint(path) else Role.MAKES
+            is_outweighed = self._has_model or (self.least_size and rank < Rank.MODEL)
+            return Role.JOINS if is_lesser or is_outweighed else Role.MAKES
+        is_minor = rank is Rank.PLAIN and (self._has_model or entry.size < self.least_size)
+        if entry.size < SMALL and (is_lesser or is_minor):
+            return Role.JOINS
         if rank > Rank.BEST:
-            self._largest = max(self._largest, entry.size)
+            self.least_size = max(self.least_size, entry.size // 100, 1)
         self._has_model |= rank is Rank.MODEL
-        is_minor = entry.size < _SMALL and (self._has_model or 100 * entry.size < self._largest)
-        return Role.JOINS if is_minor and rank is Rank.PLAIN else Role.MAKES
-
-    def holds_weights(self, path: str) -> bool:
-        return holds_weights(path) or not is_text(self._state.roots.locate(path))
+        return Role.MAKES

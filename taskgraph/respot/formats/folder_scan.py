@@ -22,11 +22,6 @@ class Candidate(NamedTuple):
     members: Listing
 
 
-def is_sign(path: str, but: Format) -> bool:
-    """Whether it suggests another format."""
-    return any(re.fullmatch(known.sign, path) for known in RECOGNISED if known is not but)
-
-
 def recognise(root: Path, listing: Listing) -> Format | None:
     for known in RECOGNISED:
         signs = [e for e in listing if e.kind == "file" and re.fullmatch(known.sign, e.path)]
@@ -78,10 +73,6 @@ class FolderScan:
             if counts and self._is_cut(entry.path):
                 return f"{entry.path} is cut short"
         return ""
-
-    def is_broken(self, candidate: Candidate) -> bool:
-        """A pointer names only the newest, so it says nothing against the others."""
-        return not self._format.pointer and bool(self.lack(candidate))
 
     def pointer(self, name: str) -> str:
         return self._fill(self._format.pointer, name)

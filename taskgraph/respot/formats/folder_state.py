@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from respot.base.debug import best_effort
-from respot.files.listing import Entry, stamp_of
+from respot.files.listing import Entry, is_under, stamp_of
 from respot.files.reading import ChangedError
 from respot.files.snapshot import IN_MEMORY, Copy, Roots, Snapshot, copy_of, start_of
 from respot.formats.checkpoints import holds_weights
@@ -35,6 +35,7 @@ class FolderState:
         self.recent: Counter[str] = Counter()  # how often each has changed since the last save
         self.emptied: set[str] = set()  # They had content, and are being written anew.
         self.always_open: set[str] = set()
+        self._beside: set[str] = set()
         self.pins: dict[str, Entry | None] | None = None
         self._spool = spool
         self._copies: dict[str, Copy] = {}
@@ -47,9 +48,14 @@ class FolderState:
         if entry is None:
             for table in (self.files, self.recent, self._ends, self._appends, self.pins or {}):
                 table.pop(path, None)
-            self.emptied.discard(path)
-            self.always_open.discard(path)
+            for paths in (self.emptied, self.always_open, self._beside):
+                paths.discard(path)
             return False
+        if old and old.object and not old.stamp:  # It was restored behind the command's start.
+            old = self.files[path] = replace(old, stamp=(*entry.stamp[:1], old.size, old.modified))
+            if old.stamp == entry.stamp[:3]:
+                self.files[path] = replace(old, stamp=entry.stamp)
+                return False
         if old and old.kind == entry.kind != "link" and old.stamp[:3] == entry.stamp[:3]:
             self.files[path] = replace(entry, origin=old.origin, node=old.node)  # Say, a chmod.
             if self.pins and self.pins.get(path) == old:
@@ -69,6 +75,9 @@ class FolderState:
             self._appends[path] = self._appends[path] + 1 if self.is_append(entry) else 0
             del self._ends[path]
         return entry.kind == "file"
+
+    def age(self, path: str) -> int:
+        return self.files[path].modified
 
     def is_current(self, entry: Entry) -> bool:
         """Whether the disk still has this version."""
@@ -103,7 +112,7 @@ class FolderState:
         self.pin(paths[:MOST_COPIES])
 
     def pin(self, paths: Iterable[str]) -> None:
-        assert self.pins is not None
+        self.pins = self.pins or {}
         for path in paths:
             entry = self.pins[path] = self.files[path]
             if entry.kind == "file" and not is_temporary(path):
@@ -112,36 +121,34 @@ class FolderState:
 
     def pin_members(self, members: Collection[str]) -> None:
         """A save's own files count in just the version that was checked."""
-        assert self.pins is not None
+        self.pins = self.pins or {}
         for number, path in enumerate(members):
             entry = self.pins[path] = self.files[path]
             if number < MOST_COPIES and entry.size <= IN_MEMORY:
                 with best_effort(f"copying {path}", OSError, ChangedError):
                     self._copy(entry)
 
-    def can_give(self, entry: Entry) -> bool:
-        copy = self._copies.get(entry.path)
-        return bool(copy and copy.entry.stamp == entry.stamp) or self.is_current(entry)
-
-    def take(self, members: Collection[str], *, is_extra: bool = False) -> Snapshot:
+    def take(
+        self, members: Collection[str], later: Mapping[str, str] = {}, *, is_extra: bool = False
+    ) -> Snapshot:
         """The folders as pinned. An extra to the last save leaves the other changes recent."""
-        pins, unfinished = self.pins or {}, {}
+        pins, unfinished = self.pins or {}, dict(later)
         files = {path: entry for path, entry in (self.files | pins).items() if entry}
-        later = {path for path, entry in pins.items() if entry != self.files[path]}
-        for path in self.recent.keys() - members:
-            if is_temporary(path):
-                unfinished[path] = "its name is a temporary one"
-            elif path not in later and self._is_cut(path):
-                unfinished[path] = "it is cut short"
+        changed = {path for path, entry in pins.items() if entry != self.files[path]}
+        changed.update(path for path in self.recent if later and is_under(path, later))
+        others = self.recent.keys() - members
+        unfinished |= dict.fromkeys(filter(self._is_cut, others - changed), "it is cut short")
+        self._beside.update(path for path in others if self.files[path].kind == "file")
+        self._beside.difference_update(members)
         for copy in self._copies.values():
             if copy.entry.size > IN_MEMORY:  # It may soon be too large to copy.
                 self.note_closed(copy.entry)
         if is_extra:
             self.forget(members)
         else:
-            self.recent = Counter(later)
+            self.recent = Counter(changed)
         self.pins = None
-        return Snapshot(self.roots, files, dict(self._copies), unfinished)
+        return Snapshot(self.roots, files, dict(self._copies), unfinished, frozenset(self._beside))
 
     def forget(self, paths: Iterable[str]) -> None:
         for path in paths:

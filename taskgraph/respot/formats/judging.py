@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from respot.files.globs import matcher
 from respot.files.listing import Entry
 from respot.formats.checkpoints import AUTO, Format, holds_weights
 from respot.formats.file_checks import is_complete_file
-from respot.formats.folder_scan import FolderScan, recognise
+from respot.formats.folder_scan import FolderScan
 from respot.formats.folder_state import FolderState
-from respot.formats.names import Counts, Rank, pattern_of, place_of, rank_of, resume_path
+from respot.formats.names import Rank, has_parts, pattern_of, place_of, rank_of, resume_path
 
 
 class Judgement(NamedTuple):
     lack: str = ""  # why it is not complete
     name: str = ""  # `{path}`
-    main: str = ""  # the path that places it in a series
+    main: str = ""  # the path that its label is read from
     members: Collection[str] = ()
     format: Format = AUTO  # the one that knows it
     step: int | None = None
@@ -44,19 +44,14 @@ def around(state: FolderState, members: Collection[str]) -> list[Entry]:
     ]
 
 
-def format_of(state: FolderState, members: Collection[str], known: Format) -> Format:
-    return recognise(state.roots.checkpoints, around(state, members)) or known
-
-
 def judge(
-    state: FolderState, members: Mapping[str, Entry], format: Format, companions: Sequence[str]
+    state: FolderState, members: Collection[str], format: Format, companions: Sequence[str]
 ) -> Judgement:
-    root = state.roots.checkpoints
-    main = _main(members)
-    found = Judgement("", resume_path(main, list(members)), main, set(members))
+    root, main = state.roots.checkpoints, _main([state.files[path] for path in members])
+    found = Judgement("", resume_path(main, list(members)), main, members)
     if format is not AUTO:
-        found = _by_format(FolderScan(root, around(state, members), format), found, format, state)
-    checks = {path: is_complete_file(root / path) for path in members}
+        found = _by_format(FolderScan(root, around(state, members), format), found, format)
+    checks = {path: is_complete_file(root / path) for path in found.members if path in members}
     for path in sorted(found.members):
         is_empty = not state.files[path].size and (len(found.members) == 1 or holds_weights(path))
         if path in state.emptied or (is_empty and found.format is AUTO):
@@ -69,52 +64,35 @@ def judge(
     return found._replace(is_checked=all(checks.values()))
 
 
-def _by_format(scan: FolderScan, found: Judgement, format: Format, state: FolderState) -> Judgement:
+def _by_format(scan: FolderScan, found: Judgement, format: Format) -> Judgement:
     written = found.members
     touched = [c for c in scan.candidates if any(entry.path in written for entry in c.members)]
-    touched = touched or [
-        c for c in scan.candidates if scan.pointer(c.name) in written and not scan.lack(c)
-    ]
+    touched += [c for c in scan.candidates if scan.pointer(c.name) in written and not scan.lack(c)]
     if not touched:
         return found
     touched.sort(
         key=lambda c: (rank_of(c.name) is not Rank.BEST, max(e.modified for e in c.members))
     )
-    name = touched[-1].name
-    # A pointer names one save. Without it, each that was begun must be finished.
-    lack = next(filter(None, map(scan.lack, touched[-1:] if format.pointer else touched)), "")
+    if format.is_whole:  # The newest that it vouches for, though the next may have begun.
+        touched = [next((c for c in reversed(touched) if not scan.lack(c)), touched[-1])]
+        written = [path for path in written if path == scan.pointer(touched[0].name)]
+    name, lack = touched[-1].name, next(filter(None, map(scan.lack, touched)), "")
     members = {*written, *(entry.path for candidate in touched for entry in candidate.members)}
     folders = [c.name for c in touched if c.name not in members and c.name != "."]
-    if not format.is_whole and len(folders) > 1 and (shared := os.path.commonpath(folders)):
+    if len(folders) > 1 and (shared := os.path.commonpath(folders)):
         name = shared
-    return Judgement(
-        lack,
-        name,
-        name,
-        members,
-        format,
-        scan.step(name),
-        has_stragglers=scan.has_stragglers(name),
-        lacks_optimizer=scan.lacks_optimizer(name),
-    )
+    more = scan.has_stragglers(name), scan.lacks_optimizer(name)
+    return Judgement(lack, name, name, members, format, scan.step(name), False, *more)
 
 
-def _main(members: Mapping[str, Entry]) -> str:
+def _main(members: Sequence[Entry]) -> str:
     """The newest of those most like a model. Of its namesakes from other ranks, the first."""
 
-    def likeness(path: str) -> tuple[bool, Rank, bool, int, str]:
-        rank, is_weights = rank_of(path), holds_weights(path)
-        is_no_pointer = rank > Rank.BEST and (is_weights or place_of(path) is not None)
-        return is_no_pointer, rank, is_weights, members[path].modified, path
+    def likeness(entry: Entry) -> tuple[bool, Rank, bool, int, str]:
+        rank, is_weights = rank_of(entry.path), holds_weights(entry.path)
+        is_no_pointer = rank > Rank.BEST and (is_weights or place_of(entry.path) is not None)
+        return is_no_pointer, rank, is_weights, entry.modified, entry.path
 
-    best = max(members, key=likeness)
-    place = place_of(best)
-
-    def is_namesake(path: str) -> bool:
-        other = place_of(path)
-        is_same_time = (
-            not (place and other and place.counts is Counts.SURELY) or place.time == other.time
-        )
-        return pattern_of(path) == pattern_of(best) and is_same_time
-
-    return min(filter(is_namesake, members))
+    best = max(members, key=likeness).path
+    alike = (entry.path for entry in members if pattern_of(entry.path) == pattern_of(best))
+    return min(alike) if has_parts(best) else best

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from respot.base.addresses import is_bucket
+from respot.base.errors import name_some
 
 
 class Outcome(str, Enum):
@@ -66,6 +67,7 @@ class Checkpoint(Extensible):
     save_seconds: float = 0
     upload_seconds: float = 0
     in_bucket: int = 0  # the save's size, where `name` is an address that the trainer has saved to
+    lacks: tuple[str, ...] = ()  # the first few of the earlier files that were still on their way
     # What was logged since the one before. It stays the same checkpoint when a late row adds to it.
     metrics: Metrics = field(default_factory=dict, compare=False)
     health: str = field(default="", compare=False)
@@ -73,6 +75,11 @@ class Checkpoint(Extensible):
     @property
     def size(self) -> int:
         return self.files.size + self.in_bucket
+
+    @property
+    def lack_text(self) -> str:
+        names = name_some(self.lacks)
+        return f"{self} lacks the earlier {names}, which did not reach the store in time"
 
     def address_in(self, store: str) -> str:
         return self.name if is_bucket(self.name) else f"{store}/{self.files.path}"
@@ -244,6 +251,7 @@ class State(Extensible):
     is_deleted: bool = False  # by `gc`
     start: Start | None = None
     passes_on_saves: bool | None = None  # Its output is its checkpoint folder.
+    work_files: FileSet | None = None  # that its attempts wrote in their copies of the project
     # The last that were logged. They are no cause for a record, and go with the next.
     step: int | None = field(default=None, compare=False)
     metrics: Metrics = field(default_factory=dict, compare=False)
@@ -300,7 +308,7 @@ class State(Extensible):
     def file_sets(self) -> list[FileSet]:
         """All the files that must stay in the store."""
         kept = [checkpoint.files for checkpoint in (*self.checkpoints, *self.lent)]
-        return [*kept, self.output] if self.output else kept
+        return [*kept, *filter(None, (self.output, self.work_files))]
 
 
 @dataclass(frozen=True)

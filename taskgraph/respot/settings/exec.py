@@ -116,6 +116,13 @@ class ExecSettings:
         metavar="GLOB",
         help="files to leave out of checkpoints",
     )
+    newest_of: Listed[Line] = _checkpoints(
+        (),
+        key="checkpoint.newest_of",
+        flag="--checkpoint-newest-of",
+        metavar="GLOB",
+        help="saves of which a checkpoint, and a folder that is passed on, has only the newest",
+    )
     resume_args: Line | None = _checkpoints(
         None,
         key="checkpoint.resume_args",
@@ -168,8 +175,8 @@ class ExecSettings:
         True,
         key="checkpoint.hook",
         flag="--no-hook",
-        help="add no hook to a Hugging Face, Lightning, Keras or Orbax script",
-        about="Whether to add a hook to a Hugging Face, Lightning, Keras or Orbax script.",
+        help="add no hook to a PyTorch, Hugging Face, Lightning, Keras or Orbax script",
+        about="Whether to add a hook to a PyTorch, Hugging Face, Lightning, Keras or Orbax script.",
     )
 
     retries: Count = _limits(

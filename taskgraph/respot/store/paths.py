@@ -70,6 +70,10 @@ def output_path(key: str, attempt: int) -> str:
     return f"{attempt_path(key, attempt)}/output"
 
 
+def work_path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/work"
+
+
 def heartbeat_path(key: str, attempt: int) -> str:
     return f"{attempt_path(key, attempt)}/heartbeat.json"
 

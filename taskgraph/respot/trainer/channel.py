@@ -39,6 +39,8 @@ FILES = EVENTS, SPILL, NOTICE, READ = "events.jsonl", "spill", "notice", "read"
 # In READ: how much of the events the entrypoint has acted on, and how often on the spilled ones.
 PROGRESS = struct.Struct("<QQ")
 EVERY = struct.Struct("<16xd")  # in READ, after that: what `auto` has chosen, or 0
+SAVES_SEEN = EVERY.size  # in READ, its last byte: it changes when the folder shows a save
+FETCHING = "fetching"  # a file that is there until the earlier saves are back
 FLAGGED = 255  # in NOTICE, until the number of the signal that respot itself sends, if it does
 STAGES = "respot-stages.json"  # a hook's record of them, in the checkpoint folder
 STAGE_COPIES = "respot-stage-"  # and its number: the folder for what a stage needs and might lose
@@ -70,7 +72,9 @@ class Message:
     HOOKED = "hooked"  # pid, format: a callback will
     UNHOOKED = "unhooked"  # pid, and `rearranged` if it has only moved earlier saves
     STEP = "step"  # step, role
-    SAVED = "saved"  # name, step, seconds, stage: a callback has saved
+    SAVED = "saved"  # name, step, seconds, stage, named, earlier, outdone: a callback has saved
+    OPTIMIZER = "optimizer"  # pid, count, wrote, size: one waits to take a step
+    WAITING = "waiting"  # for the earlier saves
     RANKS = "ranks"  # count
     READ = "read"  # path (in hexadecimal): a Python process has opened a project file
     PYTHON = "python"  # id, name, is_piped: a shell has started one. See `respot_exits`.

@@ -19,7 +19,9 @@ _CHANNEL = os.environ.get("RESPOT_CHANNEL", "")
 
 class _AfterImport:
     def __init__(self, hooks: str) -> None:
-        self.hooks = {word.split(":")[0]: word.split(":")[1:] for word in hooks.split()}
+        self.hooks: dict[str, list[list[str]]] = {}
+        for word in hooks.split():
+            self.hooks.setdefault(word.split(":")[0], []).append(word.split(":")[1:])
         self.searching = False
 
     def find_spec(
@@ -41,8 +43,7 @@ class _AfterImport:
 
             def load_and_wrap(module: "ModuleType") -> None:
                 load(module)
-                if module.__name__ == name:
-                    ours, function = self.hooks[name]
+                for ours, function in self.hooks.get(module.__name__, ()):
                     getattr(import_module(ours), function)(module)
 
             spec.loader.exec_module = load_and_wrap  # type: ignore[method-assign]

@@ -10,16 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from respot.attempt.checkpoints.saving.checkpoints import Checkpoints
+from respot.attempt.checkpoints.uploading.stand_ins import without_the_unreadable
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import Request, scan_output
 from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
-from respot.files.listing import GIVEN, Entry, Listing
+from respot.files.listing import GIVEN, Entry, Listing, is_under
 from respot.files.reading import ChangedError, read_unchanged
 from respot.files.snapshot import OUTPUT, as_seen_by
-from respot.formats.contents import Save, without_the_unreadable
+from respot.formats.contents import Contents, Save
 from respot.formats.saves import SUSPECT
 from respot.store import json_records
 from respot.store.paths import node_part_path, request_path
@@ -57,16 +58,17 @@ class FileSender:
         self._missed: tuple[str, Request] | None = None  # a request that no part was found for
         self._has_stopped_saving = False
         self._sending: Save | None = None
+        self._sent: dict[str, Entry] = {}  # by object, so that none is read again to be compared
         self._tried = ("", UploadedFiles())  # the last request, and what is sent of it
 
     def start(self, local: Checkpoints) -> None:
         self._local = local
         threading.Thread(target=self._run, daemon=True).start()
 
-    def offer(self, save: Save, listing: Listing) -> None:
+    def offer(self, save: Save, contents: Contents) -> None:
         """Note a save of this node's own ranks, which node 0 is about to ask for."""
         same = [part for part in self._parts if part.save.written == save.written]
-        part = _Part(save, listing, same[0].used_for if same else None)
+        part = _Part(save, contents.listing, same[0].used_for if same else None)
         self._parts = [*(other for other in self._parts[-2:] if other not in same), part]
         self._has_stopped_saving = False
         if self._missed and _is_of(part, self._missed[1]):
@@ -105,16 +107,23 @@ class FileSender:
         else:
             save, listing = self._await_part(path, request)
             self._sending, read = save, save.snapshot.read
-        own = [entry for entry in listing if self._is_wanted(entry, request, save)]
+        left_out = set(request.left_out)
+        own = [
+            e
+            for e in listing
+            if self._is_wanted(e, request, save) and not is_under(e.path, left_out)
+        ]
         replaced = [e.path for e in own if e.path in request.held and self._is_shared(e, request)]
         self._group.tell(listed=path, replaced=replaced)
         claim.renew()  # Node 0 commits only on top of this state, whose files may be shared.
         if self._tried[0] != path:
-            self._tried = (path, UploadedFiles(as_seen_by(claim.node, claim.shareable_files())))
+            stored = as_seen_by(claim.node, claim.shareable_files())
+            self._tried = (path, UploadedFiles([self._sent.get(e.object, e) for e in stored]))
         known, where = self._tried[1], node_part_path(path, claim.node)
         instead = without_the_unreadable(save, known.by_path, self._console.warn) if save else None
         sent = send_files(store, where, read, own, unwatched, known, instead)
         put_listing(store, where, sent)
+        self._sent = {entry.object: entry for entry in sent if entry.object}
         self._console.catch_up()
         self._recorder.rows.flush()
 
@@ -145,7 +154,7 @@ class FileSender:
         prefix = f"{OUTPUT}/" if request.of_output else ""
         left_out: Collection[str] = ()
         if not request.of_output:
-            left_out = {*request.left_out, *self._local.older_checkpoints()}
+            left_out = {*request.left_out, *self._local.not_passed_on()}
         listing = scan_output(self._workspace, root, left_out, self._console.warn)
         own = Entry("", "file", node=self._claim.node)
         known = ((entry, self._local.files.get(prefix + entry.path, own)) for entry in listing)

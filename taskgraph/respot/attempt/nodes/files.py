@@ -7,6 +7,7 @@ with a list of them, and node 0 joins the lists.
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,9 @@ from respot.store import json_records
 from respot.store.paths import listing_path, node_part_path, request_path, task_path
 from respot.store.rereading import DamagedError
 from respot.store.transfers.listings import read_unpinned
+
+# respot's own files, and a folder that `task.checkpoint` was filling.
+_OURS = re.compile(r"(?s)\.respot.*|\.step-\d+\.[0-9a-f]+\.(old\.)?tmp")
 
 
 class Request(Struct, frozen=True):
@@ -55,7 +59,7 @@ def scan_output(
     real = folder.resolve()
 
     def skip(path: str, is_folder: bool) -> bool:
-        if path in left_out or os.path.basename(path).startswith((".respot", ".step-")):
+        if path in left_out or _OURS.fullmatch(os.path.basename(path)):
             return True
         if not is_folder or (target := (folder / path).resolve()).is_relative_to(real):
             return False

@@ -29,6 +29,10 @@ class Channel:
         for files in self._sets:
             files.set_every(seconds)
 
+    def set_saves_seen(self, count: int) -> None:
+        for files in self._sets:
+            files.set_saves_seen(count)
+
     def drain(self, handle: Callable[[bytes], None]) -> None:
         """Pass on each new line."""
         # Running processes keep the files that they opened, and later ones need new files.
@@ -46,7 +50,7 @@ class _Files:
             (folder / name).unlink(missing_ok=True)
         os.mkfifo(folder / channel.SPILL)
         (folder / channel.NOTICE).write_bytes(bytes([flag]))
-        (folder / channel.READ).write_bytes(bytes(channel.EVERY.size))
+        (folder / channel.READ).write_bytes(bytes(channel.SAVES_SEEN + 1))
         (folder / channel.EVENTS).touch()  # last, as the command opens it first
         self._all = [os.open(folder / name, os.O_RDWR | os.O_NONBLOCK) for name in channel.FILES]
         self._events, self._spill, self._notice, self._read = self._all
@@ -62,6 +66,9 @@ class _Files:
     def set_every(self, seconds: float) -> None:
         at = channel.PROGRESS.size
         _overwrite(self._read, channel.EVERY.pack(seconds)[at:], at)
+
+    def set_saves_seen(self, count: int) -> None:
+        _overwrite(self._read, bytes([count % 256]), channel.SAVES_SEEN)
 
     def drain(self, handle: Callable[[bytes], None]) -> None:
         # What a process wrote to the file came before what it spilled, so the file is read last.

@@ -128,7 +128,8 @@ class WindDown:
             finally:
                 for trainer in alive:
                     tree.send(signal.SIGCONT, trainer)
-            self._command.wait(0.05)
+            self._command.wait(0.04)
+            self._tick()
 
     def _signal_for(self, trainer: Process) -> signal.Signals:
         """One that was written for Slurm may save at its warning, and know nothing of SIGTERM."""

@@ -140,6 +140,8 @@ def _get(arguments: Namespace) -> None:
             meter = Meter("downloading", checkpoint.in_bucket, note)
             bucket_saves.fetch_save(manifest, folder, meter, Patience(STORE_TIMEOUT, note))
     print(f"{task.label}: {checkpoint}, {size}, in {folder / name}")
+    if checkpoint.lacks:
+        note(f"warning: {checkpoint.lack_text}")
     if (folder / OUTPUT).is_dir():
         print(f"Its output folder, as it was then, is {folder / OUTPUT}")
 

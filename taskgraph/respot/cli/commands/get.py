@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from respot.base import folders
-from respot.base.errors import RespotError, UsageError
+from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.retry import STORE_TIMEOUT, Patience
 from respot.base.units import size_text
 from respot.cli import flags
 from respot.cli.selection import SelectedTask, selected_tasks
 from respot.cli.text import note
 from respot.files.listing import total_size
+from respot.files.snapshot import WORK
 from respot.journal.records import FileSet
 from respot.store.api import Store
 from respot.store.inputs import project_copy
@@ -38,14 +40,24 @@ def run(arguments: Namespace) -> int:
         for task in tasks:
             _get_code(task, arguments.to, len(tasks) > 1)
         return 0
-    wanted = [(t, _output(t), _folder(t.journal.key, arguments.to, len(tasks) > 1)) for t in tasks]
+    places = [(t, _folder(t.journal.key, arguments.to, len(tasks) > 1)) for t in tasks]
+    try:
+        wanted = [(task, _output(task), folder) for task, folder in places]
+    except RespotError:  # What an unfinished task has written there is to be had in no other way.
+        for task, folder in places:
+            if not task.outdated and task.journal.state().work_files:
+                require_empty(folder)
+                _get_work(task, folder)
+        raise
     # A `get` of several that was cut short has finished the first ones.
-    unfinished = [(t, out, to) for t, out, to in wanted if not _holds(to, t.journal.store, out)]
-    for _, output, folder in unfinished or wanted:
-        require_empty(folder, output)
+    unfinished = [(t, out, to) for t, out, to in wanted if not _has_all(t, to)]
+    for task, output, folder in unfinished or wanted:
+        if not (unfinished and _holds(folder, task.journal.store, output)):
+            require_empty(folder, output)
     for task, output, folder in wanted:
         download(task.journal.store, output, folder)
         print(f"{task.label}: {size_text(output.size)} in {folder}")
+        _get_work(task, folder)
     return 0
 
 
@@ -53,7 +65,9 @@ def require_empty(folder: Path, file_set: FileSet | None = None) -> None:
     """But for what an unfinished download of the same files has left."""
     if not folder.exists() or (file_set and delivery.staging_of(file_set, folder).is_dir()):
         return
-    if not folder.is_dir() or any(not n.startswith(delivery.STAGING) for n in os.listdir(folder)):
+    if not folder.is_dir() or any(
+        not n.startswith((delivery.STAGING, WORK)) for n in os.listdir(folder)
+    ):
         raise UsageError(f"{folder} is not empty. Remove it, or name another folder with --to.")
 
 
@@ -61,6 +75,28 @@ def download(store: Store, file_set: FileSet, folder: Path) -> None:
     folders.make_folder(folder)
     meter = Meter("downloading", file_set.size, note)
     delivery.fill(store, file_set, folder, meter, Patience(STORE_TIMEOUT, note))
+
+
+def _get_work(task: SelectedTask, folder: Path) -> None:
+    """An earlier attempt's may be there already. The user may have edited those, so they stay."""
+    store, files, target = task.journal.store, task.journal.state().work_files, folder / WORK
+    if not files:
+        return
+    is_begun = delivery.staging_of(files, target).is_dir()
+    if target.exists() and not (is_begun or _holds(target, store, files)):
+        free = (folder / f"{WORK}.{number}" for number in itertools.count(1))
+        target.rename(next(path for path in free if not path.exists()))
+    download(store, files, target)
+    names = name_some(entry.path for entry in read_listing(store, files))
+    print(
+        f"{task.label}: from its copy of the project, {names} ({size_text(files.size)}) in {target}"
+    )
+
+
+def _has_all(task: SelectedTask, folder: Path) -> bool:
+    state = task.journal.state()
+    parts = ((folder, state.output), (folder / WORK, state.work_files))
+    return all(_holds(place, task.journal.store, files) for place, files in parts if files)
 
 
 def _get_code(task: SelectedTask, to: Path | None, one_of_many: bool) -> None:

@@ -55,7 +55,7 @@ def collect(journal: Journal, keep: int | None, *, dry_run: bool) -> Garbage:
     uploads = [
         found
         for found in store.walk(prefix)
-        if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"])
+        if found.path[len(prefix) :].split("/")[2:3] in (["checkpoints"], ["output"], ["work"])
     ]
     before = (newest := journal.newest(confirmed=True)).state
     state = lines.forget_set_aside(before)

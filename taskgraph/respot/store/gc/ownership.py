@@ -39,7 +39,7 @@ _OF_ATTEMPT = re.compile(
     r"|(log|roles/[^/]+)/\d{8,}\.txt|(nodes/\d+/)?(index/)?rows/\d{8,}\.jsonl"
 )
 _IN_UPLOAD = re.compile(
-    r"(?s)(?P<upload>checkpoints/\d{6,}|output(/checkpoints)?|wandb/[^/]+/\d{6,})(/nodes/\d+)?/"
+    r"(?s)(?P<upload>checkpoints/\d{6,}|output(/checkpoints)?|work|wandb/[^/]+/\d{6,})(/nodes/\d+)?/"
     rf"((?P<record>listing\.jsonl|request\.json)|files/.+|renamed/{_DIGEST})"
 )
 

@@ -47,7 +47,10 @@ class UploadedFiles:
         return self._by_path.get(path)
 
     def untouched(self, entry: Entry) -> Entry | None:
-        """Its stored twin, if the local file has not been written since that was sent."""
+        """Its stored twin, if the local file has not been written since it was sent or came."""
+        restored = self._by_path.get(entry.path)
+        if restored and restored.object == entry.object:
+            return restored
         return self._by_stamp.get((entry.path, entry.stamp)) if entry.stamp else None
 
     def twin(self, read: Read, entry: Entry) -> Entry | None:

@@ -13,7 +13,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +41,16 @@ def is_supervised() -> bool:
 def is_main_thread() -> bool:
     """Only there does SystemExit end the process."""
     return threading.current_thread() is threading.main_thread()
+
+
+def await_earlier_saves() -> None:
+    """They may come behind the trainer's start. A save at a notice does not wait for them."""
+    if ends := channel.open_ends():
+        sign, turns = Path(os.environ[channel.FOLDER_VARIABLE], channel.FETCHING), 0
+        while sign.exists() and not ends.notice[0]:
+            if (turns := turns + 1) % 50 == 0:
+                channel.send(Message.WAITING)
+            time.sleep(0.02)
 
 
 def guarded(method: _Method) -> _Method:
@@ -138,6 +148,7 @@ class CallbackClient:
     @contextmanager
     def rearranging(self) -> Iterator[Stages]:
         """Move or copy earlier saves, which the watched folder must not take for new ones."""
+        await_earlier_saves()
         channel.announce(Message.HOOKED, format=self._format, pid=os.getpid())
         with stages.editing() as known:
             known[self.number] = self.stage
@@ -186,20 +197,36 @@ class CallbackClient:
         if (old := self.own_checkpoint) and old != new and old.name.startswith(f"{start}-step="):
             folders.remove(old)
 
-    def saved(self, path: Path, step: int, began: float, *, is_last: bool = False) -> None:
+    def saved(
+        self,
+        path: Path,
+        step: int,
+        began: float,
+        *,
+        is_last: bool = False,
+        **others: Iterable[Path],
+    ) -> None:
         """Say that a checkpoint is one to resume from, once every rank has written its part."""
         name, stage = self.name_of(path), self.stage
         stage.checkpoint, stage.step = name or "", step
         stage.finished = os.environ[channel.KEY_VARIABLE] if is_last else ""
         self._publish()
         self.restart_clock()
-        self.announce(path, step, began)
+        with stages.editing() as known:  # Each stage's last save stays, and so does its best.
+            ends = [n for s in known.values() for n in (s.checkpoint, s.paths.get("best")) if n]
+        others["named"] = [*others.get("named", ()), *(self.folder / name for name in ends)]
+        self.announce(path, step, began, **others)
         self.leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
 
-    def announce(self, path: Path, step: int, began: float) -> None:
-        """The part of `saved` for a trainer that resumes by itself. Any thread may call it."""
-        name, seconds = self.name_of(path), time.monotonic() - began
-        channel.announce(Message.SAVED, name=name, step=step, seconds=seconds, stage=self.number)
+    def announce(self, path: Path, step: int, began: float, **others: Iterable[Path]) -> None:
+        """The part of `saved` for a trainer that resumes by itself. Any thread may call it.
+
+        Of its other saves, the trainer still refers to the `named` ones, and can begin to train
+        without the `earlier` ones. Only respot wanted the `outdone` ones.
+        """
+        names = {kind: list(filter(None, map(self.name_of, own))) for kind, own in others.items()}
+        fields = {"step": step, "seconds": time.monotonic() - began, "stage": self.number}
+        channel.announce(Message.SAVED, name=self.name_of(path), **fields, **names)
 
     def restart_clock(self) -> None:
         self._saved_at = time.monotonic()
@@ -213,6 +240,7 @@ class CallbackClient:
 
     def end(self) -> None:
         """What follows the training cannot save, so a notice is to stop it at once."""
+        await_earlier_saves()
         self.has_begun = False
         self._process.listeners.discard(self)
         channel.announce(Message.UNHOOKED, pid=os.getpid())
@@ -222,6 +250,7 @@ class CallbackClient:
         """Leave a trainer that the callback does not fit to the watched folder."""
         if self.has_begun and vote.size() > 1:  # The other ranks would wait for this one's vote.
             raise error
+        await_earlier_saves()
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
         warn(f"the callback does not fit this trainer ({cause}), {WATCHING}")
         if self.has_begun:

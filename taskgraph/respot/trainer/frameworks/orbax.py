@@ -277,7 +277,10 @@ class _Loop:
             if self._awaited and (self._awaited is ended or self._is_round_over()):
                 self._awaited = None
             if self._written and not (self._writing or self._awaited):
-                self._client.announce(*max(self._written, key=lambda save: save[1]))
+                newest = max(self._written, key=lambda save: save[1])
+                steps = ((m, m.best_step()) for m in list(self.policies))
+                named = [_folder(m, step) for m, step in steps if step is not None]
+                self._client.announce(*newest, named=named)
                 self._written.clear()
 
     def _wait_for_saves(self) -> None:

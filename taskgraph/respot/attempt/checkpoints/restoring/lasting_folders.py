@@ -68,7 +68,8 @@ class LastingFolders:
             stored = {entry.path: entry for entry in self._roots.part(prefix, due)}
             self._taken[prefix].clear(resumed, stored, _differ)
 
-    def add_save(self, save: Save, unfinished: Collection[str]) -> None:
+    def add_save(self, save: Save) -> None:
+        unfinished = save.snapshot.unfinished
         whole = [e for e in save.snapshot.files.values() if not is_under(e.path, unfinished)]
         for prefix, folder in self._taken.items():
             with best_effort("noting a save in the ledger", OSError):

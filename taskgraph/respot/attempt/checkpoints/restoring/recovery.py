@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from respot.attempt.checkpoints.restoring.kept_files import Proof, proof_of
 from respot.attempt.checkpoints.uploading import unsent_note
 from respot.attempt.checkpoints.uploading.committer import with_files
+from respot.attempt.checkpoints.uploading.stand_ins import without_the_unreadable
 from respot.attempt.checkpoints.uploading.sweeper import Sweeper
 from respot.attempt.checkpoints.uploading.unsent_note import Head
 from respot.attempt.context import Context
@@ -24,7 +25,7 @@ from respot.base.units import duration_text, size_text
 from respot.files.listing import SAVE, Entry, Listing, stamp_of, total_size
 from respot.files.reading import ChangedError
 from respot.files.snapshot import IN_MEMORY, Copy, Snapshot, shown, start_of
-from respot.formats.contents import Save, without_the_unreadable
+from respot.formats.contents import Save
 from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import json_records, paths

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import shutil
 import time
 from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from respot.attempt.checkpoints.restoring.earlier_saves import LateFetch, late_part, newest_of_globs
 from respot.attempt.checkpoints.restoring.kept_files import Proof, keep_matching
 from respot.attempt.checkpoints.restoring.lasting_folders import LastingFolders
 from respot.attempt.context import Context
@@ -18,7 +21,7 @@ from respot.base import folders
 from respot.base.addresses import is_bucket
 from respot.base.errors import RespotError
 from respot.base.units import duration_text, size_text
-from respot.files.listing import Listing
+from respot.files.listing import Listing, total_size
 from respot.files.snapshot import as_seen_by
 from respot.journal import rules
 from respot.journal.records import Checkpoint
@@ -28,12 +31,14 @@ from respot.store.transfers.listings import read_listing
 from respot.store.transfers.progress import Meter
 
 _STAGING = ".respot-restore"
+_SLOW = 5.0
 _log = logging.getLogger(__name__)
 
 
 class Restored(NamedTuple):
     checkpoint: Checkpoint
     listing: Listing  # as this node has it
+    late: LateFetch | None = None  # of the earlier saves that have yet to come
 
 
 class Start(NamedTuple):
@@ -84,10 +89,26 @@ def restore(
             folders.remove(folder)
     _log.debug("the restore took %.3f s", time.monotonic() - began)
     if "" in roots:
-        size, seconds = size_text(checkpoint.size), duration_text(time.monotonic() - began)
-        here = f"; {size_text(kept)} was here already" if kept else ""
-        console.say(f"attempt {claim.number} resumes from {checkpoint} ({size} in {seconds}){here}")
+        _report(context, workspace, restored, kept, time.monotonic() - began)
     return restored
+
+
+def _report(
+    context: Context, workspace: Workspace, restored: Restored, kept: int, seconds: float
+) -> None:
+    checkpoint, console = restored.checkpoint, context.console
+    late = total_size(restored.late.listing) if restored.late else 0
+    took = f"{size_text(checkpoint.size - late)} in {duration_text(seconds)}"
+    more = f"; {size_text(kept)} was here already" if kept else ""
+    more += f"; {size_text(late)} of earlier saves follows" if late else ""
+    console.say(f"attempt {context.claim.number} resumes from {checkpoint} ({took}){more}")
+    if absent := [p for p in checkpoint.lacks if not os.path.lexists(workspace.roots.locate(p))]:
+        console.warn(replace(checkpoint, lacks=tuple(absent)).lack_text)
+    if seconds > _SLOW and not late and (globs := newest_of_globs(restored.listing)):
+        console.say(
+            "most of that was earlier saves. If the task needs only the newest, add "
+            f"`newest_of: {json.dumps(globs)}` under `checkpoint` (--checkpoint-newest-of)"
+        )
 
 
 def _fetch_newest_sound(
@@ -135,10 +156,16 @@ def _fetch(
         earlier = start.earlier[prefix]
         kept[prefix] = keep_matching(store, part, earlier, folder, start.proven, meter, step)
     workspace.drop_earlier()  # The rest of it only takes room.
+    settings, root, late = context.settings, workspace.checkpoints, None
+    can_wait = settings.hook and settings.nodes == 1 and store.shares_objects
+    if can_wait and (earlier_saves := late_part(parts[""], root, kept[""])):
+        late = LateFetch(context, earlier_saves, root, staging[""].with_name(f"{_STAGING}-late"))
+        paths = {entry.path for entry in earlier_saves}
+        parts[""] = [entry for entry in parts[""] if entry.path not in paths]
     for prefix, folder in staging.items():
         fetching.download(store, parts[prefix], folder, meter, step, kept[prefix])
     size = sum(e.size for prefix, part in parts.items() for e in part if e.path in kept[prefix])
-    return _Fetched(Restored(checkpoint, listing), wanted, size)
+    return _Fetched(Restored(checkpoint, listing, late), wanted, size)
 
 
 def _merge(source: str, target: str) -> None:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import os
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.checkpoints.saving.timing import current_every
@@ -19,13 +17,11 @@ from respot.files.listing import Entry
 from respot.files.snapshot import OUTPUT, shown
 from respot.formats.checkpoints import holds_weights
 from respot.formats.contents import Contents, Save
-from respot.formats.names import Counts, Rank, is_no_save, is_temporary, place_of, rank_of
+from respot.formats.names import Rank, is_no_save, is_temporary, pattern_of, rank_of
 from respot.formats.saves import SUSPECT
 
 _PATIENCE = 600.0
-_SAMPLE, _RAREST_SEARCH = 0.25, 60.0
-_MOST_SEARCHED = 20_000
-_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", "wandb"}
+_SAMPLE = 0.25
 _LARGE, _MANY = 100e6, 5000
 _EXPLAIN = "`respot checkpoints explain` shows how respot reads a folder"
 
@@ -35,15 +31,12 @@ class _SecondSave:
 
     def __init__(self) -> None:
         self._last: Mapping[str, int] = {}
-        self._versions: dict[str, set[object]] = defaultdict(set)
+        self._versions: dict[str, set[int]] = defaultdict(set)
 
     def has_come(self, modified: Mapping[str, int]) -> bool:
         for path, moment in modified.items():
-            is_counted = (place := place_of(path)) and place.counts is not Counts.MAYBE
-            if rank_of(path) > Rank.BEST and place and is_counted:
-                self._versions[place.series].add(place.time)
-            elif rank_of(path) > Rank.BEST and self._last.get(path) == moment:
-                self._versions[path].add(moment)
+            if rank_of(path) > Rank.BEST and self._last.get(path) == moment:
+                self._versions[pattern_of(path)].add(moment // 10**8)
         self._last = modified
         return any(len(versions) > 1 for versions in self._versions.values())
 
@@ -54,8 +47,7 @@ class Accounting:
         self._has_callback = False  # It follows the script's saves with its own, or says why not.
         self._context, self._workspace, self._folders = context, workspace, folders
         self._warn = context.console.warn
-        self._began = self._sampled = self._searched = time.monotonic()
-        self._began_ns = time.time_ns()
+        self._began = self._sampled = time.monotonic()
         self._last: Save | None = None
         self._was_announced = bool(folders.finder.last and folders.finder.last.is_announced)
         self._unfinished: set[str] = set()
@@ -67,12 +59,14 @@ class Accounting:
         self._last = save
         for subject, warning in save.warnings.items():
             self._warn_once(subject, warning)
-        for path in sorted(self._unfinished & contents.unfinished.keys())[:3]:
+        for path in sorted(
+            self._unfinished & save.snapshot.unfinished.keys() & contents.left_out.keys()
+        )[:3]:
             self._warn(
-                f"{shown(path)} is left out of checkpoints, as {contents.unfinished[path]}. "
+                f"{shown(path)} is left out of checkpoints, as {contents.left_out[path]}. "
                 "If it is needed, name it in `with`"
             )
-        self._unfinished = set(contents.unfinished)
+        self._unfinished = set(save.snapshot.unfinished)
         if unreadable := self._folders.unreadable:
             self._warn(f"cannot read {name_some(map(shown, unreadable))}, so checkpoints lack it")
         self._note_size(save, contents)
@@ -97,29 +91,28 @@ class Accounting:
         self._sampled = now
         if (stuck := finder.stuck()) and finder.lack and now - stuck[1] > SUSPECT + 5:
             self._warn_once(stuck[0], f"{stuck[0]} is not stored: {finder.lack}")
-        if self._last or self._told >= {"nothing", "elsewhere"}:
+        if finder.skipped:
+            self._say_skipped()
+        if self._last or self._told >= {"nothing", "output"}:
             return
         every = current_every(self._context) if self._silence else 0
         is_overdue = now - self._began > max(_PATIENCE, 1.2 * every)
-        is_waiting = finder.is_saving and (not finder.lack or finder.is_held_open)
-        is_twice = self._here.has_come(self._recent_weights()) and not is_waiting
-        if is_overdue or (not self._has_callback and (is_twice or finder.missed > 1)):
+        is_waiting = finder.burst and (not finder.lack or finder.is_held_open or finder.has_steps)
+        is_twice = self._here.has_come(self._recent_weights(False)) and not is_waiting
+        if is_overdue or (not self._has_callback and is_twice):
             self._say_nothing_is_stored()
-        if now - self._searched >= min(_RAREST_SEARCH, max(1, (now - self._began) / 8)):
-            found, self._searched = self._weights_elsewhere(), now
-            if self._elsewhere.has_come(found) or is_overdue:
-                self._say_elsewhere(found)
+        if self._elsewhere.has_come(self._recent_weights(True)) or is_overdue:
+            self._say_output_is_no_save()
 
     def finish(self, *, finished: bool) -> None:
         finder = self._folders.finder
         if not self._last:
             # After a trainer's last save, an attempt may have only the export left to do.
-            is_amiss = finder.missed or (finder.stuck() and finder.lack)
+            is_amiss = finder.stuck() and finder.lack
             if not finished or (is_amiss and not self._was_announced):
                 self._say_nothing_is_stored()
-            found = self._weights_elsewhere()
-            self._say_elsewhere(p for p in found if not (finished and p.startswith(OUTPUT)))
             if not finished:
+                self._say_output_is_no_save()
                 self._say_no_folder_is_named()
         elif not finished:
             if stuck := finder.stuck():
@@ -131,10 +124,12 @@ class Accounting:
 
     def _say_nothing_is_stored(self) -> None:
         finder, written = self._folders.finder, self._written()
-        if not written and not finder.missed:
+        if not written:
             return
         if self._silence:
             why = self._silence
+        elif finder.skipped and not finder.lack:
+            why = "its saves come too fast to be told apart"
         elif finder.lack:
             stuck = finder.stuck()
             why = f"{stuck[0] if stuck else 'its save'} does not count: {finder.lack}"
@@ -145,13 +140,13 @@ class Accounting:
                 "none of that is a save. If it does hold a save, set `format: marker:NAME` to "
                 "the file that is written last"
             )
-        wrote = f" It has written {name_some(map(shown, written))}, but" if written else ""
+        wrote = f" It has written {name_some(map(shown, written))}, but"
         self._warn_once(
             "nothing", f"this attempt has stored no checkpoint.{wrote} {why}. {_EXPLAIN}"
         )
 
     def _say_no_folder_is_named(self) -> None:
-        """A bare command's saves need not look like weights, so the search may find none."""
+        """A bare command may save outside its own folder too, where nobody looks."""
         context = self._context
         is_named = context.settings.code or context.settings.checkpoint_dir
         is_explained = self._told or self._silence or self._has_callback
@@ -162,21 +157,34 @@ class Accounting:
                 "starts from nothing. If it saves elsewhere, name that folder with --checkpoint-dir"
             )
 
-    def _say_elsewhere(self, found: Iterable[str]) -> None:
-        if paths := sorted(found):
-            is_output = paths[0].startswith(f"{OUTPUT}/")
-            first = self._workspace.roots.locate(paths[0]) if is_output else paths[0]
-            folder = os.path.dirname(first) or "."
+    def _say_skipped(self) -> None:
+        skipped = self._folders.finder.skipped
+        if "skipped" not in self._told:
+            self._told.add("skipped")
+            self._context.console.say(
+                f"{skipped[0]} is skipped, as the next save began before it was known to be "
+                "complete. What the trainer keeps of it goes with the next checkpoint"
+            )
+        if len(skipped) > 2:
             self._warn_once(
-                "elsewhere",
+                "fast",
+                "saves come too fast to be told apart, so they are skipped. Save less often, or "
+                "have each save end with a marker file, and set `format: marker:NAME`",
+            )
+
+    def _say_output_is_no_save(self) -> None:
+        if not self._silence and (paths := sorted(self._recent_weights(True))):
+            self._warn_once(
+                "output",
                 f"the command saves {name_some(map(shown, paths), 3)}, outside the checkpoint "
                 f"folder {self._workspace.checkpoints}, so no attempt resumes from that. Have it "
-                f"save there, or set `checkpoint.dir` (--checkpoint-dir) to "
-                f"{folder if folder != '.' else 'a folder that it saves in'}",
+                "save there, or set `checkpoint.dir` (--checkpoint-dir) to "
+                f"{self._workspace.roots.locate(paths[0]).parent}",
             )
 
     def _note_size(self, save: Save, contents: Contents) -> None:
-        rest = [e for e in contents.listing if e.kind == "file" and e.path not in save.members]
+        own = set(map(pattern_of, save.members))  # Earlier saves are `newest_of`'s matter.
+        rest = [e for e in contents.listing if e.kind == "file" and pattern_of(e.path) not in own]
         size = sum(entry.size for entry in rest)
         if "size" not in self._told and (size > _LARGE or len(rest) > _MANY):
             self._told.add("size")
@@ -198,39 +206,11 @@ class Accounting:
         files = [e.path for e in entries if e.kind == "file" and e not in self._rearranged]
         return sorted(files, key=lambda p: (not holds_weights(p), is_no_save(p, is_text=True), p))
 
-    def _recent_weights(self) -> dict[str, int]:
+    def _recent_weights(self, in_output: bool) -> dict[str, int]:
         state = self._folders.state
         paths = filter(holds_weights, itertools.islice(reversed(state.recent), 1000))
-        own = (path for path in paths if not path.startswith((OUTPUT, ".step-")))
-        return {path: state.files[path].modified for path in own}
-
-    def _weights_elsewhere(self) -> dict[str, int]:
-        """In the command's folder and the output, since the attempt began."""
-        state, found = self._folders.state, {}
-        for path in state.recent:
-            if path.startswith(f"{OUTPUT}/") and holds_weights(path) and not self._silence:
-                found[path] = state.files[path].modified
-        for file in itertools.islice(self._search(), _MOST_SEARCHED):
-            with suppress(OSError):  # It has gone.
-                if holds_weights(file.name) and file.stat().st_mtime_ns >= self._began_ns:
-                    found[os.path.relpath(file, self._workspace.cwd)] = file.stat().st_mtime_ns
-        return {path: moment for path, moment in found.items() if rank_of(path) > Rank.PART}
-
-    def _search(self) -> Iterator[os.DirEntry[str]]:
-        workspace = self._workspace
-        own = {
-            os.path.realpath(p)
-            for p in (workspace.checkpoints, workspace.output, workspace.settings.store)
-        }
-        folders = deque([os.path.realpath(workspace.cwd)])
-        while folders:
-            # A folder may not be ours to read.
-            with suppress(OSError), os.scandir(folders.popleft()) as found:
-                for item in found:
-                    is_other = item.name.startswith(".") or item.name in _NOT_SEARCHED
-                    if item.is_dir(follow_symlinks=False) and not is_other and item.path not in own:
-                        folders.append(item.path)
-                    yield item
+        own = (p for p in paths if p.startswith(OUTPUT) == in_output and not p.startswith(".step-"))
+        return {path: state.files[path].modified for path in own if rank_of(path) > Rank.PART}
 
     def _warn_once(self, subject: str, text: str) -> None:
         if subject not in self._told:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from respot.attempt.checkpoints.saving.folders import TaskFolders
-from respot.attempt.context import Context
+from respot.attempt.context import Context, Fields
 from respot.base.debug import best_effort
 from respot.base.folders import remove
 from respot.files.listing import Listing, scan, select
@@ -15,6 +15,8 @@ from respot.formats.checkpoints import AUTO, Format
 from respot.formats.contents import Save, placed
 from respot.formats.file_checks import is_complete_file
 from respot.trainer import channel
+
+_OTHERS = ("named", "earlier", "outdone")
 
 
 class CallbackSaves:
@@ -24,7 +26,8 @@ class CallbackSaves:
         self._save: Save | None = None
         self._announced: tuple[int, Listing] | None = None
 
-    def saved(self, name: str, step: int, seconds: float, stage: int = 0) -> None:
+    def saved(self, name: str, said: Fields) -> None:
+        step, stage = said["step"], said.get("stage")
         folders, state = self._folders, self._folders.state
         folders.refresh([name], thorough=True)
         own = self._files_of(name)
@@ -43,8 +46,10 @@ class CallbackSaves:
         snapshot = state.take(members)
         snapshot = replace(snapshot, files={**snapshot.files, **{e.path: e for e in own}})
         written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
-        save = Save(name, members, snapshot, written, step, seconds=seconds, format=self.format)
-        save = placed(replace(save, is_announced=True), name)
+        save = Save(name, members, snapshot, written, step, format=self.format)
+        named, earlier, outdone = (frozenset(said.get(kind, ())) - {name} for kind in _OTHERS)
+        save = replace(save, named=named, earlier=earlier, outdone=outdone)
+        save = placed(replace(save, seconds=said["seconds"], is_announced=True), name)
         # Stages may share a folder, and each counts its steps from 0.
         self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
         folders.finder.adopt(self._save)
@@ -65,9 +70,11 @@ class OwnLoopSaves(CallbackSaves):
         self._keep, self._has_without = context.settings.keep, bool(context.settings.without)
         kept = (one.name for one in context.claim.state.checkpoints if one.is_announced)
         self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
+        if (resumed := folders.finder.last) and resumed.name in self._local:
+            folders.finder.last = replace(resumed, outdone=frozenset(self._local) - {resumed.name})
 
-    def saved(self, name: str, step: int, seconds: float, stage: int = 0) -> None:
-        super().saved(name, step, seconds, stage)
+    def saved(self, name: str, said: Fields) -> None:
+        super().saved(name, {**said, "outdone": self._local})
         self._local = [*(other for other in self._local if other != name), name]
 
     def tidy(self, needed: Collection[str]) -> None:

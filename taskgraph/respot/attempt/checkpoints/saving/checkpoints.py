@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
@@ -13,13 +14,13 @@ from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.checkpoints.saving.restarts import Restarts
 from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields, Handlers
+from respot.attempt.process.channel import Channel
 from respot.base.addresses import is_bucket
 from respot.files.listing import Entry, Listing
 from respot.formats.checkpoints import AUTO
-from respot.formats.contents import Save, contents_of, earlier_saves_in
-from respot.formats.names import Rank, place_of
-from respot.trainer import channel
-from respot.trainer.channel import STAGE_COPIES, STAGES, Message
+from respot.formats.contents import Contents, Save, contents_of, left_out
+from respot.formats.names import Rank
+from respot.trainer.channel import STAGE_COPIES, STAGES, Message, checkpoint_step
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 class Destination(Protocol):
     """The uploader or, on a further node, what answers node 0."""
 
-    def offer(self, save: Save, listing: Listing) -> None: ...
+    def offer(self, save: Save, contents: Contents) -> None: ...
 
     def unsent(self) -> Collection[Save]:
         """Those whose files it has yet to read."""
@@ -43,7 +44,9 @@ class Checkpoints:
         source: Source,
         to: Destination,
         lasting: LastingFolders,
+        channel: Channel,
     ) -> None:
+        self._channel, self._seen = channel, 0
         self._lasting, self._in_last = lasting, set[str]()  # the last checkpoint's folders
         self.last_save: float | None = None
         self.folders = folders
@@ -51,7 +54,7 @@ class Checkpoints:
         self._source, resumed = source, folders.finder.last
         self._restarts = Restarts(None if context.settings.node else resumed)
         self._hooked: set[int] = set()
-        is_own = resumed and channel.checkpoint_step(resumed.name) is not None
+        is_own = resumed and checkpoint_step(resumed.name) is not None
         self._is_own_loop = bool(resumed and is_own and resumed.is_announced)
         self._lock = threading.RLock()
         heard = (
@@ -60,6 +63,7 @@ class Checkpoints:
             Message.HOOKED,
             Message.UNHOOKED,
             Message.SAVED,
+            Message.OPTIMIZER,
         )
         self.handlers: Handlers = {**dict.fromkeys(heard, self._hear), Message.ROW: self._hear_row}
         self._choose()
@@ -68,11 +72,11 @@ class Checkpoints:
     def is_exposed(self) -> bool:
         """Whether another save would overwrite a checkpoint that is not in the store yet."""
         unsent = (save for save in self._to.unsent() if not is_bucket(save.name))
-        return any(not (save.is_announced or place_of(str(save))) for save in unsent)
+        return any(not (save.is_announced or save.is_label) for save in unsent)
 
     @property
     def is_saving(self) -> bool:
-        return self.folders.finder.is_saving
+        return bool(self.folders.finder.burst)
 
     @property
     def is_stuck(self) -> bool:
@@ -92,6 +96,7 @@ class Checkpoints:
             self.folders.refresh()
             self._pass_on(self._source.poll())
             self._source.review()
+            self._tell_steps()
 
     def see_step(self, step: int) -> None:
         """Check the resume against the first step that the command reports or prints."""
@@ -124,16 +129,26 @@ class Checkpoints:
             state = self.folders.state
             state.pin_recent(())
             save = Save("", frozenset(), state.take(()), time.time())
-            return save, contents_of(save, state, self._settings.companions).listing
+            return save, self._contents_of(save).listing
 
-    def older_checkpoints(self) -> set[str]:
-        """The paths that a finished task does not pass on."""
+    def not_passed_on(self) -> set[str]:
+        """What a finished task leaves out of its checkpoint folder."""
         with self._lock:
-            finder, companions = self.folders.finder, self._settings.companions
-            members = finder.last.members if finder.last else ()
-            earlier = earlier_saves_in(self.folders.state, members, finder.format, companions)
-            tops = {path.partition("/")[0] for path in self.files}
-            return {*earlier, *(t for t in tops if t == STAGES or t.startswith(STAGE_COPIES))}
+            last, settings = self.folders.finder.last, self._settings
+            found = left_out(
+                list(self.files.values()), last, settings.companions, settings.newest_of
+            )
+            copies = (path for path in self.files if re.fullmatch(rf"{STAGE_COPIES}\d+", path))
+            return {*found, STAGES, *copies} if STAGES in self.files else {*found}
+
+    def _contents_of(self, save: Save) -> Contents:
+        return contents_of(save, self._settings.companions, self._settings.newest_of)
+
+    def _tell_steps(self) -> None:
+        """Have each optimizer tell of its next step, if the folder shows what may be a save."""
+        if self._seen != self.folders.finder.seen:
+            self._seen = self.folders.finder.seen
+            self._channel.set_saves_seen(self._seen)
 
     def _choose(self) -> None:
         """The trainer's own word replaces the watched folder. A stated format keeps that too."""
@@ -151,7 +166,7 @@ class Checkpoints:
                 case Message.LISTENING:
                     self._is_own_loop |= message["asks"]
                     # It may yet use `task.checkpoint`, and must then get nothing else back.
-                    self.folders.finder.roles.least_rank = Rank.MODEL
+                    self.folders.finder.least_rank = Rank.MODEL
                 case Message.HOOKED:
                     self._hooked.add(message["pid"])
                     self._restarts.trust()
@@ -162,23 +177,27 @@ class Checkpoints:
                     self._is_own_loop = True
             self._choose()
             self._source.hear(message)
+            if message["event"] == Message.OPTIMIZER:  # The next one may tell of the next save.
+                self._pass_on([self.folders.finder.hand_over()])
+                self._tell_steps()
 
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
         for save in filter(None, saves):
             self.last_save = time.monotonic()
-            contents = contents_of(save, self.folders.state, self._settings.companions)
+            contents = self._contents_of(save)
             _log.debug("%s is complete, with %d files of its own", save.name, len(save.members))
-            for path, why in (contents.earlier | contents.unfinished).items():
+            for path, why in contents.left_out.items():
                 _log.debug("%s is left out: %s", path, why)
             self._source.passed_on(save, contents)
-            self._lasting.add_save(save, contents.unfinished)
-            if ahead := self._restarts.behind(save):
+            self._lasting.add_save(save)
+            if ahead := self._restarts.behind(save):  # A name is no reason to hold a save back.
+                held = "" if save.is_label else "That is not stored until it gets there again. "
                 self._console.warn(
-                    f"the command is saving from before {ahead}, where it was to resume. That is "
-                    "not stored until it gets there again. Did the command resume? To start over "
-                    "on purpose, use `--if-exists override` or another --key"
+                    f"the command is saving from before {ahead}, where it was to resume. {held}"
+                    "Did the command resume? To start over on purpose, use `--if-exists override` "
+                    "or another --key"
                 )
-            else:
-                self._to.offer(save, contents.listing)
+            if not ahead or save.is_label:
+                self._to.offer(save, contents)
             self._in_last = {entry.path for entry in contents.listing if entry.kind == "folder"}
             self.tidy()

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+import psutil
 
 from respot.attempt.checkpoints.saving.accounting import Accounting
 from respot.attempt.checkpoints.saving.callback import CallbackSaves, OwnLoopSaves
 from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields
+from respot.attempt.process.tree import is_working
 from respot.attempt.workspace import Workspace
 from respot.formats.checkpoints import parse_format
 from respot.formats.contents import Contents, Save
@@ -27,12 +31,13 @@ class FolderSource(Source):
         super().__init__(folders)
         self._finder, self._open_files = folders.finder, folders.open_files
         self._is_shared, self._next_look = is_shared, 0.0
+        self._stepping, self._count = set[psutil.Process](), 0  # and their optimizers' last step
         self._callback, self._own_loop = CallbackSaves(folders), OwnLoopSaves(context, folders)
         self._accounting = None if context.claim.node else Accounting(context, workspace, folders)
 
     @property
     def has_saves(self) -> bool:
-        return not self._folders.is_watched or bool(self._finder.habits)
+        return not self._folders.is_watched or bool(self._finder.usual)
 
     def watch(self, is_wanted: bool, *, is_hooked: bool) -> None:
         self._folders.is_watched = is_wanted
@@ -48,11 +53,11 @@ class FolderSource(Source):
             case Message.UNHOOKED if self._accounting and message.get("rearranged"):
                 self._accounting.rearranged(self._folders.state.recent)
             case Message.CHECKPOINT:
-                step = message["step"]
-                self._own_loop.saved(checkpoint_name(step), step, message["seconds"])
+                self._own_loop.saved(checkpoint_name(message["step"]), message)
             case Message.SAVED if message["name"]:
-                name, step, seconds = message["name"], message["step"], message["seconds"]
-                self._callback.saved(name, step, seconds, message["stage"])
+                self._callback.saved(message["name"], message)
+            case Message.OPTIMIZER:
+                self._hear_step(message)
 
     def poll(self) -> Iterator[Save | None]:
         if self._folders.is_watched:
@@ -65,7 +70,7 @@ class FolderSource(Source):
         self._folders.refresh(thorough=True)
         self._open_files.check()
         now, died = time.monotonic(), self._open_files.last_death
-        return self._finder.hurry(now, self._folders.writing, died)
+        return self._finder.hurry(now, died)
 
     def finish(self, *, clean_exit: bool, finished: bool) -> Iterator[Save | None]:
         if self._folders.is_watched:
@@ -86,11 +91,24 @@ class FolderSource(Source):
         if not self._is_shared:
             self._own_loop.tidy(needed)
 
+    def _hear_step(self, message: Fields) -> None:
+        """Every rank may tell of one step. The first does so before any has gone on."""
+        finder, is_first = self._finder, message["count"] != self._count
+        self._count, roles = message["count"], finder.roles
+        with suppress(psutil.Error):
+            self._stepping.add(psutil.Process(message["pid"]))
+        roles.least_size = max(roles.least_size, message["size"])
+        if self._folders.is_watched:
+            self._folders.refresh(thorough=True)
+            finder.step(time.monotonic(), message["wrote"], is_first=is_first)
+
     def _look(self) -> Save | None:
         began = time.monotonic()
-        if began < self._next_look + (0 if self._finder.is_saving else _IDLE):
+        if began < self._next_look + (0 if self._finder.burst else _IDLE):
             return self._finder.hand_over()
         self._open_files.check()  # After the scan, so that no death is dated before its files.
-        save = self._finder.look(began, self._folders.writing, self._open_files.last_death)
+        self._stepping = set(filter(is_working, self._stepping))
+        self._finder.has_steps = bool(self._stepping)
+        save = self._finder.look(began, self._open_files.last_death)
         self._next_look = began + min(1, _LEAST_SHARE * (time.monotonic() - began))
         return save

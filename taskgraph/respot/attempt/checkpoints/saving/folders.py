@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -12,9 +13,9 @@ from respot.attempt.context import Context
 from respot.attempt.process.open_files import OpenFiles
 from respot.attempt.workspace import Workspace
 from respot.files.index import Changes, FolderIndex
-from respot.files.listing import GIVEN, Entry
+from respot.files.listing import EARLIER, GIVEN, NAMED, SAVE, Entry, is_under
 from respot.files.snapshot import OUTPUT, Snapshot
-from respot.formats.contents import Save, placed, restored_members
+from respot.formats.contents import Save, placed
 from respot.formats.folder_state import FolderState
 from respot.formats.saves import SaveFinder
 
@@ -39,12 +40,16 @@ class TaskFolders:
 
         def with_origin(entry: Entry) -> Entry:
             if stored := listed.get(entry.path):
-                return replace(entry, origin=stored.origin, node=stored.node)
+                is_same = (entry.size, entry.modified) == (stored.size, stored.modified)
+                own = replace(entry, origin=stored.origin, node=stored.node)
+                return replace(own, object=stored.object) if is_same else own
             return replace(entry, origin=GIVEN * is_users(entry.path), node=settings.node)
 
-        found = filter(None, self._changes(FolderIndex.rescan).values())
-        self.state = FolderState(roots, map(with_origin, found), workspace.root, settings.node)
-        self.finder = SaveFinder(self.state, settings.format, settings.companions)
+        found = map(with_origin, filter(None, self._changes(FolderIndex.rescan).values()))
+        late = restored.late.listing if restored and restored.late else ()
+        files = [*(replace(entry, checksum="") for entry in late), *found]
+        self.state = FolderState(roots, files, workspace.root, settings.node)
+        self.finder = SaveFinder(self.state, settings.format, settings.companions, self.writing)
         if restored:
             self._resume(restored)
 
@@ -62,10 +67,10 @@ class TaskFolders:
         """Take in what has changed."""
         own = self._indexes[""]
         changes = self._changes(lambda i: i.refresh(also if i is own else (), thorough=thorough))
-        if not changes and not own.rounds:
+        if not changes:
             return
         if self.is_watched:
-            self.finder.observe(changes, time.monotonic(), self.writing, own.rounds)
+            self.finder.observe(changes, time.monotonic())
         else:
             for path, entry in changes.items():
                 self.state.apply(path, entry)
@@ -97,10 +102,16 @@ class TaskFolders:
 
     def _resume(self, restored: Restored) -> None:
         checkpoint, state = restored.checkpoint, self.state
-        members = restored_members(state, checkpoint.name)
+        origins = defaultdict(set)
+        for entry in state.files.values():
+            origins[entry.origin].add(entry.path)
+        # Respot 0.1.0 did not mark the save's files.
+        members = origins[SAVE] or {p for p in state.files if is_under(p, {checkpoint.name})}
+        files = frozenset(path for path in members if state.files[path].kind == "file")
         snapshot = Snapshot(state.roots, dict(state.files), {}, {})
         step = None if checkpoint.is_label else checkpoint.step
-        save = Save(checkpoint.name, members, snapshot, checkpoint.written, step)
+        save = Save(checkpoint.name, files, snapshot, checkpoint.written, step)
+        save = replace(save, named=frozenset(origins[NAMED]), earlier=frozenset(origins[EARLIER]))
         save = placed(
             replace(save, is_announced=checkpoint.is_announced),
             checkpoint.within or checkpoint.name,

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from respot.files.listing import GIVEN
-from respot.formats.contents import Save, sure_time
-from respot.formats.series import series_in
+from respot.formats.contents import Save
 
 
 class Restarts:
     def __init__(self, resumed: Save | None) -> None:
-        self._reached: dict[str, tuple[tuple[float, ...], str]] = {}  # by series: where, as what
-        self._expected = resumed
-        if resumed:
-            written = (e for e in resumed.snapshot.files.values() if e.origin != GIVEN)
-            for series, units in series_in(written).items():
-                self._reached[series] = (sure_time(units[-1].place), units[-1].place.path)
-            if resumed.place:
-                name = resumed.name if resumed.step is None else f"step {resumed.step}"
-                self._reached[resumed.series] = (resumed.place, name)
+        self._expected = self._ahead = resumed
 
     def trust(self) -> None:
         """A callback checks the resume itself, and knows which stage it is in."""
@@ -34,8 +24,10 @@ class Restarts:
 
     def behind(self, save: Save) -> str:
         """What a save lies behind, if its series has yet to get back to where it was restored."""
-        time, name = self._reached.get(save.series, ((), ""))
-        if time and save.place is not None and save.place < time:
-            return name
-        self._reached.pop(save.series, None)
+        ahead = self._ahead
+        if not (ahead and ahead.series == save.series):
+            return ""
+        if ahead.place and save.place and save.place < ahead.place:
+            return ahead.name if ahead.step is None else f"step {ahead.step}"
+        self._ahead = None
         return ""

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from respot.attempt.checkpoints.uploading import earlier_files
 from respot.attempt.checkpoints.uploading.early_upload import EarlyUpload
+from respot.attempt.checkpoints.uploading.stand_ins import without_the_unreadable
 from respot.attempt.checkpoints.uploading.sweeper import Sweeper
 from respot.attempt.context import Context
 from respot.attempt.nodes.files import FileCollector, Request, held
@@ -16,12 +20,21 @@ from respot.attempt.workspace import Workspace
 from respot.base import folders
 from respot.base.addresses import is_bucket
 from respot.base.debug import best_effort
-from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base.errors import RespotError, StoreUnavailableError, name_some
 from respot.base.units import duration_text, size_text
-from respot.files.listing import SAVE, Entry, Listing, content_digest, total_size
+from respot.files.listing import (
+    SAVE,
+    Entry,
+    Listing,
+    content_digest,
+    is_under,
+    stamp_of,
+    total_size,
+)
 from respot.files.reading import ChangedError, FileChunks, Source, read_chunks
+from respot.files.snapshot import shown
 from respot.files.writing import NewFile, materialise
-from respot.formats.contents import Save, without_the_unreadable
+from respot.formats.contents import Save
 from respot.formats.names import has_parts
 from respot.journal import rules
 from respot.journal.records import Checkpoint, FileSet, State
@@ -29,12 +42,20 @@ from respot.store.transfers.listings import put_listing, read_listing
 from respot.store.transfers.progress import Meter
 from respot.store.transfers.sending import Read, UploadedFiles, send_files
 
+_MOST_NAMED = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Offer:
     save: Save
     listing: Listing
     after: float  # halfway from the save before it
+    can_wait: frozenset[str]
+    part: int = 0  # Once the save is stored: about how many bytes of earlier files are to follow.
+
+
+class GivesWayError(RespotError):
+    """Earlier files are given up for now, as something is more urgent."""
 
 
 @dataclass
@@ -46,6 +67,9 @@ class _Upload:
     base: Checkpoint | None  # whose files it may share
     known: UploadedFiles
     early: EarlyUpload | None
+    listing: Listing  # what it sends
+    left: list[str]  # the earlier files that it does not
+    has_more: bool  # Some of those can follow.
     checkpoint: Checkpoint | None = None
     has_landed: bool = False  # a file of it
 
@@ -100,6 +124,10 @@ class Committer:
         """The save whose last try has failed, if a file of it has landed."""
         return self._upload.offer if self._upload and self._upload.has_landed else None
 
+    @property
+    def has_early(self) -> bool:
+        return bool(self._early)
+
     def known(self) -> UploadedFiles:
         """The files of the newest checkpoint. It was verified or sent by this very attempt."""
         return UploadedFiles(self._claim.shareable_files(self._listing_of))
@@ -120,27 +148,30 @@ class Committer:
             if self._early:  # No save came of it.
                 self._early[0].discard(())
 
-    def note_restored(self, restored: Mapping[str, Entry]) -> None:
-        """Know the restored files by their stamps, so that none is read again to be compared."""
-        if resumed := self._claim.state.checkpoint:
-            stored = self._listing_of(resumed.files)
-            own = {entry.path: entry for entry in stored}
-            for path, entry in own.items():
-                local = restored.get(path, entry)
-                if (local.size, local.modified) == (entry.size, entry.modified):
-                    own[path] = replace(entry, stamp=local.stamp)
-            self._listings[resumed.files] = [own.get(entry.path, entry) for entry in stored]
+    def send(
+        self,
+        offer: Offer,
+        settled: Callable[[], None],
+        check: Callable[[], None],
+        *,
+        is_last: bool,
+    ) -> bool:
+        """Whether earlier files are yet to follow. `settled` follows the commit.
 
-    def send(self, offer: Offer, settled: Callable[[], None], *, is_last: bool) -> None:
-        """`settled` follows the commit. Raises ChangedError for one that can never be stored."""
+        Raises ChangedError for one that can never be stored, and whatever `check` raises.
+        """
         began, claim, save = time.monotonic(), self._claim, offer.save
         upload = self._upload_of(offer)
         if upload.checkpoint is None:
-            file_set = self._transfer(upload, self._copies_first and not is_last)
+            file_set = self._transfer(upload, self._copies_first and not is_last, check)
             listing, seconds = self._listings[file_set], time.monotonic() - began
-            upload.checkpoint = with_files(
+            seconds = upload.base.upload_seconds if offer.part and upload.base else seconds
+            found = with_files(
                 describe(save, claim.number, self._recorder), file_set, listing, seconds
             )
+            present = {entry.path for entry in listing}
+            lacks = [top for top in upload.left if top not in present]
+            upload.checkpoint = replace(found, lacks=tuple(lacks[:_MOST_NAMED]))
         checkpoint, readings = upload.checkpoint, self._recorder.readings
 
         def commit(state: State) -> State:
@@ -156,37 +187,63 @@ class Committer:
         self._upload = None
         readings.stored(checkpoint)
         settled()
-        self._recorder.trace({"stored": save.name})
-        self._report(checkpoint, save, time.monotonic() - began)
+        if not offer.part:
+            self._recorder.trace({"stored": save.name})
+            self._report(checkpoint, save, time.monotonic() - began)
+        if not offer.part and checkpoint.lacks:
+            self._console.say(f"earlier files follow it: {name_some(map(shown, upload.left))}")
+        elif offer.part and not upload.has_more:
+            self._console.say(f"the earlier files have joined {checkpoint}")
         self._sweeper.sweep()
         with best_effort("deleting early uploads, which `gc` will", RespotError):
             if upload.early:
                 upload.early.discard(self._listing_of(checkpoint.files))
         self._listings = {b: self._listings[b] for b in after.file_sets if b in self._listings}
+        return upload.has_more
 
     def skip(self) -> None:
         """Give up the save that has changed."""
         # From now on a local copy comes first, or a fast trainer could outrun us for good.
         self._copies_first = True
-        self._abandon()
+        self.abandon()
 
     def _upload_of(self, offer: Offer) -> _Upload:
         if self._upload and self._upload.offer is not offer:
-            self._abandon()
+            self.abandon()
         if self._upload is None:
             self._claim.renew()
-            (early, early_base), self._early = self._early or (None, None), None
-            base, fits = self._claim.state.checkpoint, early and early.seal(offer.listing)
-            known = early if early and early_base == base else self.known()
-            path = (
-                early.path
-                if early and fits and known is early
-                else self._claim.next_checkpoint_path()
-            )
-            self._upload = _Upload(offer, path, base, known, early)
+            early, early_base = self._early if self._early and not offer.part else (None, None)
+            self._early = None if early else self._early
+            stored = UploadedFiles(self._claim.reusable_files(self._listing_of))
+            listing, left, has_more = self._choose(offer, stored)
+            base, fits = self._claim.state.checkpoint, early and early.seal(listing)
+            known = early if early and early_base == base else stored
+            is_own = early and fits and known is early
+            path = early.path if early and is_own else self._claim.next_checkpoint_path()
+            self._upload = _Upload(offer, path, base, known, early, listing, left, has_more)
         return self._upload
 
-    def _abandon(self) -> None:
+    def _choose(self, offer: Offer, stored: UploadedFiles) -> tuple[Listing, list[str], bool]:
+        """What goes now, the earlier files that do not, and whether any of those can follow."""
+
+        def is_there(entry: Entry) -> bool:
+            with suppress(OSError):
+                now = os.stat(offer.save.snapshot.roots.locate(entry.path))
+                return stamp_of(now)[:3] == entry.stamp[:3]
+            return False
+
+        late = earlier_files.waiting(offer.listing, offer.can_wait, stored.by_path)
+        size = sum(entry.size for entry in offer.listing if entry.origin == SAVE)
+        due = {top: files for top, files in late.items() if all(map(is_there, files))}
+        if offer.part:
+            now = set(earlier_files.next_part(due, offer.part))
+        else:
+            now = set(earlier_files.with_the_save(late, size))
+        left = [top for top in late if top not in now]
+        listing = [e for e in offer.listing if not is_under(e.path, late) or is_under(e.path, now)]
+        return listing, left, bool(due.keys() - now)
+
+    def abandon(self) -> None:
         upload, self._upload = self._upload, None
         if upload and upload.checkpoint is None:  # Otherwise its record may have landed.
             with best_effort("deleting an abandoned upload, which `gc` will", RespotError):
@@ -195,11 +252,10 @@ class Committer:
                 store = self._claim.store
                 store.delete([found.path for found in store.walk(upload.path)])
 
-    def _transfer(self, upload: _Upload, copies_first: bool) -> FileSet:
-        save, listing, store = upload.offer.save, upload.offer.listing, self._claim.store
-        meter = Meter(
-            f"uploading {save.name}", total_size(listing), self._console.say, self._claim.check
-        )
+    def _transfer(self, upload: _Upload, copies_first: bool, check: Callable[[], None]) -> FileSet:
+        save, listing, store = upload.offer.save, upload.listing, self._claim.store
+        what = "earlier files" if upload.offer.part else save.name
+        meter = Meter(f"uploading {what}", total_size(listing), self._console.say, check)
         instead = without_the_unreadable(save, upload.known.by_path, self._console.warn)
 
         def landed() -> None:
@@ -214,17 +270,26 @@ class Committer:
             )
         finally:
             folders.remove(self._workspace.staging)
-        joined = self._others.collect(upload.path, sent)
+        joined = self._others.collect(upload.path, self._with_restored(upload, sent))
         file_set = put_listing(store, upload.path, joined)
         self._others.tidy(upload.path, joined)
         self._listings[file_set] = joined
         return file_set
+
+    def _with_restored(self, upload: _Upload, sent: list[Entry]) -> list[Entry]:
+        """Where objects expire, an earlier attempt's stand in until this one has sent its own."""
+        if not (upload.left and upload.base) or self._claim.store.shares_objects:
+            return sent
+        left, unchanged = set(upload.left), {e.path: e.object for e in upload.offer.listing}
+        before = (e for e in self._listing_of(upload.base.files) if is_under(e.path, left))
+        return [*sent, *(e for e in before if unchanged.get(e.path) == e.object)]
 
     def _ask_others(self, upload: _Upload) -> None:
         save = upload.offer.save
         if not self._others.is_alone:
             request = Request(
                 names=[save.name],
+                left_out=upload.left,
                 is_settled=save.is_announced,
                 step=save.step if save.is_announced else None,
                 held=held(upload.offer.listing),
@@ -237,7 +302,7 @@ class Committer:
 
     def _copy(self, upload: _Upload) -> Read:
         """Read the save from a private copy, if the disk has room for one."""
-        save, listing, staging = upload.offer.save, upload.offer.listing, self._workspace.staging
+        save, listing, staging = upload.offer.save, upload.listing, self._workspace.staging
         wanted = {e for e in listing if e.path in save.members and not upload.known.untouched(e)}
         # The trainer's next save, or a store on this disk, needs as much room as the copy.
         if shutil.disk_usage(self._workspace.root).free < 2 * total_size(list(wanted)):

@@ -1,17 +1,18 @@
 """Commits checkpoints while the command goes on.
 
 When saves outrun the store the newest wins, but for those that `keep` or a branch wants for good.
+Earlier files that the store lacks follow a save, and give way to the next.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from respot.attempt.checkpoints.uploading.committer import Committer, Offer, describe
+from respot.attempt.checkpoints.uploading.committer import Committer, GivesWayError, Offer, describe
 from respot.attempt.checkpoints.uploading.unsent_note import Unsent, UnsentNote
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context
@@ -21,19 +22,21 @@ from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, explain
 from respot.base.retry import Backoff
-from respot.files.listing import Entry, Listing
+from respot.files.listing import Entry
 from respot.files.reading import ChangedError
-from respot.formats.contents import Save
+from respot.formats.contents import Contents, Save
 from respot.journal import retention
 from respot.journal.records import Checkpoint
 from respot.store.transfers.sending import UploadedFiles
 
 _MOST_WANTED = 16  # saves that wait on the disk for their turn
+_FIRST_PART = 8 << 20
 
 
 class _Queue(NamedTuple):
     newest: Offer | None = None  # until it is stored
     wanted: tuple[Offer, ...] = ()  # older ones that `keep` or a branch wants
+    rest: Offer | None = None  # the newest again, for its earlier files
     active: Offer | None = None
     early: tuple[tuple[Entry, bool], ...] = ()  # files of a save that is not complete yet
     is_closed: bool = False
@@ -55,36 +58,35 @@ class Uploader:
         workspace: Workspace,
         recorder: Recorder,
         others: FileCollector,
-        restored: Mapping[str, Entry],
     ) -> None:
-        """`restored` is what the folders hold before the command starts."""
         self._claim, self._notices, self._console = context.claim, context.notices, context.console
         self._recorder, self._others, self._keep = recorder, others, context.settings.retention
         self._committer = Committer(context, workspace, recorder, others)
         self._note = UnsentNote(context, workspace, self._unsent_rows)
         self._last: Offer | None = None  # the supervisor's own
         self._queue, self._changed = _Queue(), threading.Condition()
-        self._thread = threading.Thread(target=self._run, args=[dict(restored)], daemon=True)
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def unsent(self) -> list[Save]:
         """Those whose files it has yet to read."""
         queue = self._queue
-        return [offer.save for offer in (queue.active, *queue.wanted, queue.newest) if offer]
+        offers = filter(None, (queue.active, *queue.wanted, queue.newest))
+        return [offer.save for offer in offers if not offer.part]
 
-    def offer(self, save: Save, listing: Listing) -> None:
+    def offer(self, save: Save, contents: Contents) -> None:
         before, after = self._last, 0.0
         if before:
             is_same = before.save.written == save.written
             after = before.after if is_same else (before.save.written + save.written) / 2
-        own = [entry for entry in listing if not self._others.is_others(entry)]
+        own = [entry for entry in contents.listing if not self._others.is_others(entry)]
         self._console.catch_up()
         self._recorder.readings.saved(
             None if save.is_label else save.step, save.written, save.within or save.name
         )
         if self._others.is_alone:
             self._note.offered(Unsent(self._describe(save), save.snapshot, own))
-        self._put(Offer(save, own, after))
+        self._put(Offer(save, own, after, contents.can_wait))
 
     def poll(self) -> None:
         """A save is complete when it is on every node, so one with a late part is stored again."""
@@ -104,6 +106,8 @@ class Uploader:
         while offer := self._take():
             self._send(offer)
         self._committer.close()
+        if (saved := self._claim.attempt.saved) and saved.lacks and self._notices.received:
+            self._console.warn(saved.lack_text)
 
     def known(self) -> UploadedFiles:
         """The files of the newest checkpoint. Call it after `finish`."""
@@ -118,7 +122,7 @@ class Uploader:
         with self._changed:
             older, wanted, self._last = self._queue.newest, self._queue.wanted, offer
             is_kept = older and self._is_wanted([*wanted, older, offer])
-            self._change(newest=offer, wanted=(*wanted, older) if is_kept else wanted)
+            self._change(newest=offer, rest=None, wanted=(*wanted, older) if is_kept else wanted)
 
     def _is_wanted(self, due: Sequence[Offer]) -> bool:
         """Whether the last but one is to be stored, though the last has overtaken it."""
@@ -134,17 +138,23 @@ class Uploader:
             offer = _next_save(queue, self._committer.begun, is_noticed=is_noticed)
             if offer:  # An early file that waits by now is of this save.
                 self._change(active=offer, wanted=() if is_noticed else queue.wanted, early=())
+            elif offer := self._rest():
+                self._change(active=offer)
             return offer
 
-    def _run(self, restored: dict[str, Entry]) -> None:
+    def _rest(self) -> Offer | None:
+        """Not while the next save is known to be under way."""
+        is_saving = self._committer.has_early or self._notices.received
+        return self._queue.rest if self._queue.is_closed or not is_saving else None
+
+    def _run(self) -> None:
         pause, backoff = 0.0, Backoff(0.25, 10)
-        with best_effort("reading the last listing", RespotError):
-            self._committer.note_restored(restored)
-        restored.clear()
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue.is_closed, timeout=pause)
                 while not ((queue := self._queue).newest or queue.early or queue.is_closed):
+                    if self._rest():
+                        break
                     self._changed.wait()
                 self._change(early=())
             if queue.is_closed:
@@ -159,7 +169,7 @@ class Uploader:
             except SupersededError:
                 return
             except (RespotError, OSError) as error:
-                if not pause:
+                if not (pause or offer.part):
                     name = offer.save.name
                     self._console.say(f"warning: {name} is not stored yet: {explain(error)}")
                 pause = min(backoff.failed(), 1 if self._notices.received else 10)
@@ -168,9 +178,21 @@ class Uploader:
             backoff.succeeded()
 
     def _send(self, offer: Offer) -> None:
-        settled = partial(self._note.settled, offer.listing)
+        def check() -> None:
+            self._claim.check()
+            queue, notices = self._queue, self._notices
+            is_late = notices.is_nearly_over if queue.is_closed else notices.received
+            if offer.part and (queue.rest is not offer or is_late):
+                raise GivesWayError
+
+        settled, rest = partial(self._note.settled, offer.listing), None
         try:
-            self._committer.send(offer, settled, is_last=self._queue.is_closed)
+            check()
+            if self._committer.send(offer, settled, check, is_last=self._queue.is_closed):
+                rest = replace(offer, part=max(2 * offer.part, _FIRST_PART))
+        except GivesWayError:
+            self._committer.abandon()
+            rest = None if self._notices.is_nearly_over else offer
         except ChangedError as error:
             if self._queue.newest is offer:
                 self._console.say(
@@ -179,9 +201,10 @@ class Uploader:
             self._committer.skip()
             settled()
         with self._changed:
-            newest, wanted = self._queue.newest, self._queue.wanted
-            rest = tuple(other for other in wanted if other is not offer)
-            self._change(active=None, wanted=rest, newest=None if newest is offer else newest)
+            queue = self._queue
+            self._change(active=None, wanted=tuple(o for o in queue.wanted if o is not offer))
+            if offer in (queue.newest, queue.rest):
+                self._change(newest=None, rest=rest)
 
     def _describe(self, save: Save) -> Checkpoint:
         return describe(save, self._claim.number, self._recorder)

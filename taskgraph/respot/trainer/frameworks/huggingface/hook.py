@@ -17,7 +17,12 @@ import transformers
 from respot.trainer.callers import calling_site
 from respot.trainer.channel import KEY_VARIABLE, warn
 from respot.trainer.frameworks import stages, table
-from respot.trainer.frameworks.client import CallbackClient, guarded, is_supervised
+from respot.trainer.frameworks.client import (
+    CallbackClient,
+    await_earlier_saves,
+    guarded,
+    is_supervised,
+)
 from respot.trainer.frameworks.huggingface import state as exact
 from respot.trainer.frameworks.huggingface.data import Place, Stream, place_of
 from respot.trainer.frameworks.private_names import require_names
@@ -180,7 +185,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             vote.highest(0)  # The Trainer is about to delete all but the best.
             name, is_writer = str(client.name_of(folder)), not args.local_process_index
             folder = client.folder / exact.copy_aside(client, client.number, name, is_writer)
-        client.saved(folder, state.global_step, self._began, is_last=is_last)
+        others = {"earlier": Path(args.output_dir).glob("checkpoint-*"), "outdone": self._extras}
+        client.saved(folder, state.global_step, self._began, is_last=is_last, **others)
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -268,6 +274,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
 
     def _save(self, save: Callable[..., None], *arguments: Any, **named: Any) -> None:
         """The Trainer's save. One that the script has not asked for must not be its end."""
+        await_earlier_saves()  # Its rotation must see them.
         args = self._trainer.args
         if self._client and self._is_extra:
             self._client.declare_own(self._trainer.state.global_step, self._folder())

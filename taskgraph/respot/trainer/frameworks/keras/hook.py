@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import filecmp
 import functools
+import glob
 import inspect
 import os
+import re
 import shutil
 import string
 import time
@@ -25,7 +27,12 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 from respot.trainer import channel
 from respot.trainer.callers import calling_site
 from respot.trainer.channel import STAGE_COPIES, warn
-from respot.trainer.frameworks.client import CallbackClient, guarded, is_main_thread
+from respot.trainer.frameworks.client import (
+    CallbackClient,
+    await_earlier_saves,
+    guarded,
+    is_main_thread,
+)
 from respot.trainer.frameworks.keras import state as exact
 from respot.trainer.frameworks.keras.data import Data, wrapping
 from respot.trainer.frameworks.keras.state import State
@@ -70,6 +77,7 @@ def hook(module: Any) -> None:
     def setting_the_pace(save: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(save)
         def call(*arguments: Any, **named: Any) -> Any:
+            await_earlier_saves()
             for own in _running:  # The script's saves are no exact places to resume from.
                 own.is_due = True
             return save(*arguments, **named)
@@ -267,7 +275,17 @@ class _Fit:
         exact.write(path, model, state)
         client.drop_last(start, path)
         self.is_due = False
-        client.saved(path, self._step, began, is_last="logs" in state)
+        client.saved(
+            path, self._step, began, is_last="logs" in state, earlier=self._earlier_saves()
+        )
+
+    def _earlier_saves(self) -> Iterator[Path]:
+        """Of each ModelCheckpoint that names its files by the epoch, all but the newest."""
+        for callback in self._callbacks.callbacks if self._callbacks else ():
+            if isinstance(callback, keras.callbacks.ModelCheckpoint):
+                pieces = re.split(r"\{.*?\}", str(callback.filepath))
+                found = glob.glob("*".join(map(glob.escape, pieces)))
+                yield from map(Path, sorted(found, key=os.path.getmtime)[:-1])
 
     def _files_elsewhere(self) -> Iterator[tuple[Path, Path]]:
         """A ModelCheckpoint that remembers its best does not write it again, so keep a copy."""

@@ -17,10 +17,15 @@ from typing import Any
 
 from respot.trainer.callers import calling_site
 from respot.trainer.channel import KEY_VARIABLE, warn
-from respot.trainer.frameworks.client import CallbackClient, guarded, is_supervised
+from respot.trainer.frameworks.client import (
+    CallbackClient,
+    await_earlier_saves,
+    guarded,
+    is_supervised,
+)
 from respot.trainer.frameworks.lightning import metrics
 from respot.trainer.frameworks.lightning import state as exact
-from respot.trainer.frameworks.lightning.folders import folders_of, keep_top
+from respot.trainer.frameworks.lightning.folders import folders_of, keep_top, saves_of
 from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
 from respot.trainer.frameworks.torch_state import State, random_state, set_random_state, shape_of
@@ -143,6 +148,7 @@ class LightningCallback:
 
     @guarded
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: State) -> None:
+        await_earlier_saves()
         if self._saving:
             checkpoint[_OWN] = self._saving
             if "batch" in self._saving:
@@ -160,6 +166,7 @@ class LightningCallback:
     @guarded
     def on_fit_end(self, trainer: Any, module: Any) -> None:
         if self._ended:  # The script goes on as if it had just trained.
+            await_earlier_saves()
             exact.restore_end(trainer, self._ended)
             exact.end_restart(trainer)
             trainer.should_stop = False
@@ -223,7 +230,7 @@ class LightningCallback:
             self._is_due = False
         if trainer.local_rank == 0:
             client.drop_last(start, path)
-        client.saved(path, step, began, is_last="finished" in own)
+        client.saved(path, step, began, is_last="finished" in own, **saves_of(trainer))
 
     def _let_go(self) -> None:
         self._chosen = self._client = self._loaded = self._ended = self._sums = self._fetch = None

@@ -22,6 +22,17 @@ def folders_of(trainer: Any, client: CallbackClient) -> dict[str, str]:
     return {key: name for key, name in names.items() if name}
 
 
+def saves_of(trainer: Any) -> dict[str, list[Path]]:
+    """The script's own checkpoints, for `CallbackClient.saved`."""
+    named, earlier = [], list[Path]()
+    for callback in trainer.checkpoint_callbacks:
+        named += [getattr(callback, key, "") for key in ("best_model_path", "last_model_path")]
+        # With a fixed name, it numbers each file by those that it finds.
+        if getattr(callback, "dirpath", None) and "{" in (getattr(callback, "filename", "") or "{"):
+            earlier += Path(callback.dirpath).glob("*.ckpt")
+    return {"named": [Path(path) for path in named if path], "earlier": earlier}
+
+
 def keep_top(trainer: Any, client: CallbackClient, checkpoint: State) -> None:
     """Have each callback's files in its present folder, and its state say so."""
     moves: list[tuple[Path, Path]] = []

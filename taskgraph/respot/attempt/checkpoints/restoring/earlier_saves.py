@@ -1,0 +1,99 @@
+"""Earlier saves, which come behind the command's start where a hook can wait for them."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import threading
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+from respot.attempt.context import Context
+from respot.attempt.notices import NoticedError
+from respot.base import folders
+from respot.base.errors import RespotError, StoreUnavailableError, explain, name_some
+from respot.files.listing import EARLIER, SAVE, Entry, Listing, folders_of, is_under, total_size
+from respot.files.snapshot import OUTPUT
+from respot.formats.names import pattern_of
+from respot.store.transfers import fetching
+from respot.store.transfers.progress import Meter
+from respot.trainer import channel
+
+_log = logging.getLogger(__name__)
+
+
+def late_part(listing: Listing, root: Path, kept: Collection[str]) -> list[Entry]:
+    """The saves that a hook has said so of, unless the disk has some of one already."""
+    paths = {entry.path for entry in listing if entry.origin == EARLIER}
+    tops = {path for path in paths if os.path.dirname(path) not in paths}
+    others = folders_of(e.path for e in listing if e.path not in paths or e.path in kept)
+    tops = {top for top in tops - others - {*kept} if not os.path.lexists(root / top)}
+    return [entry for entry in listing if is_under(entry.path, tops)]
+
+
+def newest_of_globs(listing: Listing) -> list[str]:
+    """Globs that would leave most of a checkpoint out, going by names like those of its save."""
+    members = {entry.path for entry in listing if entry.origin == SAVE}
+    globs = {pattern_of(path) for path in members | folders_of(members)}
+    sizes: Counter[str] = Counter()
+    for entry in (e for e in listing if e.path not in members and not e.path.startswith(OUTPUT)):
+        ways = {entry.path, *folders_of([entry.path])} - folders_of(members)
+        if (pattern := pattern_of(min(ways, key=len, default=""))) in globs:
+            sizes[pattern.replace("#", "*")] += entry.size
+    return sorted(sizes) if 2 * sizes.total() > total_size(listing) else []
+
+
+class LateFetch:
+    """While it runs, the channel has a file by which a hook knows to wait."""
+
+    def __init__(self, context: Context, listing: Listing, root: Path, staging: Path) -> None:
+        self.listing = listing
+        self._context, self._root, self._staging = context, root, staging
+        self._error: RespotError | None = None
+        self._is_stopped = False
+        self._sign = context.scratch / channel.FETCHING
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def start(self) -> None:
+        self._sign.touch()
+        self._thread.start()
+
+    def check(self) -> None:
+        """Raise if the saves cannot come. The script would go on as if they had never been."""
+        if self._error:
+            raise self._error
+
+    def close(self, *, is_needed: bool) -> None:
+        self._is_stopped = not is_needed
+        self._thread.join(None if is_needed else 1)
+        if is_needed:
+            self.check()
+            if self._sign.exists():
+                raise NoticedError
+
+    def _run(self) -> None:
+        context, paths = self._context, {entry.path for entry in self.listing}
+        tops = sorted(path for path in paths if os.path.dirname(path) not in paths)
+        size, step = total_size(self.listing), context.retry_store.step
+        meter = Meter("restoring the earlier saves", size, context.console.say, self._heed)
+        try:
+            fetching.download(context.claim.store, self.listing, self._staging, meter, step)
+            for top in tops:
+                if not os.path.lexists(target := self._root / top):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(self._staging / top, target)
+            self._sign.unlink(missing_ok=True)
+            _log.debug("the earlier saves are back")
+        except NoticedError:  # The next checkpoint refers to them where they are.
+            pass
+        except (RespotError, OSError) as error:
+            kind = type(error) if type(error) is StoreUnavailableError else RespotError
+            self._error = kind(f"cannot restore {name_some(tops)}: {explain(error)}")
+        finally:
+            folders.remove(self._staging)
+
+    def _heed(self) -> None:
+        if self._is_stopped or self._context.notices.received:
+            raise NoticedError
