@@ -55,7 +55,7 @@ kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk
 
 # 200 seeded kills on each store, kills of `gc`, 1,000 random trainers, 1,000 schedules of store faults
 # and 500 random histories. `test` and `e2e` make a few of each.
-kills: $(VENV)/.dev $(SERVERS)
+kills: $(VENV)/.frameworks $(SERVERS)
 	$(BIN)/pytest -n 2 -rP --timeout 0 --kills 50 tests/store/test_kills.py tests/history/test_gc.py
 	$(BIN)/pytest -rP -m e2e --seeds 0-999 --trainers-at-once 12 tests/attempt/checkpoints/random_trainers
 	$(BIN)/pytest -rP --timeout 0 --schedules 0-999 --schedules-at-once 12 tests/store/faults

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from respot.formats.checkpoints import holds_weights
-from respot.formats.file_checks import is_complete_file
+from respot.formats.file_checks import is_complete_file, is_text
 from respot.formats.file_roles import SMALL, Role
 from respot.formats.folder_state import FolderState
 from respot.formats.judging import Judgement
@@ -98,14 +98,12 @@ class Burst:
                 state.note_closed(entry)
         began = min((self.files[path] for path in self.makers & self.closed), default=-math.inf)
         for path in sorted((is_open & state.recent.keys()) - state.always_open):
-            is_text = path not in self.makers and not holds_weights(path)
+            is_log = state.files[path].size and began > -math.inf and self._is_text(path)
             if is_temporary(path):
                 holding += [path] * (state.files[path].size >= SMALL)
             elif path in self.riders or path not in self.files:
                 state.always_open.update([path] * (state.recent[path] > 2 and self._is_whole(path)))
-            elif not (
-                (is_text or self.files[path] < began - _TOGETHER) and self.stays(path, usual)
-            ):
+            elif not ((is_log or self.files[path] < began - _TOGETHER) and self.stays(path, usual)):
                 holding.append(path)
         return next(iter(holding), "")
 
@@ -119,6 +117,9 @@ class Burst:
         self.remove([path])
         self._state.pin([path])
         return True
+
+    def _is_text(self, path: str) -> bool:
+        return not holds_weights(path) and is_text(self._state.roots.locate(path))
 
     def _is_whole(self, path: str) -> bool:
         return is_complete_file(self._state.roots.locate(path)) is not False

@@ -94,12 +94,12 @@ def with_extra(last: Save, now: Snapshot, paths: set[str]) -> Save:
     return replace(last, snapshot=snapshot, warnings={})
 
 
-def begun_after(state: FolderState, moment: int, name: str) -> dict[str, str]:
+def begun_after(state: FolderState, moment: int) -> list[str]:
     """The folders that hold nothing as old as a save, which a format has shown to be complete."""
     new = [p for p in state.recent if state.files[p].kind == "folder" and not p.startswith(OUTPUT)]
     new = [path for path in new if state.files[path].modified > moment]
     old = folders_of(e.path for e in state.files.values() if new and e.modified <= moment)
-    return {path: f"it was begun after {name}" for path in new if path not in old}
+    return [path for path in new if path not in old]
 
 
 def contents_of(save: Save, companions: Sequence[str], newest_of: Sequence[str]) -> Contents:

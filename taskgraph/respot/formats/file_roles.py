@@ -31,6 +31,7 @@ class FileRoles:
     def __init__(self, state: FolderState, companions: Sequence[str]) -> None:
         self.is_named = matcher(companions)
         self.least_size = 0  # of a save, as far as the model's size is known
+        self.has_weights = False
         self._state, self._has_model = state, False
 
     def role_of(self, entry: Entry, format: Format) -> Role:
@@ -45,13 +46,16 @@ class FileRoles:
         if self._state.only_grows(path) or names.is_no_save(path, is_text=not is_weights):
             return Role.JOINS if self.is_named(path) else Role.RIDES
         is_lesser = rank is Rank.PART or (self.is_named(path) and rank < Rank.MODEL)
-        if not is_weights:  # Beside weights, text is a data position or the like.
-            is_outweighed = self._has_model or (self.least_size and rank < Rank.MODEL)
-            return Role.JOINS if is_lesser or is_outweighed else Role.MAKES
-        is_minor = rank is Rank.PLAIN and (self._has_model or entry.size < self.least_size)
-        if entry.size < SMALL and (is_lesser or is_minor):
+        is_small = entry.size < SMALL or not is_weights
+        if is_weights:
+            is_minor = rank is Rank.PLAIN and (self._has_model or entry.size < self.least_size)
+        else:  # Beside weights, text is a data position or the like.
+            is_outweighed = self.has_weights or entry.size < self.least_size
+            is_minor = self._has_model or (is_outweighed and rank < Rank.MODEL)
+        if is_small and (is_lesser or is_minor):
             return Role.JOINS
         if rank > Rank.BEST:
-            self.least_size = max(self.least_size, entry.size // 100, 1)
-        self._has_model |= rank is Rank.MODEL
+            self.least_size = max(self.least_size, entry.size // 100)
+            self.has_weights |= is_weights
+        self._has_model |= is_weights and rank is Rank.MODEL
         return Role.MAKES

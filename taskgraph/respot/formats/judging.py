@@ -25,6 +25,7 @@ class Judgement(NamedTuple):
     is_checked: bool = False  # Each of its files reads to its end.
     has_stragglers: bool = False
     lacks_optimizer: bool = False
+    later: Collection[str] = ()  # saves that have been begun since
 
     @property
     def is_whole(self) -> bool:
@@ -73,15 +74,17 @@ def _by_format(scan: FolderScan, found: Judgement, format: Format) -> Judgement:
     touched.sort(
         key=lambda c: (rank_of(c.name) is not Rank.BEST, max(e.modified for e in c.members))
     )
+    later = list[str]()
     if format.is_whole:  # The newest that it vouches for, though the next may have begun.
-        touched = [next((c for c in reversed(touched) if not scan.lack(c)), touched[-1])]
+        at = max((n for n, c in enumerate(touched) if not scan.lack(c)), default=len(touched) - 1)
+        touched, later = [touched[at]], [candidate.name for candidate in touched[at + 1 :]]
         written = [path for path in written if path == scan.pointer(touched[0].name)]
     name, lack = touched[-1].name, next(filter(None, map(scan.lack, touched)), "")
     members = {*written, *(entry.path for candidate in touched for entry in candidate.members)}
     folders = [c.name for c in touched if c.name not in members and c.name != "."]
     if len(folders) > 1 and (shared := os.path.commonpath(folders)):
         name = shared
-    more = scan.has_stragglers(name), scan.lacks_optimizer(name)
+    more = scan.has_stragglers(name), scan.lacks_optimizer(name), later
     return Judgement(lack, name, name, members, format, scan.step(name), False, *more)
 
 

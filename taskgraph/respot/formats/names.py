@@ -18,7 +18,7 @@ _COUNT = re.compile(
 _MODEL = re.compile(r"(ckpt|checkpoint|snapshot|model|weight|param|last|latest)s?")
 _PART = re.compile(
     r"opt(im\w*)?|sched\w*|scaler|rng|random|data\w*|sampler|loader|feeder|pos(ition)?"
-    r"|vocab|tokenizer|cache|replay|samples|pred\w*|eval"
+    r"|vocab|tokenizer|cache|replay|samples|pred\w*|eval|config|args|meta|history|status"
 )
 _TEMPORARY = re.compile(
     r"\.(tmp|temp|part|partial|incomplete)$|-checkpoint-tmp|^tmp-checkpoint|^tmp\w{8}$|(~|\$\$)$"
@@ -65,9 +65,15 @@ def rank_of(path: str) -> Rank:
     return Rank.MODEL if is_model or _COUNT.search(path) else Rank.PLAIN
 
 
+def whole_of(path: str) -> str:
+    """What a file has in common with other ranks' parts of the same save."""
+    return re.sub(
+        r"(?i)(rank|shard|node|part|worker)[-_=]?\d+|\d+-of-\d|\d+_\d+\.distcp$", "#", path
+    )
+
+
 def has_parts(path: str) -> bool:
-    """Whether it may be one of several ranks' files."""
-    return bool(re.search(r"(?i)(rank|shard|node|part|worker)[-_=]?\d|\d-of-\d|\.distcp$", path))
+    return whole_of(path) != path
 
 
 def is_temporary(path: str) -> bool:

@@ -23,7 +23,7 @@ from respot.formats.file_roles import FileRoles, Role
 from respot.formats.folder_scan import recognise
 from respot.formats.folder_state import FolderState
 from respot.formats.judging import Judgement, around, judge
-from respot.formats.names import Rank, has_parts, pattern_of, place_of, rank_of
+from respot.formats.names import Rank, pattern_of, rank_of, whole_of
 
 # Seconds that a burst must have been quiet.
 _PROVEN, _USUAL, _FIRST_FILE, _FIRST, _STRAGGLERS, _NO_STEP = 0.1, 0.5, 1.0, 2.0, 5.0, 10.0
@@ -218,10 +218,11 @@ class SaveFinder:
                 return
         for other in set(self._writing()).intersection(burst.files) - {repeated, path}:
             burst.stays(other, self.usual)
+        is_sound = not (burst.judgement and burst.judgement.lack)
         members = burst.up_to(repeated, self.usual)
         if self._lacking(burst) != [] and rank_of(repeated) > Rank.BEST:
             self.usual = shape_of(members)
-        self.skipped += [repeated] * (rank_of(repeated) >= self.least_rank)
+        self.skipped += [repeated] * (is_sound and rank_of(repeated) >= self.least_rank)
         burst.remove(members)
         self._state.forget(other for other in members if other != path)
 
@@ -239,8 +240,7 @@ class SaveFinder:
         """Whether it is more of a first save, which a long pause made look complete."""
         if not self.last or now - self._first_at > SUSPECT or path in self.last.snapshot.files:
             return False
-        place = place_of(path)
-        is_part = has_parts(path) and ((place and place.time) or None) == self.last.place
+        is_part = whole_of(path) in map(whole_of, self.last.members)
         return rank_of(path) is not Rank.BEST and (is_part or not self.usual[pattern_of(path)])
 
     def _recognise(self, members: Collection[str]) -> None:
@@ -323,7 +323,8 @@ class SaveFinder:
         if found.is_whole or (rank == Rank.MODEL and lacking is not None and not self._is_stated):
             rank = _BY_FORMAT
         written, shape = max(map(state.age, members)), shape_of(sorted(members, key=state.age))
-        later = begun_after(state, written, found.name) if found.format is not AUTO else {}
+        begun = [*found.later, *begun_after(state, written)] if found.format is not AUTO else []
+        later = {p: f"it was begun after {found.name}" for p in begun if p in state.recent}
         state.forget(p for p in burst.makers - members if self.usual[pattern_of(p)])
         state.pin(burst.files.keys() - members - burst.makers)
         state.pin_members(members)

@@ -115,12 +115,33 @@ def test_a_start_from_nothing_leaves_the_trainer_no_old_checkpoint(box):
     assert "has only" in box.respot("run", "--if-exists=override").stdout
 
 
-def test_a_finished_task_passes_on_all_but_its_earlier_saves(box):
-    names = ["model-1-of-2.bin", "model-2-of-2.bin", "train.log", "step_1.pt", "step_2.pt"]
-    box.exec("--checkpoint-without=*.log", *trainer(f"for name in {names}: put(name)"))
+@pytest.mark.parametrize("newest_of", [[], ["--checkpoint-newest-of=step_*"]], ids=bool)
+def test_a_finished_task_passes_on_its_whole_folder(box, newest_of):
+    names = ["model_0.pt", "model_1.pt", "2019/a.pt", "2020/a.pt", "a.tmp", "train.log"]
+    names += ["respot-stage-1/a", ".step-a", "step_1.pt", "step_2.pt"]
+    script = trainer(f"for name in {names}: put(name)")
+    box.exec("--checkpoint-without=*.log", *newest_of, *script)
     box.respot("get", "--key=job", "--to=got")
 
-    assert set(files_in(box.dir / "got")) == set(names) - {"step_1.pt"}
+    assert set(files_in(box.dir / "got")) == set(names) - ({"step_1.pt"} if newest_of else set())
+
+
+def test_an_own_loop_passes_on_its_last_save_and_a_users_folder_of_a_like_name(box):
+    box.write("out/step-1/model", "the user's")
+    box.add("saver.py")
+    box.exec("--checkpoint-dir=out", "python", "saver.py", 2, 3, code=1)
+    box.exec("--checkpoint-dir=out", "python", "saver.py", "done")
+    box.respot("get", "--key=job", "--to=got")
+
+    assert sorted(files_in(box.dir / "got")) == ["step-1/model", "step-3/frozen", "step-3/model"]
+
+
+def test_a_save_whose_name_goes_back_is_stored_with_a_warning(box):
+    box.exec(*trainer("put('step_900.json', '{}'); exit(1)"), code=1)
+    done = box.exec(*trainer("put('step_5.json', '{}'); exit(1)"), code=1)
+
+    assert "saving from before step 900" in done.stderr
+    assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [900, 5]
 
 
 @pytest.mark.e2e
@@ -159,6 +180,8 @@ def test_explain_says_what_would_be_stored_and_why_not(box):
     for name in ("step_10/model.pt", "step_20/model.pt", "cache/a", "train.log"):
         box.write(f"run/{name}", "x")
     explain = ("checkpoints", "explain", "run", "--checkpoint-without=cache")
+    assert "step_10/model.pt" in box.respot(*explain).stdout.partition("Kept with it")[2]
+    explain += ("--checkpoint-newest-of=step_*",)
     text = box.respot(*explain, "--resume-args=--from {path}").stdout
 
     assert "A resume adds: --from run/step_20" in text
@@ -168,7 +191,7 @@ def test_explain_says_what_would_be_stored_and_why_not(box):
         "format": "auto",
         "save": ["step_20/model.pt"],
         "with_it": ["train.log"],
-        "left_out": {"cache": "`without` names it", "step_10": "an earlier save than step_20"},
+        "left_out": {"cache": "`without` names it", "step_10": "`newest_of` keeps step_20"},
         "problem": "",
     }
     assert (

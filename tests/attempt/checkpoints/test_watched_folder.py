@@ -123,21 +123,20 @@ exit(1)
 HUGGINGFACE = """
 for step in map(int, sys.argv[1:]):
     put(f"checkpoint-{step}/optimizer.pt", str(step))
-    state = json.dumps({"best_model_checkpoint": "checkpoint-1"})
-    put(f"checkpoint-{step}/trainer_state.json", state)
+    put(f"checkpoint-{step}/trainer_state.json", "{}")
 """
 
 
-def test_the_best_checkpoint_survives_keep_and_comes_back_older_than_the_newest(box, place):
+def test_earlier_saves_go_up_once_survive_keep_and_come_back_in_their_order(box, place):
     for step in (1, 2, 3):
         box.exec("--keep", 1, *trainer(HUGGINGFACE + "exit(1)"), step, code=1)
     script = "print(*sorted(os.listdir(), key=os.path.getmtime), sys.argv[1:]); exit(1)"
     done = box.exec("--resume-args=--resume {path}", *trainer(script), code=1)
 
     assert re.fullmatch(
-        r"checkpoint-1 checkpoint-3 \['--resume', '/.*/checkpoint-3'\]\n", done.stdout
+        r"checkpoint-1 checkpoint-2 checkpoint-3 \['--resume', '/.*/checkpoint-3'\]\n", done.stdout
     )
-    assert len(place.find("/optimizer.pt")) == 2
+    assert len(place.find("/optimizer.pt")) == 3
 
 
 def test_a_trainer_that_fails_to_resume_does_not_push_its_checkpoints_out(box):
@@ -146,14 +145,6 @@ def test_a_trainer_that_fails_to_resume_does_not_push_its_checkpoints_out(box):
 
     assert "Did the command resume?" in done.stderr
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [500]
-
-
-def test_an_empty_output_passes_on_the_folder_less_older_checkpoints(box):
-    box.exec(*trainer(HUGGINGFACE + "put('eval_results.json')"), 1, 2, 3)
-    box.respot("get", "--key", "job", "--to", "got")
-
-    got = sorted(path.name for path in (box.dir / "got").iterdir())
-    assert got == ["checkpoint-1", "checkpoint-3", "eval_results.json"]
 
 
 def test_leftovers_are_moved_aside_and_never_deleted(box):

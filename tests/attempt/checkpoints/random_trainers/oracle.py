@@ -39,13 +39,14 @@ def compare(plan, found, moments, index, stood_still, disk, warnings):
     before, then = began[-1]["files"], moments[index]["files"]
     later = moments[index + 1 :]
     verdict = Verdict(number := moments[index]["save"])
-    earlier = earlier_saves(plan, number, then)
     # Nothing shows where the first save of a series ends, unless a format or the trainer says so.
     may_be_early = not plan["is_stated"] and plan["saves"][number]["is_first"]
     if may_be_early:
         later = [moment for moment in later if moment["save"] == number + 1]
     whole = {description for moment in later for description in moment["whole"]}
-    is_exact = (stood_still or plan["shape"] == "own loop") and not may_be_early
+    is_exact = (
+        stood_still or plan["shape"] == "own loop" or plan["has_steps"]
+    ) and not may_be_early
 
     for path in sorted(then.keys() | found.keys()):
         was, now, role = then.get(path), found.get(path), plan["roles"].get(path)
@@ -69,9 +70,8 @@ def compare(plan, found, moments, index, stood_still, disk, warnings):
             pass  # A link that was moved to this very save goes with it.
         elif path.endswith("/latest") and plan["is_stated"] and not is_dangling(path, found):
             pass  # The format called the save complete before the link was moved.
-        elif not now and path in earlier:
-            if any(file in found for file in earlier[path]):
-                verdict.faults.append(f"{path} is missing from an earlier save that is back")
+        elif not now and is_rotated(plan, moments[-1]["save"], path):
+            pass
         elif not now and role != "user" and is_named(path, warnings):
             verdict.excused.append(path)
         else:
@@ -81,20 +81,10 @@ def compare(plan, found, moments, index, stood_still, disk, warnings):
     return verdict
 
 
-def earlier_saves(plan, number, files):
-    """Each file that may be left out, with all the files of its save."""
-    saves = plan["saves"][:number]
-    newest = {save["series"]: save for save in saves}.values()
-    needed = {join(dirname(path), to[3:]) for path, to in files.items() if to.startswith("-> ")}
-    needed |= {save["best"] for save in newest} | {save["entries"][0] for save in newest}
-    return {
-        # Of a save that is several files side by side, a link refers to only one.
-        file: save["files"] if len(save["entries"]) < len(save["files"]) else []
-        for save in saves
-        for file in save["files"]
-        if save["entries"][0] not in needed
-        or (file in save["entries"][1:] and all(file not in last["files"] for last in newest))
-    }
+def is_rotated(plan, number, path):
+    """Whether the trainer itself has deleted it by the end of that save."""
+    actions = (action for save in plan["saves"][:number] for action in save["afterwards"])
+    return any(kind == "remove" and f"{path}/".startswith(f"{top}/") for kind, top, *_ in actions)
 
 
 def link_target(link, description):

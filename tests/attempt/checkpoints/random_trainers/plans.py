@@ -6,10 +6,21 @@ Paths begin with `checkpoints/` or `output/`, or with `save/` for an own loop's 
 """
 
 import random
+from itertools import islice
 from posixpath import basename, dirname, join
 
 SAVES = 10  # enough for two attempts
-FOLDERS = ["runs", "exp 1", "distill_temp2", "tmp", "logs", "modèle_模型", "lr0.001_bs32", "seed_7"]
+WORDS = """
+acorn anchor apple apron arrow attic autumn badge bakery balloon bamboo barrel basket beach bell
+bench berry bicycle blanket bottle bridge brook bucket butter button cabin camel candle canvas
+carpet castle cellar chalk cherry chimney circle cliff clock cloud copper cotton cradle curtain
+desert dolphin drawer eagle engine evening feather fence field final first flour forest fountain
+garden ginger glove granite hammer harbor harvest honey island jacket kettle ladder lantern lemon
+letter main market meadow mirror morning needle new night ocean old orchard other paper pebble
+pencil pepper pillow planet pocket rabbit record report ribbon river saddle second shadow silver
+spring stone story summer table thunder timber tunnel valley velvet village wagon walnut window
+""".split()  # noqa: SIM905
+FOLDERS = ["runs", "exp 1", "tmp", "logs", "modèle_模型", "lr0.001_bs32", "seed_7", "2019"]
 SHAPES = ["folders"] * 3 + ["files"] * 2 + ["in place"] * 3 + ["marker", "huggingface"]
 SHAPES += ["own loop"] * 2
 SAVE_NAMES = [
@@ -21,6 +32,7 @@ SAVE_NAMES = [
     "epoch={number}-val_loss={loss:.3f}",
     "temp0.7_step{step}",
     "größe 2 step {step}",
+    *["{word}_{step}", "{word}{number}", "{word}-{number:03}"] * 2,
 ]
 PARTS = [
     ["model{}"],
@@ -32,12 +44,15 @@ PARTS = [
     ["shard_0{}", "shard_1{}", "meta.json"],
     ["model/weights{}", "optimizer/state{}"],
     ["rank_0/state{}", "rank_1/state{}"],
+    *[["A{}"], ["A{}", "B{}"], ["A{}", "B{}", "C.json"], ["A/B{}", "C/B{}"]] * 2,
+    [f"A_{i}{{}}" for i in range(3)],
 ]
 USERS_FILES = ["config.yaml", "notes 1.txt", "base/model.safetensors", "init_step_5.pt"]
 
 
 def make_plan(seed):
     rng = random.Random(seed)
+    words = iter(rng.sample(WORDS, 30))
     shape = rng.choice(SHAPES)
     plan = {
         "seed": seed,
@@ -46,25 +61,30 @@ def make_plan(seed):
         "output": rng.choice(["result", "logs/final"]),
         "flags": [],
         "is_stated": shape in ("marker", "huggingface", "own loop"),
+        "has_steps": False,  # of a real PyTorch optimizer
         "roles": {},
         "chatter": None,
     }
     depth = 0 if shape == "own loop" else rng.choice([0, 0, 1, 1, 2, 3])
-    base = join("checkpoints", *rng.sample(FOLDERS, depth))
+    base = join("checkpoints", *rng.sample([*FOLDERS, *islice(words, 8)], depth))
     if shape == "marker":
         plan["flags"].append("--checkpoint-format=marker:DONE")
     elif shape == "huggingface" and rng.random() < 0.5:
         plan["flags"].append("--checkpoint-format=huggingface")
-    plan["saves"] = make_saves(rng, shape, base)
-    add_other_files(rng, plan, base)
+    if seed % 16 == 15 and shape != "own loop":
+        plan["has_steps"] = plan["is_stated"] = True
+    plan["saves"] = make_saves(rng, plan, base, words)
+    add_other_files(rng, plan, base, words)
     plan["interruptions"] = [make_interruption(rng, plan) for _ in range(rng.choice([1, 1, 1, 2]))]
     return plan
 
 
-def make_saves(rng, shape, base):
+def make_saves(rng, plan, base, words):
+    shape, named = plan["shape"], {letter: next(words) for letter in "ABC"}
     suffix = rng.choice([".pt", ".pt", ".safetensors", ".bin", ".pkl", ".json", ".npz"])
-    parts = [part.format(suffix) for part in rng.choice(PARTS)]
-    naming = rng.choice(SAVE_NAMES)
+    suffix = ".pt" if plan["has_steps"] and suffix == ".json" else suffix
+    parts = [part.format(suffix).translate(str.maketrans(named)) for part in rng.choice(PARTS)]
+    naming = rng.choice(SAVE_NAMES).replace("{word}", next(words))
     if shape == "files":
         parts = [part.replace("/", "_") for part in parts]
     elif shape == "marker":
@@ -75,7 +95,7 @@ def make_saves(rng, shape, base):
     has_folders = shape in ("folders", "marker", "huggingface")
     temporary = rng.choice([None, None, "{}.tmp", ".{}.part", "tmp_{}"])
     renames_folder = has_folders and temporary and rng.random() < 0.5
-    stages = rng.choice([("stage1", "stage2"), ("pretrain", "finetune")])
+    stages = rng.choice([("stage1", "stage2"), (next(words), next(words))])
     second_stage = rng.choice([2, 3]) if shape != "own loop" and rng.random() < 0.2 else None
     is_series = shape not in ("in place", "own loop")
     rotation = rng.choice([None, None, 1, 2]) if is_series else None
@@ -115,12 +135,10 @@ def make_saves(rng, shape, base):
             "step": [],
             "actions": actions,
             "afterwards": [],
-            "best": None,
-            "waits": shape != "own loop" and (not series or rng.random() < 0.8),
+            # With no word, format, marker or step, only the pause after a save shows its end.
+            "waits": shape != "own loop" and (not plan["is_stated"] or rng.random() < 0.6),
         }
-        if refers_to_best and series and shape == "huggingface":
-            save["best"] = series[0]["entries"][0]
-        elif refers_to_best and number == 2:
+        if refers_to_best and number == 2:
             best = basename(series[0]["entries"][0])
             actions.insert(0, ["link", join(home, "best_link"), best])
         if has_latest:
@@ -136,7 +154,7 @@ def beside(file, temporary):
     return temporary and join(dirname(file), temporary.format(basename(file)))
 
 
-def add_other_files(rng, plan, base):
+def add_other_files(rng, plan, base, words):
     def add(chance, role, names, homes=(base, "checkpoints", "output")):
         path = join(rng.choice(homes), rng.choice(names))
         if rng.random() >= chance:
@@ -151,7 +169,7 @@ def add_other_files(rng, plan, base):
     def name_in(flag, path):
         plan["flags"].append(f"--checkpoint-{flag}={path.removeprefix('checkpoints/')}")
 
-    names = ["data_position.json", "feeder.state", "sampler.pkl", "feeder_state.log"]
+    names = [next(words) + suffix for suffix in (".json", ".state", ".pkl", ".log")]
     if position := add(0.45, "each step", names, (base, "checkpoints")):
         each_step(["write", position, beside(position, rng.choice([None, "{}.tmp"]))])
         if rng.random() < 0.3 and plan["shape"] != "own loop":
@@ -166,12 +184,13 @@ def add_other_files(rng, plan, base):
         name_in("without", "*.cache" if cache.endswith(".cache") else "scratch/*")
     if settings := add(0.3, "result", ["args.json", "vocab.spm", ".hydra/overrides.yaml"]):
         plan["saves"][0]["step"].insert(0, ["write", settings, None])
-    if best := add(0.35, "result", ["best.pt", "model_best.safetensors"]):
+    if best := add(0.35, "result", ["best.pt", f"{next(words)}_best.safetensors"]):
         for save in plan["saves"]:
             if rng.random() < 0.6:
                 save["actions"].insert(0, ["write", best, None])
-    if rng.random() < 0.25:
-        home, name = rng.choice([base, "output"]), rng.choice(["fold_{}.npz", "seed{}/scores.json"])
+    if rng.random() < 0.4:
+        names = ["member_{}.pt", f"{next(words)}_{{}}.npz", f"201{{}}/{next(words)}.json"]
+        home, name = rng.choice([base, "output"]), rng.choice(names)
         for index, save in enumerate(plan["saves"]):
             path = add(1, "result", [name.format(index)], [home])
             save["actions"].insert(0, ["write", path, None])

@@ -1,4 +1,4 @@
-"""The trainer that plays a plan. It needs only the standard library.
+"""The trainer that plays a plan. It needs only the standard library, and PyTorch for steps.
 
 It keeps a record of what its folders held in $PROBE/moments. Where it needs the test it prints a
 line that begins with `player:`, and reads the answer from the pipe $PROBE/answers.
@@ -15,15 +15,11 @@ import zlib
 ZIP_SUFFIXES = (".pt", ".npz")
 
 
-def content(path, label, best=None):
+def content(path, label):
     """Bytes of the kind that the name promises, which say what they are of."""
     text = f"<{label}> {os.path.basename(path)} ".encode()
     if path.endswith(".json"):
-        fields = {"of": text.decode()}
-        if path.endswith("trainer_state.json"):
-            step = int(re.findall(r"checkpoint-(\d+)", path)[-1])
-            fields |= {"global_step": step, "best_model_checkpoint": best, "log_history": []}
-        return json.dumps(fields).encode()
+        return json.dumps({"of": text.decode() * (1 if "step" in label else 200)}).encode()
     if path.endswith(ZIP_SUFFIXES):
         import io
         import zipfile
@@ -78,6 +74,11 @@ class Player:
             import respot
 
             self.task = respot.current()
+        self.step = bool
+        if plan["has_steps"]:
+            import torch
+
+            self.step = torch.optim.SGD([torch.zeros(1000, requires_grad=True)], lr=1).step
 
     def ask(self, *question):
         os.write(1, f"player: {json.dumps(question)}\n".encode())  # At once, as respot prints too.
@@ -94,12 +95,12 @@ class Player:
         top, _, rest = path.partition("/")
         return os.path.join(self.folders[top], rest)
 
-    def act(self, action, label, best=None, halfway=None):
+    def act(self, action, label, halfway=None):
         kind, path, *rest = action
         real = self.real(path)
         os.makedirs(os.path.dirname(real), exist_ok=True)
         if kind == "write":
-            data = content(path, label, best and self.real(best))
+            data = content(path, label)
             draft = self.real(rest[0] or path)
             with open(draft, "wb", buffering=0) as file:
                 file.write(data[: len(data) // 2])
@@ -137,6 +138,7 @@ class Player:
 
     def train(self, number):
         for step in range(3):
+            self.step()
             for action in self.plan["saves"][number - 1]["step"]:
                 self.act(action, f"attempt {self.attempt}, step {step} before save {number}")
             self.record(number, False)
@@ -158,6 +160,7 @@ class Player:
             self.record(number, True)
             for action in save["afterwards"][len(links) :]:
                 self.act(action, "")
+            self.step()
 
     def write(self, save, number, interruption):
         actions, before, inside = save["actions"], None, None
@@ -170,7 +173,7 @@ class Player:
             if index == before:
                 self.stop(number, interruption, True)
             halfway = (lambda: self.stop(number, interruption, True)) if index == inside else None
-            self.act(action, f"attempt {self.attempt}, save {number}", save["best"], halfway)
+            self.act(action, f"attempt {self.attempt}, save {number}", halfway)
             time.sleep(0.005 * (index + 1 < len(actions)))
 
     def stop(self, number, interruption, is_saving=False):

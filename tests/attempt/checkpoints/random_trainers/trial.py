@@ -67,7 +67,7 @@ class Trial:
             flags.append("--resume-args={path}")
         if interruption and not interruption["saves_at_notice"]:
             flags.append("--grace=12s")  # Half of it goes on a save that will never end.
-        trainer = [sys.executable, "-S", player.__file__]
+        trainer = [sys.executable, *["-S"] * (not plan["has_steps"]), player.__file__]
         attempt = Running(
             [*self.command, "--key=job", *flags, "--", *trainer], cwd=self.box.dir, env=self.box.env
         )

@@ -97,7 +97,7 @@ class FolderSource(Source):
         self._count, roles = message["count"], finder.roles
         with suppress(psutil.Error):
             self._stepping.add(psutil.Process(message["pid"]))
-        roles.least_size = max(roles.least_size, message["size"])
+        roles.least_size, roles.has_weights = max(roles.least_size, message["size"]), True
         if self._folders.is_watched:
             self._folders.refresh(thorough=True)
             finder.step(time.monotonic(), message["wrote"], is_first=is_first)
