@@ -27,6 +27,7 @@ _UNUSED = {
     "lit.py": f"{_SCIENCE} transformers aiohttp",
     "lit_stages.py": f"{_SCIENCE} transformers aiohttp",
     "accel.py": f"{_SCIENCE} transformers",
+    "averager.py": f"{_SCIENCE} datasets pandas pyarrow aiohttp",
     "ker.py": "sklearn matplotlib pandas",
 }
 _hidden, _find = _UNUSED.get(Path(sys.argv[0]).name, "").split(), Distribution.from_name

@@ -11,7 +11,15 @@ from respot.formats.file_checks import is_complete_file, is_text
 from respot.formats.file_roles import SMALL, Role
 from respot.formats.folder_state import FolderState
 from respot.formats.judging import Judgement
-from respot.formats.names import Rank, has_parts, is_temporary, pattern_of, place_of, rank_of
+from respot.formats.names import (
+    Rank,
+    has_parts,
+    is_temporary,
+    kind_of,
+    pattern_of,
+    place_of,
+    rank_of,
+)
 
 _PAUSE = 0.25
 _TOGETHER = 2.0  # A file that was opened this long before a save is not of it.
@@ -22,9 +30,7 @@ def shape_of(paths: Collection[str]) -> Counter[str]:
     own = [path for path in paths if rank_of(path) is not Rank.BEST] or paths
     shape: Counter[str] = Counter()
     for path in own:
-        shape[pattern_of(path)] += (
-            holds_weights(path) or has_parts(path) or not shape[pattern_of(path)]
-        )
+        shape[kind_of(path)] += holds_weights(path) or has_parts(path) or not shape[kind_of(path)]
     return shape
 
 
@@ -71,7 +77,7 @@ class Burst:
 
     def namesake(self, path: str, usual: Counter[str]) -> str:
         """The file that this new one follows, if their names or a pause show two saves."""
-        other = self._latest.get(pattern := pattern_of(path), path)
+        other = self._latest.get(pattern_of(path), path)
         if other == path or other not in self.files:
             return ""
         ours, theirs = place_of(path), place_of(other)
@@ -79,13 +85,13 @@ class Burst:
             return other * (ours.time != theirs.time)
         if other in self._since_pause or has_parts(path) or other not in self.makers:
             return ""
-        return other * (sum(pattern_of(p) == pattern for p in self.makers) >= usual[pattern])
+        return other * (shape_of(self.makers)[kind_of(path)] >= usual[kind_of(path)])
 
     def up_to(self, repeated: str, usual: Counter[str]) -> list[str]:
         """The members of the save that a file was of. The next began at the last pause."""
         if repeated not in self._since_pause:
             return [path for path in self.members if path not in self._since_pause]
-        is_first = not usual[pattern_of(repeated)] or pattern_of(repeated) == next(iter(usual))
+        is_first = not usual[kind_of(repeated)] or kind_of(repeated) == next(iter(usual))
         return self.members if is_first else [repeated]
 
     def held_by(self, is_open: set[str], usual: Counter[str]) -> str:
@@ -110,7 +116,7 @@ class Burst:
     def stays(self, path: str, usual: Counter[str]) -> bool:
         """Set an open file aside, unless it says when it is whole or saves have its like."""
         is_twin = any(pattern_of(other) == pattern_of(path) for other in self.closed)
-        is_awaited = is_twin or usual[pattern_of(path)] or rank_of(path) is Rank.MODEL
+        is_awaited = is_twin or usual[kind_of(path)] or rank_of(path) is Rank.MODEL
         if is_awaited or not self._is_whole(path):
             return False
         self._state.always_open.add(path)

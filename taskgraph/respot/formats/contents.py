@@ -151,5 +151,6 @@ def _needed(listing: Listing, save: Save | None, companions: Sequence[str]) -> s
 def _marked(entry: Entry, save: Save) -> Entry:
     origin = SAVE if entry.path in save.members else GIVEN * (entry.origin == GIVEN)
     origin = origin or NAMED * is_under(entry.path, save.named)
-    origin = origin or EARLIER * is_under(entry.path, save.earlier)
+    is_earlier = entry.origin == EARLIER or is_under(entry.path, save.earlier)
+    origin = origin or EARLIER * (is_earlier and save.is_announced)
     return entry if origin == entry.origin else replace(entry, origin=origin)

@@ -120,3 +120,8 @@ def place_of(path: str) -> Place | None:
 def pattern_of(path: str) -> str:
     """What a file has in common with its namesakes in other saves, and of other ranks."""
     return _NUMBER.sub("#", path)
+
+
+def kind_of(path: str) -> str:
+    """Likewise, wherever a save lies."""
+    return pattern_of(path.rpartition("/")[2])

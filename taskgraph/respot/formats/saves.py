@@ -23,7 +23,7 @@ from respot.formats.file_roles import FileRoles, Role
 from respot.formats.folder_scan import recognise
 from respot.formats.folder_state import FolderState
 from respot.formats.judging import Judgement, around, judge
-from respot.formats.names import Rank, pattern_of, rank_of, whole_of
+from respot.formats.names import Rank, kind_of, rank_of, whole_of
 
 # Seconds that a burst must have been quiet.
 _PROVEN, _USUAL, _FIRST_FILE, _FIRST, _STRAGGLERS, _NO_STEP = 0.1, 0.5, 1.0, 2.0, 5.0, 10.0
@@ -241,7 +241,7 @@ class SaveFinder:
         if not self.last or now - self._first_at > SUSPECT or path in self.last.snapshot.files:
             return False
         is_part = whole_of(path) in map(whole_of, self.last.members)
-        return rank_of(path) is not Rank.BEST and (is_part or not self.usual[pattern_of(path)])
+        return rank_of(path) is not Rank.BEST and (is_part or not self.usual[kind_of(path)])
 
     def _recognise(self, members: Collection[str]) -> None:
         if not self._is_stated:
@@ -276,15 +276,13 @@ class SaveFinder:
         """What the last save had, and this has not. None if it is of another kind."""
         if self.usual.keys().isdisjoint(shape_of(burst.makers or burst.members)):
             return None
-        written = Counter(map(pattern_of, self._state.recent))
+        written = Counter(map(kind_of, self._state.recent))
         return sorted(pattern.replace("#", "N") for pattern in self.usual - written)
 
     def _is_out_of_order(self) -> bool:
         """If what the last save ended with is older than its start, the next may have begun."""
         state = self._state
-        times = {
-            pattern_of(p): state.files[p].modified for p in sorted(state.recent, key=state.age)
-        }
+        times = {kind_of(p): state.files[p].modified for p in sorted(state.recent, key=state.age)}
         return times[next(reversed(self.usual))] < times[next(iter(self.usual))]
 
     def _quiet_needed(self, burst: Burst, judgement: Judgement) -> tuple[float, bool]:
@@ -325,7 +323,7 @@ class SaveFinder:
         written, shape = max(map(state.age, members)), shape_of(sorted(members, key=state.age))
         begun = [*found.later, *begun_after(state, written)] if found.format is not AUTO else []
         later = {p: f"it was begun after {found.name}" for p in begun if p in state.recent}
-        state.forget(p for p in burst.makers - members if self.usual[pattern_of(p)])
+        state.forget(p for p in burst.makers - members if self.usual[kind_of(p)])
         state.pin(burst.files.keys() - members - burst.makers)
         state.pin_members(members)
         if last and not found.is_whole and self._is_extra(found, rank, lacking, last):

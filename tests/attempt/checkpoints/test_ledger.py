@@ -69,7 +69,7 @@ def test_another_key_finds_only_the_users_files_and_the_first_gets_its_own_back(
 def test_abandoned_and_half_written_saves_go_whatever_their_times_and_earlier_ones_stay(box, times):
     finds(box, 10, 20, 30, "40!", env={"TIMES": times})
     box.respot("checkpoints", "rollback", *box.store, "--key=job", "--step=20")
-    assert finds(box, 25, disk="other") == ["step_20"]
+    assert finds(box, 25, disk="other") == ["step_10", "step_20"]
     for path in (box.dir / "out").rglob("*"):
         os.utime(path, eval(times))
 

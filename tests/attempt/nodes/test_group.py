@@ -174,6 +174,7 @@ time.sleep(1000)
 @pytest.mark.parametrize("folder", ["step-{}", "last"])
 def test_a_watched_save_is_complete_only_when_the_slower_node_has_its_part(box, folder):
     nodes = start(box, "--debug", "python", "-c", SLOW, folder)
+    expected = {}
     for step in (1, 2):
         (box.probe / f"0-{step}").touch()
         nodes[0].expect("is complete")
@@ -181,7 +182,8 @@ def test_a_watched_save_is_complete_only_when_the_slower_node_has_its_part(box, 
         assert len(box.checkpoints()) == step - 1
         (box.probe / f"1-{step}").touch()
         nodes[0].expect("is in the store")
-        assert stored(box) == {f"{folder.format(step)}/rank{n}.pt": str(step) for n in (0, 1)}
+        expected |= {f"{folder.format(step)}/rank{n}.pt": str(step) for n in (0, 1)}
+        assert stored(box) == expected
         until(lambda: not list(box.dir.rglob("request.json")), "node 0 to tidy up")
     nodes[0].signal(signal.SIGTERM)
     assert [node.wait() for node in nodes] == [75, 75]

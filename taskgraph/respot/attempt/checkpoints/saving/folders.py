@@ -13,7 +13,7 @@ from respot.attempt.context import Context
 from respot.attempt.process.open_files import OpenFiles
 from respot.attempt.workspace import Workspace
 from respot.files.index import Changes, FolderIndex
-from respot.files.listing import EARLIER, GIVEN, NAMED, SAVE, Entry, is_under
+from respot.files.listing import GIVEN, NAMED, SAVE, Entry, is_under
 from respot.files.snapshot import OUTPUT, Snapshot
 from respot.formats.contents import Save, placed
 from respot.formats.folder_state import FolderState
@@ -111,7 +111,7 @@ class TaskFolders:
         snapshot = Snapshot(state.roots, dict(state.files), {}, {})
         step = None if checkpoint.is_label else checkpoint.step
         save = Save(checkpoint.name, files, snapshot, checkpoint.written, step)
-        save = replace(save, named=frozenset(origins[NAMED]), earlier=frozenset(origins[EARLIER]))
+        save = replace(save, named=frozenset(origins[NAMED]))
         save = placed(
             replace(save, is_announced=checkpoint.is_announced),
             checkpoint.within or checkpoint.name,

@@ -6,8 +6,8 @@ import functools
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,8 +29,6 @@ from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
 from respot.trainer.frameworks.torch_state import shape_of
 from respot.trainer.loop import vote
-
-_EXTRAS_KEPT = 2
 
 
 def hook(module: Any) -> None:
@@ -173,11 +171,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
         own["extra"] = os.environ[KEY_VARIABLE] if self._is_extra else ""
         own |= {"place": self._place.saved()} if self._place else {}
         exact.write_own(folder, args, own | exact.losses(self._trainer))
-        if self._is_extra and args.should_save:
-            self._extras = [*(other for other in self._extras if other != folder), folder]
-            while len(self._extras) > _EXTRAS_KEPT:
-                if str(old := self._extras.pop(0)) != str(Path(best or "")):
-                    shutil.rmtree(old, ignore_errors=True)
+        if args.should_save:  # The script is to find only its own saves. One may still be going up.
+            older = [other for other in self._extras if other not in (folder, Path(best or ""))]
+            self._extras = older[-1:] * (not is_last) + [folder] if self._is_extra else []
+            for old in set(older) - set(self._extras):
+                shutil.rmtree(old, ignore_errors=True)
         self._is_due = self._was_put_off = self._is_extra = False
         self._saved_step = state.global_step
         client.stage.paths = {"best": client.name_of(Path(best)) or ""} if best else {}
@@ -279,7 +277,8 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
         if self._client and self._is_extra:
             self._client.declare_own(self._trainer.state.global_step, self._folder())
         try:
-            save(*arguments, **named)
+            with self._sparing_own_saves():
+                save(*arguments, **named)
             # Rotation may go by number, and then prefers an earlier stage's to this very one.
             is_gone = args.should_save and args.save_total_limit and not self._folder().exists()
             if self._client and vote.highest(bool(is_gone))[0]:
@@ -291,6 +290,24 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
                 raise
             shutil.rmtree(self._folder(), ignore_errors=True)
             self._step_back(error)
+
+    @contextmanager
+    def _sparing_own_saves(self) -> Iterator[None]:
+        """In the rotation, an extra save takes the place of none of the script's."""
+        args, save_model = self._trainer.args, self._trainer.save_model
+
+        def save_and_widen(*arguments: Any, **named: Any) -> None:
+            save_model(*arguments, **named)  # It pickles the arguments.
+            if self._client and limit:
+                extras = sum(map(os.path.exists, self._extras))
+                args.save_total_limit = None if self._is_extra else limit + extras
+
+        limit = args.save_total_limit
+        with patch.object(self._trainer, "save_model", save_and_widen):
+            try:
+                yield
+            finally:
+                args.save_total_limit = limit
 
     def _folder(self) -> Path:
         return Path(self._trainer.args.output_dir, f"checkpoint-{self._trainer.state.global_step}")
