@@ -9,6 +9,7 @@ TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
 OLDER := $(TOOLS)/transformers-4.57 $(TOOLS)/lightning-2.2
+TRANSLATORS := $(TOOLS)/marian $(TOOLS)/sockeye $(TOOLS)/eole
 
 # pytest would otherwise compile every test and library again in each worker.
 unexport PYTHONDONTWRITEBYTECODE
@@ -46,7 +47,7 @@ e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
 	$(BIN)/$(PYTEST) -n 4 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
-thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER)
+thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER) $(TRANSLATORS)
 	$(BIN)/$(PYTEST) -n 3 --dist loadgroup --one-s3 -m thorough
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.
@@ -128,6 +129,18 @@ $(TOOLS)/transformers-4.57: | $(VENV)/.frameworks
 
 $(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
 	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
+
+$(TOOLS)/marian: | $(BIN)/uv
+	$(INSTALL) --target $@ 'pymarian==1.12.*' 'opustrainer==0.5'
+
+# These two share our torch, and get only what they import to train.
+SACREBLEU := sacrebleu colorama lxml portalocker tabulate
+$(TOOLS)/sockeye: | $(VENV)/.frameworks
+	$(INSTALL) --no-deps --target $@ 'sockeye==3.1.*' $(SACREBLEU)
+
+$(TOOLS)/eole: | $(VENV)/.frameworks
+	$(INSTALL) --no-deps --target $@ 'eole==0.6.*' $(SACREBLEU) \
+		configargparse pyahocorasick pyonmttok rapidfuzz sentencepiece subword-nmt torch-optimi
 
 # For trainers that save to a bucket. It pins botocore, so it is kept apart.
 $(TOOLS)/s3fs: | $(BIN)/uv

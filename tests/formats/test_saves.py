@@ -256,14 +256,23 @@ def test_quick_saves_are_skipped_and_never_mixed(folder, layout, between, inside
             is_text = name.endswith(".json")
             folder.put(name.format(step), f"[{step}]" if is_text else content + b"[%d]" % step)
             folder.wait(pause)
-    folder.wait(
-        3 + 60 * (inside > between)
-    )  # Nothing shows where these begin, so it waits for more.
+    folder.wait(3)
 
     for _, files in folder.checkpoints:
         last = max(text[-2] for text in files.values())
         assert [files[name.format(last)][-2] for name in layout] == [last, last]
     assert folder.newest[layout[0].format(7)][-2] == "7"
+
+
+@pytest.mark.parametrize(
+    "name", ["oak_{}.pt", "oak_{}/elm.pt", "checkpoint-{}/oak.pt", "{}/oak.pt"]
+)
+def test_after_many_saves_at_once_the_next_is_stored_as_usual(folder, name):
+    folder.save("x", *map(name.format, range(20)))
+    folder.save("x", name.format(20), then=1)
+
+    assert folder.checkpoints[-1][0].members == {name.format(20)}
+    assert len(folder.newest) == 21
 
 
 def test_a_marker_needs_no_pause_after_its_save(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from respot.formats.checkpoints import holds_weights
 from respot.formats.file_checks import is_complete_file, is_text
@@ -28,10 +28,18 @@ _TOGETHER = 2.0  # A file that was opened this long before a save is not of it.
 def shape_of(paths: Collection[str]) -> Counter[str]:
     """What the next save must have too, in order. A best model is not written each time."""
     own = [path for path in paths if rank_of(path) is not Rank.BEST] or paths
-    shape: Counter[str] = Counter()
-    for path in own:
-        shape[kind_of(path)] += holds_weights(path) or has_parts(path) or not shape[kind_of(path)]
-    return shape
+    distinct = {_identity(path): kind_of(path) for path in own}
+    return Counter(distinct.values())
+
+
+def _identity(path: str) -> str:
+    """Several saves that came as one, or many results, count once."""
+    folder, _, name = path.rpartition("/")
+    if has_parts(path):
+        return path
+    return (
+        f"{pattern_of(folder)}/{name}" if holds_weights(path) or "." not in name else kind_of(path)
+    )
 
 
 class Burst:
@@ -41,16 +49,22 @@ class Burst:
         self.makers, self.riders = set[str](), set[str]()  # of those
         self.closed: set[str] = set()  # of those, seen closed as they are now
         self.judgement: Judgement | None = None  # once all are closed
+        self.is_hasty = False  # One save has followed another with no pause.
         self.stepped = -math.inf  # when an optimizer last did
         self._state, self._since_pause, self._paused = state, set[str](), -math.inf
         self._latest: dict[str, str] = {}  # by pattern
 
     @property
     def members(self) -> list[str]:
-        """A small file in another folder came at the same time, and is not of the save."""
+        """Text that came before it, or in another folder, is not of the save."""
         tops = set(map(_top, self.makers))
-        joined = (path for path in self.files if path not in self.riders)
-        return [path for path in joined if not tops or _top(path) in tops]
+        began = min((self.files[path] for path in self.makers), default=0)
+        own = (path for path in self.files if path not in self.riders)
+        return [
+            p
+            for p in own
+            if holds_weights(p) or not tops or (_top(p) in tops and self.files[p] >= began)
+        ]
 
     def add(self, path: str, role: Role, now: float) -> None:
         is_one_more = role is Role.JOINS and self._latest.get(pattern_of(path), path) != path
@@ -75,24 +89,28 @@ class Burst:
         if now - self.changed >= _PAUSE and self._paused != self.changed:
             self._since_pause, self._paused = set(), self.changed
 
-    def namesake(self, path: str, usual: Counter[str]) -> str:
-        """The file that this new one follows, if their names or a pause show two saves."""
-        other = self._latest.get(pattern_of(path), path)
-        if other == path or other not in self.files:
-            return ""
+    def overtaken_by(self, path: str, lacking: Callable[[], Collection[str]]) -> list[str]:
+        """The files of an earlier save, if their names or a pause show that this one follows it."""
+        other = path if path in self.files else self._latest.get(pattern_of(path), "")
         ours, theirs = place_of(path), place_of(other)
-        if ours and theirs and ours.time:
-            return other * (ours.time != theirs.time)
-        if other in self._since_pause or has_parts(path) or other not in self.makers:
-            return ""
-        return other * (shape_of(self.makers)[kind_of(path)] >= usual[kind_of(path)])
-
-    def up_to(self, repeated: str, usual: Counter[str]) -> list[str]:
-        """The members of the save that a file was of. The next began at the last pause."""
-        if repeated not in self._since_pause:
+        if other not in self.files:
+            return []
+        if other != path and ours and theirs and ours.time:
+            if ours.time == theirs.time:
+                return []
+        elif other != path and (
+            other in self._since_pause or has_parts(path) or kind_of(path) in lacking()
+        ):
+            return []
+        self.is_hasty = other in self._since_pause
+        if not self.is_hasty:
             return [path for path in self.members if path not in self._since_pause]
-        is_first = not usual[kind_of(repeated)] or kind_of(repeated) == next(iter(usual))
-        return self.members if is_first else [repeated]
+        same = (
+            p
+            for p in self.members
+            if (place := place_of(p)) and theirs and place.time == theirs.time
+        )
+        return [path] if other == path else list(same)
 
     def held_by(self, is_open: set[str], usual: Counter[str]) -> str:
         """An open file that must be waited for. Those that stay open are set aside."""

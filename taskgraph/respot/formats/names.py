@@ -12,19 +12,19 @@ from respot.formats.checkpoints import holds_weights
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?")
 _COUNT = re.compile(
-    r"(?i)(?<![a-z])(?:(?:global)?(step|iter|iteration|update)s?|epoch|ep)[-_= ]?(\d+)"
+    r"(?i)(?<![a-z])(?:(?:global)?(step|iter|iteration|update)s?|epoch|ep|ckpt|checkpoint)[-_= ]?(\d+)"
     r"|(?<![a-z\d])(\d+)[-_ ](step)s"
 )
-_MODEL = re.compile(r"(ckpt|checkpoint|snapshot|model|weight|param|last|latest)s?")
+_MODEL = re.compile(r"(ckpt|checkpoint|snapshot|model|weight|param)s?")
 _PART = re.compile(
-    r"opt(im\w*)?|sched\w*|scaler|rng|random|data\w*|sampler|loader|feeder|pos(ition)?"
-    r"|vocab|tokenizer|cache|replay|samples|pred\w*|eval|config|args|meta|history|status"
+    r"(.* )?(optim\w*|sched\w*|scaler|rng)\b|(opt|random|data\w*|sampler|loader|feeder|position"
+    r"|vocab|tokenizer|cache|replay|samples|pred\w*|eval|config|args|meta|history|status)\b"
 )
 _TEMPORARY = re.compile(
     r"\.(tmp|temp|part|partial|incomplete)$|-checkpoint-tmp|^tmp-checkpoint|^tmp\w{8}$|(~|\$\$)$"
     r"|^\.nfs|^(recovery_)?tmp\.pth\.tar$"  # timm's. Any other tmp.* may be a script's only save.
 )
-_LOG = re.compile(r".*\.(log|out|err|lock|csv|tsv|jsonl)|.*log.*\.txt|.*tfevents.*")
+_LOG = re.compile(r".*\.(log|out|err|lock|csv|tsv|jsonl)|log|.*log.*\.txt|.*tfevents.*")
 _LOG_FOLDER = re.compile(r"(.*[-_])?logs?|runs")
 _NO_SAVE = re.compile(
     r"(.*/)?(wandb|mlruns|__pycache__)/.*|.*tfevents[^/]*"
@@ -57,12 +57,13 @@ class Place(NamedTuple):
 def rank_of(path: str) -> Rank:
     folder, _, name = path.rpartition("/")
     words = [word.lower() for word in _WORD.findall(name.rpartition(".")[0] or name)]
-    is_model = any(map(_MODEL.fullmatch, words)) or name.endswith(".ckpt")
-    if not is_model and (folder.endswith("samples") or (words and _PART.fullmatch(words[0]))):
-        return Rank.PART
     if {"best", "ema"} & {*words} or "best" in _WORD.findall(folder):
         return Rank.BEST
-    return Rank.MODEL if is_model or _COUNT.search(path) else Rank.PLAIN
+    if any(map(_MODEL.fullmatch, words)) or name.endswith(".ckpt"):
+        return Rank.MODEL
+    if folder.endswith("samples") or _PART.match(" ".join(words)):
+        return Rank.PART
+    return Rank.MODEL if {"last", "latest"} & {*words} or _COUNT.search(path) else Rank.PLAIN
 
 
 def whole_of(path: str) -> str:

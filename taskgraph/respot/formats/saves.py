@@ -23,7 +23,7 @@ from respot.formats.file_roles import FileRoles, Role
 from respot.formats.folder_scan import recognise
 from respot.formats.folder_state import FolderState
 from respot.formats.judging import Judgement, around, judge
-from respot.formats.names import Rank, kind_of, rank_of, whole_of
+from respot.formats.names import Rank, has_parts, kind_of, place_of, rank_of, whole_of
 
 # Seconds that a burst must have been quiet.
 _PROVEN, _USUAL, _FIRST_FILE, _FIRST, _STRAGGLERS, _NO_STEP = 0.1, 0.5, 1.0, 2.0, 5.0, 10.0
@@ -64,7 +64,7 @@ class SaveFinder:
         members = [self._state.files[path] for path in sorted(save.members, key=self._state.age)]
         own = [e for e in members if self.roles.role_of(e, self.format) is not Role.RIDES]
         self.usual = shape_of([entry.path for entry in own if entry.node == self._state.node])
-        rank = min(max(map(rank_of, save.members), default=Rank.PLAIN), Rank.PLAIN)
+        rank = min(_highest(save.members), Rank.PLAIN)
         self.last = replace(save, format=self.format)
         self._rank = _BY_FORMAT if self.format is not AUTO and self.format.is_whole else rank
 
@@ -187,14 +187,10 @@ class SaveFinder:
                 if burst:
                     burst.remove([path])  # It counts as it was at the last maker's change.
                 return
-        if burst and role is not Role.RIDES:
+        if burst and role is not Role.RIDES and (is_anew or path not in burst.files):
             burst.note_pause(now)
-            if (
-                repeated := path * is_anew
-                if path in burst.files
-                else burst.namesake(path, self.usual)
-            ):
-                self._overtake(burst, repeated, path, now)
+            if earlier := burst.overtaken_by(path, lambda: self._lacking(burst) or ()):
+                self._overtake(burst, earlier, path, now)
         self.burst = self.burst or Burst(state, now)
         self.burst.add(path, role, now)
         state.pins = None if role is Role.MAKES else state.pins
@@ -205,24 +201,26 @@ class SaveFinder:
             roles = {p: self.roles.role_of(self._state.files[p], self.format) for p in burst.makers}
             burst.makers = {path for path in roles if roles[path] is Role.MAKES}
 
-    def _overtake(self, burst: Burst, repeated: str, path: str, now: float) -> None:
+    def _overtake(self, burst: Burst, members: list[str], path: str, now: float) -> None:
         """The next save has begun. That shows which files a save has."""
         self._recognise(burst.members)
         if self.format is not AUTO and self.format.is_whole:
             return
-        if self.format is not AUTO and repeated != path:
+        if self.format is not AUTO and path not in members:
             self._state.pins = {**(self._state.pins or {}), path: None}
             found = self._settle(burst, now)
             if found and found.format is not AUTO and not self._lacking(burst):
                 self._take(burst, found, now)
                 return
-        for other in set(self._writing()).intersection(burst.files) - {repeated, path}:
+        for other in set(self._writing()).intersection(burst.files) - {path}:
             burst.stays(other, self.usual)
         is_sound = not (burst.judgement and burst.judgement.lack)
-        members = burst.up_to(repeated, self.usual)
-        if self._lacking(burst) != [] and rank_of(repeated) > Rank.BEST:
+        members = [member for member in members if member in burst.files]
+        rank = _highest(burst.makers.intersection(members))
+        if self._lacking(burst) != [] and rank > Rank.BEST and not burst.is_hasty:
             self.usual = shape_of(members)
-        self.skipped += [repeated] * (is_sound and rank_of(repeated) >= self.least_rank)
+        _log.debug("%s is overtaken by %s: %s", name_some(members), path, self.lack)
+        self.skipped += [max(members, key=rank_of)] if is_sound and rank >= self.least_rank else []
         burst.remove(members)
         self._state.forget(other for other in members if other != path)
 
@@ -276,8 +274,12 @@ class SaveFinder:
         """What the last save had, and this has not. None if it is of another kind."""
         if self.usual.keys().isdisjoint(shape_of(burst.makers or burst.members)):
             return None
+        known = {path.rpartition("/")[2] for path in self.last.members} if self.last else ()
         written = Counter(map(kind_of, self._state.recent))
-        return sorted(pattern.replace("#", "N") for pattern in self.usual - written)
+        for path in burst.makers:  # A bare number that is new counts saves, and not their parts.
+            if not (path.rpartition("/")[2] in known or has_parts(path) or place_of(path)):
+                written[kind_of(path)] += self.usual[kind_of(path)]
+        return sorted(self.usual - written)
 
     def _is_out_of_order(self) -> bool:
         """If what the last save ended with is older than its start, the next may have begun."""
@@ -295,12 +297,18 @@ class SaveFinder:
             has_waited = burst.changed - burst.began > _USUAL  # It may never be quiet.
             return 0 if has_waited and burst.makers.difference(judgement.members) else _PROVEN, True
         if lacking := self._lacking(burst):
-            self.lack = f"it has no new {name_some(lacking)}, as the save before it had"
+            self.lack = (
+                f"it has no new {name_some(lacking).replace('#', 'N')}, as the save before it had"
+            )
             return SUSPECT, False
         is_checked = judgement.is_checked or judgement.format is not AUTO
         if lacking is not None:
             usual = _PROVEN if is_checked else _USUAL
-            return (_FIRST, False) if self._is_out_of_order() else (usual, is_checked)
+            return (
+                (_FIRST, False)
+                if burst.is_hasty or self._is_out_of_order()
+                else (usual, is_checked)
+            )
         if not self._is_stated and any(map(_HINT.fullmatch, judgement.members)):
             self.lack = "it looks like the start of a Hugging Face, DeepSpeed or Megatron save"
             return SUSPECT, False
@@ -312,7 +320,7 @@ class SaveFinder:
     def _take(self, burst: Burst, found: Judgement, now: float, *, is_sure: bool = False) -> None:
         state, last, members = self._state, self.last, frozenset(found.members)
         lacking = [] if found.is_whole else self._lacking(burst)
-        rank: int = max(map(rank_of, burst.makers), default=Rank.PART)
+        rank: int = _highest(burst.makers)
         is_rest = not found.is_whole and all(self._is_rest(path, now) for path in members)
         self.burst, self.lack = None, ""
         if found.format is AUTO and rank < self.least_rank and not is_rest:
@@ -358,13 +366,17 @@ class SaveFinder:
         return is_foreign or is_inexact or (rank < self._rank and not is_successor)
 
 
+def _highest(paths: Collection[str]) -> Rank:
+    return max(map(rank_of, paths), default=Rank.PART)
+
+
 def _warnings(found: Judgement, lacking: list[str] | bool | None) -> dict[str, str]:
     warnings = {}
     if found.lacks_optimizer:
         warnings["optimizer"] = "checkpoints have no optimizer state, so a resume will differ"
     if isinstance(lacking, list) and lacking:
         warnings["lacking"] = (
-            f"{found.name} is stored with no new {name_some(lacking)}, which the save before it "
+            f"{found.name} is stored with no new {name_some(lacking).replace('#', 'N')}, which the save before it "
             "had. If the trainer writes that later, have each save end with a marker file, and set "
             "`format: marker:NAME`"
         )
