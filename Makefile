@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= checkpoints distant graphs intervals listing overhead notices scaling round_trip sender watching
+BENCHMARKS ?= checkpoints distant earlier graphs intervals listing overhead notices scaling round_trip sender watching
 TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver

@@ -91,6 +91,24 @@ for step in itertools.count():
     manager.save(step, args=ocp.args.StandardSave({"w": numpy.full(4, work(200))}))
 """
 HOOKED = {"Hugging Face": HUGGING_FACE, "Lightning": LIGHTNING, "Keras": KERAS, "Orbax": ORBAX}
+# The same optimizer with the hook and without, in turns. It prints the microseconds of each.
+OPTIMIZER = """
+import statistics, timeit, torch
+from torch.optim import optimizer
+step = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1).step
+hooks, turns = dict(optimizer._global_optimizer_pre_hooks), ([], [])
+assert hooks
+for turn in range(200):
+    optimizer._global_optimizer_pre_hooks.clear()
+    optimizer._global_optimizer_pre_hooks.update(hooks if turn % 2 else {})
+    turns[turn % 2].append(timeit.timeit(step, number=500) / 500 * 1e6)
+print(*map(statistics.median, turns))
+"""
+
+
+def optimizer_hook(box):
+    bare, hooked = map(float, box.exec("python", "-c", OPTIMIZER, key="optimizer").stdout.split())
+    report("What the hook adds to an optimizer's step", hooked - bare, "the target", 20, 1, "µs")
 
 
 def own_seconds(entrypoint):
@@ -145,6 +163,7 @@ def main():
         what = "`exec -- true`, tracking off"
         report(what, found["exec"], "`python -c pass`", found["python"], 15)
 
+        optimizer_hook(box)
         compare(box, "A second bare trainer, as a control")
         compare(box, "A step that is logged", *untracked, limit=1.01)
         for name, loop in HOOKED.items():

@@ -1,13 +1,10 @@
-"""What a watched folder costs when it also holds earlier saves, or very many untouched files.
+"""What a watched folder costs when it also holds very many untouched files.
 
-The store is a folder, so the bytes that a checkpoint moves are those of the files that are new
-there. The window for the share of a core spans two full scans, which respot makes after pauses of
-200 times a scan's cost, unless that is longer than `--seconds`.
+The window for the share of a core spans two full scans, which respot makes after pauses of 200
+times a scan's cost, unless that is longer than `--seconds`.
 """
 
 import argparse
-import os
-import shutil
 import signal
 import statistics
 import sys
@@ -19,7 +16,7 @@ from benchmarks.measuring import report, sandbox
 from benchmarks.overhead import own_seconds
 from respot.files.index import _WITH_INOTIFY, FolderIndex
 
-EARLIER, SAVE_SIZE, SMALL_SAVES, MIB = 20, 4 << 20, 3, 1 << 20
+SMALL_SAVES = 3
 # It saves at each SIGUSR1, and otherwise appends to its log ten times a second.
 TRAINER = """
 import os, signal, sys
@@ -60,40 +57,6 @@ class Attempt:
         return time.monotonic() - began
 
 
-def sizes(folder):
-    found = {}
-    for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            try:
-                found[path] = os.path.getsize(path)
-            except FileNotFoundError:  # It was of a checkpoint that has just been dropped.
-                continue
-    return found
-
-
-def bytes_moved(what, given):
-    """`given` of the earlier saves are there before the run, which writes the others."""
-    with sandbox() as box:
-        (folder := box.dir / "run").mkdir()
-        for step in range(1, given + 1):
-            (file := folder / f"step-{step}.bin").write_bytes(os.urandom(SAVE_SIZE))
-            os.utime(file, (time.time() - 600 * (given + 1 - step),) * 2)
-        with Attempt(box, given, SAVE_SIZE) as attempt:
-            for _ in range(EARLIER - given):
-                attempt.save()
-            before = sizes(box.top / "store")
-            attempt.save()
-            moved = sum(
-                size for path, size in sizes(box.top / "store").items() if path not in before
-            )
-        shutil.rmtree(folder)
-        with Attempt(box, EARLIER + 1, SAVE_SIZE):
-            fetched = sum(sizes(folder).values())
-        assert (folder / f"step-{EARLIER + 1}.bin").exists()
-    for name, size in {f"A checkpoint, {what}": moved, "Its restore": fetched}.items():
-        report(name, size / MIB, "one save", SAVE_SIZE / MIB, 1.05, "MiB")
-
-
 def pause_between_scans(folder):
     index, began = FolderIndex(folder, lambda *_: False), time.monotonic()
     index.rescan()
@@ -118,7 +81,10 @@ def untouched(count, longest):
             report(f"Watching {count:,} untouched files", used, "one core", window, 0.02)
             if window < pause:  # Then the scans' share is known only from their rule.
                 print(f"  a scan that it missed adds {1 / _WITH_INOTIFY[1]:.1%}", file=sys.stderr)
-            print(f"  storing them takes {attempt.save():.1f} s", file=sys.stderr)
+            began, first = time.monotonic(), attempt.save()
+            attempt.running.expect("the earlier files have joined")
+            took = time.monotonic() - began
+            print(f"  the first save takes {first:.1f} s, and they {took:.1f} s", file=sys.stderr)
             beside = statistics.median(attempt.save() for _ in range(SMALL_SAVES))
     with sandbox() as box:
         (box.dir / "run").mkdir()
@@ -133,8 +99,6 @@ def main():
     parser.add_argument("--files", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=180, help="the longest window")
     arguments = parser.parse_args()
-    bytes_moved(f"after {EARLIER} saves of the same run", 0)
-    bytes_moved(f"with {EARLIER} saves there before the run", EARLIER)
     untouched(arguments.files, arguments.seconds)
 
 

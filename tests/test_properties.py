@@ -13,7 +13,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from respot.base.secrets import Masker
-from respot.formats.metrics import LineReader, parse_metrics
+from respot.journal.printed_metrics import LineReader, parse_metrics
 from respot.orchestrators.taskcluster.ids import task_id
 from respot.pipeline.keys import Recipe
 from respot.pipeline.matrix import folder_name

@@ -7,8 +7,9 @@ import zipfile
 
 import pytest
 
+from respot.cli.replay import explain
+from respot.files.contents import Globs
 from respot.formats.checkpoints import parse_format
-from respot.formats.explaining import explain
 
 
 def zipped():
@@ -56,7 +57,7 @@ def newest(root, written, format="auto", companions=()):
             continue
         (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
         os.utime(root / path, (1000 + second / 50, 1000 + second / 50))
-    found = explain(root, parse_format(format), companions, ())
+    found = explain(root, parse_format(format), Globs(companions), ())
     if not found.save:
         return None
     tops = sorted({entry.path.partition("/")[0] for entry in found.contents.listing})

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from respot.base.secrets import Masker, masked
-from respot.formats.metrics import LineReader, Parser
+from respot.journal.printed_metrics import LineReader, Parser
 
 KeepRow = Callable[[int | None, dict[str, float]], None]  # one that the command has printed
 STDOUT, STDERR = 1, 2

@@ -20,8 +20,8 @@ from msgspec import Struct
 
 from respot.base import folders
 from respot.files.checksums import checksum_of
+from respot.files.contents import skipping
 from respot.files.listing import Entry, scan
-from respot.formats.contents import skipping
 from respot.journal.records import Claimant
 from respot.store import json_records
 

@@ -13,8 +13,8 @@ from respot.base import folders
 from respot.base.addresses import is_within
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
+from respot.files.contents import skipping
 from respot.files.snapshot import Roots
-from respot.formats.contents import skipping
 from respot.settings.exec import ExecSettings
 
 _LOCK = ".respot-lock"

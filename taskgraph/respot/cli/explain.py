@@ -10,10 +10,10 @@ from pathlib import Path
 from respot.base.errors import UsageError
 from respot.base.units import count_text, size_text
 from respot.cli import flags
+from respot.cli.replay import Explanation, explain
 from respot.cli.text import table
 from respot.files.listing import Listing, is_under, total_size
 from respot.formats.checkpoints import AUTO
-from respot.formats.explaining import Explanation, explain
 from respot.settings.exec import CHECKPOINTS, ExecSettings
 from respot.settings.flags import add_flags, from_values
 
@@ -32,8 +32,7 @@ def run(arguments: Namespace) -> None:
     folder, settings = arguments.folder, from_values(ExecSettings, vars(arguments))
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder")
-    globs = settings.companions, settings.without, settings.newest_of
-    found = explain(folder.absolute(), settings.format, *globs)
+    found = explain(folder.absolute(), settings.format, settings.globs, settings.without)
     print(_json(folder, found) if arguments.json else _text(folder, found, settings.resume_args))
 
 

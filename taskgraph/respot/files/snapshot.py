@@ -6,12 +6,12 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from respot.files.listing import Entry, Listing, stamp_of
+from respot.files.listing import Entry, Listing, folders_of, is_under, stamp_of
 from respot.files.reading import CHUNK, ChangedError, read_unchanged
 
 # Where a checkpoint's listing has what is not of the checkpoint folder. No scan lists such names.
@@ -121,6 +121,15 @@ class Snapshot:
     def copy_of(self, entry: Entry) -> Copy | None:
         copy = self.copies.get(entry.path)
         return copy if copy and copy.entry.stamp == entry.stamp else None
+
+    def joined(self, now: Snapshot, paths: Collection[str], spared: Collection[str]) -> Snapshot:
+        """With some paths and their own folders as they are `now`, and without what has gone."""
+        folders = {path.rpartition("/")[0] for path in paths} - folders_of(spared) - {"", OUTPUT}
+        fresh = {p: e for p, e in now.files.items() if p in paths or is_under(p, folders)}
+        files = {p: e for p, e in self.files.items() if p in now.files or p in spared}
+        copies = {**self.copies, **{p: copy for p, copy in now.copies.items() if p in fresh}}
+        unfinished = {p: why for p, why in self.unfinished.items() if p not in fresh}
+        return Snapshot(now.roots, files | fresh, copies, unfinished, self.beside.union(paths))
 
     def read(self, entry: Entry) -> Iterator[bytes]:
         """Raises ChangedError if neither a copy nor the disk has this version."""

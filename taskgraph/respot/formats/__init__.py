@@ -1,1 +1,1 @@
-"""How to read a checkpoint folder, and printed metrics."""
+"""When a save is complete, and what its `{path}` is."""

@@ -4,74 +4,50 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 
+from respot.files.folder_state import FolderState
+from respot.formats import names
 from respot.formats.checkpoints import holds_weights
 from respot.formats.file_checks import is_complete_file, is_text
 from respot.formats.file_roles import SMALL, Role
-from respot.formats.folder_state import FolderState
 from respot.formats.judging import Judgement
-from respot.formats.names import (
-    Rank,
-    has_parts,
-    is_temporary,
-    kind_of,
-    pattern_of,
-    place_of,
-    rank_of,
-)
+from respot.formats.names import Rank, kind_of, pattern_of, place_of, rank_of
 
 _PAUSE = 0.25
 _TOGETHER = 2.0  # A file that was opened this long before a save is not of it.
 
 
-def shape_of(paths: Collection[str]) -> Counter[str]:
-    """What the next save must have too, in order. A best model is not written each time."""
-    own = [path for path in paths if rank_of(path) is not Rank.BEST] or paths
-    distinct = {_identity(path): kind_of(path) for path in own}
-    return Counter(distinct.values())
-
-
-def _identity(path: str) -> str:
-    """Several saves that came as one, or many results, count once."""
-    folder, _, name = path.rpartition("/")
-    if has_parts(path):
-        return path
-    return (
-        f"{pattern_of(folder)}/{name}" if holds_weights(path) or "." not in name else kind_of(path)
-    )
-
-
 class Burst:
-    def __init__(self, state: FolderState, now: float) -> None:
+    def __init__(self, state: FolderState, usual: Counter[str], now: float) -> None:
+        """`usual` is the shape of the last save."""
         self.began = self.changed = now
         self.files: dict[str, float] = {}  # each with when it began
-        self.makers, self.riders = set[str](), set[str]()  # of those
-        self.closed: set[str] = set()  # of those, seen closed as they are now
+        self.makers, self.closed, self._riders = set[str](), set[str](), set[str]()  # of those
         self.judgement: Judgement | None = None  # once all are closed
         self.is_hasty = False  # One save has followed another with no pause.
         self.stepped = -math.inf  # when an optimizer last did
-        self._state, self._since_pause, self._paused = state, set[str](), -math.inf
+        self._state, self._usual = state, usual
+        self._since_pause, self._paused = set[str](), -math.inf
         self._latest: dict[str, str] = {}  # by pattern
 
     @property
     def members(self) -> list[str]:
         """Text that came before it, or in another folder, is not of the save."""
-        tops = set(map(_top, self.makers))
-        began = min((self.files[path] for path in self.makers), default=0)
-        own = (path for path in self.files if path not in self.riders)
-        return [
-            p
-            for p in own
-            if holds_weights(p) or not tops or (_top(p) in tops and self.files[p] >= began)
-        ]
+        tops, since = set(map(_top, self.makers)), self.since_first_maker()
+        own = (path for path in self.files if path not in self._riders)
+        return [p for p in own if holds_weights(p) or not tops or (_top(p) in tops and p in since)]
+
+    def since_first_maker(self) -> set[str]:
+        began = min((self.files[path] for path in self.makers), default=-math.inf)
+        return {path for path, at in self.files.items() if at >= began}
 
     def add(self, path: str, role: Role, now: float) -> None:
         is_one_more = role is Role.JOINS and self._latest.get(pattern_of(path), path) != path
         if role is not Role.RIDES and not is_one_more:  # Results may come at every step.
-            self.note_pause(now)
+            self._note_pause(now)
             self.changed = now
-        for paths, own in ((self.makers, Role.MAKES), (self.riders, Role.RIDES)):
+        for paths, own in ((self.makers, Role.MAKES), (self._riders, Role.RIDES)):
             (paths.add if role is own else paths.discard)(path)
         self.files.setdefault(path, now)
         self._latest[pattern_of(path)], self.judgement = path, None
@@ -81,38 +57,27 @@ class Burst:
     def remove(self, paths: Iterable[str]) -> None:
         for path in list(paths):
             self.files.pop(path, None)
-            for own in (self.makers, self.riders, self.closed):
+            for own in (self.makers, self._riders, self.closed):
                 own.discard(path)
             self.judgement = None
 
-    def note_pause(self, now: float) -> None:
-        if now - self.changed >= _PAUSE and self._paused != self.changed:
-            self._since_pause, self._paused = set(), self.changed
-
-    def overtaken_by(self, path: str, lacking: Callable[[], Collection[str]]) -> list[str]:
+    def overtaken_by(self, path: str, now: float) -> list[str]:
         """The files of an earlier save, if their names or a pause show that this one follows it."""
+        self._note_pause(now)
         other = path if path in self.files else self._latest.get(pattern_of(path), "")
-        ours, theirs = place_of(path), place_of(other)
-        if other not in self.files:
+        time, kind = _time(other), kind_of(path)
+        if other not in self.files or (other != path and time and time == _time(path)):
             return []
-        if other != path and ours and theirs and ours.time:
-            if ours.time == theirs.time:
+        if other != path and not time:  # A bare number may count the parts of one save.
+            is_part = other in self._since_pause or names.has_parts(path)
+            if is_part or names.shape_of(self.files)[kind] < self._usual[kind]:
                 return []
-        elif other != path and (
-            other in self._since_pause or has_parts(path) or kind_of(path) in lacking()
-        ):
-            return []
         self.is_hasty = other in self._since_pause
         if not self.is_hasty:
             return [path for path in self.members if path not in self._since_pause]
-        same = (
-            p
-            for p in self.members
-            if (place := place_of(p)) and theirs and place.time == theirs.time
-        )
-        return [path] if other == path else list(same)
+        return [path] if other == path else [p for p in self.members if _time(p) == time]
 
-    def held_by(self, is_open: set[str], usual: Counter[str]) -> str:
+    def held_by(self, is_open: set[str]) -> str:
         """An open file that must be waited for. Those that stay open are set aside."""
         state, holding = self._state, []
         state.always_open &= is_open
@@ -122,32 +87,36 @@ class Burst:
                 state.note_closed(entry)
         began = min((self.files[path] for path in self.makers & self.closed), default=-math.inf)
         for path in sorted((is_open & state.recent.keys()) - state.always_open):
-            is_log = state.files[path].size and began > -math.inf and self._is_text(path)
-            if is_temporary(path):
-                holding += [path] * (state.files[path].size >= SMALL)
-            elif path in self.riders or path not in self.files:
-                state.always_open.update([path] * (state.recent[path] > 2 and self._is_whole(path)))
-            elif not ((is_log or self.files[path] < began - _TOGETHER) and self.stays(path, usual)):
+            file, size = state.roots.locate(path), state.files[path].size
+            is_log = size and began > -math.inf and not holds_weights(path) and is_text(file)
+            if names.is_temporary(path):
+                holding += [path] * (size >= SMALL)
+            elif path in self._riders or path not in self.files:
+                if state.recent[path] > 2 and is_complete_file(file) is not False:
+                    state.always_open.add(path)
+            elif not ((is_log or self.files[path] < began - _TOGETHER) and self.set_aside(path)):
                 holding.append(path)
         return next(iter(holding), "")
 
-    def stays(self, path: str, usual: Counter[str]) -> bool:
-        """Set an open file aside, unless it says when it is whole or saves have its like."""
+    def set_aside(self, path: str) -> bool:
+        """Take an open file as it stands, unless it is cut short or saves have its like."""
         is_twin = any(pattern_of(other) == pattern_of(path) for other in self.closed)
-        is_awaited = is_twin or usual[kind_of(path)] or rank_of(path) is Rank.MODEL
-        if is_awaited or not self._is_whole(path):
+        is_awaited = is_twin or self._usual[kind_of(path)] or rank_of(path) is Rank.MODEL
+        if is_awaited or is_complete_file(self._state.roots.locate(path)) is False:
             return False
         self._state.always_open.add(path)
         self.remove([path])
         self._state.pin([path])
         return True
 
-    def _is_text(self, path: str) -> bool:
-        return not holds_weights(path) and is_text(self._state.roots.locate(path))
-
-    def _is_whole(self, path: str) -> bool:
-        return is_complete_file(self._state.roots.locate(path)) is not False
+    def _note_pause(self, now: float) -> None:
+        if now - self.changed >= _PAUSE and self._paused != self.changed:
+            self._since_pause, self._paused = set(), self.changed
 
 
 def _top(path: str) -> str:
     return path.partition("/")[0] if "/" in path else ""
+
+
+def _time(path: str) -> tuple[int, ...]:
+    return place.time if (place := place_of(path)) else ()

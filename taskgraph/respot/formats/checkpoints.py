@@ -89,7 +89,7 @@ ACCELERATE = Format(  # Registered objects, and the other ranks' files, may foll
 )
 # What `auto` tries, in this order: several of them hold another's files.
 RECOGNISED = (HUGGINGFACE, LIGHTNING, MEGATRON, ACCELERATE, DCP, MARIAN, DEEPSPEED, ORBAX)
-AUTO = Format("auto", path="(?!)")  # until it knows one
+AUTO = Format("auto", path="(?!)", is_whole=False)  # until it knows one
 
 _WEIGHTS = {
     *("pt", "pth", "ckpt", "bin", "npz", "npy", "safetensors", "distcp"),

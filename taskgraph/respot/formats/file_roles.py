@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from enum import Enum
 
+from respot.files.folder_state import FolderState
 from respot.files.globs import matcher
 from respot.files.listing import Entry
 from respot.files.snapshot import OUTPUT
 from respot.formats import names
 from respot.formats.checkpoints import Format, holds_weights
 from respot.formats.file_checks import is_text
-from respot.formats.folder_state import FolderState
 from respot.formats.names import Rank
 
 SMALL = 64 << 10

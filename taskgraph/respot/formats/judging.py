@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from respot.files.folder_state import FolderState
 from respot.files.globs import matcher
 from respot.files.listing import Entry
 from respot.formats.checkpoints import AUTO, Format, holds_weights
 from respot.formats.file_checks import is_complete_file
 from respot.formats.folder_scan import FolderScan
-from respot.formats.folder_state import FolderState
 from respot.formats.names import Rank, has_parts, pattern_of, place_of, rank_of, resume_path
+
+_NO_OPTIMIZER = "checkpoints have no optimizer state, so a resume will differ"
 
 
 class Judgement(NamedTuple):
@@ -24,13 +26,27 @@ class Judgement(NamedTuple):
     step: int | None = None
     is_checked: bool = False  # Each of its files reads to its end.
     has_stragglers: bool = False
-    lacks_optimizer: bool = False
+    warnings: Mapping[str, str] = {}  # by subject
     later: Collection[str] = ()  # saves that have been begun since
 
     @property
     def is_whole(self) -> bool:
         """Whether a format vouches for all of the save."""
-        return self.format is not AUTO and self.format.is_whole
+        return self.format.is_whole
+
+
+def cut_short(state: FolderState, members: Collection[str]) -> dict[str, str]:
+    """The new files beside a save whose own bytes show that they are still being written."""
+
+    def is_cut(path: str, entry: Entry) -> bool:
+        if entry.kind != "file" or state.only_grows(path) or path.endswith(".json"):
+            return False  # JSON may be a log, with an object a line.
+        is_emptied = path in state.emptied and holds_weights(path)
+        return is_emptied or is_complete_file(state.roots.locate(path)) is False
+
+    others = {path: state.files[path] for path in state.recent if path not in members}
+    current = (p for p, entry in others.items() if (state.pins or {}).get(p, entry) == entry)
+    return {path: "it is cut short" for path in current if is_cut(path, others[path])}
 
 
 def around(state: FolderState, members: Collection[str]) -> list[Entry]:
@@ -84,7 +100,8 @@ def _by_format(scan: FolderScan, found: Judgement, format: Format) -> Judgement:
     folders = [c.name for c in touched if c.name not in members and c.name != "."]
     if len(folders) > 1 and (shared := os.path.commonpath(folders)):
         name = shared
-    more = scan.has_stragglers(name), scan.lacks_optimizer(name), later
+    warnings = {"optimizer": _NO_OPTIMIZER} if scan.lacks_optimizer(name) else {}
+    more = scan.has_stragglers(name), warnings, later
     return Judgement(lack, name, name, members, format, scan.step(name), False, *more)
 
 

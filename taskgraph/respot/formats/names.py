@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
+from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,14 +14,15 @@ from respot.formats.checkpoints import holds_weights
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e-\d+)?")
 _COUNT = re.compile(
-    r"(?i)(?<![a-z])(?:(?:global)?(step|iter|iteration|update)s?|epoch|ep|ckpt|checkpoint)[-_= ]?(\d+)"
-    r"|(?<![a-z\d])(\d+)[-_ ](step)s"
+    r"(?i)(?<![a-z])(?:(?:global)?(step|iter|iteration|update)s?|epoch|ep|ckpt|checkpoint)"
+    r"[-_= ]?(\d+)|(?<![a-z\d])(\d+)[-_ ](step)s"
 )
 _MODEL = re.compile(r"(ckpt|checkpoint|snapshot|model|weight|param)s?")
 _PART = re.compile(
     r"(.* )?(optim\w*|sched\w*|scaler|rng)\b|(opt|random|data\w*|sampler|loader|feeder|position"
     r"|vocab|tokenizer|cache|replay|samples|pred\w*|eval|config|args|meta|history|status)\b"
 )
+_PART_NUMBER = re.compile(r"(?i)(rank|shard|node|part|worker)[-_=]?\d+|\d+(-of-\d|_\d+\.distcp)")
 _TEMPORARY = re.compile(
     r"\.(tmp|temp|part|partial|incomplete)$|-checkpoint-tmp|^tmp-checkpoint|^tmp\w{8}$|(~|\$\$)$"
     r"|^\.nfs|^(recovery_)?tmp\.pth\.tar$"  # timm's. Any other tmp.* may be a script's only save.
@@ -68,9 +71,7 @@ def rank_of(path: str) -> Rank:
 
 def whole_of(path: str) -> str:
     """What a file has in common with other ranks' parts of the same save."""
-    return re.sub(
-        r"(?i)(rank|shard|node|part|worker)[-_=]?\d+|\d+-of-\d|\d+_\d+\.distcp$", "#", path
-    )
+    return _PART_NUMBER.sub("#", path)
 
 
 def has_parts(path: str) -> bool:
@@ -126,3 +127,13 @@ def pattern_of(path: str) -> str:
 def kind_of(path: str) -> str:
     """Likewise, wherever a save lies."""
     return pattern_of(path.rpartition("/")[2])
+
+
+def shape_of(paths: Collection[str]) -> Counter[str]:
+    """The kinds of a save's files, in order. A best model is not written each time."""
+    distinct = {}
+    for path in [path for path in paths if rank_of(path) is not Rank.BEST] or paths:
+        folder, _, name = path.rpartition("/")  # Saves that came as one, or results, count once.
+        name = name if holds_weights(name) or "." not in name else pattern_of(name)
+        distinct[path if has_parts(path) else f"{pattern_of(folder)}/{name}"] = kind_of(path)
+    return Counter(distinct.values())

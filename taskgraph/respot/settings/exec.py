@@ -12,8 +12,9 @@ from typing import Annotated, Literal
 from respot.base import folders
 from respot.base.defaults import DEFAULT_EVERY, DEFAULT_GRACE, DEFAULT_KEEP
 from respot.base.units import parse_rate
+from respot.files.contents import Globs
 from respot.formats.checkpoints import AUTO, RECOGNISED, Format, parse_format
-from respot.formats.metrics import Parser, parse_metrics
+from respot.journal.printed_metrics import Parser, parse_metrics
 from respot.journal.records import Retention
 from respot.journal.retries import GIVE_UP_AFTER, Policy
 from respot.settings import flags, values
@@ -278,6 +279,10 @@ class ExecSettings:
     @functools.cached_property
     def metrics(self) -> Sequence[Parser]:
         return [parse_metrics(how) for how in self.metric_formats]
+
+    @property
+    def globs(self) -> Globs:
+        return Globs(self.companions, self.newest_of)
 
     @property
     def policy(self) -> Policy:

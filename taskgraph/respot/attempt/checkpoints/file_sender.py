@@ -17,11 +17,12 @@ from respot.attempt.nodes.group import NodeGroup
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.workspace import Workspace
 from respot.base.errors import RespotError, StoreUnavailableError, as_outage, explain
+from respot.files.contents import Contents
 from respot.files.listing import GIVEN, Entry, Listing, is_under
 from respot.files.reading import ChangedError, read_unchanged
 from respot.files.snapshot import OUTPUT, as_seen_by
-from respot.formats.contents import Contents, Save
-from respot.formats.saves import SUSPECT
+from respot.formats.finder import SUSPECT
+from respot.formats.save import Save
 from respot.store import json_records
 from respot.store.paths import node_part_path, request_path
 from respot.store.transfers.listings import put_listing

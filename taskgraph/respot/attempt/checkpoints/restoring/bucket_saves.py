@@ -16,7 +16,7 @@ from respot.files.checksums import checksum_of, digest
 from respot.files.listing import SAVE, Entry, Listing, content_digest, total_size
 from respot.files.snapshot import Copy, Snapshot
 from respot.formats.bucket_scan import Found, saves_in
-from respot.formats.contents import Save, placed
+from respot.formats.save import Save, placed
 from respot.store import json_records, opening, paths
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal

@@ -16,9 +16,9 @@ from respot.attempt.ledger import Ledger, Mark, mark_of
 from respot.base import folders
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
+from respot.files.contents import skipping
 from respot.files.listing import GIVEN, Entry, folders_of, is_under
 from respot.formats.checkpoints import holds_weights
-from respot.formats.contents import skipping
 from respot.journal.records import Checkpoint
 from respot.store import heartbeat
 from respot.store.ancestry import ancestors_of

@@ -13,7 +13,7 @@ from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
 from respot.files.listing import GIVEN, Entry, Listing, is_under
-from respot.formats.contents import Save
+from respot.formats.save import Save
 from respot.journal.records import Checkpoint
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ from respot.base.units import duration_text, size_text
 from respot.files.listing import SAVE, Entry, Listing, stamp_of, total_size
 from respot.files.reading import ChangedError
 from respot.files.snapshot import IN_MEMORY, Copy, Snapshot, shown, start_of
-from respot.formats.contents import Save
+from respot.formats.save import Save
 from respot.journal import rules
 from respot.journal.records import Checkpoint
 from respot.store import json_records, paths

@@ -157,7 +157,8 @@ def _fetch(
         kept[prefix] = keep_matching(store, part, earlier, folder, start.proven, meter, step)
     workspace.drop_earlier()  # The rest of it only takes room.
     settings, root, late = context.settings, workspace.checkpoints, None
-    can_wait = settings.hook and settings.nodes == 1 and store.shares_objects
+    can_wait = checkpoint.is_announced and settings.hook and settings.nodes == 1
+    can_wait &= store.shares_objects
     if can_wait and (earlier_saves := late_part(parts[""], root, kept[""])):
         late = LateFetch(context, earlier_saves, root, staging[""].with_name(f"{_STAGING}-late"))
         paths = {entry.path for entry in earlier_saves}

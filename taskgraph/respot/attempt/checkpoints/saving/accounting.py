@@ -13,12 +13,13 @@ from respot.attempt.context import Context
 from respot.attempt.workspace import Workspace
 from respot.base.errors import name_some
 from respot.base.units import count_text, size_text
+from respot.files.contents import Contents
 from respot.files.listing import Entry
 from respot.files.snapshot import OUTPUT, shown
 from respot.formats.checkpoints import holds_weights
-from respot.formats.contents import Contents, Save
+from respot.formats.finder import SUSPECT
 from respot.formats.names import Rank, is_no_save, is_temporary, pattern_of, rank_of
-from respot.formats.saves import SUSPECT
+from respot.formats.save import Save
 
 _PATIENCE = 600.0
 _SAMPLE = 0.25

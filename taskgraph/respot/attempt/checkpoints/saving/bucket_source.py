@@ -15,7 +15,8 @@ from respot.attempt.context import Context, Fields
 from respot.base.errors import RespotError
 from respot.files.snapshot import Snapshot
 from respot.formats.bucket_scan import Found, members_of
-from respot.formats.contents import Save
+from respot.formats.judging import cut_short
+from respot.formats.save import Save
 from respot.trainer.channel import Message, checkpoint_name
 
 # Seconds between two listings: a twentieth of the attempt's age, and of the time, within these.
@@ -88,7 +89,7 @@ class BucketSource(Source):
     def _snapshot(self) -> Snapshot:
         self._folders.refresh()
         self._folders.state.pin_recent(())
-        return self._folders.state.take(())
+        return self._folders.state.take((), cut_short(self._folders.state, ()))
 
     def _run(self) -> None:
         took = 0.0

@@ -10,13 +10,13 @@ from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.context import Context, Fields
 from respot.base.debug import best_effort
 from respot.base.folders import remove
+from respot.files.contents import Others
 from respot.files.listing import Listing, scan, select
 from respot.formats.checkpoints import AUTO, Format
-from respot.formats.contents import Save, placed
 from respot.formats.file_checks import is_complete_file
+from respot.formats.judging import cut_short
+from respot.formats.save import Save, placed
 from respot.trainer import channel
-
-_OTHERS = ("named", "earlier", "outdone")
 
 
 class CallbackSaves:
@@ -43,12 +43,12 @@ class CallbackSaves:
                 if is_complete_file(state.roots.locate(path)) is not False
             }
         state.pin_recent(members)
-        snapshot = state.take(members)
+        snapshot = state.take(members, cut_short(state, members))
         snapshot = replace(snapshot, files={**snapshot.files, **{e.path: e for e in own}})
         written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
         save = Save(name, members, snapshot, written, step, format=self.format)
-        named, earlier, outdone = (frozenset(said.get(kind, ())) - {name} for kind in _OTHERS)
-        save = replace(save, named=named, earlier=earlier, outdone=outdone)
+        kinds = (frozenset(said.get(kind, ())) - {name} for kind in Others._fields)
+        save = replace(save, others=Others(*kinds))
         save = placed(replace(save, seconds=said["seconds"], is_announced=True), name)
         # Stages may share a folder, and each counts its steps from 0.
         self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
@@ -71,7 +71,8 @@ class OwnLoopSaves(CallbackSaves):
         kept = (one.name for one in context.claim.state.checkpoints if one.is_announced)
         self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
         if (resumed := folders.finder.last) and resumed.name in self._local:
-            folders.finder.last = replace(resumed, outdone=frozenset(self._local) - {resumed.name})
+            others = resumed.others._replace(outdone=frozenset(self._local) - {resumed.name})
+            folders.finder.last = replace(resumed, others=others)
 
     def saved(self, name: str, said: Fields) -> None:
         super().saved(name, {**said, "outdone": self._local})

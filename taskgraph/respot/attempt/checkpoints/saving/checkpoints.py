@@ -16,10 +16,12 @@ from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields, Handlers
 from respot.attempt.process.channel import Channel
 from respot.base.addresses import is_bucket
+from respot.files.contents import Contents, Others, left_out
 from respot.files.listing import Entry, Listing
 from respot.formats.checkpoints import AUTO
-from respot.formats.contents import Contents, Save, contents_of, left_out
+from respot.formats.judging import cut_short
 from respot.formats.names import Rank
+from respot.formats.save import Save
 from respot.trainer.channel import STAGE_COPIES, STAGES, Message, checkpoint_step
 
 _log = logging.getLogger(__name__)
@@ -128,21 +130,17 @@ class Checkpoints:
         with self._lock:
             state = self.folders.state
             state.pin_recent(())
-            save = Save("", frozenset(), state.take(()), time.time())
-            return save, self._contents_of(save).listing
+            save = Save("", frozenset(), state.take((), cut_short(state, ())), time.time())
+            return save, save.contents(self._settings.globs).listing
 
     def not_passed_on(self) -> set[str]:
         """What a finished task leaves out of its checkpoint folder."""
         with self._lock:
-            last, settings = self.folders.finder.last, self._settings
-            found = left_out(
-                list(self.files.values()), last, settings.companions, settings.newest_of
-            )
+            last, listing = self.folders.finder.last, list(self.files.values())
+            own = (last.members, last.others) if last else (frozenset[str](), Others())
+            found = left_out(listing, *own, self._settings.globs)
             copies = (path for path in self.files if re.fullmatch(rf"{STAGE_COPIES}\d+", path))
             return {*found, STAGES, *copies} if STAGES in self.files else {*found}
-
-    def _contents_of(self, save: Save) -> Contents:
-        return contents_of(save, self._settings.companions, self._settings.newest_of)
 
     def _tell_steps(self) -> None:
         """Have each optimizer tell of its next step, if the folder shows what may be a save."""
@@ -184,7 +182,7 @@ class Checkpoints:
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
         for save in filter(None, saves):
             self.last_save = time.monotonic()
-            contents = self._contents_of(save)
+            contents = save.contents(self._settings.globs)
             _log.debug("%s is complete, with %d files of its own", save.name, len(save.members))
             for path, why in contents.left_out.items():
                 _log.debug("%s is left out: %s", path, why)

@@ -15,8 +15,9 @@ from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields
 from respot.attempt.process.tree import is_working
 from respot.attempt.workspace import Workspace
+from respot.files.contents import Contents
 from respot.formats.checkpoints import parse_format
-from respot.formats.contents import Contents, Save
+from respot.formats.save import Save
 from respot.trainer.channel import Message, checkpoint_name
 
 _IDLE = 0.5  # Between saves, there is only a trainer's death to notice.

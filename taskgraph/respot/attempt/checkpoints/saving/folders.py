@@ -12,12 +12,14 @@ from respot.attempt.checkpoints.restoring.restore import Restored
 from respot.attempt.context import Context
 from respot.attempt.process.open_files import OpenFiles
 from respot.attempt.workspace import Workspace
+from respot.files.contents import Others
+from respot.files.folder_state import FolderState
 from respot.files.index import Changes, FolderIndex
 from respot.files.listing import GIVEN, NAMED, SAVE, Entry, is_under
 from respot.files.snapshot import OUTPUT, Snapshot
-from respot.formats.contents import Save, placed
-from respot.formats.folder_state import FolderState
-from respot.formats.saves import SaveFinder
+from respot.formats.finder import SaveFinder
+from respot.formats.names import is_log
+from respot.formats.save import Save, placed
 
 
 class TaskFolders:
@@ -48,7 +50,7 @@ class TaskFolders:
         found = map(with_origin, filter(None, self._changes(FolderIndex.rescan).values()))
         late = restored.late.listing if restored and restored.late else ()
         files = [*(replace(entry, checksum="") for entry in late), *found]
-        self.state = FolderState(roots, files, workspace.root, settings.node)
+        self.state = FolderState(roots, files, workspace.root, is_log, settings.node)
         self.finder = SaveFinder(self.state, settings.format, settings.companions, self.writing)
         if restored:
             self._resume(restored)
@@ -111,7 +113,7 @@ class TaskFolders:
         snapshot = Snapshot(state.roots, dict(state.files), {}, {})
         step = None if checkpoint.is_label else checkpoint.step
         save = Save(checkpoint.name, files, snapshot, checkpoint.written, step)
-        save = replace(save, named=frozenset(origins[NAMED]))
+        save = replace(save, others=Others(frozenset(origins[NAMED])))
         save = placed(
             replace(save, is_announced=checkpoint.is_announced),
             checkpoint.within or checkpoint.name,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from respot.formats.contents import Save
+from respot.formats.save import Save
 
 
 class Restarts:

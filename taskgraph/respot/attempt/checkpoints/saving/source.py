@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 
 from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.context import Fields
-from respot.formats.contents import Contents, Save
+from respot.files.contents import Contents
+from respot.formats.save import Save
 
 
 class Source:

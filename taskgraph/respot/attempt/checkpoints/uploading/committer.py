@@ -34,8 +34,8 @@ from respot.files.listing import (
 from respot.files.reading import ChangedError, FileChunks, Source, read_chunks
 from respot.files.snapshot import shown
 from respot.files.writing import NewFile, materialise
-from respot.formats.contents import Save
 from respot.formats.names import has_parts
+from respot.formats.save import Save
 from respot.journal import rules
 from respot.journal.records import Checkpoint, FileSet, State
 from respot.store.transfers.listings import put_listing, read_listing

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from respot.files.listing import Entry, Listing, folders_of, total_size
+from respot.formats.names import Rank, rank_of
 
 # Files this small go with the save: they take less time than a second commit would.
 _SMALL, _SHARE_OF_SAVE, _COST_OF_A_FILE = 256 << 10, 50, 1000
@@ -15,6 +16,7 @@ def waiting(
 ) -> dict[str, list[Entry]]:
     """The files by the topmost path that has nothing else, as a save goes whole or not at all."""
     late = [entry for entry in listing if entry.path in can_wait and not stored(entry.path)]
+    late = [entry for entry in late if rank_of(entry.path) is not Rank.BEST]
     paths = {entry.path for entry in late}
     busy = folders_of(
         e.path for e in listing if late and e.kind != "folder" and e.path not in paths

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from respot.files.listing import Entry
 from respot.files.reading import ChangedError
 from respot.files.snapshot import shown
-from respot.formats.contents import Save
 from respot.formats.names import is_temporary
+from respot.formats.save import Save
 
 
 def without_the_unreadable(

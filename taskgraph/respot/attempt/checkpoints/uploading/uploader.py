@@ -22,9 +22,10 @@ from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, explain
 from respot.base.retry import Backoff
+from respot.files.contents import Contents
 from respot.files.listing import Entry
 from respot.files.reading import ChangedError
-from respot.formats.contents import Contents, Save
+from respot.formats.save import Save
 from respot.journal import retention
 from respot.journal.records import Checkpoint
 from respot.store.transfers.sending import UploadedFiles

@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 
+from respot.files.contents import Globs, skipping
+from respot.files.folder_state import FolderState
 from respot.files.index import FolderIndex
 from respot.files.snapshot import Roots
 from respot.formats.checkpoints import parse_format
-from respot.formats.contents import contents_of, skipping
-from respot.formats.folder_state import FolderState
-from respot.formats.saves import SaveFinder
+from respot.formats.finder import SaveFinder
+from respot.formats.names import is_log
 from tests.formats.test_folder_scan import ZIP
 
 
@@ -20,9 +21,9 @@ class Folder:
     def __init__(self, top, format="auto", companions=(), without=(), newest_of=()):
         self.root, self.now, self.open, self.checkpoints = top / "out", 1000.0, set(), []
         self.root.mkdir()
-        self._globs = companions, newest_of
+        self._globs = Globs(companions, newest_of)
         self._index = FolderIndex(self.root, skipping(companions, without))
-        state = FolderState(Roots(self.root), self._index.rescan().values(), top)
+        state = FolderState(Roots(self.root), self._index.rescan().values(), top, is_log)
         self.finder = SaveFinder(state, parse_format(format), companions, lambda: self.open)
 
     def put(self, path, text="x", mode="wb", is_seen=True):
@@ -47,7 +48,7 @@ class Folder:
         while self.now < end:
             self.finder.observe(self._index.refresh(), self.now)
             if save := self.finder.look(self.now):
-                listing = contents_of(save, *self._globs).listing
+                listing = save.contents(self._globs).listing
                 files = (entry for entry in listing if entry.kind == "file")
                 read = {e.path: b"".join(save.snapshot.read(e)).strip(b"\0") for e in files}
                 self.checkpoints.append((save, {p: t.decode("latin-1") for p, t in read.items()}))

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from respot.files.contents import Contents, Globs, skipping
+from respot.files.folder_state import FolderState
 from respot.files.listing import Entry, scan
 from respot.files.snapshot import Roots
 from respot.formats.checkpoints import Format
-from respot.formats.contents import Contents, Save, contents_of, skipping
-from respot.formats.folder_state import FolderState
-from respot.formats.saves import SaveFinder
+from respot.formats.finder import SaveFinder
+from respot.formats.names import is_log
+from respot.formats.save import Save
 
 _REPLAYED = 3000  # Older files count as there from the start.
 _TICK = 10**8
@@ -26,14 +28,8 @@ class Explanation(NamedTuple):
     problem: str  # with the newest files, if they are no save
 
 
-def explain(
-    root: Path,
-    format: Format,
-    companions: Sequence[str],
-    without: Sequence[str],
-    newest_of: Sequence[str] = (),
-) -> Explanation:
-    is_skipped, left_out = skipping(companions, without), []
+def explain(root: Path, format: Format, globs: Globs, without: Sequence[str]) -> Explanation:
+    is_skipped, left_out = skipping(globs.companions, without), []
 
     def skip(path: str, is_folder: bool) -> bool:
         if found := is_skipped(path, is_folder):
@@ -41,8 +37,8 @@ def explain(
         return found
 
     listing = sorted(scan(root, skip=skip, entering=lambda path: None), key=_age)
-    state = FolderState(Roots(root), listing[:-_REPLAYED], None)
-    finder, save, now = SaveFinder(state, format, companions, tuple), None, 0.0
+    state = FolderState(Roots(root), listing[:-_REPLAYED], None, is_log)
+    finder, save, now = SaveFinder(state, format, globs.companions, tuple), None, 0.0
     for tick, entries in itertools.groupby(listing[-_REPLAYED:], lambda e: _age(e) // _TICK):
         now = tick * _TICK / 1e9
         save = finder.look(now) or save
@@ -57,9 +53,7 @@ def explain(
         for e in listing
         if e.kind != "folder" and not (save and e.path in save.snapshot.files)
     ]
-    return Explanation(
-        save, save and contents_of(save, companions, newest_of), named, later, problem
-    )
+    return Explanation(save, save and save.contents(globs), named, later, problem)
 
 
 def _age(entry: Entry) -> int:

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from respot.base.debug import best_effort
-from respot.files.listing import Entry, is_under, stamp_of
+from respot.files.listing import Entry, folders_of, is_under, stamp_of
 from respot.files.reading import ChangedError
-from respot.files.snapshot import IN_MEMORY, Copy, Roots, Snapshot, copy_of, start_of
-from respot.formats.checkpoints import holds_weights
-from respot.formats.file_checks import is_complete_file
-from respot.formats.names import is_log, is_temporary
+from respot.files.snapshot import IN_MEMORY, OUTPUT, Copy, Roots, Snapshot, copy_of, start_of
 
 # Bounds on the copies that one save makes of the files around it.
 MOST_COPIES, _MOST_ON_DISK = 200, 32
@@ -27,9 +24,15 @@ class FolderState:
     """While a save may be complete, the files around it are pinned as they stood then."""
 
     def __init__(
-        self, roots: Roots, files: Iterable[Entry], spool: Path | None, node: int = 0
+        self,
+        roots: Roots,
+        files: Iterable[Entry],
+        spool: Path | None,
+        is_log: Callable[[str], bool],
+        node: int = 0,
     ) -> None:
         """With no `spool` it makes no copies, as nothing will change."""
+        self._is_log = is_log
         self.roots, self.node = roots, node
         self.files = {entry.path: entry for entry in files}
         self.recent: Counter[str] = Counter()  # how often each has changed since the last save
@@ -96,7 +99,7 @@ class FolderState:
         return has_grown and self._ends_of(before) == ends
 
     def only_grows(self, path: str) -> bool:
-        return self._appends[path] > 1 or path in self.always_open or is_log(path)
+        return self._appends[path] > 1 or path in self.always_open or self._is_log(path)
 
     def pin_recent(self, but: Collection[str]) -> None:
         """Hold on to the present version of what has changed, the most restless first."""
@@ -115,7 +118,7 @@ class FolderState:
         self.pins = self.pins or {}
         for path in paths:
             entry = self.pins[path] = self.files[path]
-            if entry.kind == "file" and not is_temporary(path):
+            if entry.kind == "file":
                 with best_effort(f"copying {path}", OSError, ChangedError):
                     self.pins[path] = self._copy(entry)
 
@@ -128,16 +131,20 @@ class FolderState:
                 with best_effort(f"copying {path}", OSError, ChangedError):
                     self._copy(entry)
 
+    def begun_after(self, moment: int) -> list[str]:
+        """The new folders that hold nothing as old as that."""
+        new = [p for p in self.recent if self.files[p].kind == "folder" and self.age(p) > moment]
+        old = folders_of(e.path for e in self.files.values() if new and e.modified <= moment)
+        return [path for path in new if path not in old and not path.startswith(OUTPUT)]
+
     def take(
-        self, members: Collection[str], later: Mapping[str, str] = {}, *, is_extra: bool = False
+        self, members: Collection[str], unfinished: Mapping[str, str], *, is_extra: bool = False
     ) -> Snapshot:
         """The folders as pinned. An extra to the last save leaves the other changes recent."""
-        pins, unfinished = self.pins or {}, dict(later)
+        pins, others = self.pins or {}, self.recent.keys() - members
         files = {path: entry for path, entry in (self.files | pins).items() if entry}
         changed = {path for path, entry in pins.items() if entry != self.files[path]}
-        changed.update(path for path in self.recent if later and is_under(path, later))
-        others = self.recent.keys() - members
-        unfinished |= dict.fromkeys(filter(self._is_cut, others - changed), "it is cut short")
+        changed.update(path for path in others if is_under(os.path.dirname(path), unfinished))
         self._beside.update(path for path in others if self.files[path].kind == "file")
         self._beside.difference_update(members)
         for copy in self._copies.values():
@@ -153,12 +160,6 @@ class FolderState:
     def forget(self, paths: Iterable[str]) -> None:
         for path in paths:
             self.recent.pop(path, None)
-
-    def _is_cut(self, path: str) -> bool:
-        if self.files[path].kind != "file" or self.only_grows(path) or path.endswith(".json"):
-            return False  # JSON may be a log, with an object a line.
-        is_emptied = path in self.emptied and holds_weights(path)
-        return is_emptied or is_complete_file(self.roots.locate(path)) is False
 
     def _copy(self, entry: Entry) -> Entry:
         path, copy = entry.path, self._copies.pop(entry.path, None)

@@ -14,16 +14,18 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from respot.base.errors import name_some
+from respot.files.contents import Others
+from respot.files.folder_state import FolderState
 from respot.files.listing import Entry, is_under, link_target
 from respot.files.snapshot import Snapshot
-from respot.formats.bursts import Burst, shape_of
+from respot.formats import names
+from respot.formats.bursts import Burst
 from respot.formats.checkpoints import AUTO, Format
-from respot.formats.contents import Save, begun_after, placed, with_extra
 from respot.formats.file_roles import FileRoles, Role
 from respot.formats.folder_scan import recognise
-from respot.formats.folder_state import FolderState
-from respot.formats.judging import Judgement, around, judge
-from respot.formats.names import Rank, has_parts, kind_of, place_of, rank_of, whole_of
+from respot.formats.judging import Judgement, around, cut_short, judge
+from respot.formats.names import Rank, kind_of, pattern_of, rank_of, shape_of
+from respot.formats.save import Save, placed
 
 # Seconds that a burst must have been quiet.
 _PROVEN, _USUAL, _FIRST_FILE, _FIRST, _STRAGGLERS, _NO_STEP = 0.1, 0.5, 1.0, 2.0, 5.0, 10.0
@@ -31,6 +33,10 @@ SUSPECT = 45.0  # Longer than torchrun lingers after a rank has died.
 _BY_FORMAT = Rank.MODEL + 1
 # The first files of formats that are known only by their last.
 _HINT = re.compile(r".*(checkpoint-\d+/.*model.*\.(safetensors|bin)|_model_states\.pt|/mp_rank_.*)")
+_LACKING = (
+    "{} is stored with no new {}, which the save before it had. If the trainer writes that later, "
+    "have each save end with a marker file, and set `format: marker:NAME`"
+)
 _log = logging.getLogger(__name__)
 
 
@@ -57,16 +63,16 @@ class SaveFinder:
         self._found: Save | None = None
         self._rank = -1  # how sure it is that the last save is the one to resume from
         self._first_at = -math.inf  # when the last save came, if it was the first of its kind
-        self._written, self._restless = set[str](), set[str]()  # since the last maker; twice
+        self._written: set[str] = set()  # since the last change that makes a save
+        self._restless: set[str] = set()  # They have been written twice in such a time.
 
     def resume(self, save: Save) -> None:
         """Go on from a restored save, as if it had just been seen."""
         members = [self._state.files[path] for path in sorted(save.members, key=self._state.age)]
         own = [e for e in members if self.roles.role_of(e, self.format) is not Role.RIDES]
         self.usual = shape_of([entry.path for entry in own if entry.node == self._state.node])
-        rank = min(_highest(save.members), Rank.PLAIN)
         self.last = replace(save, format=self.format)
-        self._rank = _BY_FORMAT if self.format is not AUTO and self.format.is_whole else rank
+        self._rank = _BY_FORMAT if self.format.is_whole else min(_highest(save.members), Rank.PLAIN)
 
     def adopt(self, save: Save) -> None:
         """The trainer has said that this is a save, so there is nothing to judge."""
@@ -91,7 +97,7 @@ class SaveFinder:
         if self.burst and not self.burst.members:
             self.burst = state.pins = None
         if self.burst and state.pins is None:
-            state.pin_recent(self.burst.makers)
+            state.pin_recent({*self.burst.makers, *filter(names.is_temporary, state.recent)})
         for link in (entry for entry in changes.values() if entry and entry.kind == "link"):
             self._note_link(link)
 
@@ -99,7 +105,8 @@ class SaveFinder:
         """The newest complete save, once. `died` is when a trainer last did."""
         if (burst := self.burst) and (judgement := self._settle(burst, now)):
             needed, is_proven = self._quiet_needed(burst, judgement)
-            if self.has_steps and burst.stepped < burst.changed and not judgement.is_whole:
+            is_due = self.has_steps and burst.makers and burst.stepped < burst.changed
+            if is_due and not judgement.is_whole:
                 needed = max(needed, _FIRST) if needed <= _USUAL else SUSPECT
                 self.lack = self.lack or "the trainer has not taken its next step"
             if not is_proven and died >= burst.changed - 2 * _PROVEN:  # Death closes files too.
@@ -114,7 +121,7 @@ class SaveFinder:
             burst.stepped = now
             self._state.pin_recent(burst.makers)
         if burst and burst.stepped >= burst.changed and (judgement := self._settle(burst, now)):
-            largest = max(self._state.files[path].size for path in burst.members)
+            largest = max(self._state.files[path].size for path in judgement.members)
             if 2 * wrote >= largest:  # Otherwise another thread writes, and may not have ended.
                 self._take(burst, judgement, now, is_sure=True)
 
@@ -167,44 +174,37 @@ class SaveFinder:
         state, path, burst = self._state, entry.path, self.burst
         if state.recent[path] == 1 and not self._is_stated:
             self.format = recognise(state.roots.checkpoints, [entry]) or self.format
-        role = self.roles.role_of(entry, self.format)
-        if state.recent[path] == 1:
-            _log.debug("%s has changed, and %s", path, role.value)
-        if role is Role.TEMPORARY:
+        if (role := self.roles.role_of(entry, self.format)) is Role.TEMPORARY:
             return
         if role is Role.MAKES:
-            self._drop_outweighed(path)
             self._written.clear()
-        else:
-            is_more = path in burst.closed if burst else state.recent[path] > 2
-            self._restless.update([path] * (path in self._written and (is_anew or is_more)))
-            self._written.add(path)
-            if (
-                path in self._restless
-                or path in state.always_open
-                or (role is Role.RIDES and not burst)
-            ):
-                if burst:
-                    burst.remove([path])  # It counts as it was at the last maker's change.
-                return
-        if burst and role is not Role.RIDES and (is_anew or path not in burst.files):
-            burst.note_pause(now)
-            if earlier := burst.overtaken_by(path, lambda: self._lacking(burst) or ()):
-                self._overtake(burst, earlier, path, now)
-        self.burst = self.burst or Burst(state, now)
-        self.burst.add(path, role, now)
-        state.pins = None if role is Role.MAKES else state.pins
+            if burst and path not in burst.makers and len(burst.makers) < 100:  # It may outweigh.
+                roles = {p: self.roles.role_of(state.files[p], self.format) for p in burst.makers}
+                burst.makers = {other for other in roles if roles[other] is Role.MAKES}
+        elif self._is_restless(path, is_anew) or (role is Role.RIDES and not burst):
+            if burst:
+                burst.remove([path])  # It counts as it was when the save's own files last changed.
+            return
+        is_begun = role is not Role.RIDES and (is_anew or not (burst and path in burst.files))
+        if burst and is_begun and (earlier := burst.overtaken_by(path, now)):
+            self._overtake(burst, earlier, path, now)
+        self._add(path, role, now)
 
-    def _drop_outweighed(self, new: str) -> None:
-        """Text and small files make saves only until there are weights."""
-        if (burst := self.burst) and new not in burst.makers and len(burst.makers) < 100:
-            roles = {p: self.roles.role_of(self._state.files[p], self.format) for p in burst.makers}
-            burst.makers = {path for path in roles if roles[path] is Role.MAKES}
+    def _is_restless(self, path: str, is_anew: bool) -> bool:
+        is_more = path in self.burst.closed if self.burst else self._state.recent[path] > 2
+        self._restless.update([path] * (path in self._written and (is_anew or is_more)))
+        self._written.add(path)
+        return path in self._restless or path in self._state.always_open
+
+    def _add(self, path: str, role: Role, now: float) -> None:
+        self.burst = self.burst or Burst(self._state, self.usual, now)
+        self.burst.add(path, role, now)
+        self._state.pins = None if role is Role.MAKES else self._state.pins
 
     def _overtake(self, burst: Burst, members: list[str], path: str, now: float) -> None:
-        """The next save has begun. That shows which files a save has."""
+        """The next save has begun. Unless a format vouches for this one, it is skipped."""
         self._recognise(burst.members)
-        if self.format is not AUTO and self.format.is_whole:
+        if self.format.is_whole:
             return
         if self.format is not AUTO and path not in members:
             self._state.pins = {**(self._state.pins or {}), path: None}
@@ -212,15 +212,16 @@ class SaveFinder:
             if found and found.format is not AUTO and not self._lacking(burst):
                 self._take(burst, found, now)
                 return
-        for other in set(self._writing()).intersection(burst.files) - {path}:
-            burst.stays(other, self.usual)
         is_sound = not (burst.judgement and burst.judgement.lack)
+        for other in set(self._writing()).intersection(burst.files) - {path}:
+            burst.set_aside(other)
         members = [member for member in members if member in burst.files]
         rank = _highest(burst.makers.intersection(members))
         if self._lacking(burst) != [] and rank > Rank.BEST and not burst.is_hasty:
-            self.usual = shape_of(members)
-        _log.debug("%s is overtaken by %s: %s", name_some(members), path, self.lack)
+            self.usual.clear()  # It has shown which files a save has.
+            self.usual.update(shape_of(members))
         self.skipped += [max(members, key=rank_of)] if is_sound and rank >= self.least_rank else []
+        _log.debug("%s is overtaken by %s", name_some(members), path)
         burst.remove(members)
         self._state.forget(other for other in members if other != path)
 
@@ -232,13 +233,13 @@ class SaveFinder:
         elif last and any(is_under(path, target) for path in last.members):
             state.forget([link.path])
             now = Snapshot(state.roots, state.files, {}, {})
-            self.last = self._found = with_extra(last, now, {link.path})
+            self.last = self._found = last.with_extra(now, {link.path})
 
     def _is_rest(self, path: str, now: float) -> bool:
         """Whether it is more of a first save, which a long pause made look complete."""
         if not self.last or now - self._first_at > SUSPECT or path in self.last.snapshot.files:
             return False
-        is_part = whole_of(path) in map(whole_of, self.last.members)
+        is_part = names.whole_of(path) in map(names.whole_of, self.last.members)
         return rank_of(path) is not Rank.BEST and (is_part or not self.usual[kind_of(path)])
 
     def _recognise(self, members: Collection[str]) -> None:
@@ -250,9 +251,9 @@ class SaveFinder:
         """What the burst amounts to, if all of it is closed and complete."""
         state, found = self._state, burst.judgement
         if not found or found.lack:
-            held = burst.held_by(is_open := set(self._writing()), self.usual)
+            held = burst.held_by(is_open := set(self._writing()))
             members, found = set(burst.members), None
-            if members and not (held and (self.format is AUTO or not self.format.is_whole)):
+            if members and (self.format.is_whole or not held):
                 self._recognise(members)
                 found = judge(state, members, self.format, self._companions)
             self.is_held_open = bool(held)
@@ -266,7 +267,7 @@ class SaveFinder:
             if self._is_stated and found.format is AUTO and not is_extra:
                 found = found._replace(lack=f"it is no checkpoint of the format {self.format.name}")
             burst.judgement, self.lack = found, found.lack
-            self.seen += not found.lack
+            self.seen += bool(burst.makers and not found.lack)
         is_current = all(state.is_current(state.files[path]) for path in found.members)
         return found if is_current and not found.lack else None
 
@@ -277,92 +278,82 @@ class SaveFinder:
         known = {path.rpartition("/")[2] for path in self.last.members} if self.last else ()
         written = Counter(map(kind_of, self._state.recent))
         for path in burst.makers:  # A bare number that is new counts saves, and not their parts.
-            if not (path.rpartition("/")[2] in known or has_parts(path) or place_of(path)):
+            if not (
+                path.rpartition("/")[2] in known or names.has_parts(path) or names.place_of(path)
+            ):
                 written[kind_of(path)] += self.usual[kind_of(path)]
         return sorted(self.usual - written)
 
-    def _is_out_of_order(self) -> bool:
-        """If what the last save ended with is older than its start, the next may have begun."""
-        state = self._state
-        times = {kind_of(p): state.files[p].modified for p in sorted(state.recent, key=state.age)}
-        return times[next(reversed(self.usual))] < times[next(iter(self.usual))]
-
-    def _quiet_needed(self, burst: Burst, judgement: Judgement) -> tuple[float, bool]:
+    def _quiet_needed(self, burst: Burst, found: Judgement) -> tuple[float, bool]:
         """And whether its files prove it complete, even after a crash."""
-        if judgement.is_whole:
-            if judgement.has_stragglers and (
-                not self.usual or self.usual - shape_of(judgement.members)
-            ):
+        if found.is_whole:
+            if found.has_stragglers and (self.usual - shape_of(found.members) or not self.usual):
                 return _STRAGGLERS, True
-            has_waited = burst.changed - burst.began > _USUAL  # It may never be quiet.
-            return 0 if has_waited and burst.makers.difference(judgement.members) else _PROVEN, True
+            is_busy = burst.changed - burst.began > _USUAL and burst.makers - {*found.members}
+            return 0 if is_busy else _PROVEN, True  # The trainer may never be quiet.
         if lacking := self._lacking(burst):
-            self.lack = (
-                f"it has no new {name_some(lacking).replace('#', 'N')}, as the save before it had"
-            )
+            self.lack = f"it has no new {_shown(lacking)}, as the save before it had"
             return SUSPECT, False
-        is_checked = judgement.is_checked or judgement.format is not AUTO
+        is_checked, state = found.is_checked or found.format is not AUTO, self._state
         if lacking is not None:
-            usual = _PROVEN if is_checked else _USUAL
-            return (
-                (_FIRST, False)
-                if burst.is_hasty or self._is_out_of_order()
-                else (usual, is_checked)
-            )
-        if not self._is_stated and any(map(_HINT.fullmatch, judgement.members)):
+            times = {kind_of(path): state.age(path) for path in sorted(state.recent, key=state.age)}
+            first, *_, last = (times.get(kind, 0) for kind in [*self.usual] * 2)
+            if burst.is_hasty or last < first:  # The next save may have begun unseen.
+                return _FIRST, False
+            return _PROVEN if is_checked else _USUAL, is_checked
+        if not self._is_stated and any(map(_HINT.fullmatch, found.members)):
             self.lack = "it looks like the start of a Hugging Face, DeepSpeed or Megatron save"
             return SUSPECT, False
-        is_nested = judgement.name not in judgement.members and judgement.format is AUTO
-        is_single = len(judgement.members) == 1
-        needed = _FIRST_FILE if is_single and judgement.name in judgement.members else _FIRST
-        return needed, is_checked and (is_single or not is_nested)
+        is_single, is_file = len(found.members) == 1, found.name in found.members
+        is_proven = is_checked and (is_single or is_file or found.format is not AUTO)
+        return _FIRST_FILE if is_single and is_file else _FIRST, is_proven
 
     def _take(self, burst: Burst, found: Judgement, now: float, *, is_sure: bool = False) -> None:
         state, last, members = self._state, self.last, frozenset(found.members)
-        lacking = [] if found.is_whole else self._lacking(burst)
-        rank: int = _highest(burst.makers)
+        lacking, rank = [] if found.is_whole else self._lacking(burst), _highest(burst.makers)
         is_rest = not found.is_whole and all(self._is_rest(path, now) for path in members)
         self.burst, self.lack = None, ""
         if found.format is AUTO and rank < self.least_rank and not is_rest:
             state.pins = None  # These go with the next save.
             return
-        if found.is_whole or (rank == Rank.MODEL and lacking is not None and not self._is_stated):
-            rank = _BY_FORMAT
         written, shape = max(map(state.age, members)), shape_of(sorted(members, key=state.age))
-        begun = [*found.later, *begun_after(state, written)] if found.format is not AUTO else []
-        later = {p: f"it was begun after {found.name}" for p in begun if p in state.recent}
-        state.forget(p for p in burst.makers - members if self.usual[kind_of(p)])
+        begun = [*found.later, *state.begun_after(written)] if found.format is not AUTO else []
+        later = {path: f"it was begun after {found.name}" for path in begun if path in state.recent}
+        state.forget(path for path in burst.makers - members if self.usual[kind_of(path)])
         state.pin(burst.files.keys() - members - burst.makers)
         state.pin_members(members)
         if last and not found.is_whole and self._is_extra(found, rank, lacking, last):
-            since = -math.inf if is_rest else min((burst.files[p] for p in burst.makers), default=0)
-            paths = {path for path, began in burst.files.items() if began >= since}
-            save = with_extra(last, state.take(paths, is_extra=True), paths)
-            self.usual += shape if is_rest else Counter()
+            paths = burst.files.keys() if is_rest else burst.since_first_maker()
+            save = last.with_extra(state.take(paths, {}, is_extra=True), paths)
+            self.usual = self.usual + shape if is_rest else self.usual
         else:
-            snapshot = state.take(members, later)
-            save = Save(found.name, members, snapshot, written / 1e9, found.step)
-            save = replace(save, seconds=burst.changed - burst.began, format=self.format)
-            save = replace(save, named=last.named if last else frozenset())
-            save = placed(
-                replace(save, warnings=_warnings(found, not is_sure and lacking)), found.main
-            )
-            self.usual = (self.usual if is_rest else Counter()) + shape
+            warnings = dict(found.warnings)
+            if lacking and not is_sure:
+                warnings["lacking"] = _LACKING.format(found.name, _shown(lacking))
+            snapshot = state.take(members, cut_short(state, members) | later)
+            others = Others(last.others.named) if last else Others()
+            more = burst.changed - burst.began, self.format, others, warnings
+            save = Save(found.name, members, snapshot, written / 1e9, found.step, *more)
+            save, self.usual = placed(save, found.main), self.usual + shape if is_rest else shape
             self._first_at = now if (lacking is None or is_rest) and not is_sure else -math.inf
-            most = _BY_FORMAT if found.is_whole else Rank.PLAIN if lacking is None else Rank.MODEL
-            self._rank, self.skipped = min(rank, most), []
+            most = Rank.PLAIN if lacking is None else Rank.MODEL
+            self._rank, self.skipped = _BY_FORMAT if found.is_whole else min(rank, most), []
         self.last = self._found = save
         self._written.clear()
         for path in (path for path in burst.makers if is_under(path, later)):  # of the next save
-            self.burst = self.burst or Burst(state, now)
-            self.burst.add(path, Role.MAKES, now)
+            self._add(path, Role.MAKES, now)
 
-    def _is_extra(self, found: Judgement, rank: int, lacking: list[str] | None, last: Save) -> bool:
+    def _is_extra(
+        self, found: Judgement, rank: Rank, lacking: list[str] | None, last: Save
+    ) -> bool:
         """Whether it only adds files to the last save, which stays the one to resume from."""
         is_foreign = self._is_stated and found.format is AUTO
         # A callback's own saves are the exact ones, and its framework's others only go with them.
         is_inexact = last.is_announced and found.format is last.format is not AUTO
-        is_successor = lacking is not None and rank > Rank.BEST
+        is_second = rank is Rank.MODEL and pattern_of(found.main) in map(
+            pattern_of, last.snapshot.beside
+        )
+        is_successor = rank > Rank.BEST and (lacking is not None or is_second)
         return is_foreign or is_inexact or (rank < self._rank and not is_successor)
 
 
@@ -370,14 +361,5 @@ def _highest(paths: Collection[str]) -> Rank:
     return max(map(rank_of, paths), default=Rank.PART)
 
 
-def _warnings(found: Judgement, lacking: list[str] | bool | None) -> dict[str, str]:
-    warnings = {}
-    if found.lacks_optimizer:
-        warnings["optimizer"] = "checkpoints have no optimizer state, so a resume will differ"
-    if isinstance(lacking, list) and lacking:
-        warnings["lacking"] = (
-            f"{found.name} is stored with no new {name_some(lacking).replace('#', 'N')}, which the save before it "
-            "had. If the trainer writes that later, have each save end with a marker file, and set "
-            "`format: marker:NAME`"
-        )
-    return warnings
+def _shown(kinds: Sequence[str]) -> str:
+    return name_some(kinds).replace("#", "N")

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from respot.formats.metrics import LineReader, parse_metrics
+from respot.journal.printed_metrics import LineReader, parse_metrics
 from tests import outside_data
 from tests.sandbox import ROOT
 
@@ -55,7 +55,7 @@ def test_marians_training_and_validation_lines():
 
 
 def test_a_made_up_marian_log_with_a_workers_prefix_and_a_restart():
-    rows = read("marian", (ROOT / "tests/formats/marian_sample.txt").read_bytes())
+    rows = read("marian", (ROOT / "tests/journal/marian_sample.txt").read_bytes())
 
     assert [(step, row["cost"], row["gradient_norm"]) for step, row in rows if "cost" in row] == [
         (500, 7.5, 2.25),
