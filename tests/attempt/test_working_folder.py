@@ -79,10 +79,19 @@ def test_past_the_limit_the_rest_is_named_and_stays_on_the_disk(box):
     assert len(list(box.dir.glob(".respot/work/*/code/huge.pt"))) == 1
 
 
+def test_a_file_with_a_secret_is_named_and_not_stored(box):
+    script = "put('a.txt'); put('.netrc'); put('conf/key.json', 'is ' + os.environ['TOKEN'])"
+    project(box, script, secrets=["TOKEN"])
+    said = box.respot("run", env={"TOKEN": "dummy-token"}).stdout
+
+    assert "not stored, as it holds a secret: .netrc, conf/key.json" in said
+    assert work(box) == {"a.txt": "x"}
+
+
 def test_they_are_stored_at_a_notice(box):
     project(box, "put('half.txt'); signal.pause()")
     run = box.start("run")
-    run.expect("the command writes half.txt")
+    run.expect("half.txt was written outside")
     run.signal(signal.SIGINT)
     run.wait()
 
@@ -90,15 +99,15 @@ def test_they_are_stored_at_a_notice(box):
 
 
 def test_a_bare_command_is_told_while_it_runs_and_its_files_stay_where_they_are(box):
-    project(box, "put('models/final.pt'); signal.pause()")
+    project(box, "put('slurm-7.out'); put('models/final.pt'); signal.pause()")
     attempt = box.start_exec("python", "train.py")
     line = attempt.expect("warning")
     attempt.signal(signal.SIGTERM)
     attempt.wait()
 
-    assert "writes models/final.pt outside" in line
+    assert "models/final.pt was written outside" in line
     assert "(--checkpoint-dir) to models" in line
-    assert attempt.output.count("final.pt") == 1
+    assert (attempt.output.count("final.pt"), "slurm-7" in attempt.output) == (1, False)
     assert [path.parent.name for path in box.dir.rglob("final.pt")] == ["models"]
 
 

@@ -196,8 +196,9 @@ class Node(ABC):
                     marker.unlink(missing_ok=True)
             ending = supervisor.run(command, workspace)
         recorder.phase = "uploading"
-        if late:
-            late.close(is_needed=ending.outcome is Outcome.DONE)
+        is_done = ending.outcome is Outcome.DONE
+        if late and not late.close(is_needed=is_done) and is_done:
+            ending = Ending(Outcome.INTERRUPTED, self.notices.cause)
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
         return ending
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from respot.attempt.checkpoints.restoring.leftovers import is_our_own_output
 from respot.attempt.context import Context
@@ -17,9 +19,10 @@ from respot.attempt.notices import NoticedError
 from respot.attempt.workspace import Workspace
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, explain, name_some
+from respot.base.secrets import masked
 from respot.base.units import size_text
 from respot.files.listing import Entry, folders_of, is_under, scan, stamp_of, total_size
-from respot.files.reading import read_unchanged
+from respot.files.reading import read_chunks, read_unchanged
 from respot.files.snapshot import NODES, WORK
 from respot.formats.checkpoints import holds_weights
 from respot.journal.records import FileSet
@@ -30,9 +33,13 @@ from respot.store.transfers.progress import Meter
 from respot.store.transfers.sending import UploadedFiles, send_files
 
 MOST_BYTES, MOST_FILES = 2_000_000_000, 10_000
-_MOST_SEARCHED, _RAREST_SEARCH = 20_000, 60.0  # while the command runs
+_LONGEST_SEARCH, _RAREST_SEARCH = 0.1, 60.0  # seconds, while the command runs
+_LARGEST_READ = 1 << 20
 _NOT_SEARCHED = {"__pycache__", ".git", "node_modules", "wandb", "mlruns", ".neptune", ".aim"}
 _SIGNS = {"CACHEDIR.TAG", "pyvenv.cfg"}  # of a cache, and of a Python environment
+
+_HOLDS_SECRETS = re.compile(r"\.(env(rc|\..*)?|netrc)")
+_OF_OTHERS = (".out", ".err", ".log", ".py", ".swp")  # In a shared folder: a job's, or an editor's.
 
 
 class WorkingFolder:
@@ -54,15 +61,19 @@ class WorkingFolder:
 
     def tell(self) -> None:
         """Say once that such files do not come back."""
-        if self._has_told or not (paths := self._written(_MOST_SEARCHED)):
+        deadline = time.monotonic() + _LONGEST_SEARCH
+        paths = [] if self._has_told else self._written(lambda: time.monotonic() > deadline)
+        if not (
+            paths := [path for path in paths if self._is_copy or not path.endswith(_OF_OTHERS)]
+        ):
             return
         self._has_told, paths = True, sorted(paths, key=lambda p: (not holds_weights(p), p))
         folder = os.path.dirname(paths[0]) or "a folder that it saves in"
         where = ("{{ checkpoint_dir }} or {{ output }}", "$RESPOT_CHECKPOINT_DIR or --output")
         self._context.console.warn(
-            f"the command writes {name_some(paths, 3)} outside its checkpoint and output folders, "
-            f"so that does not come back on a resume{', and no task gets it' * self._is_copy}. "
-            f"Have it write to {where[not self._is_copy]}, or set `checkpoint.dir` "
+            f"{name_some(paths, 3)} was written outside the checkpoint and output folders, so it "
+            f"does not come back on a resume{', and no task gets it' * self._is_copy}. Have the "
+            f"command write to {where[not self._is_copy]}, or set `checkpoint.dir` "
             f"(--checkpoint-dir) to {folder}"
         )
 
@@ -72,13 +83,17 @@ class WorkingFolder:
         self.tell()
         if not self._is_copy:
             return None
-        written = scan(self._workspace.cwd, self._written()) if self._workspace.cwd.is_dir() else []
+        cwd, paths = self._workspace.cwd, self._written(lambda: self._is_late(is_done))
+        written = scan(cwd, paths) if paths else []
         written.sort(key=lambda entry: (not holds_weights(entry.path), entry.size))
         room, chosen = MOST_BYTES, list[Entry]()
         for entry in written:
             if entry.size <= room and len(chosen) < MOST_FILES:
                 chosen.append(entry)
                 room -= entry.size
+        if secret := {entry.path for entry in chosen if _has_secret(cwd, entry)}:
+            context.console.say(f"not stored, as it holds a secret: {name_some(sorted(secret))}")
+            chosen = [entry for entry in chosen if entry.path not in secret]
         limits = f"{size_text(MOST_BYTES)} and {MOST_FILES:,} files"
         found, sent, why = None, [], f"respot stores at most {limits} from there"
         try:
@@ -90,7 +105,9 @@ class WorkingFolder:
             if is_done:  # The task is not done until they are safe.
                 raise
             why = explain(error)
-        self.left = sorted({entry.path for entry in written} - {entry.path for entry in sent})
+        self.left = sorted(
+            {entry.path for entry in written} - {entry.path for entry in sent} - secret
+        )
         if sent:
             context.console.say(
                 f"stored beside the output, for `respot get` to bring under {WORK}: "
@@ -118,7 +135,12 @@ class WorkingFolder:
             node_part_path(path, claim.node) if claim.node else path,
             list(joined.values()),
         )
-        meter = Meter("uploading", total_size(chosen), self._context.console.say, self._check)
+        meter = Meter(
+            "uploading",
+            total_size(chosen),
+            self._context.console.say,
+            partial(self._check, is_done),
+        )
         read = partial(read_unchanged, self._workspace.cwd)
         sent = send_files(store, path, read, chosen, meter, UploadedFiles(known), lambda *_: None)
         # A name may have been a file's and now be a folder's, or the reverse.
@@ -132,20 +154,20 @@ class WorkingFolder:
                     joined[apart] = replace(entry, path=apart)
         return put_listing(store, path, list(joined.values())), sent
 
-    def _check(self) -> None:
+    def _is_late(self, is_done: bool) -> bool:
+        """A finished task's files are worth as much as its output."""
+        return self._context.notices.is_nearly_over and not is_done
+
+    def _check(self, is_done: bool) -> None:
         self._context.claim.check()
-        if self._context.notices.is_nearly_over:
+        if self._is_late(is_done):
             raise NoticedError
 
-    def _written(self, most: int | None = None) -> list[str]:
-        found = itertools.islice(self._files(), most)
-        new = (
-            p for p, stamp in found if stamp and stamp[-1] >= self._since and self._is_new(p, stamp)
-        )
-        return [path for path in new if not is_our_own_output(self._workspace.cwd / path)]
-
-    def _is_new(self, path: str, stamp: tuple[int, ...]) -> bool:
-        return self._given.get(path, ())[:3] != stamp[:3]
+    def _written(self, is_late: Callable[[], bool]) -> list[str]:
+        found = itertools.takewhile(lambda _: not is_late(), self._files())
+        new = ((path, stamp) for path, stamp in found if stamp and stamp[-1] >= self._since)
+        paths = (path for path, stamp in new if self._given.get(path, ())[:3] != stamp[:3])
+        return [path for path in paths if not is_our_own_output(self._workspace.cwd / path)]
 
     def _files(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         """The nearest first. No link is followed, and what is no file has no stamp."""
@@ -156,7 +178,7 @@ class WorkingFolder:
         while folders:
             items: list[os.DirEntry[str]] = []
             with suppress(OSError), os.scandir(folder := folders.popleft()) as found:
-                items = list(itertools.islice(found, None if self._is_copy else _MOST_SEARCHED))
+                items = list(itertools.islice(found, None if self._is_copy else MOST_FILES))
             if folder != root and any(item.name in _SIGNS for item in items):
                 continue
             for item in (item for item in items if not _is_no_work(item.name)):
@@ -167,6 +189,14 @@ class WorkingFolder:
                     elif item.is_dir(follow_symlinks=False) and item.path not in own:
                         folders.append(item.path)
                 yield item.path[len(root.rstrip("/")) + 1 :], stamp
+
+
+def _has_secret(folder: Path, entry: Entry) -> bool:
+    """Nobody has asked for these files to be stored, and others may read the store."""
+    text = ""
+    with suppress(OSError):  # Then it is not stored either.
+        text = os.fsdecode(b"".join(read_chunks(folder / entry.path, _LARGEST_READ)))
+    return bool(_HOLDS_SECRETS.fullmatch(os.path.basename(entry.path))) or masked(text) != text
 
 
 def _is_no_work(name: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from respot.drill.contents import contents_of
 from respot.files.globs import matching
+from respot.formats.names import pattern_of
 from respot.store.curve.rows import Curves
 from respot.store.journal import Journal
 from respot.store.transfers.listings import read_listing
@@ -33,6 +34,7 @@ class Results:
     files: Mapping[str, object]  # by path, something that is equal for equal content
     curve: Mapping[int, Mapping[str, str]]
     checksums: frozenset[str]
+    has_saves: bool = False  # The files are the checkpoint folder's.
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,15 @@ def read_results(journal: Journal, ignored: Sequence[str]) -> Results:
             for name, value in row.metrics.items():
                 if not _TIMING.search(name) and name not in ignored:
                     curve.setdefault(row.step, {})[f"{role} {name}".strip()] = json.dumps(value)
-    return Results(files, curve, frozenset(entry.checksum for entry in kept))
+    checksums = frozenset(entry.checksum for entry in kept)
+    return Results(files, curve, checksums, bool(journal.state().passes_on_saves))
 
 
 def differing_files(one: Results, other: Results) -> list[str]:
-    return sorted(p for p in {*one.files, *other.files} if one.files.get(p) != other.files.get(p))
+    """A trainer that saves at a notice leaves one more save in `other`, which is no difference."""
+    saves = set(map(pattern_of, one.files if one.has_saves else ()))
+    paths = {*one.files, *(path for path in other.files if pattern_of(path) not in saves)}
+    return sorted(path for path in paths if one.files.get(path) != other.files.get(path))
 
 
 def first_difference(one: Results, other: Results) -> Difference | None:

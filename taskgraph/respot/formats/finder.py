@@ -139,8 +139,8 @@ class SaveFinder:
 
     def finish(self, now: float, *, clean_exit: bool, finished: bool) -> Save | None:
         """After the command: what is proven or, if it left of its own will, looks complete."""
-        self._writing = tuple
-        if (burst := self.burst) and (judgement := self._settle(burst, now)):
+        self._writing, is_cut = tuple, self.is_held_open and not clean_exit
+        if (burst := self.burst) and not is_cut and (judgement := self._settle(burst, now)):
             needed, is_proven = self._quiet_needed(burst, judgement)
             if finished and self._rank == _BY_FORMAT and judgement.format is AUTO:
                 self.burst = None  # An export, which the task passes on.
@@ -199,6 +199,7 @@ class SaveFinder:
     def _add(self, path: str, role: Role, now: float) -> None:
         self.burst = self.burst or Burst(self._state, self.usual, now)
         self.burst.add(path, role, now)
+        self.is_held_open = False
         self._state.pins = None if role is Role.MAKES else self._state.pins
 
     def _overtake(self, burst: Burst, members: list[str], path: str, now: float) -> None:
@@ -256,8 +257,9 @@ class SaveFinder:
             if members and (self.format.is_whole or not held):
                 self._recognise(members)
                 found = judge(state, members, self.format, self._companions)
-            self.is_held_open = bool(held)
-            if held and not (found and found.is_whole and is_open.isdisjoint(found.members)):
+            is_apart = found and found.is_whole and is_open.isdisjoint(found.members)
+            self.is_held_open = bool(held and not is_apart)
+            if self.is_held_open:
                 burst.changed, burst.judgement, self.lack = now, None, f"{held} is still open"
                 return None
             if not found:

@@ -133,7 +133,6 @@ def shape_of(paths: Collection[str]) -> Counter[str]:
     """The kinds of a save's files, in order. A best model is not written each time."""
     distinct = {}
     for path in [path for path in paths if rank_of(path) is not Rank.BEST] or paths:
-        folder, _, name = path.rpartition("/")  # Saves that came as one, or results, count once.
-        name = name if holds_weights(name) or "." not in name else pattern_of(name)
+        folder, _, name = path.rpartition("/")  # Saves that came as one count once.
         distinct[path if has_parts(path) else f"{pattern_of(folder)}/{name}"] = kind_of(path)
     return Counter(distinct.values())

@@ -43,7 +43,7 @@ class _AfterImport:
 
             def load_and_wrap(module: "ModuleType") -> None:
                 load(module)
-                for ours, function in self.hooks.get(module.__name__, ()):
+                for ours, function in self.hooks[name] if module.__name__ == name else ():
                     getattr(import_module(ours), function)(module)
 
             spec.loader.exec_module = load_and_wrap  # type: ignore[method-assign]

@@ -41,9 +41,9 @@ def hold_up(s3, name):
     return came, released
 
 
-def found_on_a_new_machine(box):
+def found_on_a_new_machine(box, *flags):
     shutil.rmtree(box.dir / "out")
-    done = box.exec(*FLAGS, *trainer(LOOK), code=1)
+    done = box.exec(*FLAGS, *flags, *trainer(LOOK), code=1)
     return list(map(int, done.stdout.split())), done.stderr
 
 
@@ -95,6 +95,15 @@ def test_a_skipped_save_and_what_came_beside_it_join_a_later_checkpoint(box, s3)
     box.respot("checkpoints", "get", *box.store, "--key=job", "--to=got")
     assert sorted(os.listdir(box.dir / "got")) == ["notes.bin", "step_1", "step_2", "step_3"]
     assert [checkpoint["step"] for checkpoint in box.checkpoints()] == [1, 3]
+
+
+def test_newest_of_applies_to_the_restore_that_follows_it(box):
+    box.exec(
+        *FLAGS, *trainer(SAVING + "for n in 1, 2, 3: save(n); time.sleep(0.02)\nexit(1)"), code=1
+    )
+    assert found_on_a_new_machine(box)[0] == [1, 2, 3]
+
+    assert found_on_a_new_machine(box, "--checkpoint-newest-of=step_*")[0] == [3]
 
 
 @pytest.mark.e2e

@@ -21,7 +21,7 @@ _watches: dict[int, _Watch | None] = {}  # by thread
 
 
 def hook(module: Any) -> None:
-    """For `torch.optim.optimizer`. Releases before 2.0 have no hook."""
+    """For `torch.optim.optimizer`."""
     plain = module.Optimizer.__init__
 
     @functools.wraps(plain)
@@ -29,8 +29,7 @@ def hook(module: Any) -> None:
         plain(*arguments, **named)
         _register(module)
 
-    if hasattr(module, "register_optimizer_step_pre_hook"):
-        module.Optimizer.__init__ = make
+    module.Optimizer.__init__ = make
 
 
 @functools.cache
@@ -40,22 +39,22 @@ def _register(module: Any) -> None:
 
     def before_step(optimizer: Any, *_: object) -> None:
         # A compiled step must fit one graph, unless it breaks it anyway, as PyTorch's own do.
-        if not is_compiling():
+        if not torch.compiler.is_compiling():
             _step(optimizer)
         elif type(optimizer).__module__.startswith("torch.optim."):
             outside_the_graph(optimizer)
 
-    compiler = torch.compiler if hasattr(torch, "compiler") else torch._dynamo
-    is_compiling = getattr(compiler, "is_compiling", None) or torch._dynamo.is_compiling
-    outside_the_graph = compiler.disable(_step)
-    os.register_at_fork(after_in_child=_watches.clear)
-    module.register_optimizer_step_pre_hook(before_step)
+    if hasattr(getattr(torch, "compiler", None), "is_compiling"):  # since PyTorch 2.3
+        outside_the_graph = torch.compiler.disable(_step)
+        os.register_at_fork(after_in_child=_watches.clear)
+        module.register_optimizer_step_pre_hook(before_step)
 
 
 def _step(optimizer: Any) -> None:
     if (thread := threading.get_ident()) not in _watches:
         try:
-            _watches[thread] = _Watch(optimizer)
+            ends = channel.open_ends()
+            _watches[thread] = _Watch(optimizer, ends) if ends else None
         except OSError:  # The system does not count what a thread writes.
             _watches[thread] = None
     if watch := _watches[thread]:
@@ -66,9 +65,7 @@ def _step(optimizer: Any) -> None:
 
 
 class _Watch:
-    def __init__(self, optimizer: Any) -> None:
-        ends = channel.open_ends()
-        assert ends
+    def __init__(self, optimizer: Any, ends: channel.Ends) -> None:
         self._io = open("/proc/thread-self/io", "rb", buffering=0)  # noqa: SIM115
         self._answers = mmap.mmap(ends.read, 0, access=mmap.ACCESS_READ)
         tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])

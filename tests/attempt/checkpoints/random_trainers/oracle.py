@@ -40,7 +40,12 @@ def compare(plan, found, moments, index, stood_still, disk, warnings):
     later = moments[index + 1 :]
     verdict = Verdict(number := moments[index]["save"])
     # Nothing shows where the first save of a series ends, unless a format or the trainer says so.
-    may_be_early = not plan["is_stated"] and plan["saves"][number]["is_first"]
+    # A notice does not wait for ever for an optimizer's step.
+    is_noticed = any(
+        one["by"] == "notice" and not one["saves_at_notice"] for one in plan["interruptions"]
+    )
+    is_told = plan["is_stated"] and not (plan["has_steps"] and is_noticed)
+    may_be_early = not is_told and plan["saves"][number]["is_first"]
     if may_be_early:
         later = [moment for moment in later if moment["save"] == number + 1]
     whole = {description for moment in later for description in moment["whole"]}

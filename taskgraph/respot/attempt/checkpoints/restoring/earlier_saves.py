@@ -14,14 +14,34 @@ from respot.attempt.context import Context
 from respot.attempt.notices import NoticedError
 from respot.base import folders
 from respot.base.errors import RespotError, StoreUnavailableError, explain, name_some
-from respot.files.listing import EARLIER, SAVE, Entry, Listing, folders_of, is_under, total_size
+from respot.files.contents import Globs, Others, left_out
+from respot.files.listing import (
+    EARLIER,
+    NAMED,
+    SAVE,
+    Entry,
+    Listing,
+    folders_of,
+    is_under,
+    total_size,
+)
 from respot.files.snapshot import OUTPUT
 from respot.formats.names import pattern_of
+from respot.journal.records import Checkpoint
 from respot.store.transfers import fetching
 from respot.store.transfers.progress import Meter
 from respot.trainer import channel
 
 _log = logging.getLogger(__name__)
+
+
+def newest_only(listing: list[Entry], checkpoint: Checkpoint, globs: Globs) -> list[Entry]:
+    """`newest_of` may have been added since the checkpoint was stored."""
+    if not globs.newest_of:
+        return listing
+    needed = {entry.path for entry in listing if entry.origin in (SAVE, NAMED)}
+    reasons = left_out(listing, frozenset({checkpoint.name, *needed}), Others(), globs)
+    return [entry for entry in listing if not is_under(entry.path, reasons)]
 
 
 def late_part(listing: Listing, root: Path, kept: Collection[str]) -> list[Entry]:
@@ -52,7 +72,7 @@ class LateFetch:
         self.listing = listing
         self._context, self._root, self._staging = context, root, staging
         self._error: RespotError | None = None
-        self._is_stopped = False
+        self._is_stopped = self._is_back = False
         self._sign = context.scratch / channel.FETCHING
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -65,13 +85,13 @@ class LateFetch:
         if self._error:
             raise self._error
 
-    def close(self, *, is_needed: bool) -> None:
+    def close(self, *, is_needed: bool) -> bool:
+        """Whether they are back. Unless they are needed, it does not wait for that."""
         self._is_stopped = not is_needed
-        self._thread.join(None if is_needed else 1)
+        self._thread.join(None if is_needed else 0.1)
         if is_needed:
             self.check()
-            if self._sign.exists():
-                raise NoticedError
+        return self._is_back
 
     def _run(self) -> None:
         context, paths = self._context, {entry.path for entry in self.listing}
@@ -84,6 +104,7 @@ class LateFetch:
                 if not os.path.lexists(target := self._root / top):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.move(self._staging / top, target)
+            self._is_back = True
             self._sign.unlink(missing_ok=True)
             _log.debug("the earlier saves are back")
         except NoticedError:  # The next checkpoint refers to them where they are.

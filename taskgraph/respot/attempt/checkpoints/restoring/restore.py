@@ -12,7 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from respot.attempt.checkpoints.restoring.earlier_saves import LateFetch, late_part, newest_of_globs
+from respot.attempt.checkpoints.restoring.earlier_saves import (
+    LateFetch,
+    late_part,
+    newest_of_globs,
+    newest_only,
+)
 from respot.attempt.checkpoints.restoring.kept_files import Proof, keep_matching
 from respot.attempt.checkpoints.restoring.lasting_folders import LastingFolders
 from respot.attempt.context import Context
@@ -98,7 +103,8 @@ def _report(
 ) -> None:
     checkpoint, console = restored.checkpoint, context.console
     late = total_size(restored.late.listing) if restored.late else 0
-    took = f"{size_text(checkpoint.size - late)} in {duration_text(seconds)}"
+    size = checkpoint.in_bucket + total_size(restored.listing) - late
+    took = f"{size_text(size)} in {duration_text(seconds)}"
     more = f"; {size_text(kept)} was here already" if kept else ""
     more += f"; {size_text(late)} of earlier saves follows" if late else ""
     console.say(f"attempt {context.claim.number} resumes from {checkpoint} ({took}){more}")
@@ -144,6 +150,7 @@ def _fetch(
         f"restoring {checkpoint}", checkpoint.files.size, context.console.say, start.check
     )
     listing = as_seen_by(context.claim.node, read_listing(store, checkpoint.files, step))
+    listing = newest_only(listing, checkpoint, context.settings.globs)
     if is_bucket(checkpoint.name):
         from respot.store.transfers import bucket_saves  # obstore is slow to import.
 
