@@ -96,7 +96,7 @@ LAYOUTS = [
 ]
 
 
-@pytest.mark.parametrize("pause", [3, 0.4], ids=["seldom", "often"])
+@pytest.mark.parametrize("pause", [3, 0.6], ids=["seldom", "often"])
 @pytest.mark.parametrize(("layout", "path"), LAYOUTS, ids=[paths[0] for paths, _ in LAYOUTS])
 def test_a_checkpoint_is_the_whole_folder_with_the_newest_save_as_its_path(
     folder, layout, path, pause
@@ -242,7 +242,7 @@ def test_a_save_that_begins_before_the_last_one_was_seen_is_not_mixed_with_it(fo
     assert [set(files.values()) for _, files in folder.checkpoints] == [{"1"}, {"3"}]
 
 
-@pytest.mark.parametrize("inside", [0, 0.15])
+@pytest.mark.parametrize("inside", [0, 0.15, 0.4])
 @pytest.mark.parametrize("between", [0, 0.02, 0.3, 0.8])
 @pytest.mark.parametrize(
     "layout",

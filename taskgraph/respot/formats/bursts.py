@@ -25,10 +25,10 @@ class Burst:
         self.files: dict[str, float] = {}  # each with when it began
         self.makers, self.closed, self._riders = set[str](), set[str](), set[str]()  # of those
         self.judgement: Judgement | None = None  # once all are closed
-        self.is_hasty = False  # One save has followed another with no pause.
+        self.is_hasty = False  # No pause has shown where one save ends and the next begins.
         self.stepped = -math.inf  # when an optimizer last did
         self._state, self._usual = state, usual
-        self._since_pause, self._paused = set[str](), -math.inf
+        self._since_pause, self._paused, self._first_kind = set[str](), -math.inf, ""
         self._latest: dict[str, str] = {}  # by pattern
 
     @property
@@ -43,7 +43,8 @@ class Burst:
         return {path for path, at in self.files.items() if at >= began}
 
     def add(self, path: str, role: Role, now: float) -> None:
-        is_one_more = role is Role.JOINS and self._latest.get(pattern_of(path), path) != path
+        other = self._latest.get(pattern_of(path))
+        is_one_more = role is Role.JOINS and other != path and other in self.files
         if role is not Role.RIDES and not is_one_more:  # Results may come at every step.
             self._note_pause(now)
             self.changed = now
@@ -66,13 +67,20 @@ class Burst:
         self._note_pause(now)
         other = path if path in self.files else self._latest.get(pattern_of(path), "")
         time, kind = _time(other), kind_of(path)
-        if other not in self.files or (other != path and time and time == _time(path)):
+        if rank_of(path) is Rank.BEST or other not in self.files:
+            return []
+        if other != path and time and time == _time(path):
             return []
         if other != path and not time:  # A bare number may count the parts of one save.
-            is_part = other in self._since_pause or names.has_parts(path)
+            is_soon = other in self._since_pause or now - self.files[other] < 2 * _PAUSE
+            is_part = is_soon or names.whole_of(path) == names.whole_of(other)
             if is_part or names.shape_of(self.files)[kind] < self._usual[kind]:
                 return []
-        self.is_hasty = other in self._since_pause
+        # The pause is known to lie between two saves only if their first file comes right after it.
+        self._first_kind = self._first_kind or kind
+        is_first = kind in (self._first_kind, next(iter(self._usual), ""))
+        is_begun = any(p in self._since_pause and rank_of(p) is not Rank.BEST for p in self.members)
+        self.is_hasty = is_begun or not is_first
         if not self.is_hasty:
             return [path for path in self.members if path not in self._since_pause]
         return [path] if other == path else [p for p in self.members if _time(p) == time]

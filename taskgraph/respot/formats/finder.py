@@ -53,6 +53,7 @@ class SaveFinder:
         self.last: Save | None = None
         self.burst: Burst | None = None
         self.usual: Counter[str] = Counter()  # the shape of the last save
+        self._names: set[str] = set()  # of its files
         self.lack, self.is_held_open = "", False  # why the burst is no save yet; whether only so
         self.skipped: list[str] = []  # since the last save, as the next began too soon
         self.seen = 0  # how often a burst has looked complete
@@ -70,7 +71,7 @@ class SaveFinder:
         """Go on from a restored save, as if it had just been seen."""
         members = [self._state.files[path] for path in sorted(save.members, key=self._state.age)]
         own = [e for e in members if self.roles.role_of(e, self.format) is not Role.RIDES]
-        self.usual = shape_of([entry.path for entry in own if entry.node == self._state.node])
+        self._expect([entry.path for entry in own if entry.node == self._state.node])
         self.last = replace(save, format=self.format)
         self._rank = _BY_FORMAT if self.format.is_whole else min(_highest(save.members), Rank.PLAIN)
 
@@ -219,8 +220,7 @@ class SaveFinder:
         members = [member for member in members if member in burst.files]
         rank = _highest(burst.makers.intersection(members))
         if self._lacking(burst) != [] and rank > Rank.BEST and not burst.is_hasty:
-            self.usual.clear()  # It has shown which files a save has.
-            self.usual.update(shape_of(members))
+            self._expect(members)  # It has shown which files a save has.
         self.skipped += [max(members, key=rank_of)] if is_sound and rank >= self.least_rank else []
         _log.debug("%s is overtaken by %s", name_some(members), path)
         burst.remove(members)
@@ -273,15 +273,24 @@ class SaveFinder:
         is_current = all(state.is_current(state.files[path]) for path in found.members)
         return found if is_current and not found.lack else None
 
+    def _expect(self, paths: Sequence[str], *, is_more: bool = False) -> None:
+        """Ask for these files of the next save."""
+        if not is_more:
+            self.usual.clear()
+            self._names.clear()
+        self.usual.update(shape_of(paths))
+        self._names.update(path.rpartition("/")[2] for path in paths)
+
     def _lacking(self, burst: Burst) -> list[str] | None:
         """What the last save had, and this has not. None if it is of another kind."""
         if self.usual.keys().isdisjoint(shape_of(burst.makers or burst.members)):
             return None
-        known = {path.rpartition("/")[2] for path in self.last.members} if self.last else ()
         written = Counter(map(kind_of, self._state.recent))
         for path in burst.makers:  # A bare number that is new counts saves, and not their parts.
             if not (
-                path.rpartition("/")[2] in known or names.has_parts(path) or names.place_of(path)
+                path.rpartition("/")[2] in self._names
+                or names.has_parts(path)
+                or names.place_of(path)
             ):
                 written[kind_of(path)] += self.usual[kind_of(path)]
         return sorted(self.usual - written)
@@ -318,7 +327,7 @@ class SaveFinder:
         if found.format is AUTO and rank < self.least_rank and not is_rest:
             state.pins = None  # These go with the next save.
             return
-        written, shape = max(map(state.age, members)), shape_of(sorted(members, key=state.age))
+        written, in_order = max(map(state.age, members)), sorted(members, key=state.age)
         begun = [*found.later, *state.begun_after(written)] if found.format is not AUTO else []
         later = {path: f"it was begun after {found.name}" for path in begun if path in state.recent}
         state.forget(path for path in burst.makers - members if self.usual[kind_of(path)])
@@ -327,7 +336,7 @@ class SaveFinder:
         if last and not found.is_whole and self._is_extra(found, rank, lacking, last):
             paths = burst.files.keys() if is_rest else burst.since_first_maker()
             save = last.with_extra(state.take(paths, {}, is_extra=True), paths)
-            self.usual = self.usual + shape if is_rest else self.usual
+            self._expect(in_order * is_rest, is_more=True)
         else:
             warnings = dict(found.warnings)
             if lacking and not is_sure:
@@ -336,7 +345,8 @@ class SaveFinder:
             others = Others(last.others.named) if last else Others()
             more = burst.changed - burst.began, self.format, others, warnings
             save = Save(found.name, members, snapshot, written / 1e9, found.step, *more)
-            save, self.usual = placed(save, found.main), self.usual + shape if is_rest else shape
+            save = placed(save, found.main)
+            self._expect(in_order, is_more=is_rest)
             self._first_at = now if (lacking is None or is_rest) and not is_sure else -math.inf
             most = Rank.PLAIN if lacking is None else Rank.MODEL
             self._rank, self.skipped = _BY_FORMAT if found.is_whole else min(rank, most), []

@@ -18,8 +18,8 @@ MARIAN = """python -m pymarian train --model out/model.npz --vocabs vocab.yml vo
 --save-freq 500 --disp-freq 50"""
 SOCKEYE = """python -m sockeye.train -s train.src -t train.trg -vs dev.src -vt dev.trg -o out
 --use-cpu --num-layers 1 --transformer-model-size 16 --transformer-attention-heads 2
---transformer-feed-forward-num-hidden 16 --batch-size 16 --batch-type sentence --max-updates 1750
---checkpoint-interval 250 --decode-and-evaluate 0"""
+--transformer-feed-forward-num-hidden 16 --batch-size 16 --batch-type sentence --max-updates 7000
+--checkpoint-interval 1000 --decode-and-evaluate 0"""
 
 
 @pytest.fixture(autouse=True)
