@@ -63,9 +63,8 @@ class WorkingFolder:
         """Say once that such files do not come back."""
         deadline = time.monotonic() + _LONGEST_SEARCH
         paths = [] if self._has_told else self._written(lambda: time.monotonic() > deadline)
-        if not (
-            paths := [path for path in paths if self._is_copy or not path.endswith(_OF_OTHERS)]
-        ):
+        paths = [path for path in paths if self._is_copy or not path.endswith(_OF_OTHERS)]
+        if not paths:
             return
         self._has_told, paths = True, sorted(paths, key=lambda p: (not holds_weights(p), p))
         folder = os.path.dirname(paths[0]) or "a folder that it saves in"
@@ -105,9 +104,8 @@ class WorkingFolder:
             if is_done:  # The task is not done until they are safe.
                 raise
             why = explain(error)
-        self.left = sorted(
-            {entry.path for entry in written} - {entry.path for entry in sent} - secret
-        )
+        settled = secret | {entry.path for entry in sent}
+        self.left = sorted(entry.path for entry in written if entry.path not in settled)
         if sent:
             context.console.say(
                 f"stored beside the output, for `respot get` to bring under {WORK}: "
@@ -131,18 +129,11 @@ class WorkingFolder:
                 joined = {
                     entry.path: entry for entry in read_listing(store, claim.state.work_files)
                 }
-        path, known = (
-            node_part_path(path, claim.node) if claim.node else path,
-            list(joined.values()),
-        )
-        meter = Meter(
-            "uploading",
-            total_size(chosen),
-            self._context.console.say,
-            partial(self._check, is_done),
-        )
+        path = node_part_path(path, claim.node) if claim.node else path
+        check, known = partial(self._check, is_done), UploadedFiles(list(joined.values()))
+        meter = Meter("uploading", total_size(chosen), self._context.console.say, check)
         read = partial(read_unchanged, self._workspace.cwd)
-        sent = send_files(store, path, read, chosen, meter, UploadedFiles(known), lambda *_: None)
+        sent = send_files(store, path, read, chosen, meter, known, lambda *_: None)
         # A name may have been a file's and now be a folder's, or the reverse.
         paths, folders = {entry.path for entry in sent}, folders_of(entry.path for entry in sent)
         joined = {p: e for p, e in joined.items() if not (p in folders or is_under(p, paths))}

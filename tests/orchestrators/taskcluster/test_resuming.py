@@ -114,6 +114,19 @@ def test_run_2_resumes_from_run_0_whatever_run_1_left_half_done(deployment, box,
     assert deployment.saying("train", "resumed run 0 save 1").run == 2
 
 
+def test_a_run_uploads_a_file_that_stays_once(deployment, box):
+    old = "pathlib.Path(os.environ['RESPOT_CHECKPOINT_DIR'], 'old').write_text('x')"
+    box.write("saver.py", SAVER.replace("for step", f"{old}\nfor step"))
+    deployment.pipeline("train: {run: python saver.py}")
+    deployment.submit()
+    for step in (1, 2, 3):
+        (box.probe / f"save-0-{step}").touch()
+        deployment.saying("train", f"step {step} is in the store")
+
+    names = [name for task in deployment.queue.tasks.values() for _, name in task.artifacts]
+    assert sum(name.endswith("/files/old") for name in names) == 1
+
+
 def test_what_a_dead_run_still_writes_is_never_preferred(deployment, box):
     box.write("saver.py", SAVER)
     deployment.pipeline("train: {run: python saver.py}")
