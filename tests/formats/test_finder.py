@@ -148,6 +148,7 @@ def test_the_order_is_that_of_completion(folder):
         (["a_*", "b_*"], ["a_{}.pt", "b_{}.pt"], ["a_10.pt", "b_10.pt"]),
         (["step*"], ["step{}_rank0.pt", "step{}_rank1.pt"], ["step10_rank0.pt", "step10_rank1.pt"]),
         (["b_*"], ["a_{}.pt", "b_{}.pt"], ["a_10.pt", "a_8.pt", "a_9.pt", "b_10.pt"]),
+        (["not_yet_*"], ["a_{}.pt"], ["a_10.pt", "a_8.pt", "a_9.pt"]),
     ],
 )
 def test_newest_of_keeps_the_newest_match_of_each_glob_and_all_of_the_save(
