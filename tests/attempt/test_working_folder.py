@@ -91,7 +91,7 @@ def test_a_file_with_a_secret_is_named_and_not_stored(box):
 def test_they_are_stored_at_a_notice(box):
     project(box, "put('half.txt'); signal.pause()")
     run = box.start("run")
-    run.expect("half.txt was written outside")
+    run.expect("wrote half.txt outside")
     run.signal(signal.SIGINT)
     run.wait()
 
@@ -105,7 +105,7 @@ def test_a_bare_command_is_told_while_it_runs_and_its_files_stay_where_they_are(
     attempt.signal(signal.SIGTERM)
     attempt.wait()
 
-    assert "models/final.pt was written outside" in line
+    assert "wrote models/final.pt outside" in line
     assert "(--checkpoint-dir) to models" in line
     assert (attempt.output.count("final.pt"), "slurm-7" in attempt.output) == (1, False)
     assert [path.parent.name for path in box.dir.rglob("final.pt")] == ["models"]

@@ -70,10 +70,10 @@ class WorkingFolder:
         folder = os.path.dirname(paths[0]) or "a folder that it saves in"
         where = ("{{ checkpoint_dir }} or {{ output }}", "$RESPOT_CHECKPOINT_DIR or --output")
         self._context.console.warn(
-            f"{name_some(paths, 3)} was written outside the checkpoint and output folders, so it "
-            f"does not come back on a resume{', and no task gets it' * self._is_copy}. Have the "
-            f"command write to {where[not self._is_copy]}, or set `checkpoint.dir` "
-            f"(--checkpoint-dir) to {folder}"
+            f"the command wrote {name_some(paths, 3)} outside the checkpoint and output folders. "
+            f"Such a file does not come back on a resume{', and no task gets it' * self._is_copy}. "
+            f"Write to {where[not self._is_copy]}, or set `checkpoint.dir` (--checkpoint-dir) "
+            f"to {folder}"
         )
 
     def store(self, *, is_done: bool) -> FileSet | None:

@@ -86,7 +86,7 @@ def left_out(
     own = [e for e in listing if not e.path.startswith(OUTPUT) and not is_under(e.path, reasons)]
     for glob in globs.newest_of:
         in_order = _matches(glob, own)
-        reasons |= {path: f"`newest_of` keeps {in_order[-1]}" for path in in_order[:-1]}
+        reasons |= dict.fromkeys(in_order[:-1], f"`newest_of` keeps {in_order[-1]}")
     while reasons:  # A save that stays may have links of its own.
         kept = [e for e in listing if e.kind != "link" or not is_under(e.path, reasons)]
         needed = _needed(kept, globs).union(members, others.named)
