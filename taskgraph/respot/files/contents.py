@@ -85,8 +85,8 @@ def left_out(
     reasons = dict.fromkeys(others.outdone, "an older save of respot's own")
     own = [e for e in listing if not e.path.startswith(OUTPUT) and not is_under(e.path, reasons)]
     for glob in globs.newest_of:
-        in_order = _matches(glob, own)
-        reasons |= dict.fromkeys(in_order[:-1], f"`newest_of` keeps {in_order[-1]}")
+        if in_order := _matches(glob, own):
+            reasons |= dict.fromkeys(in_order[:-1], f"`newest_of` keeps {in_order[-1]}")
     while reasons:  # A save that stays may have links of its own.
         kept = [e for e in listing if e.kind != "link" or not is_under(e.path, reasons)]
         needed = _needed(kept, globs).union(members, others.named)
