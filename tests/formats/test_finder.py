@@ -434,6 +434,23 @@ def test_each_save_is_taken_though_the_trainer_then_links_it_under_more_names(fo
         assert folder.newest["last.pth.tar"] == folder.newest["model_best.pth.tar"] == str(epoch)
 
 
+def test_quick_saves_of_one_file_each_are_taken(folder):
+    for step in range(1, 9):
+        folder.put(f"step-{step}.json", f"[{step}]")
+        folder.wait(0.2)
+
+    assert "step-8.json" in folder.newest
+
+
+def test_a_first_save_waits_for_its_next_file_under_a_temporary_name(folder):
+    folder.put("oak_0.pt", ZIP)
+    folder.open.add("oak_1.pt.tmp")
+    folder.put("oak_1.pt.tmp", "half")
+    folder.wait(5)
+
+    assert not folder.checkpoints
+
+
 def test_quick_saves_by_way_of_timms_temporary_name_are_taken(folder):
     for _ in range(3):
         folder.open.add("toy/tmp.pth.tar")

@@ -114,6 +114,7 @@ def test_a_changed_task_goes_back_and_a_continued_one_keeps_its_best(box):
 def test_a_scripts_own_run_is_made_anew_and_filled_up_to_the_step(box, wandb):
     box.add("own_run.py")
     arguments = ["--keep-every=10", "--checkpoint-dir=out", "python", "own_run.py", "axis"]
+    arguments.append("wait=10")
     box.exec(*arguments)
     rollback(box, "--step=10")
     box.exec(*arguments)

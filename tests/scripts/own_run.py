@@ -1,6 +1,7 @@
 """Logs steps 1 to 30 to its own W&B run, and knows nothing of respot. It saves every tenth.
 
-The first argument is how it logs. `hold=N` idles after step N in attempt 0.
+The first argument is how it logs. `hold=N` idles after step N in attempt 0. `wait=N` goes on only
+once the store has that step.
 """
 
 import json
@@ -30,6 +31,8 @@ for step in range(json.loads(Path(resumed).read_text()) + 1 if resumed else 1, 3
     time.sleep(0.02)
     if step % 10 == 0:
         Path(os.environ["RESPOT_CHECKPOINT_DIR"], f"step-{step}.json").write_text(str(step))
+    while f"wait={step}" in sys.argv and not any(Path(".respot").rglob(f"step-{step}.json")):
+        time.sleep(0.02)
     if f"hold={step}" in sys.argv and not attempt:
         print("holding")
         time.sleep(600)

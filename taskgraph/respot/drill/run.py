@@ -145,11 +145,14 @@ def _last_checkpoint(journal: Journal) -> Listing:
 
 
 def _has_gone_on(journal: Journal, found: Results, seen: Sequence[ObservedAttempt]) -> bool:
-    """Whether any of what was compared came after a resume. A late notice leaves nothing to do."""
+    """Whether any of what was compared came after a resume. A late notice leaves nothing to do.
+
+    A row at step 0 may be a baseline that each start logs.
+    """
     resumes = [(s, a.resumed) for s, a in zip(seen, journal.attempts(), strict=False) if a.resumed]
     if not resumes or not (found.files or found.curve):
         return False
-    if any(s.last_step is not None or r != journal.state().checkpoint for s, r in resumes):
+    if any(s.last_step or r != journal.state().checkpoint for s, r in resumes):
         return True
     return not found.checksums <= {entry.checksum for entry in _last_checkpoint(journal)}
 

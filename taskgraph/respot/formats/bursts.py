@@ -76,6 +76,9 @@ class Burst:
             is_part = is_soon or names.whole_of(path) == names.whole_of(other)
             if is_part or names.shape_of(self.files)[kind] < self._usual[kind]:
                 return []
+        if (time or other == path) and self.members == [other] and self._usual.total() <= 1:
+            self.is_hasty = False  # A save is one file.
+            return [other]
         # The pause is known to lie between two saves only if their first file comes right after it.
         self._first_kind = self._first_kind or kind
         is_first = kind in (self._first_kind, next(iter(self._usual), ""))
@@ -94,11 +97,13 @@ class Burst:
                 self.closed.add(path)
                 state.note_closed(entry)
         began = min((self.files[path] for path in self.makers & self.closed), default=-math.inf)
+        oldest = min(map(state.age, self.makers), default=math.inf)
         for path in sorted((is_open & state.recent.keys()) - state.always_open):
             file, size = state.roots.locate(path), state.files[path].size
             is_log = size and began > -math.inf and not holds_weights(path) and is_text(file)
             if names.is_temporary(path):
-                holding += [path] * (size >= SMALL)
+                is_next = size and state.recent[path] <= 2 and state.age(path) >= oldest
+                holding += [path] * bool(is_next or size >= SMALL)
             elif path in self._riders or path not in self.files:
                 if state.recent[path] > 2 and is_complete_file(file) is not False:
                     state.always_open.add(path)

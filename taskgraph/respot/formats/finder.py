@@ -176,6 +176,8 @@ class SaveFinder:
         if state.recent[path] == 1 and not self._is_stated:
             self.format = recognise(state.roots.checkpoints, [entry]) or self.format
         if (role := self.roles.role_of(entry, self.format)) is Role.TEMPORARY:
+            if burst and not self.usual:
+                burst.judgement = None  # A first save may be going on there.
             return
         if role is Role.MAKES:
             self._written.clear()

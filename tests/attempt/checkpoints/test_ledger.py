@@ -74,7 +74,8 @@ def test_abandoned_and_half_written_saves_go_whatever_their_times_and_earlier_on
         os.utime(path, eval(times))
 
     assert finds(box) == ["step_10", "step_20", "step_25"]
-    assert aside(box) == {"step_30/model.pt", "step_40/model.pt"}
+    # The checkpoint's own copies come in place of the files that were touched.
+    assert aside(box) == {f"step_{step}/model.pt" for step in (10, 20, 30, 40)}
 
 
 @pytest.mark.e2e
