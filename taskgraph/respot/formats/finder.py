@@ -100,7 +100,8 @@ class SaveFinder:
         if self.burst and state.pins is None:
             state.pin_recent({*self.burst.makers, *filter(names.is_temporary, state.recent)})
         for link in (entry for entry in changes.values() if entry and entry.kind == "link"):
-            self._note_link(link)
+            if not (names.is_temporary(link.path) or link.path.endswith(".new")):
+                self._note_link(link)
 
     def look(self, now: float, died: float = -math.inf) -> Save | None:
         """The newest complete save, once. `died` is when a trainer last did."""
@@ -135,7 +136,8 @@ class SaveFinder:
                 self._take(burst, judgement, now)
         if not (burst := self.burst) or not (burst.makers or self.lack):
             return True
-        is_foreign = self._is_stated and burst.judgement and burst.judgement.format is AUTO
+        is_stated = self._is_stated or (self._companions and not self.roles.has_weights)
+        is_foreign = is_stated and burst.judgement and burst.judgement.format is AUTO
         return now - burst.changed > (_FIRST if is_foreign else SUSPECT)
 
     def finish(self, now: float, *, clean_exit: bool, finished: bool) -> Save | None:
@@ -295,7 +297,7 @@ class SaveFinder:
                 or names.place_of(path)
             ):
                 written[kind_of(path)] += self.usual[kind_of(path)]
-        return sorted(self.usual - written)
+        return sorted(kind.replace("#", "N") for kind in self.usual - written)
 
     def _quiet_needed(self, burst: Burst, found: Judgement) -> tuple[float, bool]:
         """And whether its files prove it complete, even after a crash."""
@@ -305,7 +307,7 @@ class SaveFinder:
             is_busy = burst.changed - burst.began > _USUAL and burst.makers - {*found.members}
             return 0 if is_busy else _PROVEN, True  # The trainer may never be quiet.
         if lacking := self._lacking(burst):
-            self.lack = f"it has no new {_shown(lacking)}, as the save before it had"
+            self.lack = f"it has no new {name_some(lacking)}, as the save before it had"
             return SUSPECT, False
         is_checked, state = found.is_checked or found.format is not AUTO, self._state
         if lacking is not None:
@@ -342,7 +344,7 @@ class SaveFinder:
         else:
             warnings = dict(found.warnings)
             if lacking and not is_sure:
-                warnings["lacking"] = _LACKING.format(found.name, _shown(lacking))
+                warnings["lacking"] = _LACKING.format(found.name, name_some(lacking))
             snapshot = state.take(members, cut_short(state, members) | later)
             others = Others(last.others.named) if last else Others()
             more = burst.changed - burst.began, self.format, others, warnings
@@ -373,7 +375,3 @@ class SaveFinder:
 
 def _highest(paths: Collection[str]) -> Rank:
     return max(map(rank_of, paths), default=Rank.PART)
-
-
-def _shown(kinds: Sequence[str]) -> str:
-    return name_some(kinds).replace("#", "N")
