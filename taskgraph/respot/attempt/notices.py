@@ -49,9 +49,13 @@ class Notices:
         return self.hurried or self.elapsed >= self.grace
 
     @property
-    def is_nearly_over(self) -> bool:
+    def margin(self) -> float:
         """The end record and the log need a moment of the grace too."""
-        return self.hurried or self.elapsed >= self.grace - min(2, self.grace / 10)
+        return min(2, self.grace / 10)
+
+    @property
+    def is_nearly_over(self) -> bool:
+        return self.hurried or self.elapsed >= self.grace - self.margin
 
     @property
     def cause(self) -> str:

@@ -57,8 +57,7 @@ class WindDown:
         self._channel.set_flag(FLAGGED)
         seconds = notices.grace if cause else notices.left()
         cause = cause or notices.cause
-        # The end record and the log need a moment of the grace too.
-        deadline = time.monotonic() + seconds - min(2, notices.grace / 10)
+        deadline = time.monotonic() + seconds - notices.margin
         halfway = (time.monotonic() + deadline) / 2
         self._console.say(f"{cause}; the command has {duration_text(max(0, seconds))} to save")
         if "srun" in tree.names_beneath(command.root):

@@ -47,19 +47,23 @@ def newest_only(listing: list[Entry], checkpoint: Checkpoint, globs: Globs) -> l
 def late_part(listing: Listing, root: Path, kept: Collection[str]) -> list[Entry]:
     """The saves that a hook has said so of, unless the disk has some of one already."""
     paths = {entry.path for entry in listing if entry.origin == EARLIER}
-    tops = {path for path in paths if os.path.dirname(path) not in paths}
     others = folders_of(e.path for e in listing if e.path not in paths or e.path in kept)
-    tops = {top for top in tops - others - {*kept} if not os.path.lexists(root / top)}
+    tops = {top for top in _tops(paths) - others - {*kept} if not os.path.lexists(root / top)}
     return [entry for entry in listing if is_under(entry.path, tops)]
+
+
+def _tops(paths: set[str]) -> set[str]:
+    return {path for path in paths if os.path.dirname(path) not in paths}
 
 
 def newest_of_globs(listing: Listing) -> list[str]:
     """Globs that would leave most of a checkpoint out, going by names like those of its save."""
     members = {entry.path for entry in listing if entry.origin == SAVE}
-    globs = {pattern_of(path) for path in members | folders_of(members)}
+    around = folders_of(members)
+    globs = {pattern_of(path) for path in members | around}
     sizes: Counter[str] = Counter()
     for entry in (e for e in listing if e.path not in members and not e.path.startswith(OUTPUT)):
-        ways = {entry.path, *folders_of([entry.path])} - folders_of(members)
+        ways = {entry.path, *folders_of([entry.path])} - around
         if (pattern := pattern_of(min(ways, key=len, default=""))) in globs:
             sizes[pattern.replace("#", "*")] += entry.size
     return sorted(sizes) if 2 * sizes.total() > total_size(listing) else []
@@ -94,8 +98,7 @@ class LateFetch:
         return self._is_back
 
     def _run(self) -> None:
-        context, paths = self._context, {entry.path for entry in self.listing}
-        tops = sorted(path for path in paths if os.path.dirname(path) not in paths)
+        context, tops = self._context, sorted(_tops({entry.path for entry in self.listing}))
         size, step = total_size(self.listing), context.retry_store.step
         meter = Meter("restoring the earlier saves", size, context.console.say, self._heed)
         try:
