@@ -1,6 +1,7 @@
 """A curve is read in batches, and only where it is wanted."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -105,11 +106,15 @@ def test_it_is_what_replaying_every_row_gives(attempts, is_indexed):
         written = clock - len(rows) % 7 + 0.5
         lineage.append(attempt(number, step, written))
         until = written if has_stages and step is not None else 0
-        after = -1 if step is None else step
-        for own in expected.values():
+        rows = sorted(rows) if is_ordered else rows
+        for role, own in expected.items():
+            # Only the steps from an attempt's first row on are done again.
+            silent = step if number == len(attempts) - 1 else math.inf
+            first = next((at - 1 for at, other in rows if other == role), silent)
+            after = -1 if step is None else max(step, first)
             own[:] = [row for row in own if row["step"] <= after or row["time"] < until]
         made, last = [], {}
-        for at, role in sorted(rows) if is_ordered else rows:
+        for at, role in rows:
             clock += 1
             made.append(
                 {"step": at, "time": clock, "metrics": {f"m{clock % 3}": clock}, "role": role}

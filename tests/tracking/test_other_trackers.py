@@ -1,5 +1,6 @@
 """TensorBoard's own reader, and a real MLflow server."""
 
+import csv
 import json
 import signal
 import urllib.request
@@ -36,8 +37,8 @@ def mlflow_runs(mlflow, experiment):
     return mlflow("runs/search", experiment_ids=[found["experiment_id"]]).get("runs", [])
 
 
-def mlflow_history(mlflow, run):
-    path = f"metrics/get-history?run_id={run['info']['run_id']}&metric_key=by&max_results=1000"
+def mlflow_history(mlflow, run, name="by"):
+    path = f"metrics/get-history?run_id={run['info']['run_id']}&metric_key={name}&max_results=1000"
     return sorted((m["step"], m["value"]) for m in mlflow(path).get("metrics", []))
 
 
@@ -84,3 +85,38 @@ def test_a_tracker_that_is_down_or_missing_stops_nothing(box):
 
     assert "install respot[tensorboard]" in done.stderr
     assert "cannot send to mlflow" in done.stderr
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("how", "steps"),
+    [
+        ("plain", range(1, 21)),
+        ("lightning", range(20)),
+        pytest.param("huggingface", range(1, 21), marks=pytest.mark.thorough),
+    ],
+)
+def test_a_scripts_own_loggers_go_on_where_they_were(box, mlflow, how, steps):
+    box.add("loggers.py", "signals.py")
+    box.env |= {"MLFLOW_TRACKING_URI": mlflow.url, "MLFLOW_DISABLE_TELEMETRY": "true"}
+    (box.probe / "signals").write_text("step-7:TERM step-14:KILL")
+    box.exec("python", "loggers.py", how, code=75)
+    assert [run["info"]["status"] for run in mlflow_runs(mlflow, how)] == ["KILLED"]
+    box.exec("python", "loggers.py", how, code=None)
+    assert "respot: warning" not in box.exec("python", "loggers.py", how).stderr
+    box.respot("get", "--key=job", "--to=got")
+
+    [run] = mlflow_runs(mlflow, how)
+    assert run["info"]["status"] == "FINISHED"
+    assert [step for step, _ in mlflow_history(mlflow, run, "loss")] == list(steps)
+    if how != "plain":
+        [folder] = {file.parent for file in box.dir.glob("got/**/*tfevents*")}
+        events = EventAccumulator(str(folder), purge_orphaned_data=False).Reload()
+        assert [e.step for e in events.Scalars("train/loss" if steps[0] else "loss")] == list(steps)
+    if how == "lightning":
+        assert [e.step for e in events.Scalars("mean")] == [4, 9, 14, 19]
+        tables = sorted(box.dir.glob("got/**/metrics.csv"))
+        assert [table.parent.name for table in tables] == ["mine", "version_0"]
+        for rows in (list(csv.DictReader(table.read_text().splitlines())) for table in tables):
+            assert [int(row["step"]) for row in rows if row["loss"]] == list(steps)
+            assert [int(row["step"]) for row in rows if row["mean"]] == [4, 9, 14, 19]

@@ -212,7 +212,7 @@ def test_the_api_key_is_in_no_definition_log_or_stored_file(box, wandb):
     ]
     stored = [file for file in (box.dir / ".respot").rglob("*") if file.is_file()]
 
-    assert any(file.suffix == ".wandb" for file in stored)
+    assert any(file.parent.name == "records" for file in stored)
     assert "WANDB_API_KEY=***" in box.respot("logs").stdout
     assert not any(b"d" * 40 in data for data in [*texts, *(file.read_bytes() for file in stored)])
 

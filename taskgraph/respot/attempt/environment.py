@@ -28,6 +28,20 @@ _OTHER_HOOKS = (
     " multiprocessing.process:respot.trainer.signals:shield_workers"
     " torch.optim.optimizer:respot.trainer.frameworks.optimizers:hook"
 )
+_LIGHTNINGS = ("lightning.fabric", "lightning.pytorch", "lightning_fabric", "pytorch_lightning")
+_LOGGERS = {  # the modules that each hook is for
+    "mlflow:hook": ["mlflow.tracking._tracking_service.client"],
+    "folders:hook_tensorboard": ["torch.utils.tensorboard.writer", "tensorboardX.writer"],
+    "folders:hook_huggingface": [
+        "transformers.training_args",
+        "transformers.integrations.integration_utils",
+    ],
+    "folders:hook_lightning": [
+        f"{package}.loggers.{name}"
+        for package in _LIGHTNINGS
+        for name in ("tensorboard", "csv_logs")
+    ],
+}
 
 
 def note_secrets(settings: ExecSettings) -> None:
@@ -77,7 +91,11 @@ def environment_for(
         ),
     }
     if settings.hook:
-        environment[channel.HOOK_VARIABLE] += _OTHER_HOOKS
+        environment[channel.HOOK_VARIABLE] += _OTHER_HOOKS + "".join(
+            f" {module}:respot.trainer.loggers.{hook}"
+            for hook, modules in _LOGGERS.items()
+            for module in modules
+        )
     for variable in (channel.PROJECT_VARIABLE, respot_exits.VARIABLE):
         environment.pop(variable, None)
     if settings.code:

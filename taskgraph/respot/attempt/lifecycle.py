@@ -31,6 +31,8 @@ from respot.attempt.outputs import upload_output
 from respot.attempt.process.channel import Channel
 from respot.attempt.process.command import Command
 from respot.attempt.process.endings import may_pass
+from respot.attempt.recording.logger_choices import logger_handlers
+from respot.attempt.recording.printed_rows import PrintedRows
 from respot.attempt.recording.recorder import Recorder
 from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.sender import SenderControl
@@ -66,7 +68,8 @@ class Node(ABC):
         self.notices, self.console = context.notices, context.console
         self.retry_store, self.recorder = context.retry_store, recorder
         self.addresses: dict[str, str] = {}  # of inputs in place, by their paths under `inputs`
-        self.sender, self.script_runs = SenderControl(context, self.recorder), ScriptRuns(context)
+        self.script_runs = ScriptRuns(context)
+        self.sender = SenderControl(context, self.recorder, self.script_runs)
         self.group = NodeGroup(context, self.recorder, host)
 
     def run(self, sources: Sequence[Source]) -> int:
@@ -110,7 +113,7 @@ class Node(ABC):
         self.recorder.report_losses()
         self.retry_store(self.recorder.flush)
         end = self._end(self.group.conclude(ending))
-        self.script_runs.flush()
+        self.script_runs.flush(is_last=True)
         self.sender.finish(end)
         if (self.sender.has_started or self.script_runs.has_any) and not self.notices.hurried:
             note_link(self.claim.journal)
@@ -170,6 +173,7 @@ class Node(ABC):
         listeners = [
             recorder.handlers,
             self.script_runs.handlers,
+            logger_handlers(context),
             checkpoints.handlers,
             self.retry_store(lambda: recorder.reads.follow(context, workspace.cwd, recorder.hurry)),
             timing.handlers,
@@ -179,22 +183,19 @@ class Node(ABC):
             chores.append(self._hear_cancel)
         late = restored and restored.late
         chores += [working_folder.poll, *own_chores, *([late.check] if late else [])]
-
-        def hear_printed(step: int | None, metrics: dict[str, float]) -> None:
-            if (step := recorder.step if step is None else step) is not None:
-                checkpoints.see_step(step)
-                recorder.keep_printed(step, metrics)
-
+        printed = PrintedRows(context, recorder, checkpoints.see_step)
         supervisor = Supervisor(
             context, recorder, channel, checkpoints, self.group, listeners, chores
         )
         if late:
             late.start()
-        with closing(self._start(workspace, restored, hear_printed)) as command:
+        with closing(self._start(workspace, restored, printed.hear)) as command:
             if self.group.reports and not self.claim.node:
                 for marker in self._markers(workspace).values():
                     marker.unlink(missing_ok=True)
             ending = supervisor.run(command, workspace)
+        self.console.catch_up()
+        printed.close()
         recorder.phase = "uploading"
         is_done = ending.outcome is Outcome.DONE
         if late and not late.close(is_needed=is_done) and is_done:
@@ -297,7 +298,7 @@ class FirstNode(Node):
         checkpoints.tidy()
         self.console.close(give_up=lambda: self.notices.expired)
         if ending.outcome is Outcome.DONE:
-            self.recorder.check_metric(self.settings.keep_best)
+            self.recorder.check_metric(is_done=True)
             known = self.retry_store(uploader.known)
             self._output, self._passes_on_saves = self.retry_store(
                 lambda: upload_output(context, workspace, checkpoints, others, known)

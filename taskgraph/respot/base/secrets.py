@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -74,6 +76,28 @@ def masked(value: Any) -> Any:
     if isinstance(value, dict):
         return {masked(name): masked(item) for name, item in value.items()}
     return list(map(masked, value)) if isinstance(value, list) else value
+
+
+def forms(*, is_binary: bool = False) -> Sequence[bytes]:
+    """Each secret, also as JSON has it. Among random bytes, a short one turns up by chance."""
+    return _forms(tuple(secret for secret in _known if len(secret) >= _SHORTEST * is_binary))
+
+
+def blanked(data: bytes) -> bytes:
+    """With a mask as long as each secret."""
+    for secret in forms():
+        data = data.replace(secret, b"*" * len(secret))
+    return data
+
+
+@functools.cache
+def _forms(secrets: Sequence[bytes]) -> Sequence[bytes]:
+    escaped = (
+        os.fsencode(json.dumps(os.fsdecode(secret), ensure_ascii=is_ascii)[1:-1])
+        for secret in secrets
+        for is_ascii in (True, False)
+    )
+    return _longest_first([*secrets, *escaped])
 
 
 def _longest_first(secrets: Iterable[bytes]) -> Sequence[bytes]:

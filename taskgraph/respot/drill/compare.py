@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from respot.base.metric_names import is_timing
 from respot.drill.contents import contents_of
 from respot.files.globs import matching
 from respot.formats.names import pattern_of
@@ -24,9 +25,6 @@ _BOOKKEEPING = re.compile(
 )
 # A run's folder is often named by when it began, so each attempt has another.
 _MOMENT = re.compile(r"(?<!\d)20\d\d([-_]?\d\d){2}[-_T/ ]?\d\d([-_:]?\d\d){1,2}(?!\d)")
-_TIMING = re.compile(
-    r"(?i)time|second|speed|throughput|elapsed|memory|(^|[/_])(eta|mem|mfu|\w?ps)$"
-)
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def read_results(journal: Journal, ignored: Sequence[str]) -> Results:
     for role in curves.roles:
         for row in curves.rows(role):
             for name, value in row.metrics.items():
-                if not _TIMING.search(name) and name not in ignored:
+                if not is_timing(name) and name not in ignored:
                     curve.setdefault(row.step, {})[f"{role} {name}".strip()] = json.dumps(value)
     checksums = frozenset(entry.checksum for entry in kept)
     return Results(files, curve, checksums, bool(journal.state().passes_on_saves))

@@ -10,12 +10,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from respot.base.metric_names import find_metric, is_held_out, is_loss
 from respot.journal.records import BAD, Checkpoint, Divergence, Metrics, State
-from respot.journal.retention import is_loss
 
 _MOST_METRICS, _LONGEST_NAME = 16, 200  # in a record
 _MOST_NAMES = 1000
-_HELD_OUT = re.compile(r"(?i)(^|[\W_])(e?val|valid|validation|dev)([\W_]|$)")
 _RECENT = 10_000  # rows, of which some may be newer than a save that has yet to be seen
 _LAG = 0.1  # seconds until a printed row is read. A file's time may be early, too.
 _SAVES = 64  # that may yet get a late row, or be committed
@@ -48,7 +47,7 @@ class Readings:
         """`wanted` is the metric that `keep` goes by."""
         self.diverged: Divergence | None = None
         self.step: int | None = None
-        self._wanted, self._lock = wanted, threading.Lock()
+        self.wanted, self._lock = wanted, threading.Lock()
         self._recent: deque[_Row] = deque()
         self._older, self._last = _Reading(), _Reading()
         # By when each was written. Those that were not stored count for the next.
@@ -144,13 +143,14 @@ class Readings:
 
     def _some(self, before: Metrics, values: Mapping[str, float]) -> Metrics:
         merged = {**before, **{name: _storable(value) for name, value in values.items()}}
-        names = by_weight((n for n in merged if len(n) <= _LONGEST_NAME), self._wanted)
+        names = by_weight((n for n in merged if len(n) <= _LONGEST_NAME), self.wanted)
         return {name: merged[name] for name in names[:_MOST_METRICS]}
 
 
 def by_weight(names: Iterable[str], wanted: str | None) -> list[str]:
     """The metric that `keep` goes by, then the losses, then the rest; of each, validation first."""
-    return sorted(names, key=lambda n: (n != wanted, not is_loss(n), not _HELD_OUT.search(n), n))
+    wanted = find_metric(wanted, names := list(names))
+    return sorted(names, key=lambda n: (n != wanted, not is_loss(n), not is_held_out(n), n))
 
 
 def _bad_loss(values: Mapping[str, float]) -> str | None:

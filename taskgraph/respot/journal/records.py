@@ -134,6 +134,8 @@ class Attempt(Extensible):
     doubted: float = 0  # when it wrote its first save, if only names or bytes show its progress
     on_demand: bool = False
     code: str = ""  # its project copy
+    # The run or folder that each of the script's own loggers chose, if no earlier attempt had.
+    loggers: dict[str, str | int | float | bool] = field(default_factory=dict, hash=False)
 
     @property
     def nodes(self) -> int:

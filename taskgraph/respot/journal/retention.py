@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from respot.base.metric_names import find_metric, is_loss
 from respot.journal.records import BAD, RECOVERED, Checkpoint, Retention, State
-
-# Marian calls it the cost. A record such as `best_loss` begins at infinity.
-_LOSS = re.compile(r"(?i)(?!.*best).*(loss|(^|[\W_])cost$)")
-
-
-def is_loss(metric: str) -> bool:
-    return bool(_LOSS.match(metric))
 
 
 def reasons(checkpoints: Sequence[Checkpoint], keep: Retention) -> list[list[str]]:
@@ -69,7 +62,7 @@ def explained(state: State) -> list[tuple[Checkpoint, list[str]]]:
 def ranked(checkpoints: Iterable[Checkpoint], keep: Retention) -> list[Checkpoint]:
     """Those with a finite value of the metric, the best first. The older of two equals wins."""
     sign = 1 if keep.mode == "min" else -1
-    values = {checkpoint: checkpoint.metrics.get(keep.metric or "") for checkpoint in checkpoints}
+    values = {c: c.metrics.get(find_metric(keep.metric, c.metrics) or "") for c in checkpoints}
     scores = {one: sign * value for one, value in values.items() if isinstance(value, int | float)}
     return sorted(scores, key=scores.__getitem__)
 

@@ -198,6 +198,13 @@ def warn(state: State, warnings: Sequence[str]) -> State:
     return replace(state, attempt=replace(state.attempt, warnings=tuple(warnings)))
 
 
+def choose(state: State, logger: str, value: str | float) -> State:
+    """Of several ranks, the first has the word."""
+    assert state.attempt
+    loggers = {logger: value} | state.attempt.loggers
+    return replace(state, attempt=replace(state.attempt, loggers=loggers))
+
+
 def fall_back(state: State, sound: Checkpoint) -> State:
     """Resume from an older checkpoint, as the ones after it cannot be read."""
     assert state.attempt

@@ -92,11 +92,12 @@ def _graph(
 
 
 def _section(entry: Entry) -> _Section:
-    (series, firsts), own = read_series(entry.journal), list(spans(entry.status.attempts))
-    marks = []
-    for before, after in itertools.pairwise(entry.status.attempts):
+    attempts, marks = entry.status.attempts, []
+    series, firsts = read_series(entry.journal, [attempt.started for attempt in attempts])
+    own = list(spans(attempts))
+    for place, (before, after) in enumerate(itertools.pairwise(attempts), 1):
         step = after.resumed_from
-        if (step := step if isinstance(step, int) else firsts.get(after.number)) is not None:
+        if (step := step if isinstance(step, int) else firsts.get(place)) is not None:
             marks.append((step, before.outcome))
     charts = [
         drawing.chart(name, series[name].outline, marks) for name in list(series)[:_MOST_CHARTS]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from respot.journal.readings import by_weight
@@ -21,8 +23,10 @@ class Series:
     highest: float
 
 
-def read_series(journal: Journal) -> tuple[dict[str, Series], dict[int, int]]:
-    """By name, the weightiest first; and by attempt, its first step on the curve."""
+def read_series(
+    journal: Journal, starts: Sequence[float]
+) -> tuple[dict[str, Series], dict[int, int]]:
+    """By name, the weightiest first; and by the place of its start, an attempt's first step."""
     curves, state = curves_of(journal), journal.state()
     finite: dict[str, list[tuple[int, float]]] = {}
     finals: dict[str, float] = {}
@@ -32,7 +36,7 @@ def read_series(journal: Journal) -> tuple[dict[str, Series], dict[int, int]]:
             continue
         prefix = "" if role == curves.roles[0] else f"{role}: "
         for row in curves.rows(role):
-            firsts.setdefault(row.attempt, row.step)
+            firsts.setdefault(bisect.bisect(starts, row.time) - 1, row.step)
             for name, value in row.metrics.items():
                 if isinstance(value, int | float):
                     is_finite = abs(value) < 1e300

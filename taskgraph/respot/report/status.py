@@ -72,13 +72,12 @@ def _named(position: int | str | None) -> str:
     return f"step {position}" if isinstance(position, int) else str(position)
 
 
-def task_status(journal: Journal) -> TaskStatus:
-    state, attempts = journal.state(), journal.attempts()
-    live = is_live(journal.store, state)
-    beats = [
-        read_heartbeat(journal.store, journal.key, a.number) if not a.end else None
-        for a in attempts
-    ]
+def task_status(journal: Journal, *, with_past: bool = False) -> TaskStatus:
+    """`with_past` adds the attempts of the keys that it continues."""
+    state = journal.state()
+    history = journal.history() if with_past else [(journal.key, a) for a in journal.attempts()]
+    live, attempts = is_live(journal.store, state), [attempt for _, attempt in history]
+    beats = [None if a.end else read_heartbeat(journal.store, key, a.number) for key, a in history]
     opened = {base: read_opened(journal.store, base) for base in {a.wandb_id for a in attempts}}
     healthy = [checkpoint for checkpoint in state.checkpoints if not checkpoint.health]
     origin = state.origin if state.origin and state.origin.key != state.key else None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from respot.base.metric_names import find_metric, is_loss, is_timing
 from respot.base.units import number_text
 from respot.journal.readings import by_weight
 from respot.journal.records import Retention
-from respot.journal.retention import is_loss
 from respot.report import drawing
 from respot.report.cost import Cost, money_text
 from respot.report.series import Series
@@ -67,7 +67,9 @@ class Sweep:
 
 def compare(name: str, instances: Sequence[Instance], keep: Retention | None) -> Sweep:
     logged = dict.fromkeys(metric for one in instances for metric in one.series)
-    metrics = by_weight(logged, keep.metric if keep else None)[:_MOST_METRICS]
+    wanted = find_metric(keep.metric, logged) if keep else None
+    metrics = by_weight((n for n in logged if n == wanted or not is_timing(n)), wanted)
+    metrics, keep = metrics[:_MOST_METRICS], keep and replace(keep, metric=wanted)
     if judge := _judge(_columns(instances, metrics, keep)):
         ranks = judge.ranks(-judge.better)
         instances = [instances[at] for at in sorted(range(len(ranks)), key=ranks.__getitem__)]

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from respot.base.defaults import DEFAULT_GRACE
+from respot.base.metric_names import is_loss
 from respot.base.registry import ORCHESTRATORS
 from respot.base.units import parse_size
-from respot.journal.retention import is_loss
 from respot.settings.exec import ExecSettings
 from respot.settings.fields import keys_of, setting, with_keys_of
 from respot.settings.kubernetes import Kubernetes

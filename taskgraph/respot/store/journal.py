@@ -71,6 +71,13 @@ class Journal:
             attempt = self.at(attempt.previous).attempt
         return attempts[::-1]
 
+    def history(self, at: int | None = None) -> list[tuple[str, Attempt]]:
+        """Those attempts with their key, after those of the keys that this one continues."""
+        origin, earlier = (self.state() if at is None else self.at(at)).origin, []
+        if origin and not origin.is_branch and origin.key != self.key:
+            earlier = Journal(self.store, origin.key).history(origin.record)
+        return [*earlier, *((self.key, attempt) for attempt in self.attempts(at))]
+
     def lineage(self, at: int | None = None, *, shared: bool = True) -> list[tuple[str, Attempt]]:
         """Those attempts with their key, after those of the keys that this one goes on from.
 

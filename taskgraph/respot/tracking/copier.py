@@ -54,6 +54,7 @@ class Copier:
         self._state = state = self._journal.state()
         if not state.attempt or state.attempt.number != self._lineage[-1][1].number:
             raise OvertakenError
+        self._curves.is_done = bool(state.output)
         self._curves.read()
         is_one_run = self._settings.wandb.ranks != "each"
         roles = list(filter(self._is_sent, self._curves.roles)) or [""] * (opened and is_one_run)

@@ -1,8 +1,8 @@
 """The sender: a process that copies a task's rows to its trackers, and can be killed at any time.
 
-Its job is the first line of its stdin. The word `open`, `notice` or `finish` may follow on each
-further line. It reports on stdout, as JSON lines. Its stderr is for debug lines, and after a crash
-ends in the cause. It is run as `python -m respot.tracking.sender`.
+Its job is the first line of its stdin. `open`, `notice`, `offline ID` (of a script's run) or
+`finish` may follow on each further line. It reports on stdout, as JSON lines. Its stderr is for
+debug lines, and after a crash ends in the cause. It is run as `python -m respot.tracking.sender`.
 """
 
 from __future__ import annotations
@@ -23,15 +23,17 @@ from respot.base import debug
 from respot.base.notice_signals import NOTICE_SIGNALS
 from respot.base.retry import Backoff
 from respot.base.run_names import RunName
+from respot.journal.records import Outcome
 from respot.settings.flags import from_values
 from respot.settings.tracking import TrackingSettings
 from respot.store.api import Store
+from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.tracking.api import Run
 from respot.tracking.copier import Copier, OvertakenError
 from respot.tracking.sender_process import cause_of
-from respot.tracking.wandb.offline import sync_offline_folders
+from respot.tracking.wandb.script_runs import ScriptRuns
 
 _INTERVAL = 3.0
 _LONGEST_PAUSE = 60.0
@@ -66,7 +68,7 @@ class _Sender:
         self._settings = from_values(TrackingSettings, job["settings"])
         self._store = _OwnStore(job["store"], job["environment"])
         self._key: str = job["key"]
-        self._offline_folders: bool = job["once"]
+        self._is_sync: bool = job["once"]
         self._folder = Path(job["folder"])
         self._reports = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)  # The trackers' libraries print too.
@@ -74,9 +76,9 @@ class _Sender:
     def serve(self, tracker: str) -> None:
         """Each tracker has a thread, so that one which hangs holds up no other."""
         copier, backoff = None, Backoff(2 * _INTERVAL, _LONGEST_PAUSE)
-        holder = None if self._offline_folders else self._key  # `sync` is no attempt.
+        holder = None if self._is_sync else self._key  # `sync` is no attempt.
         runs: dict[RunName, Run] = {}
-        was_reset = False
+        was_reset, scripts = False, ScriptRuns(self._settings.wandb)
 
         def on_stop(was_set: bool) -> None:
             if holder and not self.finishing.is_set():
@@ -90,10 +92,10 @@ class _Sender:
                     journal = Journal(self._store.open(holder), self._key)
                     copier = Copier(tracker, journal, self._settings, runs, on_stop)
                 copier.copy(opened="open" in self.told, preempting="notice" in self.told)
+                if tracker == "wandb":
+                    self._fill(scripts, journal, is_last)
                 if is_last:
                     copier.close()
-                    if tracker == "wandb" and self._offline_folders:
-                        sync_offline_folders(journal, self._settings.wandb)
                 self._report(tracker, "sent" if is_last else "sending")
                 backoff.succeeded()
                 pause, was_reset = _INTERVAL, False
@@ -108,6 +110,7 @@ class _Sender:
                 return
             except (Exception, SystemExit) as error:  # Whatever a tracker's library raises.
                 traceback.print_exc()
+                scripts.forget_if_lost()
                 if any(run.reset_if_lost() for run in runs.values()):
                     runs.clear()
                     if copier and not was_reset:
@@ -118,6 +121,17 @@ class _Sender:
             if is_last:
                 return
             self.finishing.wait(pause)
+
+    def _fill(self, scripts: ScriptRuns, journal: Journal, is_last: bool) -> None:
+        offline = [w.partition(" ")[2] for w in list(self.told) if w.startswith("offline ")]
+        if not is_last:
+            return scripts.follow(journal, offline)
+        # After an interruption time is short, and the next attempt sees to the rest.
+        state = journal.state()
+        end = state.attempt and state.attempt.end
+        is_all = self._is_sync or (end and end.outcome is not Outcome.INTERRUPTED)
+        is_running = self._is_sync and is_live(journal.store, state)
+        return scripts.finish(journal, None if is_all else offline, is_live=is_running)
 
     def _report(self, tracker: str, state: str, error: str = "") -> None:
         self._reports.write(json.dumps([tracker, state, error]) + "\n")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from respot.journal.records import End
 from respot.store.curve.rows import Row
 from respot.tracking.api import Run, Target, numbers_of
+from respot.trainer.loggers.event_files import read_records
 
 
 class TensorBoardRun(Run):
@@ -46,19 +46,10 @@ class TensorBoardRun(Run):
 
 
 def _step_after(path: Path) -> int:
-    """Our steps only rise, so the last event tells. TensorBoard's own reader would check them all.
-
-    A record is its length in 8 bytes, a checksum in 4, the event, and another checksum.
-    """
-    last: deque[bytes] = deque(maxlen=2)  # A kill may have spoilt one.
-    with open(path, "rb") as file:
-        left = os.fstat(file.fileno()).st_size
-        while (size := int.from_bytes(file.read(12)[:8], "little")) and (
-            left := left - size - 16
-        ) >= 0:
-            last.append(file.read(size + 4))
+    """Our steps only rise, so the last event tells."""
+    last = deque(read_records(path), maxlen=2)  # A kill may have spoilt one.
     for record in reversed(last):
         with suppress(DecodeError):
-            if (event := Event.FromString(record[:-4])).summary.value:
+            if (event := Event.FromString(record)).summary.value:
                 return int(event.step) + 1
     return 0

@@ -11,6 +11,9 @@ import traceback
 from collections.abc import Iterator
 from types import FrameType
 
+_LIBRARY = re.compile(r"-packages/|/lib/python|^<frozen")
+_DATE = re.compile(r"(?<![\d.])(20\d\d[-_.]?\d\d[-_.]?\d\d|1\d{9})([-_.:T ]?\d\d+)*(\.\d)?")
+
 
 def calling_site() -> str:
     """Equal for two calls that come through the same lines, with the same numbers as arguments."""
@@ -25,6 +28,21 @@ def loop_turn() -> str:
     # A path may be another on the next machine.
     words = (str(value) for value in values if isinstance(value, numbers.Real | str))
     return " ".join(word[:40] for word in words if "/" not in word)
+
+
+def script_loops() -> list[object]:
+    """The values of the script's own `for` loops that this call is in."""
+    own = (frame for frame, _ in _outside_respot() if not _LIBRARY.search(frame.f_code.co_filename))
+    return [value for frame in own for value in filter(is_mark, loop_values(frame))]
+
+
+def is_mark(value: object) -> bool:
+    """Paths differ from one machine to the next."""
+    return isinstance(value, int | float) or (isinstance(value, str) and "/" not in value)
+
+
+def without_dates(text: str) -> str:
+    return _DATE.sub("", text)
 
 
 def loop_values(frame: FrameType) -> Iterator[object]:

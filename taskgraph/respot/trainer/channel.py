@@ -51,6 +51,7 @@ INTERRUPTED = 75  # how a trainer exits after its last save
 RowWriter = Callable[[int, dict[str, object]], None]
 _LONGEST_WAIT = 10.0
 _ROW = '"row":'
+before_saves: list[Callable[[], None]] = []  # Each makes a logger write what it holds back.
 
 
 class Message:
@@ -64,10 +65,12 @@ class Message:
     WANDB_OPENING = "wandb opening"  # pid, reply, role, id, is_own, place, marks: which run?
     WANDB_PAST = "wandb past"  # pid, reply, slot, curve, next_line, is_shared: what has it had?
     WANDB_OPENED = "wandb opened"  # id, and changes to its record or finished (when) and pid
-    WANDB_OFFLINE = "wandb offline"  # folder
+    WANDB_FOLDER = "wandb folder"  # id, folder, is_offline
+    WANDB_GIVEN = "wandb given"  # id, values: of its summary and config, or none after a file
     WANDB_WAIT = "wandb wait"  # pid, crashed
     WANDB_DONE = "wandb done"  # pid
     WANDB_STOPPED = "wandb stopped"  # was_set
+    LOGGER = "logger"  # pid, reply, and to keep a choice its name and value: what was chosen?
     LISTENING = "listening"  # pid, asks (when to save): an own loop will see a notice
     HOOKED = "hooked"  # pid, format: a callback will
     UNHOOKED = "unhooked"  # pid, and `rearranged` if it has only moved earlier saves
@@ -117,6 +120,9 @@ def send(event: str, **fields: object) -> None:
 
 def announce(event: str, **fields: object) -> None:
     """Send word of a save, and wait until the files beside it have been noted as they are now."""
+    for flush in before_saves if event in (Message.SAVED, Message.CHECKPOINT) else ():
+        with suppress(Exception):  # No save fails for a logger, which will say so itself.
+            flush()
     send(event, **fields)
     if not (ends := open_ends()):
         return

@@ -91,10 +91,11 @@ def test_the_output_goes_to_the_scripts_own_run_so_that_there_is_one(box, wandb)
 @pytest.mark.parametrize("fault", [{"status": 500}, {"hang": True}], ids=["500", "hanging"])
 def test_in_an_outage_it_goes_offline_and_sync_sends_its_folders_once(box, wandb, fault):
     wandb.set_fault(**fault)
+    box.env["WANDB_INIT_TIMEOUT"] = "1"
     first = box.exec("python", "-c", OWN, "exit(1)", code=1)
     box.exec("python", "-c", OWN)
     assert first.stdout.startswith("mode offline")
-    assert "offline until `respot sync`" in first.stderr
+    assert "offline until W&B answers" in first.stderr
     box.respot("sync", "--key", "job", code=1)
 
     wandb.set_fault()

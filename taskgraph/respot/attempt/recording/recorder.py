@@ -13,6 +13,7 @@ from respot.attempt.recording.reads import Reads
 from respot.base import linux
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
+from respot.base.metric_names import find_metric, is_held_out
 from respot.base.secrets import Masker, masked
 from respot.base.units import count_text
 from respot.journal import rules
@@ -25,6 +26,7 @@ from respot.trainer import channel
 from respot.trainer.channel import Message
 
 _LEAST_PAUSE = 0.2  # A script imports its modules one by one, and each is news.
+_AFTER_A_SAVE = 20  # rows
 
 
 class Recorder:
@@ -46,11 +48,11 @@ class Recorder:
         self.phase = "restoring"
         self.garbled = 0  # lines from the command that could not be read
         self._role_logs: dict[str, tuple[StreamWriter, Masker]] = {}
-        self._last_printed: tuple[int, dict[str, float]] | None = None
+        self._newest, self._rows_since = claim.state.checkpoint, _AFTER_A_SAVE
         self._scratch = scratch
         self._claim = claim
         self._console = console
-        self._is_stopped = False
+        self._is_stopped = self._has_named_metric = False
         self.handlers: Handlers = {
             Message.ROW: self._row,
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
@@ -82,14 +84,10 @@ class Recorder:
         if step is not None and (self.step is None or step > self.step):
             self.reach(step)
 
-    def keep_printed(self, step: int, metrics: dict[str, float]) -> None:
-        """Add a row that was read from the output. Progress bars print the same one many times."""
-        self.reach(step)
-        if metrics and (step, metrics) != self._last_printed:
-            self._last_printed = (step, metrics)
-            now, metrics = time.time(), masked(metrics)
-            self.rows.append(channel.line_of({"step": step, "time": now, "metrics": metrics}))
-            self.readings.hear(step, now, metrics, is_step=True)
+    def keep_printed(self, step: int, at: float, metrics: dict[str, float]) -> None:
+        self.rows.append(channel.line_of({"step": step, "time": at, "metrics": metrics}))
+        self.readings.hear(step, at, metrics, is_step=True)
+        self._hurry_after_a_save()
 
     def hurry(self) -> None:
         """Have the next heartbeat come now."""
@@ -119,14 +117,18 @@ class Recorder:
         step = self.logged_step if self.step is None else self.step
         return step is None or bool(resumed and resumed.step is not None and step <= resumed.step)
 
-    def check_metric(self, wanted: str | None) -> None:
-        """Call it when the command has finished."""
-        names, checkpoints = self.readings.names, self._claim.state.checkpoints
-        logged = {*names, *(name for checkpoint in checkpoints for name in checkpoint.metrics)}
-        if wanted and checkpoints and wanted not in logged:
+    def check_metric(self, *, is_done: bool = False) -> None:
+        """Warn if `keep` goes by one that no evaluation has given."""
+        wanted, checkpoints = self.readings.wanted, self._claim.state.checkpoints
+        stored = {name for checkpoint in checkpoints for name in checkpoint.metrics}
+        is_due = is_done or any(map(is_held_out, stored))
+        if not (wanted and checkpoints and is_due) or self._has_named_metric:
+            return
+        if not find_metric(wanted, names := sorted({*stored, *self.readings.names})):
+            self._has_named_metric = True
             self._console.warn(
-                f'"{wanted}" was never logged, so no checkpoint is kept as the best.'
-                + (f" These were: {name_some(names, 20)}" if names else "")
+                f'"{wanted}" has not been logged, so no checkpoint is kept as the best.'
+                + (f" These have: {name_some(names, 20)}" if names else "")
             )
 
     def close(self) -> None:
@@ -137,12 +139,21 @@ class Recorder:
         row = message["row"]
         is_step = "script" not in row or bool(row["script"]["axis"])
         self.readings.hear(row["step"], row["time"], row["metrics"], is_step=is_step)
+        self._hurry_after_a_save()
         if "script" in row:
             self.logged_step = row["step"]
             self.trace({"logged": row["step"]})
             self.beat(message["role"])
         else:
             self._stepped(row["step"], message["role"])
+
+    def _hurry_after_a_save(self) -> None:
+        """The first rows may be of the saved step, and no resume would log those again."""
+        if (newest := self._claim.state.checkpoint) != self._newest:
+            self._newest, self._rows_since = newest, 0
+        self._rows_since += 1
+        if self._rows_since <= _AFTER_A_SAVE:
+            self.hurry()
 
     def _stepped(self, step: int, role: str) -> None:
         self.reach(step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from collections.abc import Callable
@@ -11,29 +12,31 @@ from pathlib import Path
 import psutil
 
 from respot.attempt.context import Context, Fields, Handlers
-from respot.attempt.recording.offline_folders import OfflineFolders
 from respot.attempt.recording.run_choice import choose_run
+from respot.attempt.recording.run_folders import RunFolder
 from respot.attempt.recording.stop_button import obey_stop
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
+from respot.base.secrets import masked
 from respot.store.curve import wandb_runs
 from respot.store.curve.wandb_runs import Opened
 from respot.store.journal import Journal
 from respot.trainer.channel import Message
-from respot.trainer.wandb.questions import SAVED, answer
+from respot.trainer.questions import SAVED, answer
 
-_EVERY = 60.0
+_SOONEST, _EVERY = 2.0, 60.0
 
 
 class ScriptRuns:
     def __init__(self, context: Context) -> None:
         self._context, self._claim = context, context.claim
-        self._offline = OfflineFolders(context)
+        self._folders: list[tuple[str, RunFolder]] = []  # each with its run's id
         self._known: dict[str, Opened] | None = None  # by slot, once the script has asked
         self._unstored: set[str] = set()
         self._taken: dict[str, int | None] = {}  # by slot, its process until it has finished
         self._new: set[str] = set()  # slots with no rows from earlier attempts
+        self._folders_due, self._is_closed = 0.0, False
         self._wake, self._holds = threading.Event(), threading.Event()
         self._lock, self._storing = threading.Lock(), threading.Lock()
         self.handlers: Handlers = {
@@ -41,7 +44,8 @@ class ScriptRuns:
             Message.WANDB_PAST: lambda m: self._answer(m, self._read_past),
             Message.WANDB_OPENED: self._note,
             Message.WANDB_STOPPED: lambda m: obey_stop(context, was_set=m["was_set"]),
-            Message.WANDB_OFFLINE: lambda m: self._offline.add(Path(m["folder"])),
+            Message.WANDB_FOLDER: self._note_folder,
+            Message.WANDB_GIVEN: self._note_given,
         }
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -49,7 +53,16 @@ class ScriptRuns:
     def has_any(self) -> bool:
         return bool(self._known)
 
-    def flush(self) -> None:
+    @property
+    def offline(self) -> list[str]:
+        """The ids of those that are."""
+        return [id for id, folder in self._folders if folder.is_offline]
+
+    @property
+    def has_unfinished(self) -> bool:
+        return any(not run.finished for run in (self._known or {}).values() if run.project)
+
+    def flush(self, *, is_last: bool = False) -> None:
         """Best effort: no task fails for the sake of its tracking."""
         store, base = self._claim.store, self._claim.state.wandb_id
         with self._storing, best_effort("storing the script's W&B runs", RespotError, OSError):
@@ -59,7 +72,20 @@ class ScriptRuns:
                 with self._lock:
                     if self._known[slot] is run:
                         self._unstored.remove(slot)
-            self._offline.store()
+            if not self._is_closed and (is_last or time.monotonic() >= self._folders_due):
+                self._store_folders(is_last)
+
+    def _store_folders(self, is_last: bool) -> None:
+        began, self._is_closed = time.monotonic(), is_last
+        finished = {run.id for run in list((self._known or {}).values()) if run.finished}
+        for id, folder in list(self._folders):
+            with best_effort("storing a W&B folder", RespotError, OSError):
+                if folder.is_offline or id not in finished:
+                    folder.store(is_last=is_last)
+                elif is_last:
+                    folder.note_sent()
+        # These files must not take the link from checkpoints.
+        self._folders_due = began + 20 * (time.monotonic() - began)
 
     def _answer(self, question: Fields, find: Callable[[Fields], object]) -> None:
         def reply() -> None:
@@ -107,7 +133,8 @@ class ScriptRuns:
             run = replace(run, place=asked.place, marks=tuple(sorted(marks)), finished=finished)
             self._taken[name.slot] = question["pid"]
             self._change(name.slot, run)
-        return {"number": number, "id": run.id, "is_made": run.is_made}
+        found = {"number": number, "id": run.id, "is_made": run.is_made}
+        return found | {"is_offline": run.id in self.offline}
 
     def _passed_on(self) -> dict[str, Opened]:
         """A run that is new after a rollback, or in a branch, is filled with the past."""
@@ -140,6 +167,8 @@ class ScriptRuns:
             first_line=next_line if is_new else self._known[slot].first_line,
             saved_step=resumed.step if resumed else None,
         )
+        past.is_fresh, past.given = not resumed, self._known[slot].given
+        past.is_stated = bool(resumed and resumed.step is not None and not resumed.is_label)
         # Respot 0.1.0 kept neither a record of an offline run nor its rows.
         is_unknown = is_new and not all(attempt.version for _, attempt in lineage)
         if question["is_shared"] or is_unknown or next_line is not None:
@@ -162,7 +191,22 @@ class ScriptRuns:
                         run = replace(
                             run, finished=run.finished or (0 if is_cut else message["finished"])
                         )
-                    self._change(slot, replace(run, **message.get("changes", {})))
+                    self._change(slot, replace(run, **masked(message.get("changes", {}))))
+
+    def _note_folder(self, message: Fields) -> None:
+        folder = RunFolder(self._context, Path(message["folder"]), is_offline=message["is_offline"])
+        self._folders.append((message["id"], folder))
+
+    def _note_given(self, message: Fields) -> None:
+        texts = message["values"].items()
+        new = {masked(name): text and json.dumps(masked(json.loads(text))) for name, text in texts}
+        with self._lock:
+            for slot, run in (self._known or {}).items():
+                if run.id == message["id"]:  # The later of two that overlap must come later.
+                    given = {name: text for name, text in run.given.items() if name not in new}
+                    given |= {name: text for name, text in new.items() if text}
+                    self._change(slot, replace(run, given=given))
+        self._wake.set()
 
     def _change(self, slot: str, run: Opened) -> None:
         assert self._known is not None
@@ -181,11 +225,8 @@ class ScriptRuns:
             time.sleep(0.25)
 
     def _run(self) -> None:
-        pause = _EVERY
         while True:
-            self._wake.wait(pause)
+            self._wake.wait(_EVERY)
             self._wake.clear()
-            began = time.monotonic()
             self.flush()
-            # The log is one growing file, which must not take the link from checkpoints.
-            pause = max(_EVERY, 50 * (time.monotonic() - began))
+            time.sleep(_SOONEST)  # A script may change its summary at each step.

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from respot.attempt.context import Context
 from respot.attempt.recording.recorder import Recorder
+from respot.attempt.recording.script_runs import ScriptRuns
 from respot.attempt.recording.stop_button import obey_stop
 from respot.base.errors import explain
 from respot.journal.records import End, Outcome
@@ -22,8 +23,8 @@ _RESTART_PAUSE = 10.0
 
 
 class SenderControl:
-    def __init__(self, context: Context, recorder: Recorder) -> None:
-        self._context = context
+    def __init__(self, context: Context, recorder: Recorder, script_runs: ScriptRuns) -> None:
+        self._context, self._script_runs = context, script_runs
         self._settings = settings = context.settings
         self._claim, self._console, self._notices = context.claim, context.console, context.notices
         self._recorder, self._folder = recorder, context.scratch / "sender"
@@ -35,6 +36,8 @@ class SenderControl:
         is_lead = is_lead if settings.nodes == 1 else not settings.node
         is_online = tracking.wandb.mode_in(self._environment) == "online"
         self._states = dict.fromkeys(tracking.trackers(wandb=is_online) if is_lead else (), "idle")
+        is_chosen = tracking.wandb.mode != "auto" or self._environment.get("WANDB_MODE")
+        self._lacks_key = is_lead and not (is_chosen or self._states)
         self._sender: SenderProcess | None = None
         self._started = -math.inf
         self._told: list[str] = []
@@ -52,11 +55,15 @@ class SenderControl:
         has_rows = self._recorder.step is not None or (
             self._recorder.logged_step is not None and list(self._states) != ["wandb"]
         )
-        if self._states and (is_wanted or has_past or has_rows):
+        if self._lacks_key and self._recorder.readings.step is not None:
+            self._say_no_key()
+        offline = [f"offline {id}" for id in self._script_runs.offline if "wandb" in self._states]
+        if self._states and (is_wanted or has_past or has_rows or offline):
             if time.monotonic() - self._started > _RESTART_PAUSE:
                 self._start()
-            for word, is_due in (("open", is_wanted), ("notice", self._notices.received)):
-                if is_due and word not in self._told and self._sender:
+            due = ["open"] * bool(is_wanted) + ["notice"] * bool(self._notices.received) + offline
+            for word in (word for word in due if word not in self._told):
+                if self._sender:
                     self._told.append(word)
                     self._sender.tell(word)
 
@@ -67,7 +74,8 @@ class SenderControl:
             output if self._settings.tracking.wandb.artifact and "wandb" in self._states else None
         )
         self.tend()
-        if not self._sender and not artifact:
+        is_cut = self._script_runs.has_unfinished and end.outcome is not Outcome.INTERRUPTED
+        if not (self._sender or artifact or (is_cut and "wandb" in self._states)):
             return
         self._start()
         if not (sender := self._sender):
@@ -89,6 +97,14 @@ class SenderControl:
     def close(self) -> None:
         if self._sender:
             self._sender.close()
+
+    def _say_no_key(self) -> None:
+        self._lacks_key = False
+        if not self._script_runs.has_any:  # The script may have one, and says so itself if not.
+            self._console.say(
+                "no tracker gets the metrics, as there is no W&B API key. The store keeps them "
+                "for `respot sync`. Set WANDB_API_KEY, or set W&B's mode to offline or disabled"
+            )
 
     def _start(self) -> None:
         if self._sender and self._sender.is_running:

@@ -12,8 +12,8 @@ from respot.attempt.process import reaper
 from respot.attempt.runtime import find_runtime
 from respot.base import linux
 from respot.base.errors import UsageError
+from respot.base.metric_names import is_loss
 from respot.base.version import VERSION
-from respot.journal.retention import is_loss
 from respot.settings import exec as exec_settings
 from respot.settings.exec import ExecSettings
 from respot.settings.flags import flags_of, from_values

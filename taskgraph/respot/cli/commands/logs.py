@@ -127,7 +127,7 @@ def _print_logs(all_logs: Sequence[Logs], follow: bool) -> None:
                 if heading != (logs, attempt):
                     heading = (logs, attempt)
                     label = logs.journal.state().label
-                    print(f"==> {label}, attempt {attempt} <==", file=sys.stderr)
+                    print(f"==> {label}, {attempt} <==", file=sys.stderr)
                 sys.stdout.buffer.write(data)
                 sys.stdout.flush()
         if not follow or quiet_rounds == 2:

@@ -36,12 +36,13 @@ def run(arguments: Namespace) -> int:
 
 def _entry(selected: SelectedTask, price: Sequence[float] | None) -> Entry:
     prices = Prices(*price) if price else None
+    status = stored_status(selected, with_past=True)
     if not selected.source:
-        return Entry(selected.label, [], stored_status(selected), selected.journal, {}, prices)
+        return Entry(selected.label, [], status, selected.journal, {}, prices)
     task = selected.source[1]
     if own := task.settings.price:
         prices = prices or Prices(own.spot, own.on_demand)
     if prices and task.settings.spot == "never":
         prices = prices._replace(spot=prices.on_demand)
     needs = [need.label for need in task.needs]
-    return Entry(task.name, needs, stored_status(selected), selected.journal, task.matrix, prices)
+    return Entry(task.name, needs, status, selected.journal, task.matrix, prices)

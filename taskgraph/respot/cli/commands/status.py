@@ -77,8 +77,8 @@ def _point_to_runs(tasks: Sequence[SelectedTask], labels: Sequence[str], *, is_a
             note(f"the store has other runs: {others}. See `respot runs`.")
 
 
-def stored_status(task: SelectedTask) -> TaskStatus:
-    status = replace(task_status(task.journal), label=task.label)
+def stored_status(task: SelectedTask, *, with_past: bool = False) -> TaskStatus:
+    status = replace(task_status(task.journal, with_past=with_past), label=task.label)
     if not task.outdated:
         return status
     why = task.outdated

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from respot.journal.records import Attempt, Checkpoint
+from respot.base.recount import Before
+from respot.journal.records import Attempt, Checkpoint, Outcome
 from respot.store.api import Store
 from respot.store.curve.segments import RecentSegments, RowSegments, Span, Summary
 from respot.store.journal import Journal
@@ -55,6 +56,8 @@ class Curves:
         """`copies` are those of what a script has logged to its own W&B run."""
         recent, self._has_copies = RecentSegments(store), copies
         self._attempts = [attempt for _, attempt in lineage]
+        end = self._attempts[-1].end if lineage else None
+        self.is_done = bool(end and end.outcome is Outcome.DONE)
         self._segments = [
             [RowSegments(recent, key, one.number, node) for node in range(one.nodes)]
             for key, one in lineage
@@ -102,7 +105,8 @@ class Curves:
         is_copy, last = self._has_only_copies(role), len(self._attempts) - 1
         at = max(at for at, places in enumerate(self._places) if (role, is_copy) in places)
         if is_copy and at < last:
-            return self._highest(role, True, at, min(c.time for c in self._cuts(role, True, at)))
+            resumed = (attempt.resumed for attempt in self._attempts[at + 1 :])
+            return self._highest(role, True, at, min(c.written if c else 0 for c in resumed))
         if at < last and self._cut(role, last).step == math.inf:
             return -1
         highest = max(place.span.high for place in self._places[at][role, is_copy])
@@ -121,6 +125,12 @@ class Curves:
             if attempt.number == checkpoint.attempt and attempt.started <= checkpoint.time
         ]
         return self._highest(role, is_copy, savers[-1], checkpoint.written) if savers else -1
+
+    def step_at(self, role: str, time: float) -> float:
+        """The highest that the curve had reached by then."""
+        begun = (at for at, one in enumerate(self._attempts) if one.started <= time)
+        steps = (self._highest(role, False, at, time) for at in reversed([*begun]))
+        return next((step for step in steps if step >= 0), -1)
 
     def _batch(self, role: str, start: float, below: float) -> tuple[list[Row], float]:
         """The first rows from `start`, and the step up to which these are all that there are."""
@@ -163,19 +173,31 @@ class Curves:
         later = range(at + 1, len(self._attempts))
         if not is_copy:
             return [self._cut(role, one) for one in later]
-        # Their steps may count anything, so they go by time.
-        resumed = (self._attempts[one].resumed for one in later)
+        # Their steps may count anything, so they go by time. The first attempt that logs again
+        # copies those that it does not redo.
+        last = max((one for one in later if self._decides(role, True, one)), default=at)
+        resumed = (self._attempts[one].resumed for one in range(at + 1, last + 1))
         return [_Cut(-1, math.nextafter(c.written, math.inf) if c else 0) for c in resumed]
 
     def _cut(self, role: str, at: int) -> _Cut:
         if not (checkpoint := self._attempts[at].resumed):
             return _Cut(-1)
+        own = self._places[at].get((role, False))  # Its first row tells where it is.
         step: float | None = checkpoint.step
         if step is None or (checkpoint.is_label and self.saved_step(role, checkpoint) != step):
-            own = self._places[at].get((role, False))  # Its first row tells where it is.
             step = own[0].span.first if own else math.inf
+        elif not self._has_gone_back(at):
+            is_open = at == len(self._attempts) - 1 and not self.is_done
+            step = max(step, own[0].span.first - 1) if own else step if is_open else math.inf
         # Rows from before the save stay, if their steps are higher only as an earlier stage's.
         return _Cut(step, checkpoint.written if self._has_stages[at - 1] else 0)
+
+    def _decides(self, role: str, is_copy: bool, at: int) -> bool:
+        return (role, is_copy) in self._places[at] or self._has_gone_back(at)
+
+    def _has_gone_back(self, at: int) -> bool:
+        """A rollback or a branch begins a new run. It wants nothing from after its checkpoint."""
+        return self._attempts[at].wandb_id != self._attempts[at - 1].wandb_id
 
     def _highest_until(self, role: str, is_copy: bool, at: int, time: float) -> float:
         highest, places = -1, self._places[at].get((role, is_copy), [])
@@ -193,12 +215,26 @@ class Curves:
         return not any((role, False) in places for places in self._places)
 
 
+def before_resume(journal: Journal, written: float) -> Before | None:
+    """The task's own rows around the save that was written then, as the newest attempt begins."""
+    (curves := Curves(journal.store, journal.lineage()[:-1], copies=False)).read()
+    if "" not in curves.roles or (saved := curves.step_at("", written)) < 0:
+        return None
+    first, later = (
+        [(row.step, row.metrics) for row in next(curves.batches("", first_wanted=start), [])]
+        for start in (int, lambda: saved + 1)
+    )
+    return Before(first[:1], int(saved), later)
+
+
 def curves_of(journal: Journal) -> Curves:
     """As they stand. A rollback or a branch cuts them at once, as its first attempt will."""
     state, lineage = journal.state(), journal.lineage()
     if state.has_gone_back and lineage:
         coming = replace(lineage[-1][1], number=state.next_attempt, resumed=state.checkpoint)
-        lineage.append((state.key, replace(coming, gang=(), saved=None)))
+        lineage.append(
+            (state.key, replace(coming, gang=(), saved=None, end=None, wandb_id=state.wandb_id))
+        )
     (curves := Curves(journal.store, lineage)).read()
     return curves
 

@@ -17,9 +17,10 @@ from respot.store.api import Store
 from respot.store.curve.segments import StoredRow
 from respot.store.paths import rows_of
 from respot.store.streams import StreamReader
-from respot.trainer.wandb.lines import STATED, Logged, Past, plain_values, tally
+from respot.trainer.wandb.lines import STATED, Logged, Past, tally
+from respot.trainer.wandb.sameness import plain_values
 
-_OPENING, _RECENT = 20, 1000  # rows
+_OPENING, _STEPLESS, _RECENT = 20, 100, 1000  # rows
 
 
 def rows_by_attempt(
@@ -44,15 +45,19 @@ def past_of(
     next_line: int | None,
     first_line: int | None,
     saved_step: int | None = None,
+    is_over: bool = False,
 ) -> Past:
-    """`next_line` is the first that W&B lacks. With None, it is taken to have the kept rows."""
-    past, highest = Past(), -1
+    """`next_line` is the first that W&B lacks. With None, it is taken to have the kept rows.
+
+    Once the task `is_over`, nothing will redo the last rows, so W&B is to get them too.
+    """
+    past, highest, newest = Past(), -1, -1
     recent = deque[Logged](maxlen=_RECENT)
     lacking: dict[int, Logged] = {}
     doubtful: dict[int, tuple[int, Logged]] = {}
     for place, (kept_until, rows) in enumerate(attempts):
         for row in rows:
-            highest = max(highest, row.line)
+            highest, newest = max(highest, row.line), place
             by, earlier = doubtful.pop(row.line, (None, row))
             if row.time > kept_until:
                 doubtful[row.line] = (place, earlier.joined(row) if by == place else row)
@@ -65,12 +70,15 @@ def past_of(
                 lacking[row.line] = lacking.get(row.line, row).joined(row)
     after = recent[-1].line + (recent[-1].axis != STATED) if recent else 0
     past.doubtful = [row for line, (_, row) in sorted(doubtful.items()) if line >= after]
+    if is_over and next_line is not None:
+        last = (row for place, row in doubtful.values() if place == newest)
+        lacking |= {r.line: lacking.get(r.line, r).joined(r) for r in last if r.line >= next_line}
     past.lacking = [row for _, row in sorted(lacking.items())]
     saved = math.inf if saved_step is None else saved_step
     past.recent = [
         row
         for age, row in enumerate(reversed(recent))
-        if (row.step >= min(saved, recent[-1].step) if row.axis else age < _OPENING)
+        if (row.step >= min(saved, recent[-1].step) if row.axis else age < _STEPLESS)
     ][::-1]
     past.next_line = past.top + 1 if next_line is None else next_line
     past.first_line = (next_line or 0) if first_line is None else first_line

@@ -1,18 +1,18 @@
-"""What is known of a task's W&B runs: which were opened and under what id, and offline folders."""
+"""What is known of a task's W&B runs: which were opened, and under what id."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
-from respot.journal.records import Extensible, FileSet
+from respot.journal.records import Extensible
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.journal import Journal
-from respot.store.paths import SYNCED, listing_path, offline_path, run_path, runs_path
-from respot.store.transfers.listings import find_file_set
+from respot.store.paths import run_path, runs_path
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Opened(Extensible):
     marks: tuple[str, ...] = ()
     finished: float = 0  # when the script was done with it
     url: str | None = None  # the sender's have one too
+    shown: dict[str, Any] = field(default_factory=dict)  # arguments of `init`, while it is offline
+    given: dict[str, str] = field(default_factory=dict)  # See `trainer/wandb/given.py`.
 
 
 def read_opened(store: Store, base: str) -> dict[str, Opened]:
@@ -46,7 +48,7 @@ def passed_on(store: Store, earlier: str, base: str) -> dict[str, Opened]:
     names = {RunName.of(base, slot): run for slot, run in read_opened(store, earlier).items()}
     return {
         name.slot: replace(
-            run, id=name.first_id, has_output=False, is_made=False, first_line=0, url=None
+            run, id=name.first_id, has_output=False, is_made=False, first_line=0, url=None, given={}
         )
         for name, run in names.items()
         if not name.from_sender and name.attempt is None
@@ -67,16 +69,3 @@ def note_link(journal: Journal) -> None:
             journal.append(
                 "link", lambda s, _: replace(s, wandb_url=url) if s.wandb_id == base else s
             )
-
-
-def unsynced_folders(store: Store, key: str, attempt: int) -> list[FileSet]:
-    """The newest whole copy of each offline folder of an attempt that was not synced yet."""
-    paths = sorted(found.path for found in store.walk(offline_path(key, attempt)))
-    copies = [p.rpartition("/")[0] for p in paths if p == listing_path(p.rpartition("/")[0])]
-    newest = {copy.rpartition("/")[0]: copy for copy in copies if "/files/" not in copy}
-    wanted = (copy for folder, copy in newest.items() if f"{folder}/{SYNCED}" not in paths)
-    return [file_set for copy in wanted if (file_set := find_file_set(store, copy))]
-
-
-def mark_synced(store: Store, copy: FileSet) -> None:
-    store.write(f"{copy.path.rpartition('/')[0]}/{SYNCED}", b"")

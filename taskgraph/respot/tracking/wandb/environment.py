@@ -14,7 +14,7 @@ from respot.trainer import channel, ranks
 # process of whatever started respot.
 _CONFLICTING = ("WANDB_RESUME_FROM", "WANDB_FORK_FROM", "WANDB_SERVICE")
 # Left alone, the SDK's `finish` retries for about a week.
-_PATIENCE = {"WANDB_INIT_TIMEOUT": "30", "WANDB_FINISH_TIMEOUT": "120"}
+_PATIENCE = {"WANDB_FINISH_TIMEOUT": "120"}
 
 
 def without_conflicts(environment: Mapping[str, str]) -> dict[str, str]:

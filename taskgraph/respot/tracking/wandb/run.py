@@ -38,14 +38,14 @@ class WandbRun(Run):
         was_stopped = exists  # until W&B has said, which may clear the flag as the run resumes
         # The script's own run is opened only once the script has ended, and keeps its own name.
         is_ours = name.from_sender or not (known and known.is_made)
-        shown = {"name": name.display(target.label), "group": settings.group}
+        shown: dict[str, Any] = {"name": name.display(target.label), "group": settings.group}
         self._run = open_run(
             self._opened.id,
             entity,
             project,
             is_ours=is_ours,
             on_stop=lambda: target.on_stop(was_stopped),
-            **({**shown, "tags": list(settings.tags) or None} if is_ours else {}),
+            **(shown | {"tags": list(settings.tags) or None} if is_ours else dict[str, Any]()),
         )
         was_stopped = exists and may_be_stopped(os.environ, entity, project, self._run.id)
         if self._opened.url != self._run.url:
@@ -86,12 +86,7 @@ class WandbRun(Run):
         write_opened(journal.store, run.base, run.slot, self._opened)
 
     def reset_if_lost(self) -> bool:
-        """The SDK's own process ends at SIGTERM and SIGINT, though the sender ignores them."""
-        with suppress(Exception):  # Its errors differ by version.
-            if self._is_closed or self._run.step >= 0:
-                return False
-        _start_afresh()
-        return True
+        return not self._is_closed and reset_if_lost(self._run)
 
     def close(self, end: End | None) -> None:
         if end and end.outcome is Outcome.INTERRUPTED:
@@ -110,16 +105,21 @@ def open_run(
     project: str | None,
     *,
     is_ours: bool,
+    is_replay: bool = False,
     on_stop: Callable[[], None] = lambda: None,
     **shown: Any,
 ) -> wandb.Run:
-    """A run that is not ours keeps the state that its script gave it."""
+    """A run that is not ours keeps the state that its script gave it.
+
+    One that `is_replay` takes the script's console and system metrics.
+    """
     settings = wandb.Settings(
         silent=True,
-        console="off",
+        console="wrap" if is_replay else "off",
         disable_git=True,
         disable_code=True,
         x_disable_meta=True,
+        x_disable_stats=is_replay or wandb.setup().settings.x_disable_stats,
         x_save_requirements=False,
         x_update_finish_state=is_ours,
         init_timeout=20,
@@ -142,6 +142,15 @@ def open_run(
         if not isinstance(error, wandb.Error):  # It is not the server's doing.
             _start_afresh()
         raise
+
+
+def reset_if_lost(run: wandb.Run) -> bool:
+    """The SDK's own process ends at SIGTERM and SIGINT, though the sender ignores them."""
+    with suppress(Exception):  # Its errors differ by version.
+        if run.step >= 0:
+            return False
+    _start_afresh()
+    return True
 
 
 def _start_afresh() -> None:

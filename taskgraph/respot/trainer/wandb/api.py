@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import netrc
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
+
+from respot.base.retry import Backoff
 
 _PROBE_SECONDS = 5
 _QUERY = """query RunResumeStatus($project: String, $entity: String, $name: String!) {
@@ -36,10 +39,15 @@ def api_key(environment: Mapping[str, str]) -> str | None:
 
 
 def run_exists(
-    environment: Mapping[str, str], entity: str | None, project: str, run_id: str
+    environment: Mapping[str, str],
+    entity: str | None,
+    project: str,
+    run_id: str,
+    seconds: float = _PROBE_SECONDS,
 ) -> bool:
-    """Raises ConnectionError within seconds where the SDK would retry for minutes."""
-    data = _ask(environment, _QUERY, {"project": project, "entity": entity, "name": run_id})
+    """Raises ConnectionError if W&B has not answered in that time."""
+    variables = {"project": project, "entity": entity, "name": run_id}
+    data = _ask(environment, _QUERY, variables, seconds)
     try:
         return bool((data["model"] or {}).get("bucket"))
     except _ODD_REPLY:
@@ -70,8 +78,30 @@ def may_be_stopped(
         return True
 
 
-def _ask(environment: Mapping[str, str], query: str, variables: Mapping[str, object]) -> Any:
+def _ask(
+    environment: Mapping[str, str],
+    query: str,
+    variables: Mapping[str, object],
+    seconds: float = _PROBE_SECONDS,
+) -> Any:
     """The reply's data, or None where only the SDK can find out."""
+    deadline, backoff = time.monotonic() + seconds, Backoff(0.5, 10)
+    while True:
+        try:
+            return _ask_once(environment, query, variables, max(seconds / 3, _PROBE_SECONDS))
+        except ConnectionError as error:
+            # The tasks of a matrix start at once, and must not try again at once.
+            pause = backoff.failed() * (0.5 + os.urandom(1)[0] / 256)
+            code = getattr(error.__cause__, "code", 500)
+            is_final = code < 500 and code not in (408, 429)
+            if is_final or time.monotonic() + pause > deadline:
+                raise
+            time.sleep(pause)
+
+
+def _ask_once(
+    environment: Mapping[str, str], query: str, variables: Mapping[str, object], seconds: float
+) -> Any:
     import base64
     import http.client
     import ssl
@@ -89,12 +119,12 @@ def _ask(environment: Mapping[str, str], query: str, variables: Mapping[str, obj
         },
     )
     try:
-        with urllib.request.urlopen(request, timeout=_PROBE_SECONDS) as reply:
+        with urllib.request.urlopen(request, timeout=seconds) as reply:
             return json.load(reply)["data"]
     except (OSError, http.client.HTTPException) as error:
         if isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError):
             return None  # The server is up, and the SDK has certificates of its own.
-        raise ConnectionError(f"W&B does not answer ({error})") from None
+        raise ConnectionError(f"W&B does not answer ({error})") from error
     except (ValueError, *_ODD_REPLY):
         return None
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import importlib
 import operator
 import os
 import sys
@@ -16,9 +15,10 @@ from typing import Any
 from respot.trainer import channel
 from respot.trainer.channel import Message
 from respot.trainer.loop.process import this_process
+from respot.trainer.questions import ask
+from respot.trainer.wandb.given import interface_of, messages
 from respot.trainer.wandb.lines import Past
 from respot.trainer.wandb.log import CopiedRun, SentRun, converters, is_lost_service
-from respot.trainer.wandb.questions import ask
 
 _LONGEST_READING = 600.0  # seconds, for the rows of weeks
 _runs: dict[int, CopiedRun] = {}  # by the id of the SDK's object
@@ -119,21 +119,17 @@ def _fits(run: Any) -> bool:
     with suppress(AttributeError, ImportError):
         parts = [*converters(), run._serialize_custom_charts]
         if not run.disabled:
-            parts += (_interface(run)._publish_partial_history, run.summary._as_dict)
+            parts += (interface_of(run)._publish_partial_history, interface_of(run)._publish)
+            parts.append(run.summary._as_dict)
         return all(map(callable, (*parts, _original_log(type(run)))))
     return False
-
-
-def _interface(run: Any) -> Any:
-    return getattr(run, "_interface", None) or run._backend.interface
 
 
 def _next_line(run: Any) -> int:
     """Newer SDKs give 0 until something is logged. A request with nothing in it makes no row."""
     if run.resumed and not run.step:
-        messages = importlib.import_module("wandb.proto.wandb_internal_pb2")
-        nothing = messages.PartialHistoryRequest(action=messages.HistoryAction(flush=False))
-        _interface(run)._publish_partial_history(nothing)
+        nothing = messages().PartialHistoryRequest(action={"flush": False})
+        interface_of(run)._publish_partial_history(nothing)
     return int(run.step)
 
 

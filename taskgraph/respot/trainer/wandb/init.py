@@ -15,15 +15,15 @@ from respot.base.run_names import RunName
 from respot.trainer import channel, ranks
 from respot.trainer.channel import Message
 from respot.trainer.loop.process import declared_role
+from respot.trainer.questions import ask
 from respot.trainer.wandb.api import has_credentials, may_be_stopped, run_exists
 from respot.trainer.wandb.hooks import active, close, close_all, follow, pass_to, watch, wrap_class
 from respot.trainer.wandb.marks import marks_of, place_of
-from respot.trainer.wandb.questions import ask
 from respot.trainer.wandb.stop import StopButton
 
 Arguments = dict[str, Any]
 _OUTAGES = ("CommError", "AuthenticationError", "TimeoutError")
-_UNTIL_SYNC = "the script's run is offline until `respot sync`"
+_SHOWN = ("name", "group", "job_type", "notes", "tags")
 _ANSWER_SECONDS = 30.0
 _numbers = itertools.count(1)
 
@@ -68,24 +68,25 @@ def _start(init: Callable[..., Any], kwargs: Arguments, plan: Arguments, role: s
         pass_to(followed, run := init(**{**kwargs, "id": followed.run.id}))
         watch(run)
         return run  # It is the open one.
-    name, is_made = _choose(kwargs, plan, role)
+    name, is_made = _choose(kwargs, plan, role, is_off)
     if role:
         kwargs["name"] = f"{kwargs.get('name') or os.environ.get('WANDB_NAME')}-{role}"
     if name.number > 1 and not kwargs.get("name") and not _given(kwargs, "run_name"):
         kwargs["name"] = f"{os.environ.get('WANDB_NAME')}-{name.number}"
     run = init(**kwargs) if is_off else _open(init, kwargs, plan, name, is_made)
-    if not is_off and run.offline:
-        channel.send(Message.WANDB_OFFLINE, folder=os.path.dirname(os.path.abspath(run.dir)))
     if not is_off:
         where = {"entity": run.entity or None, "project": run.project}
-        where |= {} if run.offline else {"is_made": True, "url": run.url}
+        shown = {n: value for n in _SHOWN if run.offline and (value := getattr(run, n))}
+        where |= {"shown": shown} | ({} if run.offline else {"is_made": True, "url": run.url})
         channel.send(Message.WANDB_OPENED, id=run.id, changes=where)
+        folder = os.path.dirname(os.path.abspath(run.dir))
+        channel.send(Message.WANDB_FOLDER, id=run.id, folder=folder, is_offline=run.offline)
     watch(run)
     follow(run, name.slot, name.curve, declared_role() or role or "main", plan)
     return run
 
 
-def _choose(kwargs: Arguments, plan: Arguments, role: str) -> tuple[RunName, bool]:
+def _choose(kwargs: Arguments, plan: Arguments, role: str, is_off: bool) -> tuple[RunName, bool]:
     """Set the run's id. Gives its name, and whether W&B has had that id from us."""
     is_own = kwargs.get("id") not in (None, os.environ.get("WANDB_RUN_ID"))
     found = ask(
@@ -103,6 +104,8 @@ def _choose(kwargs: Arguments, plan: Arguments, role: str) -> tuple[RunName, boo
     )
     if found:
         kwargs["id"] = found["id"]
+        if found["is_offline"] and not is_off:  # The sender may be writing to it.
+            kwargs |= {"mode": "offline", "resume": None}
     elif not is_own:
         kwargs["id"] = plan["opened"].get(name.slot, name.first_id)
     return name, bool(found and found["is_made"] and not is_own)
@@ -117,10 +120,12 @@ def _open(
     found = {n: _setting(kwargs, n) for n in ("api_key", "base_url", "identity_token_file")}
     environment = {**os.environ, **{f"WANDB_{n.upper()}": str(v) for n, v in found.items() if v}}
     where = (environment, _setting(kwargs, "entity"), _setting(kwargs, "project") or "")
+    until = "W&B answers, or `respot sync`"
     try:
         if plan["mode"] == "auto" and not has_credentials(environment):
+            until = "`respot sync`"
             raise ConnectionError("there is no W&B API key")
-        exists = run_exists(*where, kwargs["id"])
+        exists = run_exists(*where, kwargs["id"], _setting(kwargs, "init_timeout") or 90)
         if is_made and not exists:
             old, kwargs["id"] = kwargs["id"], name.new_id()
             anew = {"id": kwargs["id"], "has_output": False, "is_made": False}
@@ -132,7 +137,7 @@ def _open(
     except Exception as error:
         if not _is_outage(error):
             raise
-        channel.warn(f"{error}; {_UNTIL_SYNC}")
+        channel.warn(f"{error}; the script's run is offline until {until}")
     return init(**{**kwargs, "mode": "offline", "resume": None})
 
 

@@ -1,18 +1,23 @@
 """Which line of a W&B run's history each `wandb.log` fills, over all attempts. No I/O.
 
 A line is what W&B calls `_step`. A script either states it with `step=`, or lets the SDK count. A
-step that is done again gets the line that it had, so that W&B can be spared it.
+step that is done again gets the line that it had, so that W&B can be spared it. Its step or its
+values must show that. Otherwise the earlier row stays, and the curve may have it twice.
 """
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from respot.base.recount import Before
+from respot.trainer.wandb.sameness import Kind
+
 STATED = "_step"  # the axis of a row that was logged with `step=`
 SUMMARIES = ("min", "max", "mean", "first", "last")
+_MOST_MISSES = 20  # rows in a row that are like no earlier one, after which none is compared
 
 
 class Logged(NamedTuple):
@@ -43,14 +48,27 @@ class Past:
     unknown: int = 0  # how many W&B has that did not reach the store
     top: int = -1  # the highest kept line
     opening: list[Logged] = field(default_factory=list)  # the first kept rows
-    recent: list[Logged] = field(default_factory=list)  # the last, of the saved step or later
+    recent: list[Logged] = field(default_factory=list)  # the last, less the steps before the save's
     lacking: list[Logged] = field(default_factory=list)  # the kept rows that W&B has not
-    doubtful: list[Logged] = field(default_factory=list)  # Most of them will be done again.
+    doubtful: list[Logged] = field(default_factory=list)  # They may be done again.
     totals: dict[str, list[float]] = field(default_factory=dict)  # of the kept rows
+    given: dict[str, str] = field(default_factory=dict)  # See `given.py`.
+    is_fresh: bool = False  # There is no checkpoint, so all is done again.
+    is_stated: bool = False  # The trainer said which step its checkpoint is of.
 
     def __post_init__(self) -> None:
         for rows in (self.opening, self.recent, self.lacking, self.doubtful):
             rows[:] = map(Logged._make, rows)  # from JSON
+
+    @property
+    def before(self) -> Before | None:
+        first, recent, later = (
+            [(row.step, row.values) for row in rows if row.axis]
+            for rows in (self.opening, self.recent, self.doubtful)
+        )
+        if self.is_stated or not recent:
+            return None
+        return Before(first, recent[-1][0], [row for row in later if row[0] > recent[-1][0]])
 
 
 def tally(totals: dict[str, list[float]], values: Mapping[str, Any]) -> None:
@@ -72,33 +90,31 @@ def summary_of(total: Sequence[float], wanted: Sequence[str]) -> dict[str, float
     return {name: found[name] for name in wanted}
 
 
-def plain_values(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """What a curve can show, named as W&B does: no media, and none of the SDK's own keys."""
-    for name, value in values.items():
-        if isinstance(value, dict) and "_type" not in value:
-            yield from plain_values(value, f"{prefix}{name}.")
-        elif isinstance(value, int | float | str) and not name.startswith("_"):
-            yield f"{prefix}{name}", value
-
-
 class Lines:
-    def __init__(self, past: Past, keep: Callable[[Logged], None]) -> None:
-        """`keep` gets each call for the store. Whole rows gather in `complete`."""
+    def __init__(self, past: Past, keep: Callable[[Logged], None], last: Mapping[str, Any]) -> None:
+        """`keep` gets each call for the store. Whole rows gather in `complete`.
+
+        `last` has W&B's last value of each key, if it has rows that the store lacks.
+        """
         self.complete = deque(past.lacking)
-        self._past, self._keep = past, keep
-        self._last = last = past.recent[-1] if past.recent else None
-        self._is_stated = any(row.axis == STATED for row in past.recent[-1:] or past.doubtful[:1])
-        self.cursor = last.line + (not last.is_open) if last else past.first_line
+        self._past, self._keep, self._in_wandb = past, keep, last
+        self._last = newest = past.recent[-1] if past.recent else None
+        self._is_stated = any(row.axis == STATED for row in past.recent[-1:] + past.doubtful[:1])
+        self.cursor = newest.line + (not newest.is_open) if newest else past.first_line
         self._free = max(past.next_line, past.top + 1)
         self._unknown = range(past.next_line - past.unknown, past.next_line)
-        self._step = last.step if last and (last.axis or last.step != last.line) else None
-        self._open = self.complete.pop() if last and last.is_open and past.lacking else None
+        has_step = newest and (newest.axis or newest.step != newest.line)
+        self._step = newest.step if newest and has_step else None
+        self._open = self.complete.pop() if newest and newest.is_open and past.lacking else None
         self._partial: dict[str, Any] = {}
         self._opening = deque(past.opening)
         self._doubtful: list[Logged] | None = past.doubtful  # until the script has gone on
-        self._sent: dict[object, deque[int]] = {}  # by identity, the lines that W&B has
+        self._again = deque(past.recent)  # They stay, but may yet be logged again.
+        self._is_in_step, self._misses = False, 0  # with those
+        self._kinds: dict[object, Kind] = {}
+        self._sent: dict[object, deque[int]] = {}  # by mark, the lines that W&B has
         for row in (row for row in past.doubtful if row.line < past.next_line):
-            self._sent.setdefault(row.identity, deque()).append(row.line)
+            self._sent.setdefault(self._mark(row), deque()).append(row.line)
 
     def log(
         self, values: dict[str, Any], step: int | None, commit: bool | None, time: float
@@ -138,13 +154,13 @@ class Lines:
         if commit is False:
             return
         values, self._partial = self._partial, {}
-        axis = next((name for name in axes if _is_step(values.get(name))), "")
+        axis = axis_of(values, axes)
         row = Logged(0, int(values[axis]) if axis else 0, axis, clock(bool(axis)), values)
-        if earlier := self._repeats_opening(row) or self._repeats_recent(row):
+        if earlier := self._repeats_opening(row) or self._repeats(row):
             self._keep(row._replace(line=earlier.line, step=earlier.step, is_repeat=True))
         else:
             self._settle(row)
-            self._place(row)
+            self._place(row, is_new=True)
 
     def close(self, axes: Sequence[str], time: float, *, is_whole: bool) -> None:
         """`is_whole`: the script has done all that it was to do, so it repeats nothing more."""
@@ -158,46 +174,72 @@ class Lines:
 
     def _repeats_opening(self, row: Logged) -> Logged | None:
         """Scripts log a table or a baseline before they look for a checkpoint."""
-        if self._doubtful is None or len(self._opening) < 2:
+        if self._doubtful is None or not self._opening or row.identity != self._opening[0].identity:
             return None
-        first, second = self._opening[0], self._opening[1]
-        is_start = self._step is not None and not (row.axis and row.step)
-        is_equal = row.values == first.values != second.values
-        is_same = row.identity == first.identity and (is_equal or is_start)
-        return self._opening.popleft() if is_same else None
+        known = {r.line: r for r in (*self._past.opening, *self._past.recent, *self._doubtful)}
+        counts = Counter((r.axis, frozenset(r.values)) for r in known.values())
+        is_equal = row.values == self._opening[0].values and max(counts.values()) > 1
+        # Among stated steps it would take the next one's line.
+        is_same = counts[row.axis, frozenset(row.values)] == 1 and (is_equal or self._is_stated)
+        return self._opening.popleft() if row.axis or is_same else None
 
-    def _repeats_recent(self, row: Logged) -> Logged | None:
+    def _repeats(self, row: Logged) -> Logged | None:
         """A save may be finished some steps after the one that it holds."""
-        if self._doubtful is None or not row.axis:
-            return None
-        return next((kept for kept in self._past.recent if kept.identity == row.identity), None)
+        again = self._again
+        if self._is_in_step and again and self._mark(again[0]) == self._mark(row):
+            return again.popleft()
+        for place, old in enumerate(again):
+            if self._is_same(old, row):
+                self._again = deque([*again][place + 1 :]) if self._doubtful is None else again
+                self._is_in_step, self._misses = self._doubtful is None, 0
+                return old
+        self._misses += _MOST_MISSES if row.axis else 1
+        if self._misses >= _MOST_MISSES:
+            again.clear()
+        return None
+
+    def _is_same(self, old: Logged, new: Logged) -> bool:
+        is_telling = old.identity == new.identity and (new.axis or self._kind(new).is_telling)
+        return bool(is_telling) and self._mark(old) == self._mark(new)
+
+    def _mark(self, row: Logged) -> object:
+        return row.identity, row.axis or self._kind(row).mark(row.values)
+
+    def _kind(self, row: Logged) -> Kind:
+        if (identity := row.identity) not in self._kinds:
+            past = self._past
+            rows = (
+                old.values for old in (*past.recent, *past.doubtful) if old.identity == identity
+            )
+            self._kinds[identity] = Kind(rows, {n: total[3] for n, total in past.totals.items()})
+        return self._kinds[identity]
 
     def _settle(self, row: Logged) -> None:
         """The first new row shows where the script goes on. What came before it stays."""
         if self._doubtful is None:
             return
         rows = list(enumerate(self._doubtful))
-        found = [place for place, old in rows if old.identity == row.identity]
+        found = [place for place, old in rows if self._is_same(old, row)]
         if row.axis and (row.axis == STATED or not found):
-            found = [place for place, old in rows if _is_redone(old, row)] or [len(rows)]
-        if found:
-            self._adopt(found[0])
-        elif self._step is None and row.identity in (old.identity for old in self._past.recent):
-            self._adopt(len(rows))
+            found = [place for place, old in rows if _is_redone(old, row)]
+        self._adopt(0 if self._past.is_fresh and not row.axis else [*found, len(rows)][0])
+        if found or row.axis:
+            self._again.clear()
 
     def _adopt(self, count: int) -> None:
         rows, self._doubtful = self._doubtful or [], None
         for row in rows[:count]:
             if row.axis != STATED or row.line >= self.cursor:
                 self._is_stated |= row.axis == STATED
-                self._place(row)
+                self._again.append(self._place(row))
 
-    def _place(self, row: Logged) -> None:
+    def _place(self, row: Logged, *, is_new: bool = False) -> Logged:
         if row.axis != STATED:
-            row = row._replace(line=self._line_for(row))
+            row = row._replace(line=self._line_for(row, is_new))
         self._step = row.step if row.axis else self._step
         row = row._replace(step=row.line if self._step is None else self._step)
         self._keep(row)
+        self._free = max(self._free, row.line + 1)
         if self._open and self._open.line == row.line:
             row = self._open.joined(row)
         elif self._open:
@@ -205,16 +247,30 @@ class Lines:
         self._open, self.cursor = row if row.is_open else None, row.line + (not row.is_open)
         if not row.is_open:
             self.complete.append(row)
+        return row
 
-    def _line_for(self, row: Logged) -> int:
-        if sent := self._sent.get(row.identity):
+    def _line_for(self, row: Logged, is_new: bool) -> int:
+        if self._sent and (sent := self._sent.get(self._mark(row))):
             return sent.popleft()
-        last = self._last
-        if self._unknown and not (last and row.axis and row[1:3] == last[1:3]):
+        if (
+            is_new
+            and self._unknown
+            and not (row.axis and self._last and row[1:3] == self._last[1:3])
+        ):
             line, self._unknown = self._unknown[0], self._unknown[1:]
-            return line
-        self._free += 1
-        return self._free - 1
+            if self._has_reached_wandb(row):
+                return line
+        return self._free
+
+    def _has_reached_wandb(self, row: Logged) -> bool:
+        """Whether it is one of the rows that only W&B has."""
+        if not _is_step(reached := self._in_wandb.get(row.axis, -1)):
+            return False
+        return bool(row.step < reached or row.values.items() <= self._in_wandb.items())
+
+
+def axis_of(values: Mapping[str, Any], axes: Sequence[str]) -> str:
+    return next((name for name in axes if _is_step(values.get(name))), "")
 
 
 def _is_step(value: object) -> bool:

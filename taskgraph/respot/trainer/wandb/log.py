@@ -15,24 +15,29 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from respot.base.recount import Recount
 from respot.trainer import channel
 from respot.trainer.channel import Message
+from respot.trainer.questions import SAVED, read
+from respot.trainer.wandb.given import Given, as_respots
 from respot.trainer.wandb.lines import (
     STATED,
     SUMMARIES,
     Lines,
     Logged,
     Past,
-    plain_values,
+    axis_of,
     summary_of,
     tally,
 )
-from respot.trainer.wandb.questions import SAVED, read
+from respot.trainer.wandb.sameness import plain_values
 
 _AXES = ("train/global_step", "trainer/global_step", "global_step", "step", "iteration", "iter")
 _MOST_HELD = 200_000
 _COARSE_CLOCK = 5  # Linux stamps files by it.
 _PLAIN = (int, float, str, bool)
+# What a call gave, those values as they are sent, `step` and `commit`.
+_Call = tuple[Mapping[str, Any], dict[str, Any], int | None, bool | None]
 
 
 class CopiedRun:
@@ -42,23 +47,26 @@ class CopiedRun:
         self, run: Any, log: Callable[..., Any], past: Past, curve: str, role: str
     ) -> None:
         self.run, self.pid, self.is_closed = run, os.getpid(), False
-        self.lines = Lines(past, self._keep)
+        self.lines = Lines(past, self._keep, run.summary._as_dict() if past.unknown else {})
+        self._recount = Recount[_Call](past.before)
         self._log, self._curve, self._role = log, curve, role
         self._totals = past.totals
         self._corrects = bool(past.totals) and not run.disabled  # The SDK's own start afresh.
         self._axes, self._has_warned = list(_AXES), False
         self._summaries: dict[str, list[str]] = {}  # by a name or a glob
         self._lock = threading.RLock()  # A signal handler may log too.
+        with self._surviving():
+            self._begin()
+        self._given = Given(run, past.given)
 
     def log(self, data: Mapping[str, Any], step: int | None, commit: bool | None) -> None:
         with self._lock, self._surviving():
             values = _as_sent(self.run, data, self.lines.cursor if step is None else step)
-            is_in_time = True
-            if self.lines.counts(step):
-                self.lines.count(values, commit, self._axes, _moment)
-            else:
-                is_in_time = self.lines.log(values, step, commit, time.time())
-            self._pass_on(data if self.run.disabled else values, step, commit, is_in_time)
+            axis = "" if step is not None else axis_of(values, self._axes)
+            self._given.forget(values)
+            others = {name: value for name, value in values.items() if name != axis}
+            at = int(values[axis]) if axis else step
+            self._take(self._recount.add(at, others, (data, values, step, commit)))
 
     def define(self, name: str, step_metric: object, summary: str | None) -> None:
         with self._lock, self._surviving():
@@ -76,8 +84,25 @@ class CopiedRun:
         with self._lock, self._surviving():
             if not self.is_closed:
                 self.is_closed = True
+                self._take(self._recount.finish())
                 self.lines.close(self._axes, time.time(), is_whole=is_whole)
                 self._finish(is_whole)
+
+    def _begin(self) -> None:
+        """What the script has put in its summary is newer than these rows."""
+
+    def _take(self, calls: Iterable[_Call]) -> None:
+        for data, values, step, commit in calls:
+            if (offset := self._recount.offset) and step is not None:
+                step += offset
+            elif offset and (axis := axis_of(values, self._axes)):
+                values[axis] += offset
+            is_in_time = True
+            if self.lines.counts(step):
+                self.lines.count(values, commit, self._axes, _moment)
+            else:
+                is_in_time = self.lines.log(values, step, commit, time.time())
+            self._pass_on(data if self.run.disabled else values, step, commit, is_in_time)
 
     def _pass_on(self, data: Any, step: int | None, commit: bool | None, is_in_time: bool) -> None:
         self._log(self.run, data, step=step, commit=commit)
@@ -118,7 +143,8 @@ class CopiedRun:
     def _surviving(self) -> Iterator[None]:
         """The SDK's own process ends at a signal to the whole job, and the trainer must save."""
         try:
-            yield
+            with as_respots():
+                yield
         except Exception as error:
             if not is_lost_service(error):
                 raise
@@ -133,13 +159,14 @@ class SentRun(CopiedRun):
     def __init__(
         self, run: Any, log: Callable[..., Any], past: Past, curve: str, role: str, *, holds: bool
     ) -> None:
-        super().__init__(run, log, past, curve, role)
         self._next, self._top, self._holds = past.next_line, past.top, holds
         self._held: deque[Logged] = deque()
-        with self._surviving():
-            self._send(list(self._completed()))
+        super().__init__(run, log, past, curve, role)
         if holds:
             threading.Thread(target=self._follow_checkpoints, daemon=True).start()
+
+    def _begin(self) -> None:
+        self._send(list(self._completed()))
 
     def _pass_on(self, data: Any, step: int | None, commit: bool | None, is_in_time: bool) -> None:
         if not is_in_time:

@@ -7,33 +7,19 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import FrameType
 from typing import Any
 
-from respot.trainer.callers import loop_values
+from respot.trainer.callers import is_mark, script_loops, without_dates
 
 _MOST = 500
-_DATE = re.compile(r"(?<![\d.])(20\d\d[-_.]?\d\d[-_.]?\d\d|1\d{9})([-_.:T ]?\d\d+)*(\.\d)?")
 
 
 def place_of(arguments: Mapping[str, Any]) -> str:
     """The job type, and the values of the script's `for` loops that this call is in."""
-    values: list[object] = [arguments.get("job_type")]
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        file = frame.f_code.co_filename
-        if (
-            "-packages/" not in file
-            and "/lib/python" not in file
-            and not file.startswith("<frozen")
-        ):
-            values += filter(_is_mark, loop_values(frame))
-        frame = frame.f_back
-    return _digest(values)
+    return _digest([arguments.get("job_type"), *script_loops()])
 
 
 def marks_of(arguments: Mapping[str, Any]) -> list[str]:
@@ -43,8 +29,8 @@ def marks_of(arguments: Mapping[str, Any]) -> list[str]:
     pairs = [*named.items(), *itertools.pairwise(["", *sys.argv])]
     with suppress(Exception):  # A config can be any object.
         pairs += _flat(config if isinstance(config, Mapping) else vars(config), "config")
-    stated = (pair for pair in pairs[:_MOST] if pair[1] and _is_mark(pair[1]))
-    return sorted({_digest(_DATE.sub("", ascii(pair))) for pair in stated})
+    stated = (pair for pair in pairs[:_MOST] if pair[1] and is_mark(pair[1]))
+    return sorted({_digest(without_dates(ascii(pair))) for pair in stated})
 
 
 def _flat(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -53,11 +39,6 @@ def _flat(config: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _flat(value, f"{prefix}.{name}")
         else:
             yield f"{prefix}.{name}", str(value) if type(value) is int else value
-
-
-def _is_mark(value: object) -> bool:
-    """Paths differ from one machine to the next."""
-    return isinstance(value, int | float) or (isinstance(value, str) and "/" not in value)
 
 
 def _digest(value: object) -> str:

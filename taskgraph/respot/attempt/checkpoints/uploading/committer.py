@@ -190,6 +190,7 @@ class Committer:
         if not offer.part:
             self._recorder.trace({"stored": save.name})
             self._report(checkpoint, save, time.monotonic() - began)
+            self._recorder.check_metric()
         if not offer.part and checkpoint.lacks:
             self._console.say(f"earlier files follow it: {name_some(map(shown, upload.left))}")
         elif offer.part and not upload.has_more:

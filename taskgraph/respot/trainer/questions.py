@@ -1,4 +1,4 @@
-"""How a script learns from the entrypoint what the store knows of its W&B runs."""
+"""How a script learns from the entrypoint what the store knows of its runs and loggers."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SAVED = "wandb-saved"  # a file: when the trainer finished the newest checkpoint
 
 def ask(event: str, seconds: float, **fields: object) -> Any:
     """None if no answer comes."""
-    name, deadline = f"wandb-{os.urandom(6).hex()}", time.monotonic() + seconds
+    name, deadline = f"answer-{os.urandom(6).hex()}", time.monotonic() + seconds
     channel.send(event, **fields, reply=name, pid=os.getpid())
     while time.monotonic() < deadline:
         if (found := read(name)) is not None:
