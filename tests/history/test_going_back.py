@@ -73,10 +73,44 @@ def test_saves_that_outrun_the_store_lose_neither_the_best_nor_the_last_healthy(
     assert (box.dir / "best/step-30/total").read_text() == "30.0"
 
 
+def test_a_metric_is_found_under_the_name_that_a_tracker_gives_it(box):
+    said = box.exec("--keep-best=val/loss", "python", "valley.py").stderr
+    box.respot("checkpoints", "get", "--key=job", "--best", "--to=best")
+
+    assert "warning" not in said
+    assert [path.name for path in (box.dir / "best").iterdir()] == ["step-30"]
+
+
+def test_an_unknown_metric_is_named_at_the_first_checkpoint_after_an_evaluation(box):
+    script = """
+import respot, signal
+(task := respot.current()).log({"eval/loss": 1}, 1)
+with task.checkpoint(1):
+    pass
+signal.pause()
+"""
+    attempt = box.start_exec("--keep-best=eval_los", "--keep-best-mode=min", "python", "-c", script)
+
+    assert "These have: eval/loss" in attempt.expect('"eval_los" has not been logged')
+
+
+def test_a_continued_task_keeps_its_past_in_the_report_and_the_logs(box):
+    box.add("trainer.py")
+    run = "echo for {{ n }}; python trainer.py --steps {{ n }} --signals 50:TERM"
+    box.pipeline(f"name: p\nvars: {{n: 100}}\ntasks:\n  train: {{run: '{run}'}}\n")
+    box.respot("run")
+    box.respot("run", "--set=n=200", "--continue=train")
+    box.respot("report", "--set=n=200", "--to=page.html")
+
+    assert "1 interruption" in (box.dir / "page.html").read_text()
+    said = box.respot("logs", "--set=n=200").stdout.splitlines()
+    assert [line for line in said if line.startswith("for ")] == ["for 100", "for 100", "for 200"]
+
+
 def test_a_metric_that_was_never_logged_is_answered_with_those_that_were(box):
     said = box.exec("--keep-best=eval_loss", "python", "valley.py", "--steps=10").stderr
 
-    assert "These were: loss, rate, val_loss" in said
+    assert "These have: loss, rate, val_loss" in said
     refusal = box.respot("checkpoints", "get", "--key=job", "--best", code=1).stderr
     assert "Its checkpoints have val_loss, loss, rate" in refusal
 
