@@ -92,6 +92,8 @@ signal.pause()
     attempt = box.start_exec("--keep-best=eval_los", "--keep-best-mode=min", "python", "-c", script)
 
     assert "These have: eval/loss" in attempt.expect('"eval_los" has not been logged')
+    attempt.signal(signal.SIGTERM)
+    assert attempt.wait() == 75
 
 
 def test_a_continued_task_keeps_its_past_in_the_report_and_the_logs(box):

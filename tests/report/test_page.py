@@ -97,6 +97,17 @@ def test_a_matrix_is_one_table_that_sorts_and_one_chart_for_each_metric(box):
     assert "75% less" in page["cost"]
 
 
+def test_a_matrix_is_not_compared_by_its_timings(box):
+    row = {"step": 1, "eval/loss": 1, "eval/runtime": 2, "eval/samples_per_second": 3, "f1": 4}
+    box.write("row.json", json.dumps(row))
+    box.pipeline("name: p\ntasks:\n  t: {matrix: {n: [1, 2]}, run: cat row.json, metrics: json}")
+    box.respot("run")
+    box.respot("report", "--to=page.html")
+
+    head = re.search(r"(?s)sweep.*?<thead>(.*?)</thead>", (box.dir / "page.html").read_text())[1]
+    assert [name for name in row if name in head] == ["eval/loss", "f1"]
+
+
 def test_a_users_text_stays_text_on_a_narrow_screen_too(box):
     metrics = {HOSTILE: 1, "lost": float("nan"), "word": "x"}
     box.write(

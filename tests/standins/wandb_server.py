@@ -73,12 +73,12 @@ class Run:
 
     def bucket(self) -> Json:
         """The run as GraphQL describes it, resume status included."""
-        config = self.fields.get("config", "{}")
+        config, entity = self.fields.get("config", "{}"), self.fields.get("entity") or ENTITY
         return {
             "id": f"{self.project}/{self.id}",
             "name": self.id,
             "displayName": self.fields.get("displayName", self.id),
-            "project": {"name": self.project, "entity": {"name": ENTITY}},
+            "project": {"name": self.project, "entity": {"name": entity}},
             "tags": self.fields.get("tags", []),
             "config": config,
             "wandbConfig": json.dumps(json.loads(config).get("_wandb", {}).get("value", {})),

@@ -16,8 +16,10 @@ if how != "print":
 for turn in range(12 - trees):
     trees += 1
     if trees % 4 == 0:
+        print("saving")
+        while not os.path.exists("go"):
+            time.sleep(0.01)
         json.dump({"trees": trees}, open(file, "w"))
-        time.sleep(0.05)
     row = {"error": 1 / trees}
     if how == "print":
         print(json.dumps({"step": turn, **row}))
@@ -42,6 +44,8 @@ def test_a_trainer_that_logs_after_its_save_and_counts_from_0_has_one_curve(box,
     box.write("boost.py", BOOSTER)
     flags = ["--metrics=json", "--wandb-mode=disabled"] * (how == "print")
     attempt = box.start_exec(*flags, "python", "boost.py", how, hold)
+    attempt.expect("saving")
+    box.write("go", "")
     attempt.expect_all("holding", "is in the store")
     attempt.signal(signal.SIGTERM)
     assert attempt.wait() == 75
@@ -69,6 +73,16 @@ def test_only_a_count_from_the_start_with_new_values_is_moved(new, steps):
     ready = [row for step, x in new for row in recount.add(step, {"x": x, "seconds": x}, step)]
 
     assert [step + recount.offset for step in ready + recount.finish()] == steps
+
+
+@pytest.mark.parametrize(("named", "first"), [(10, 20), (20, 30), (30, 40), (40, 40), (7, 40)])
+def test_where_the_values_differ_a_step_in_the_saves_name_places_them(named, first):
+    later = [(step, {"x": 0.4}) for step in (10, 20, 30, 40)]
+    recount = Recount(Before([(0, {"x": 0.9})], 20, later, named))
+    for step in (0, 10):
+        recount.add(step, {"x": 0.3}, step)
+
+    assert recount.offset == first
 
 
 @pytest.mark.parametrize(("flags", "count"), [([], 1), (["--wandb-mode=offline"], 0)])

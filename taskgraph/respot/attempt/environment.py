@@ -70,7 +70,7 @@ def environment_for(
     name = RunName(claim.state.wandb_id, "", own, from_sender=False)
     # Buffered output dies with a trainer.
     inherited = {"PYTHONUNBUFFERED": "1", **settings.environment}
-    environment = with_run(inherited, wandb, name, claim.state.label, opened)
+    environment = with_run(inherited, wandb, name, claim.state.label, opened, settings.secrets)
     environment |= {
         k: v for k, v in settings.env.items() if k not in ("WANDB_RUN_ID", "WANDB_MODE")
     }

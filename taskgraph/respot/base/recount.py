@@ -16,7 +16,8 @@ class Before(NamedTuple):
 
     first: Sequence[Point]  # its first rows
     saved: int  # the step of the last row before the save
-    later: Sequence[Point]  # the first rows after that
+    later: Sequence[Point]  # the first rows that may have followed the save
+    named: int | None = None  # the step in the save's name
 
 
 class Recount(Generic[_Row]):
@@ -51,7 +52,9 @@ def _place(before: Before, values: Mapping[str, Any], stride: int) -> int:
     """One step's rows may follow its save. They stay, unless these values show a redo."""
     if same := _match(before.later, values):
         return same[0]
-    return (before.later[0][0] if before.later else before.saved) + stride
+    last = next((step for step, _ in before.later if step > before.saved), before.saved)
+    near = (before.saved, *(step for step, _ in before.later if step <= last))
+    return next((step for step in near if step == before.named), last) + stride
 
 
 def _match(points: Sequence[Point], values: Mapping[str, Any]) -> Point | None:

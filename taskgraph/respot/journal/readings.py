@@ -16,7 +16,7 @@ from respot.journal.records import BAD, Checkpoint, Divergence, Metrics, State
 _MOST_METRICS, _LONGEST_NAME = 16, 200  # in a record
 _MOST_NAMES = 1000
 _RECENT = 10_000  # rows, of which some may be newer than a save that has yet to be seen
-_LAG = 0.1  # seconds until a printed row is read. A file's time may be early, too.
+LAG = 0.1  # seconds until a printed row is read. A file's time may be early, too.
 _SAVES = 64  # that may yet get a late row, or be committed
 
 
@@ -79,7 +79,7 @@ class Readings:
 
         def is_before(row: _Row) -> bool:
             if step is None or row.step is None:
-                return row.time <= written + _LAG
+                return row.time <= written + LAG
             return row.step <= step
 
         with self._lock:

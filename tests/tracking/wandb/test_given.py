@@ -15,6 +15,7 @@ run = wandb.init(config={"token": os.environ.get("TOKEN")}, job_type="train", no
 run.define_metric("loss", summary="min")
 if os.environ["RESPOT_ATTEMPT"] == "0":
     print("cloning with", os.environ.get("TOKEN"))
+    print("slowly ", *os.environ.get("TOKEN", ""), sep="")
     run.log({"loss": 1, "page": wandb.Html("<p>1</p>", inject=False)}, step=1, commit=True)
     for name in ("notes.txt", "twice.txt"):
         open(name, "w").write(f"early {os.environ.get('TOKEN')}")
@@ -72,7 +73,8 @@ def test_no_secret_of_an_offline_run_is_stored_and_no_file_twice(box, wandb):
     [run] = wandb.runs.values()
     assert not [file for file in stored_files(box) if b"declared" in file.read_bytes()]
     assert "declared" not in repr(run)
-    assert "cloning with ***" in "".join(run.lines("output.log"))
+    console = "".join(run.lines("output.log"))
+    assert "cloning with ***" in console and "slowly ***" in console
     assert sum(file.suffix == ".html" for file in stored_files(box)) == 1
 
 

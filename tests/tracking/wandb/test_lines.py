@@ -98,6 +98,19 @@ def test_after_any_two_kills_wandb_has_what_an_undisturbed_run_gives_it(shape, o
             assert task.wandb == expected.wandb, (first, second, lags)
 
 
+@pytest.mark.parametrize("commit", [None, True])
+@pytest.mark.parametrize("calls", [1, 2])
+def test_a_row_that_only_a_resume_logs_voids_no_step(commit, calls):
+    def shape(step):
+        return [SAVE, call({"loss": step}, 10 * step, commit)]
+
+    task = Task(shape, []).attempt(11, wandb_lag=9)
+    task.opening = [call({"resumed": n}) for n in range(calls)]
+    expected = [{"loss": step} for step in range(1, 10)] + [v for v, _, _ in task.opening]
+
+    assert has_all(task.attempt().rows, expected)
+
+
 def random_loop(random):
     """Gives it, and whether each of its rows shows where in the training it is."""
     plateau = [random.choice([0.5, 0.75, 1.0]) for _ in range(30)]
@@ -105,6 +118,7 @@ def random_loop(random):
         "stated": lambda s, n: call({f"a{n}": plateau[s]}, s),
         "axis": lambda s, n: call({f"b{n}": plateau[s], "step": s}),
         "counter": lambda s, n: call({f"c{n}": plateau[s], "epoch": s}),
+        "more at times": lambda s, n: call({f"epoch{n}": s} | ({} if s % 7 else {"page": s})),
         "loss": lambda s, n: call({f"loss{n}": 1 / s, "seconds": 0}),
         "plateau": lambda s, n: call({f"accuracy{n}": plateau[s]}),
         "constant": lambda s, n: call({f"lr{n}": 0.1}),

@@ -21,7 +21,7 @@ class PrintedRows:
         claim, before = context.claim, None
         resumed = claim.attempt.resumed
         if context.settings.metrics and resumed and (resumed.step is None or resumed.is_label):
-            before = context.retry_store(lambda: before_resume(claim.journal, resumed.written))
+            before = context.retry_store(lambda: before_resume(claim.journal, resumed))
         self._recount = Recount[_Printed](before)
         self._last: tuple[int, dict[str, float]] | None = None
 

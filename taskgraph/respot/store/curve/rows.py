@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from respot.base.recount import Before
+from respot.journal.readings import LAG
 from respot.journal.records import Attempt, Checkpoint, Outcome
 from respot.store.api import Store
 from respot.store.curve.segments import RecentSegments, RowSegments, Span, Summary
@@ -26,7 +27,6 @@ class Row:
     step: int
     time: float
     metrics: dict[str, Any]
-    attempt: int  # the number of the one that logged it
 
 
 class _Cut(NamedTuple):
@@ -153,7 +153,7 @@ class Curves:
                     if row.script and needs_axis and not row.script.axis:
                         continue
                     if all(cut.spares(row.step, row.time) for cut in near):
-                        _add(rows, Row(row.step, row.time, row.metrics, self._attempts[at].number))
+                        _add(rows, Row(row.step, row.time, row.metrics))
                         count += 1
                 if count and (size := size + summary.size * count // len(stored)) > _BATCH:
                     steps = sorted({*found[True], *found[False]})
@@ -215,16 +215,16 @@ class Curves:
         return not any((role, False) in places for places in self._places)
 
 
-def before_resume(journal: Journal, written: float) -> Before | None:
-    """The task's own rows around the save that was written then, as the newest attempt begins."""
+def before_resume(journal: Journal, resumed: Checkpoint) -> Before | None:
+    """The task's own rows around that save, as the newest attempt begins."""
     (curves := Curves(journal.store, journal.lineage()[:-1], copies=False)).read()
-    if "" not in curves.roles or (saved := curves.step_at("", written)) < 0:
+    if "" not in curves.roles or (saved := curves.step_at("", resumed.written + LAG)) < 0:
         return None
     first, later = (
         [(row.step, row.metrics) for row in next(curves.batches("", first_wanted=start), [])]
-        for start in (int, lambda: saved + 1)
+        for start in (int, lambda: curves.step_at("", resumed.written) + 1)
     )
-    return Before(first[:1], int(saved), later)
+    return Before(first[:1], int(saved), later, resumed.step)
 
 
 def curves_of(journal: Journal) -> Curves:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from respot.base.run_names import RunName
 from respot.settings.tracking import Wandb
@@ -27,14 +27,22 @@ def with_run(
     name: RunName,
     label: str,
     opened: Mapping[str, Opened],
+    secrets: Sequence[str],
 ) -> dict[str, str]:
     ids = {slot: run.id for slot, run in opened.items()}
     # With no word on the mode and no key here, the script may yet find one.
     is_open = settings.mode == "auto" and not environment.get("WANDB_MODE")
     is_open = is_open and settings.mode_in(environment) == "offline"
     mode = None if is_open else settings.mode_in(environment)
-    plan = {"base": name.base, "attempt": name.attempt, "ranks": settings.ranks, "opened": ids}
-    plan |= {"send": settings.send, "mode": mode or "auto"}
+    plan = {
+        "base": name.base,
+        "attempt": name.attempt,
+        "ranks": settings.ranks,
+        "opened": ids,
+        "send": settings.send,
+        "mode": mode or "auto",
+        "secrets": secrets,
+    }
     # Ranks that the command starts are told apart when they call `init`.
     is_follower = settings.ranks == "first" and not ranks.is_lead(environment, "first")
     ours = {

@@ -6,10 +6,12 @@ import importlib
 import json
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from respot.base.secrets import Masker
 from respot.trainer import channel
 from respot.trainer.channel import Message
 
@@ -23,6 +25,7 @@ class Given:
 
     def __init__(self, run: Any, earlier: Mapping[str, str]) -> None:
         self._run, self._names = run, dict[str, set[str]]()  # of the summary's, by their top key
+        self._maskers = defaultdict[int, Masker](Masker)
         for name in earlier:
             self._note(name)
         if not run.disabled:
@@ -44,6 +47,9 @@ class Given:
                 self._note(name := json.dumps([kind, *(item.nested_key or [item.key])]))
                 values[name] = item.value_json or None
             channel.send(Message.WANDB_GIVEN, id=self._run.id, values=values)
+        elif kind == "output_raw":  # A secret may be split between two writes.
+            text = record.output_raw
+            text.line = self._maskers[text.output_type].feed(text.line.encode()).decode()
         elif kind == "files" and any(file.policy for file in record.files.files):
             channel.send(Message.WANDB_GIVEN, id=self._run.id, values={})
         elif kind == "artifact" and self._run.offline:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from respot.base import secrets
 from respot.trainer import channel
 from respot.trainer.channel import Message
 from respot.trainer.loop.process import this_process
@@ -46,6 +47,8 @@ def follow(run: Any, slot: str, curve: str, role: str, plan: Mapping[str, Any]) 
         channel.warn("the store's rows cannot be read, so W&B's curve may have gaps or doubles")
         _lose_track(run.id)
         return
+    secrets.declare(os.environ.get(name, "") for name in plan["secrets"])
+    secrets.discover_in(os.environ)
     arguments = (run, _original_log(kind), Past(**past), curve, role)
     holds = plan["send"] == "committed"
     _runs[id(run)] = SentRun(*arguments, holds=holds) if sends else CopiedRun(*arguments)

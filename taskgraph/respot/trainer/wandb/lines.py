@@ -128,11 +128,17 @@ class Lines:
         row = Logged(line, line, STATED, time, values, is_open)
         if line < self.cursor and self._doubtful is None:
             return line < self._past.next_line
+        doubtful = self._doubtful or []
+        is_aside = step is None and doubtful and values.keys().isdisjoint(doubtful[0].values)
         if step is None and (earlier := self._repeats_opening(row._replace(axis=""))):
             self._keep(earlier._replace(time=time, values=values, is_repeat=True))
         elif line < self.cursor:
             self._keep(row._replace(is_repeat=True))
+        elif is_aside and values.keys().isdisjoint(self._partial):
+            self._partial |= values  # It waits for a row that shows where the script goes on.
         else:
+            if is_aside:
+                self._adopt(len(doubtful))
             self._settle(row)
             line = self.cursor if step is None else step
             self._place(row._replace(line=line, step=line))
@@ -208,10 +214,12 @@ class Lines:
     def _kind(self, row: Logged) -> Kind:
         if (identity := row.identity) not in self._kinds:
             past = self._past
-            rows = (
-                old.values for old in (*past.recent, *past.doubtful) if old.identity == identity
+            known = [old for old in (*past.recent, *past.doubtful) if not old.axis]
+            self._kinds[identity] = Kind(
+                (old.values for old in known if old.identity == identity),
+                (old.values for old in known),
+                {name: total[3] for name, total in past.totals.items()},
             )
-            self._kinds[identity] = Kind(rows, {n: total[3] for n, total in past.totals.items()})
         return self._kinds[identity]
 
     def _settle(self, row: Logged) -> None:

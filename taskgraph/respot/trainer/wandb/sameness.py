@@ -15,13 +15,14 @@ _ENOUGH = 20  # rows, after which a value that has never come twice is taken to 
 class Kind:
     """The last rows that had the same keys, in order."""
 
-    def __init__(self, rows: Iterable[Values], firsts: Values) -> None:
+    def __init__(self, rows: Iterable[Values], every_row: Iterable[Values], firsts: Values) -> None:
         """`firsts` has the run's first value of each key."""
-        columns: dict[str, list[Any]] = {}
-        for name, value in (pair for row in rows for pair in plain_values(row)):
-            if not is_timing(name):
-                columns.setdefault(name, []).append(value)
-        counters = [n for n, own in columns.items() if _counts(n, own, firsts.get(n, own[0]))]
+        columns, whole = _columns(rows), _columns(every_row)  # Some rows may have more keys.
+        counters = [
+            name
+            for name, own in columns.items()
+            if any(_counts(name, one, firsts.get(name, one[0])) for one in (own, whole[name]))
+        ]
         self._compared = counters or list(columns)
         # Otherwise two rows with one mark may be a plateau.
         self.is_telling = bool(counters) or any(
@@ -41,6 +42,13 @@ def plain_values(values: Values, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from plain_values(value, f"{prefix}{name}.")
         elif isinstance(value, int | float | str) and not name.startswith("_"):
             yield f"{prefix}{name}", value
+
+
+def _columns(rows: Iterable[Values]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for name, value in (pair for row in rows for pair in plain_values(row)):
+        columns.setdefault(name, []).append(value)
+    return {name: column for name, column in columns.items() if not is_timing(name)}
 
 
 def _is_new_each_time(name: str, column: list[Any]) -> bool:
