@@ -111,6 +111,16 @@ def test_a_row_that_only_a_resume_logs_voids_no_step(commit, calls):
     assert has_all(task.attempt().rows, expected)
 
 
+def test_a_row_that_only_wandb_has_is_known_again_though_its_timings_differ():
+    def shape(step):
+        return [call({"loss": step, "step": step, "runtime": next(times)}), SAVE]
+
+    times = itertools.count()
+    task = Task(shape, []).attempt(8, store_lag=1).attempt()
+
+    assert [row["step"] for row in task.rows] == list(range(1, 10))
+
+
 def random_loop(random):
     """Gives it, and whether each of its rows shows where in the training it is."""
     plateau = [random.choice([0.5, 0.75, 1.0]) for _ in range(30)]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from respot.base.metric_names import is_timing
 from respot.base.recount import Before
 from respot.trainer.wandb.sameness import Kind
 
@@ -274,7 +275,8 @@ class Lines:
         """Whether it is one of the rows that only W&B has."""
         if not _is_step(reached := self._in_wandb.get(row.axis, -1)):
             return False
-        return bool(row.step < reached or row.values.items() <= self._in_wandb.items())
+        values = (pair for pair in row.values.items() if not is_timing(pair[0]))
+        return row.step < reached or all(pair in self._in_wandb.items() for pair in values)
 
 
 def axis_of(values: Mapping[str, Any], axes: Sequence[str]) -> str:
