@@ -40,7 +40,7 @@ def test_a_pickled_task_loads_and_a_new_one_names_the_same_function(box):
     [
         ("Callback", "lightning.pytorch"),
         ("_ForLightning", "lightning.pytorch"),
-        ("_ForPytorchLightning", "pytorch_lightning"),
+        pytest.param("_ForPytorchLightning", "pytorch_lightning", marks=pytest.mark.thorough),
     ],
 )
 def test_a_pickled_lightning_callback_loads_and_keeps_its_name(box, name, package):

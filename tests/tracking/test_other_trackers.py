@@ -42,7 +42,9 @@ def mlflow_history(mlflow, run, name="by"):
     return sorted((m["step"], m["value"]) for m in mlflow(path).get("metrics", []))
 
 
-@pytest.mark.parametrize("beside", ["disabled", "online", "hanging"])
+@pytest.mark.parametrize(
+    "beside", ["disabled", pytest.param("online", marks=pytest.mark.thorough), "hanging"]
+)
 def test_both_get_each_step_once_alone_or_beside_wandb(box, wandb, mlflow, beside):
     wandb.set_fault(hang=beside == "hanging")
     box.write(

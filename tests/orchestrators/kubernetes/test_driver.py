@@ -47,6 +47,7 @@ def test_killed_and_doubled_drivers_run_no_task_twice(cluster, box):
     assert Counter(box.lines("ran")) == {k: 1 + (label == "bad") for label, k in box.keys().items()}
 
 
+@pytest.mark.thorough
 def test_the_driver_outlasts_an_eviction_and_its_node(cluster, box):
     cluster.add_nodes()
     cluster.pipeline(f"train: {{run: python stepper.py}}\nlater: {{run: '{NOTE}', needs: train}}")

@@ -26,6 +26,7 @@ def test_hugging_face_with_workers_under_a_wrapper_script(box):
     assert len(box.lines("pushes")) == 2  # once for each run
 
 
+@pytest.mark.thorough
 def test_hugging_face_under_torchrun_by_epoch_with_the_stated_callback_too(box):
     run = "torchrun --standalone --nproc-per-node 2 hf.py --by epoch --masked --stated"
     signals = "step-3:TERM step-12:TERM evaluating-24:TERM step-30:KILL"
