@@ -47,7 +47,7 @@ if how == "huggingface":
     Trainer(Net(4, 1), settings, train_dataset=data, callbacks=[Points()]).train()
 else:
     import lightning
-    from lightning.pytorch import loggers
+    from lightning.pytorch import cli, loggers
 
     class Net(lightning.LightningModule):
         def training_step(self, x):
@@ -66,6 +66,8 @@ else:
         loggers.CSVLogger(out, "fixed", version="mine"),
         loggers.MLFlowLogger(how, tracking_uri=os.environ["MLFLOW_TRACKING_URI"]),
     ]
-    lightning.Trainer(
-        accelerator="cpu", max_epochs=4, logger=own, log_every_n_steps=1, enable_progress_bar=False
-    ).fit(net, torch.utils.data.DataLoader(rows, 8))
+    settings = {"accelerator": "cpu", "max_epochs": 4, "log_every_n_steps": 1}
+    parser = cli.LightningArgumentParser()
+    settings["callbacks"] = [cli.SaveConfigCallback(parser, parser.parse_args([]))]
+    trainer = lightning.Trainer(logger=own, enable_progress_bar=False, **settings)
+    trainer.fit(net, torch.utils.data.DataLoader(rows, 8))

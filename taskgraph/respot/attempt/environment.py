@@ -36,6 +36,7 @@ _LOGGERS = {  # the modules that each hook is for
         "transformers.training_args",
         "transformers.integrations.integration_utils",
     ],
+    "folders:hook_cli": ["lightning.pytorch.cli", "pytorch_lightning.cli"],
     "folders:hook_lightning": [
         f"{package}.loggers.{name}"
         for package in _LIGHTNINGS

@@ -35,6 +35,16 @@ def hook_lightning(module: Any) -> None:
         wrapping(writer, "log_metrics")(_add_to_table)
 
 
+def hook_cli(module: Any) -> None:
+    """LightningCLI refuses a logger's folder that has its config already."""
+
+    @wrapping(module.SaveConfigCallback, "setup")
+    def _(plain: Plain, callback: Any, *arguments: Any, **named: Any) -> None:
+        if saved_at() or os.environ.get(channel.ATTEMPT_VARIABLE, "0") != "0":
+            callback.overwrite = True
+        plain(callback, *arguments, **named)
+
+
 def hook_huggingface(module: Any) -> None:
     """For its modules that name TensorBoard's folder after the time and the host."""
 
