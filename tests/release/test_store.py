@@ -62,7 +62,9 @@ def stored_files(box):
 
 
 def assert_reads_as_pinned(box, label, pin):
-    assert box.respot("logs", label).stdout == pin["log"]
+    earlier, own, rest = box.respot("logs", label).stdout.partition(pin["log"])
+    assert (own, rest) == (pin["log"], "")
+    assert earlier.endswith("attempt 0 done (exit 0)\n") if label == "continued" else not earlier
     assert cut_to(pin["curve"], box.curve(label)) == pin["curve"]
     assert download(box, "checkpoints", "get", label) == pin["checkpoint"]
 

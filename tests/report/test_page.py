@@ -104,7 +104,7 @@ def test_a_matrix_is_not_compared_by_its_timings(box):
     box.respot("run")
     box.respot("report", "--to=page.html")
 
-    head = re.search(r"(?s)sweep.*?<thead>(.*?)</thead>", (box.dir / "page.html").read_text())[1]
+    head = re.search(r"(?s)<thead>(.*?)<tbody>", (box.dir / "page.html").read_text())[1]
     assert [name for name in row if name in head] == ["eval/loss", "f1"]
 
 

@@ -92,10 +92,12 @@ class _Sender:
                     journal = Journal(self._store.open(holder), self._key)
                     copier = Copier(tracker, journal, self._settings, runs, on_stop)
                 copier.copy(opened="open" in self.told, preempting="notice" in self.told)
-                if tracker == "wandb":
-                    self._fill(scripts, journal, is_last)
-                if is_last:
-                    copier.close()
+                try:
+                    if tracker == "wandb":
+                        self._fill(scripts, journal, is_last)
+                finally:
+                    if is_last:
+                        copier.close()
                 self._report(tracker, "sent" if is_last else "sending")
                 backoff.succeeded()
                 pause, was_reset = _INTERVAL, False

@@ -114,6 +114,18 @@ def test_run_2_resumes_from_run_0_whatever_run_1_left_half_done(deployment, box,
     assert deployment.saying("train", "resumed run 0 save 1").run == 2
 
 
+def test_a_scripts_offline_run_is_sent_from_the_artifacts(deployment, box):
+    box.add("own_run.py")
+    deployment.pipeline("train: {run: python own_run.py step, env: {WANDB_MODE: offline}}")
+    deployment.submit("--wait")
+    with StandIn() as wandb:
+        box.respot("sync", env=environment_for(wandb))
+
+    [run] = wandb.runs.values()
+    assert [row["_step"] for row in run.received] == list(range(31))
+    assert run.files[run.received[7]["page"]["path"]] == "<p>7</p>"
+
+
 def test_a_run_uploads_a_file_that_stays_once(deployment, box):
     old = "pathlib.Path(os.environ['RESPOT_CHECKPOINT_DIR'], 'old').write_text('x')"
     box.write("saver.py", SAVER.replace("for step", f"{old}\nfor step"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -35,12 +36,15 @@ def stored_folders(store: Store, lineage: Sequence[tuple[str, Attempt]]) -> Iter
     """The oldest first."""
     for key, attempt in lineage:
         top = offline_path(key, attempt.number)
-        for folder in (f"{top}/{name}" for name in sorted(store.folders(top))):
-            if (marker := store.read(f"{folder}/{SYNCED}")) is not None:
-                yield StoredFolder(folder, attempt, (), json_records.decode(list, marker or b"[]"))
-                continue
-            uploads = [f"{folder}/{number}" for number in sorted(store.folders(folder))]
-            yield StoredFolder(folder, attempt, uploads, None)
+        paths = {found.path for found in store.walk(top)}  # Not every store lists folders.
+        parts = sorted({tuple(path.removeprefix(f"{top}/").split("/")[:2]) for path in paths})
+        for name, own in itertools.groupby(parts, lambda part: part[0]):
+            folder = f"{top}/{name}"
+            if f"{folder}/{SYNCED}" in paths:
+                newer = json_records.decode(list, store.read(f"{folder}/{SYNCED}") or b"[]")
+                yield StoredFolder(folder, attempt, (), newer)
+            else:
+                yield StoredFolder(folder, attempt, [f"{top}/{'/'.join(p)}" for p in own], None)
 
 
 def files_in(store: Store, upload: str) -> list[Entry] | None:

@@ -59,7 +59,6 @@ class ScriptRuns:
     ) -> None:
         store, state = journal.store, journal.state()
         lineage = journal.lineage(shared=False)[: -1 if is_live else None]
-        stored = list(wandb_folders.stored_folders(store, lineage))
         runs = [
             (RunName.of(base, slot), run)
             for base in dict.fromkeys([*(a.wandb_id for _, a in lineage), state.wandb_id])
@@ -67,6 +66,8 @@ class ScriptRuns:
             if slot.startswith("script")
         ]
         # Respot 0.1.0 kept no record of an offline run.
+        searched = lineage if runs else [pair for pair in lineage if not pair[1].version]
+        stored = list(wandb_folders.stored_folders(store, searched))
         ids = {f.run_id for f in stored if not f.attempt.version} - {run.id for _, run in runs}
         runs += [(RunName(id, "", None, False), Opened(id, is_made=False)) for id in sorted(ids)]
         for name, opened in (run for run in runs if only is None or run[1].id in only):
