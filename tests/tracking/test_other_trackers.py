@@ -122,3 +122,25 @@ def test_a_scripts_own_loggers_go_on_where_they_were(box, mlflow, how, steps):
         for rows in (list(csv.DictReader(table.read_text().splitlines())) for table in tables):
             assert [int(row["step"]) for row in rows if row["loss"]] == list(steps)
             assert [int(row["step"]) for row in rows if row["mean"]] == [4, 9, 14, 19]
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(300)
+def test_lightnings_cli_writes_only_over_a_config_of_an_earlier_attempt(box):
+    script = """
+import lightning
+from lightning.pytorch import cli
+parser, trainer = cli.LightningArgumentParser(), lightning.Trainer(logger=False)
+try:
+    cli.SaveConfigCallback(parser, parser.parse_args([])).setup(trainer, None, "fit")
+except RuntimeError:
+    exit("it is refused")
+exit("it has begun")
+"""
+    mine = box.write("config.yaml", "mine")
+    said = [box.exec("python", "-c", script, code=1).stderr for _ in range(2)]
+    assert mine.read_text() == "mine"
+    mine.unlink()
+    said += [box.exec("python", "-c", script, code=1).stderr for _ in range(2)]
+
+    assert ["it has begun\n" in text for text in said] == [False, False, True, True]

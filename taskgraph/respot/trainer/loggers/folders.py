@@ -40,9 +40,12 @@ def hook_cli(module: Any) -> None:
 
     @wrapping(module.SaveConfigCallback, "setup")
     def _(plain: Plain, callback: Any, *arguments: Any, **named: Any) -> None:
-        if saved_at() or os.environ.get(channel.ATTEMPT_VARIABLE, "0") != "0":
+        chosen = choice("config")
+        if chosen.earlier or saved_at():  # Otherwise that file is not the task's own.
             callback.overwrite = True
         plain(callback, *arguments, **named)
+        if not chosen.earlier:
+            chosen.make(True)
 
 
 def hook_huggingface(module: Any) -> None:
