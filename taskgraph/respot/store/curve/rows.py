@@ -175,7 +175,8 @@ class Curves:
             return [self._cut(role, one) for one in later]
         # Their steps may count anything, so they go by time. The first attempt that logs again
         # copies those that it does not redo.
-        last = max((one for one in later if self._decides(role, True, one)), default=at)
+        deciding = (n for n in later if (role, True) in self._places[n] or self._has_gone_back(n))
+        last = max(deciding, default=at)
         resumed = (self._attempts[one].resumed for one in range(at + 1, last + 1))
         return [_Cut(-1, math.nextafter(c.written, math.inf) if c else 0) for c in resumed]
 
@@ -191,9 +192,6 @@ class Curves:
             step = max(step, own[0].span.first - 1) if own else step if is_open else math.inf
         # Rows from before the save stay, if their steps are higher only as an earlier stage's.
         return _Cut(step, checkpoint.written if self._has_stages[at - 1] else 0)
-
-    def _decides(self, role: str, is_copy: bool, at: int) -> bool:
-        return (role, is_copy) in self._places[at] or self._has_gone_back(at)
 
     def _has_gone_back(self, at: int) -> bool:
         """A rollback or a branch begins a new run. It wants nothing from after its checkpoint."""

@@ -36,7 +36,7 @@ class Replay:
 
     def shown(self) -> dict[str, Any]:
         """As arguments of `wandb.init`."""
-        first = next((record.run for kind, record, _ in self._records() if kind == "run"), None)
+        first = next((record.run for kind, record in self._records() if kind == "run"), None)
         return _shown(first) if first else {}
 
     def send(self, run: Any, *, with_history: bool) -> None:
@@ -44,7 +44,7 @@ class Replay:
             (target := Path(run.dir).parent / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self._folder / path, target)
             publish(run, {"files": {"files": [{"path": path.removeprefix(f"{FILES}/")}]}})
-        for kind, record, _ in self._records():
+        for kind, record in self._records():
             if kind in _AS_THEY_ARE or (kind == "artifact" and self._restage(record.artifact)):
                 publish(run, {kind: getattr(record, kind)})
             elif kind == "run":
@@ -58,8 +58,8 @@ class Replay:
 
     def send_summary(self, run: Any) -> None:
         """Before 0.4.0, only the log had what a script put in its summary."""
-        for kind, record, is_whole_log in self._records():
-            if kind == "summary" and is_whole_log:
+        for kind, record in self._records(only_whole_logs=True):
+            if kind == "summary":
                 publish(run, {kind: record.summary})
 
     def _local(self, place: int) -> str:
@@ -67,17 +67,17 @@ class Replay:
         path = self._paths[place]
         return path if path.startswith((f"{FILES}/", f"{STAGED}/")) else f"{place}/{path}"
 
-    def _records(self) -> Iterator[tuple[str, Any, bool]]:
+    def _records(self, *, only_whole_logs: bool = False) -> Iterator[tuple[str, Any]]:
         for place, path in enumerate(self._paths):
             is_whole_log = path.endswith(".wandb") and "/" not in path
-            if not (is_whole_log or path.startswith(f"{RECORDS}/")):
+            if not is_whole_log and (only_whole_logs or not path.startswith(f"{RECORDS}/")):
                 continue
             with open(self._folder / self._local(place), "rb") as file:
                 whole = (data for data, _ in read_records(file))
                 for data in whole if is_whole_log else map(base64.b64decode, file):
                     with suppress(DecodeError):  # A very short secret was masked in its frame.
                         record = messages().Record.FromString(data)
-                        yield record.WhichOneof("record_type"), record, is_whole_log
+                        yield record.WhichOneof("record_type"), record
 
     def _restage(self, artifact: Any) -> bool:
         """Whether its files are here."""
