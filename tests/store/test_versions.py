@@ -42,7 +42,7 @@ def maps_in(value):
     """Every JSON object in a value, the innermost first. The user's own names are no fields."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from () if name in ("metrics", "values", "loggers") else maps_in(item)
+            yield from () if name in ("metrics", "values", "loggers", "witness") else maps_in(item)
     if isinstance(value, dict):
         yield value
 

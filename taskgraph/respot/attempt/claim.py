@@ -35,7 +35,7 @@ class Claim:
         self.number = self.attempt.number
         self.ready = 0.0
         self.journal = journal
-        self._riders = riders
+        self.riders = list(riders)
         self._lost = ""  # why
         self._lock = threading.Lock()
         self._uploads = itertools.count(1)
@@ -92,7 +92,7 @@ class Claim:
             self.check()
 
     def _with_riders(self, state: State) -> State:
-        for rider in self._riders:
+        for rider in self.riders:
             state = rider(state)
         assert state.attempt
         return replace(state, attempt=replace(state.attempt, ready=self.ready))

@@ -16,6 +16,7 @@ from respot.base import secrets
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.run_names import RunName
+from respot.files.checksums import digest
 from respot.settings.exec import ExecSettings
 from respot.store.curve.wandb_runs import Opened
 from respot.tracking.wandb.environment import with_run
@@ -79,6 +80,7 @@ def environment_for(
         channel.RANKS_VARIABLE: wandb.ranks,
         CHILD_VARIABLE: "1",
         channel.KEY_VARIABLE: claim.key,
+        channel.EDITION_VARIABLE: digest([claim.key, claim.state.command, settings.code])[:12],
         channel.ATTEMPT_VARIABLE: str(claim.number),
         channel.CHECKPOINTS_VARIABLE: settings.checkpoint_address or str(workspace.checkpoints),
         channel.OUTPUT_VARIABLE: str(workspace.output),

@@ -172,6 +172,7 @@ class Node(ABC):
         timing = Timing(context, channel.set_every)
         listeners = [
             recorder.handlers,
+            recorder.check.handlers,
             self.script_runs.handlers,
             logger_handlers(context),
             checkpoints.handlers,
@@ -182,11 +183,15 @@ class Node(ABC):
         if not self.claim.state.cancelled:  # A bare `exec` goes on with a key that once was.
             chores.append(self._hear_cancel)
         late = restored and restored.late
-        chores += [working_folder.poll, *own_chores, *([late.check] if late else [])]
+        chores += [working_folder.poll, recorder.check.poll, *own_chores]
+        chores += [late.check] if late else []
         printed = PrintedRows(context, recorder, checkpoints.see_step)
         supervisor = Supervisor(
             context, recorder, channel, checkpoints, self.group, listeners, chores
         )
+        if restored and not self.claim.node:
+            found = restored.checkpoint, restored.listing, workspace.checkpoints
+            self.retry_store(lambda: recorder.check.begin(*found))
         if late:
             late.start()
         with closing(self._start(workspace, restored, printed.hear)) as command:
@@ -201,6 +206,7 @@ class Node(ABC):
         if late and not late.close(is_needed=is_done) and is_done:
             ending = Ending(Outcome.INTERRUPTED, self.notices.cause)
         supervisor.take_last_save(finished=ending.outcome is Outcome.DONE)
+        recorder.check.close()
         return ending
 
     def _store_working_folder(self, ending: Ending) -> FileSet | None:
@@ -289,7 +295,9 @@ class FirstNode(Node):
             )
         source = self.location.source(task_folders, is_shared=False)
         channel = self.retry_store(lambda: Channel(context.scratch))
-        checkpoints = Checkpoints(context, task_folders, source, uploader, self.lasting, channel)
+        checkpoints = Checkpoints(
+            context, task_folders, source, uploader, self.lasting, channel, self.recorder.check
+        )
         chores = [uploader.poll, LargeFileFinder(task_folders, uploader.start_early).poll]
         ending = self._run_command(workspace, restored, checkpoints, channel, chores)
         ending = self.group.conclude(ending)
@@ -345,7 +353,9 @@ class OtherNode(Node):
         part = FileSender(self.context, self.group, workspace, self.recorder, self._shared)
         source = self.location.source(task_folders, is_shared="" in self._shared)
         channel = self.retry_store(lambda: Channel(self.context.scratch))
-        checkpoints = Checkpoints(self.context, task_folders, source, part, self.lasting, channel)
+        checkpoints = Checkpoints(
+            self.context, task_folders, source, part, self.lasting, channel, self.recorder.check
+        )
         part.start(checkpoints)
         ending = self._run_command(workspace, restored, checkpoints, channel)
         part.has_ended = True

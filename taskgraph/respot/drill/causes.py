@@ -1,10 +1,10 @@
-"""What a checkpoint seems to lack, going by the names of its files and of what they hold."""
+"""Why a resume is broken: by what was compared or, failing that, by the names in a checkpoint."""
 
 from __future__ import annotations
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -12,12 +12,44 @@ from respot.files.listing import Listing
 from respot.formats.checkpoints import holds_weights
 from respot.formats.file_checks import is_text, is_zip
 from respot.formats.names import is_no_save
+from respot.journal.records import Attempt
+from respot.journal.resumes import START, witness_differences
 
+Witness = Mapping[str, str]
+_WEIGHTS = "model's state"
 _MOST_READ = 16 << 20
 _TORCH_RANDOM = 5056  # bytes in the state of its generator, whatever that is called
 _OPTIMIZER = re.compile(rb"(?i)optim|opt_?state|momentum|exp_avg")
 _RANDOM = re.compile(rb"(?i)(?<![a-z0-9+])p?rng|random_?state|MT19937|PCG64")
 _PLACE = re.compile(rb"(?i)sampler|loader|iterator|position|data_?(iter|state)")
+
+
+def checked(attempts: Sequence[Attempt]) -> list[str]:
+    """The first difference of each kind that the attempts' own checks have found."""
+    found = [one for attempt in attempts for one in attempt.differences if one.what != START]
+    return [str(one) for one in {d.what.partition(" at ")[0]: d for d in found[::-1]}.values()][
+        ::-1
+    ]
+
+
+def traced(whole: Sequence[Witness], resumes: Sequence[Sequence[Witness]]) -> list[str]:
+    """How a PyTorch script's first step after a resume differs from the one with its weights."""
+    for steps in filter(None, resumes):
+        # A step that only makes room for a state may come before the loading.
+        pairs = [
+            (old, new)
+            for new in steps[:2]
+            for old in whole
+            if old.get(_WEIGHTS) == new.get(_WEIGHTS)
+        ]
+        if not pairs:
+            return ["the weights differ: they are those of no step of the undisturbed run"]
+        last = next((new for old, new in pairs if old is not whole[0]), pairs[0][1])
+        if found := min(
+            (witness_differences(old, new) for old, new in pairs if new is last), key=len
+        ):
+            return list(map(str, found))
+    return []
 
 
 def lacking_in(store: Path, checkpoint: Listing) -> list[str]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 import tempfile
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from respot.base.errors import RespotError
 from respot.files.checksums import checksum_of
 from respot.files.listing import Entry, is_under
+from respot.files.reading import read_chunks
 from respot.formats.checkpoints import holds_weights
 
 _MANIFEST = "manifest.ocdbt"  # of the database in which Orbax keeps arrays
@@ -46,9 +48,21 @@ def _of_file(store: Path, entry: Entry) -> Iterator[tuple[str, object]]:
     if entry.path.endswith((".zip", ".keras")) and members:
         yield from ((f"{entry.path}/{m.filename}", (m.CRC, m.file_size)) for m in members)
         return
-    tensors = [m for m in members if re.search(r"/data/\d+$|\.npy$", m.filename)]
-    is_whole = tensors and holds_weights(entry.path) and not entry.path.endswith(".distcp")
-    yield entry.path, sorted((m.CRC, m.file_size) for m in tensors) if is_whole else entry.checksum
+    yield entry.path, _tensors(entry.path, members) or entry.checksum
+
+
+def mark_of(file: Path) -> object:
+    """For a file that is in no store."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        if tensors := _tensors(file.name, archive.infolist()):
+            return tensors
+    return checksum_of(read_chunks(file))
+
+
+def _tensors(path: str, members: Sequence[zipfile.ZipInfo]) -> list[tuple[int, int]]:
+    tensors = (m for m in members if re.search(r"/data/\d+$|\.npy$", m.filename))
+    is_whole = holds_weights(path) and not path.endswith(".distcp")
+    return sorted((m.CRC, m.file_size) for m in tensors) if is_whole else []
 
 
 def _of_database(store: Path, prefix: str, entries: Collection[Entry]) -> object:

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
-from respot.drill.causes import lacking_in
+from respot.base.errors import name_some
+from respot.drill.causes import checked, lacking_in, traced
 from respot.drill.compare import (
+    ELSEWHERE,
     Difference,
     Results,
     differing_files,
     first_difference,
+    is_settings,
     read_results,
 )
 from respot.drill.contents import is_weights
@@ -21,6 +24,7 @@ from respot.drill.subject import Subject
 from respot.drill.trial import ObservedAttempt, PlannedInterruption, run_trial
 from respot.files.listing import Listing
 from respot.journal.records import Attempt, position
+from respot.journal.resumes import START, verdict_of
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.transfers.listings import read_listing
@@ -43,6 +47,7 @@ class Interruption:
     resumed_from: int | str | None
     redone: int | None
     seconds_to_save: float | None  # from a notice until a new checkpoint was stored
+    resume: str | None  # as the next attempt's check has it
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,7 @@ class DrillResult:
     grace: float
     fits_grace: bool | None  # None where no notice brought a save
     causes: Sequence[str]  # of a broken resume, as far as they show
+    settings: Sequence[str] = ()  # files that differ, and are not counted as they only hold those
 
 
 def drill(
@@ -69,20 +75,22 @@ def drill(
 ) -> DrillResult:
     def run(
         doing: str, whole: ObservedAttempt | None = None
-    ) -> tuple[list[ObservedAttempt], Journal]:
+    ) -> tuple[list[ObservedAttempt], Journal, Results]:
         say(f"{subject.label}: {doing}")
         key = f"{'interrupted' if whole else 'undisturbed'}-{next(_numbers)}"
         seen = run_trial(subject, key, scratch, planned if whole else (), whole)
-        return seen, Journal(open_store(str(scratch / "store")), key)
+        journal = Journal(open_store(str(scratch / "store")), key)
+        return seen, journal, read_results(journal, seen[-1].work_files, ignored)
 
-    [undisturbed], journal = run("an undisturbed run")
-    expected = read_results(journal, ignored)
-    interrupted, journal = run("a run with interruptions", undisturbed)
-    found, attempts = read_results(journal, ignored), journal.attempts()
+    [undisturbed], _, expected = run("an undisturbed run")
+    interrupted, journal, found = run("a run with interruptions", undisturbed)
     differing, difference = differing_files(expected, found), first_difference(expected, found)
+    has_proof = expected.curve or any(map(is_weights, expected.files))
+    settings = list(filter(is_settings, differing if has_proof else ()))
+    differing = [path for path in differing if path not in settings]
     verdict, varying = DrillVerdict.PASSED, list[str]()
     if differing or difference:
-        again = read_results(run("they differ, so another undisturbed run")[1], ignored)
+        again = run("they differ, so another undisturbed run")[2]
         varying, by_itself = differing_files(expected, again), first_difference(expected, again)
         has_evidence = expected.curve or set(expected.files) - set(varying)
         if by_itself or any(map(is_weights, varying)) or not has_evidence:
@@ -90,22 +98,28 @@ def drill(
             differing, varying, difference = varying, [], by_itself
         elif (differing := [path for path in differing if path not in varying]) or difference:
             verdict = DrillVerdict.BROKEN
-    pairs = list(itertools.pairwise(zip(interrupted, attempts, strict=False)))
+    pairs = list(itertools.pairwise(zip(interrupted, journal.attempts(), strict=False)))
+    resumes = [after for _, after in pairs]
     if verdict is DrillVerdict.PASSED:
-        if any(_has_restarted(*after, undisturbed) for _, after in pairs):
+        if any(_has_restarted(*resume, undisturbed) for resume in resumes):
             verdict = DrillVerdict.RESTARTED
         elif not _has_gone_on(journal, found, interrupted):
             verdict = DrillVerdict.UNTESTED
     causes = []
     if verdict is DrillVerdict.BROKEN:
-        has_proof = expected.curve or any(map(is_weights, expected.files))
-        if has_proof and not difference and not any(map(is_weights, differing)):
+        lost = [path.removeprefix(ELSEWHERE) for path in differing if path.startswith(ELSEWHERE)]
+        rest = [path for path in differing if not path.startswith(ELSEWHERE)]
+        if lost:
+            causes.append(
+                f"A new machine lacks {name_some(lost)}, outside the checkpoint and output folders."
+            )
+        if difference or (rest and not has_proof) or any(map(is_weights, rest)):
+            causes += _causes(journal, resumes, undisturbed)
+        elif rest:
             causes.append(
                 "No weights or curves differ. If those files only record how it was run, name "
                 "them with --ignore."
             )
-        else:
-            causes = _causes(journal, [after for _, after in pairs], undisturbed)
     interruptions = [_interruption(*before, *after, undisturbed) for before, after in pairs]
     saves = [i.seconds_to_save for i in interruptions if i.seconds_to_save is not None]
     is_cut_off = any(
@@ -125,6 +139,7 @@ def drill(
         subject.grace,
         fits_grace=False if is_cut_off else True if saves else None,
         causes=causes,
+        settings=settings,
     )
 
 
@@ -133,8 +148,15 @@ def _causes(
 ) -> list[str]:
     causes = []
     if any(_has_restarted(seen, a, whole) or _saved_earlier(a) for seen, a in resumes):
-        causes.append("After a resume it counts its steps from the start again.")
-    if lacking := lacking_in(Path(journal.store.url), _last_checkpoint(journal)):
+        causes.append("After a resume it starts from its first step again.")
+    steps = [seen.witnesses for seen, attempt in resumes if attempt.resumed]
+    found = checked([attempt for _, attempt in resumes])
+    if all(" at step " in text for text in found):  # A row shows that it differs, but not why.
+        found = traced(whole.witnesses, steps) or found
+    causes += [f"After a resume, {text}." for text in found]
+    if not any(steps) and (
+        lacking := lacking_in(Path(journal.store.url), _last_checkpoint(journal))
+    ):
         causes.append(f"Nothing in its checkpoint is named like {' or '.join(lacking)}.")
     return causes
 
@@ -163,6 +185,10 @@ def _saved_earlier(attempt: Attempt) -> bool:
 
 
 def _has_restarted(seen: ObservedAttempt, attempt: Attempt, whole: ObservedAttempt) -> bool:
+    if any(difference.what == START for difference in attempt.differences):
+        return True
+    if attempt.resumed and len(seen.witnesses) >= len(whole.witnesses) > 1:
+        return True
     step = attempt.resumed.step if attempt.resumed else None
     if seen.logged:  # They need not count what the checkpoint's step does.
         return (
@@ -190,4 +216,5 @@ def _interruption(
         position(resumed),
         None if kept is None or seen.last_step is None else max(0, seen.last_step - kept),
         saved.time - seen.interrupted_at if saved and saved.written > seen.interrupted_at else None,
+        verdict_of(successor),
     )

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from respot.base import folders
 from respot.base.errors import UsageError
+from respot.drill.contents import mark_of
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
 
 _CODE = (".py", ".sh")
+_COARSE = 0.02  # seconds by which a file's time may be early
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Subject:
     grace: float
     # For a key, each node's arguments of `respot` and the folder to start in.
     prepare: Callable[[str], Sequence[tuple[Sequence[str], Path]]]
+    # What it has written since a time, where no store has it. Each has its content's mark.
+    work_files: Callable[[float], Mapping[str, object]] = lambda since: {}
 
 
 def of_task(submission: Submission, task: Task, scratch: Path) -> Subject:
@@ -55,18 +59,28 @@ def of_command(
                 f"a drill needs its own copy of {path}. Name a folder inside this one."
             )
     filled = {_within(here, path) or path for path in own}
+    left_out = {*filled, Path(folders.HOME)}
     scripts = [here / word for word in command if word.endswith(_CODE)]
 
     def prepare(key: str) -> Sequence[tuple[Sequence[str], Path]]:
         folders.remove(scratch / "work")
-        _mirror(here, scratch / "work", {*filled, Path(folders.HOME)}, scratch / "work", scripts)
+        _mirror(here, scratch / "work", left_out, scratch / "work", scripts)
         for path in filled:
             (scratch / "work" / path).mkdir(parents=True, exist_ok=True)
         ours = [f"--store={scratch / 'store'}", f"--key={key}", "--wandb-mode=disabled"]
         ours.append(f"--workdir={scratch / 'work' / folders.HOME}")
         return [(["exec", *ours, *flags, "--", *command], scratch / "work")]
 
-    return Subject(" ".join(command), grace, prepare)
+    def work_files(since: float) -> dict[str, object]:
+        top, found = scratch / "work", {}
+        for folder, names, files in os.walk(top):
+            names[:] = (n for n in names if Path(folder, n).relative_to(top) not in left_out)
+            for file in (Path(folder, name) for name in files):
+                if file.is_file() and file.stat().st_mtime >= since - _COARSE:
+                    found[str(file.relative_to(top))] = mark_of(file)
+        return found
+
+    return Subject(" ".join(command), grace, prepare, work_files)
 
 
 def _within(folder: Path, path: Path) -> Path | None:

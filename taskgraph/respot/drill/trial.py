@@ -9,7 +9,7 @@ import selectors
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -39,6 +39,8 @@ class ObservedAttempt:
     first_save: float | None = None
     # With no steps but those of a script's W&B run, the first two. The first may be a baseline's.
     logged: list[int] = field(default_factory=list)
+    witnesses: list[dict[str, str]] = field(default_factory=list)  # of PyTorch's optimizer steps
+    work_files: Mapping[str, object] = field(default_factory=dict)  # that it left on its machine
     interruption: PlannedInterruption | None = None
     interrupted_at: float = 0
 
@@ -107,7 +109,7 @@ def _attempt(
         time.sleep(0.02)
     trace.write_bytes(b"")
     prepared = subject.prepare(key)
-    shared = loopback_variables() if prepared[1:] else {}
+    shared = {channel.DRILL_VARIABLE: "1", **(loopback_variables() if prepared[1:] else {})}
     nodes = [
         ExecProcess(
             arguments, folder, lock, shared | ({} if node else {channel.TRACE_VARIABLE: str(trace)})
@@ -135,6 +137,7 @@ def _attempt(
             _signal(nodes, signal.SIGKILL)
             codes = [node.wait() for node in nodes]
     seen.ended = time.time()
+    seen.work_files = {} if codes[0] else subject.work_files(seen.began)
     return codes[0], tail
 
 
@@ -151,6 +154,8 @@ def follow(trace: BinaryIO, seen: ObservedAttempt) -> None:
             if seen.first_step is None or seen.logged:
                 seen.logged = list(dict.fromkeys([*seen.logged, event["logged"]]))[:2]
                 seen.first_step, seen.last_step = seen.logged[0], event["logged"]
+        elif "witness" in event:
+            seen.witnesses.append(event["witness"])
         else:
             seen.first_save = seen.first_save or time.time()
 

@@ -71,6 +71,8 @@ class Checkpoint(Extensible):
     # What was logged since the one before. It stays the same checkpoint when a late row adds to it.
     metrics: Metrics = field(default_factory=dict, compare=False)
     health: str = field(default="", compare=False)
+    # How the trainer stood just before its next update, for a resume to compare. It may come late.
+    witness: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def size(self) -> int:
@@ -115,6 +117,19 @@ class End(Extensible):
 
 
 @dataclass(frozen=True)
+class Difference(Extensible):
+    """Between a resume and the training that it was to go on with."""
+
+    what: str
+    before: str
+    now: str
+    is_asked: bool = False  # The user has changed a setting, or the task.
+
+    def __str__(self) -> str:
+        return f"the {self.what} differs: it was {self.before}, and is {self.now}"
+
+
+@dataclass(frozen=True)
 class Attempt(Extensible):
     number: int
     claimant: Claimant
@@ -136,6 +151,9 @@ class Attempt(Extensible):
     code: str = ""  # its project copy
     # The run or folder that each of the script's own loggers chose, if no earlier attempt had.
     loggers: dict[str, str | int | float | bool] = field(default_factory=dict, hash=False)
+    resume: str = ""  # "same" or "differs", once something has been compared
+    differences: tuple[Difference, ...] = ()
+    witnessed: int = 0  # of its checkpoints, so that a late witness makes a record
 
     @property
     def nodes(self) -> int:

@@ -7,12 +7,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from respot.base.run_names import RunName
-from respot.journal.records import Attempt, Divergence, position
+from respot.journal.records import Attempt, Difference, Divergence, position
+from respot.journal.resumes import verdict_of
 from respot.store.curve.wandb_runs import Opened, read_opened
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
 
 _MOST_WARNINGS = 10
+
+
+@dataclass(frozen=True)
+class DifferenceStatus:
+    what: str
+    before: str
+    now: str
+    is_asked: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class AttemptStatus:
     warnings: tuple[str, ...]
     on_demand: bool
     nodes: int
+    resume: str | None = None  # same, differs or unchecked, if it resumed
+    differences: tuple[DifferenceStatus, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,11 @@ class TaskStatus:
             healthy = f"the last healthy checkpoint is {_named(self.last_healthy)}"
             healthy = "no healthy checkpoint is kept" if self.last_healthy is None else healthy
             lines.append(f"{self.diverged}; {healthy}")
-        return lines
+        found = [(a.number, d) for a in self.attempts for d in a.differences][-_MOST_WARNINGS:]
+        return lines + [
+            f"in attempt {number}, {Difference(d.what, d.before, d.now)}{', as asked' * d.is_asked}"
+            for number, d in found
+        ]
 
     @property
     def warnings(self) -> list[str]:
@@ -137,4 +152,8 @@ def _attempt_status(
         warnings=attempt.warnings,
         on_demand=attempt.on_demand,
         nodes=attempt.nodes,
+        resume=verdict_of(attempt),
+        differences=tuple(
+            DifferenceStatus(d.what, d.before, d.now, d.is_asked) for d in attempt.differences
+        ),
     )

@@ -10,6 +10,7 @@ from typing import Any
 from respot.base.registry import TRACKERS
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, End, State
+from respot.journal.resumes import verdict_of, worst_of
 from respot.settings.tracking import TrackingSettings
 from respot.store.curve.rows import Curves
 from respot.store.heartbeat import Heartbeat, read_heartbeat
@@ -128,6 +129,8 @@ class Copier:
             "respot/key": key,
             "respot/attempts": _attempts([attempt for attempt in attempts if attempt]),
         }
+        if verdict := worst_of(verdict_of(attempt) for attempt in attempts if attempt):
+            summary["respot/resume"] = verdict
         if state.checkpoint:
             summary["respot/checkpoint"] = state.checkpoint.address_in(store.url)
         return summary | _heartbeats(read_heartbeat(store, key, current.number))

@@ -9,9 +9,12 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from types import FrameType
 
 _LIBRARY = re.compile(r"-packages/|/lib/python|^<frozen")
+_STARTERS = ("fire", "click", "pluggy", "_pytest")  # Their loops call a script once.
+_NO_NEXT = ("RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE", "JUMP_BACK", "JUMP_FOR", "JUMP_ABS")
 _DATE = re.compile(r"(?<![\d.])(20\d\d[-_.]?\d\d[-_.]?\d\d|1\d{9})([-_.:T ]?\d\d+)*(\.\d)?")
 
 
@@ -28,6 +31,41 @@ def loop_turn() -> str:
     # A path may be another on the next machine.
     words = (str(value) for value in values if isinstance(value, numbers.Real | str))
     return " ".join(word[:40] for word in words if "/" not in word)
+
+
+def is_in_loop() -> bool:
+    """Of any kind, also that of a library which draws trials."""
+    frames = (frame for frame, _ in _outside_respot())
+    return any(
+        _comes_again(frame)
+        for frame in frames
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _STARTERS
+    )
+
+
+def _comes_again(frame: FrameType) -> bool:
+    """Whether the code leads from where the frame is back to there, with no exception."""
+    code = list(dis.get_instructions(frame.f_code))
+    places = {instruction.offset: place for place, instruction in enumerate(code)}
+    start = max(place for offset, place in places.items() if offset <= frame.f_lasti)
+    due, seen = [start + 1], set()
+    while due:
+        if (place := due.pop()) not in seen and place < len(code):
+            seen.add(place)
+            name = code[place].opname
+            due += [places[code[place].argval]] if "JUMP" in name or name == "FOR_ITER" else []
+            due += [] if name.startswith(_NO_NEXT) else [place + 1]
+    return start in seen
+
+
+def script_digest() -> str:
+    """Of the script's own files that this call comes through."""
+    found = hashlib.sha256()
+    for name in sorted({frame.f_code.co_filename for frame, _ in _outside_respot()}):
+        if not _LIBRARY.search(name):
+            with suppress(OSError), open(name, "rb") as file:
+                found.update(file.read())
+    return found.hexdigest()[:12]
 
 
 def script_loops() -> list[object]:

@@ -27,12 +27,14 @@ RANKS_VARIABLE = "RESPOT_RANKS"
 WANDB_VARIABLE = "RESPOT_WANDB"
 HOOK_VARIABLE = "RESPOT_HOOKS"  # for sitecustomize, words of the form MODULE:OURS:FUNCTION
 KEY_VARIABLE = "RESPOT_KEY"
+EDITION_VARIABLE = "RESPOT_EDITION"  # It changes with the key, the command and the project copy.
 ATTEMPT_VARIABLE = "RESPOT_ATTEMPT"
 CHECKPOINTS_VARIABLE = "RESPOT_CHECKPOINT_DIR"
 OUTPUT_VARIABLE = "RESPOT_OUTPUT_DIR"
 RESUME_VARIABLE = "RESPOT_RESUME_FROM"
 RESUME_ARGS_VARIABLE = "RESPOT_HAS_RESUME_ARGS"
 TRACE_VARIABLE = "RESPOT_TRACE"  # a file, in which a drill follows the steps and saves
+DRILL_VARIABLE = "RESPOT_DRILL"  # It asks for a witness of each optimizer step.
 LEDGER_VARIABLE = "RESPOT_LEDGER"  # of a checkpoint folder that outlives the attempt
 PROJECT_VARIABLE = "RESPOT_PROJECT"  # for sitecustomize, the folder in which it reports reads
 FILES = EVENTS, SPILL, NOTICE, READ = "events.jsonl", "spill", "notice", "read"
@@ -77,6 +79,9 @@ class Message:
     STEP = "step"  # step, role
     SAVED = "saved"  # name, step, seconds, stage, named, earlier, outdone: a callback has saved
     OPTIMIZER = "optimizer"  # pid, count, wrote, size: one waits to take a step
+    WITNESS = "witness"  # values, and a save's name and step or a resume's follows_settings
+    DIFFERS = "differs"  # what, before, now, is_asked
+    TRACED = "traced"  # values: a witness of any optimizer step, in a drill
     WAITING = "waiting"  # for the earlier saves
     RANKS = "ranks"  # count
     READ = "read"  # path (in hexadecimal): a Python process has opened a project file

@@ -12,6 +12,7 @@ from typing import Any
 from respot.trainer import channel
 
 SAVED = "wandb-saved"  # a file: when the trainer finished the newest checkpoint in the store
+VERDICT = "resume"  # a file: the worst verdict on any of the task's resumes
 
 
 def ask(event: str, seconds: float, **fields: object) -> Any:

@@ -13,8 +13,9 @@ HOOKS = {
     "keras": "keras/*.py",
     "orbax.checkpoint": "orbax.py",
 }
-# Python's, and two of TRL's that are written only where they were found.
-OTHERS = {"_getframe", "_metrics", "_total_train_tokens"}
+# Python's, classes, PyTorch's, and those of TRL's that are written only where they were found.
+OTHERS = {"_getframe", "_DataFetcher", "_LRFinder", "_iterator"}
+OTHERS |= {"_metrics", "_total_train_tokens", "_buffered_inputs", "_step"}
 
 
 @pytest.mark.parametrize("package", PRIVATE_NAMES)

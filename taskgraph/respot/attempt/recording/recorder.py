@@ -10,6 +10,7 @@ from typing import Any
 from respot.attempt.claim import SupersededError
 from respot.attempt.context import Context, Fields, Handlers
 from respot.attempt.recording.reads import Reads
+from respot.attempt.recording.resume_check import ResumeCheck
 from respot.base import linux
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
@@ -35,7 +36,7 @@ class Recorder:
         log = role_log(f"node-{claim.node}") if claim.node else "log"
         self.log = StreamWriter(claim.store, claim.key, claim.number, log, scratch)
         self.rows = RowWriter(claim.store, claim.key, claim.number, claim.node, scratch)
-        self.readings, self.reads = readings, reads
+        self.readings, self.reads, self.check = readings, reads, ResumeCheck(context)
         self.last_message = time.monotonic()  # from the command
         self.ranks: int | None = None
         self.step: int | None = None
@@ -58,6 +59,7 @@ class Recorder:
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
             Message.HEARTBEAT: self._heartbeat,
             Message.OUTPUT: lambda m: self._keep_output(m["role"], m["text"]),
+            Message.TRACED: lambda m: self.trace({"witness": m["values"]}),
             Message.RANKS: lambda m: self._count_ranks(m["count"]),
         }
         console.keep_in(self.log.append)
@@ -87,6 +89,7 @@ class Recorder:
     def keep_printed(self, step: int, at: float, metrics: dict[str, float]) -> None:
         self.rows.append(channel.line_of({"step": step, "time": at, "metrics": metrics}))
         self.readings.hear(step, at, metrics, is_step=True)
+        self.check.hear_row(step, metrics)
         self._hurry_after_a_save()
 
     def hurry(self) -> None:
@@ -102,6 +105,8 @@ class Recorder:
         warnings = tuple(self._console.warnings)
         if attempt.warnings != warnings and not (claim.node or attempt.end):
             claim.append("warning", lambda state: rules.warn(state, warnings))
+        if not (claim.node or claim.attempt.end) and self.check.is_unrecorded:
+            claim.append("check", lambda state: state)
         for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
             stream.flush()
 
@@ -139,6 +144,8 @@ class Recorder:
         row = message["row"]
         is_step = "script" not in row or bool(row["script"]["axis"])
         self.readings.hear(row["step"], row["time"], row["metrics"], is_step=is_step)
+        if is_step and not row.get("role"):
+            self.check.hear_row(row["step"], row["metrics"])
         self._hurry_after_a_save()
         if "script" in row:
             self.logged_step = row["step"]
@@ -168,6 +175,7 @@ class Recorder:
         before = resumed.ranks if resumed else None
         self.ranks = ranks
         if before and before != ranks:
+            self.check.note("number of ranks", before, ranks)
             self._console.say_once(
                 f"warning: the checkpoint is of {count_text(before, 'rank')}, and now there are "
                 f"{ranks}. Batches and random numbers will differ from an undisturbed run's"

@@ -138,7 +138,7 @@ def _text(result: DrillResult) -> str:
     rows = [
         [
             i.kind,
-            *map(or_dash, (i.step, i.resumed_from, i.redone)),
+            *map(or_dash, (i.step, i.resumed_from, i.resume, i.redone)),
             "-" if i.seconds_to_save is None else duration_text(i.seconds_to_save),
         ]
         for i in result.interruptions
@@ -147,6 +147,8 @@ def _text(result: DrillResult) -> str:
     outputs = f"differ in {name_some(result.differing)}" if result.differing else f"match ({files})"
     if result.varying:
         outputs += f"; left out, as they vary by themselves: {name_some(result.varying)}"
+    if result.settings:
+        outputs += f"; left out, as they hold settings: {name_some(result.settings)}"
     curves = f"match ({steps})" if result.steps else "none: no metrics pass through respot"
     if p := result.parting:
         values = (value or "missing" for value in (p.other, p.one))
@@ -158,7 +160,7 @@ def _text(result: DrillResult) -> str:
         None: "no notice brought a save",
     }[result.fits_grace]
     summary = [["outputs", outputs], ["curves", curves], ["grace", grace]]
-    header = ["interruption", "at step", "resumed from", "steps redone", "saved in"]
+    header = ["interruption", "at step", "resumed from", "resume", "steps redone", "saved in"]
     return "\n".join(
         [
             f"{result.label}: {result.verdict.value}",

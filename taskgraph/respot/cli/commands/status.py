@@ -23,7 +23,18 @@ from respot.store.journal import Journal
 if TYPE_CHECKING:
     from respot.orchestrators.api import RemoteStatus
 
-_HEADER = ["attempt", "outcome", "from", "saved", "started", "took", "lost", "W&B run", "ran as"]
+_HEADER = [
+    "attempt",
+    "outcome",
+    "from",
+    "resume",
+    "saved",
+    "started",
+    "took",
+    "lost",
+    "W&B run",
+    "ran as",
+]
 _MOST_READ = 50  # of other keys, to name a few
 
 
@@ -140,6 +151,7 @@ def _row(attempt: AttemptStatus) -> list[str]:
         str(attempt.number),
         attempt.outcome,
         or_dash(attempt.resumed_from),
+        or_dash(attempt.resume),
         or_dash(attempt.saved),
         time.strftime("%b %d %H:%M:%S", time.localtime(attempt.started)),
         at_least + duration_text(attempt.seconds),

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -71,6 +71,11 @@ class Curves:
     def roles(self) -> list[str]:
         """An empty name for the task's curve, and each rank or role that has one of its own."""
         return sorted({role for places in self._places for role, _ in places})
+
+    @property
+    def has_stages(self) -> bool:
+        """Whether the steps go back within an attempt."""
+        return any(self._has_stages)
 
     def read(self) -> None:
         """Learn what has reached the store since the last call."""
@@ -223,6 +228,18 @@ def before_resume(journal: Journal, resumed: Checkpoint) -> Before | None:
         for start in (int, lambda: curves.step_at("", resumed.written) + 1)
     )
     return Before(first[:1], int(saved), later, resumed.step)
+
+
+def rows_after(
+    store: Store, key: str, saver: Attempt, saved: Checkpoint
+) -> tuple[float, dict[int, Mapping[str, Any]]]:
+    """A save's step, and the first rows that its attempt went on to log."""
+    (curves := Curves(store, [(key, saver)])).read()
+    if "" not in curves.roles or curves.has_stages:  # Then a step may be any stage's.
+        return 0, {}
+    step = curves.saved_step("", saved)
+    batch = next(curves.batches("", first_wanted=lambda: step + 1), [])
+    return step, {row.step: row.metrics for row in batch if row.time > saved.written}
 
 
 def curves_of(journal: Journal) -> Curves:

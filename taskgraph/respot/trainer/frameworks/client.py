@@ -1,13 +1,15 @@
 """All that a framework's file needs of respot. Standard library only.
 
 For each training the file makes a `CallbackClient`, and has `choose` say what to load. It calls
-`begin` before the first step, `stepped` and `should_save` at each, `saved` after a save, and `end`.
-Every rank makes the same calls.
+`begin` before the first step, `stepped` and `should_save` at each, `saved` and `testify` after a
+save, `rejoined` after a resume, and `end`. Every rank makes the same calls.
 """
 
 from __future__ import annotations
 
 import functools
+import hashlib
+import itertools
 import os
 import re
 import sys
@@ -22,7 +24,7 @@ from typing import Any, TypeVar, cast
 from respot.base import folders
 from respot.base.addresses import is_within
 from respot.trainer import channel
-from respot.trainer.callers import loop_turn
+from respot.trainer.callers import is_in_loop, loop_turn, script_digest
 from respot.trainer.channel import Message, warn
 from respot.trainer.frameworks import stages
 from respot.trainer.frameworks.stages import Stage, Stages
@@ -111,7 +113,9 @@ class CallbackClient:
         `owns` says whether a save that no stage announced is evidently of this one.
         """
         named = self.name_of(Path(given)) if given else None
-        new, number, is_new = replace(new, turn=loop_turn()), -1, False
+        edition = os.environ[channel.EDITION_VARIABLE] + script_digest()
+        new = replace(new, turn=loop_turn(), is_in_loop=is_in_loop(), edition=edition)
+        new, number, is_new = replace(new, words=self._words()), -1, False
 
         def is_own(name: str) -> bool:
             return name == named or owns(self.folder / name)
@@ -137,12 +141,8 @@ class CallbackClient:
             if is_skipped and owner.model == new.model and owner.site != new.site:
                 self.inherited = self.folder / owner.checkpoint
                 return None
-        is_passed_over = latest and latest.checkpoint and not latest.is_taken and any_is_new
-        if latest and is_passed_over and (latest.is_beside(new) or not latest.is_finished):
-            warn(
-                f"a trainer does not resume from {latest.checkpoint}, as that was saved with "
-                "another model, folder or length. To resume, run the script as it was then"
-            )
+        if latest and latest.checkpoint and not latest.is_taken and any_is_new:
+            _say_passed_over(latest, new)
         return given
 
     @contextmanager
@@ -175,8 +175,37 @@ class CallbackClient:
         stage = self.stage
         if stage.checkpoint and (step != stage.step if stage.step is not None else not step):
             warn(f"the trainer was to resume from {stage.checkpoint}, but begins at step {step}")
+            differs("start", stage.checkpoint, f"step {step}")
             stage.checkpoint = stage.finished = ""
         return bool(stage.checkpoint)
+
+    def rejoined(self, witness: Mapping[str, str], follows_settings: Iterable[str] = ()) -> None:
+        """The trainer is back where its checkpoint's witness was taken, and has not updated."""
+        if self.stage.checkpoint and self.stage.checkpoint == self._resumed_name():
+            values = _of_all_ranks(witness)
+            channel.send(Message.WITNESS, values=values, follows_settings=[*follows_settings])
+
+    def testify(self, witness: Mapping[str, str]) -> None:
+        """For the last save, from just before the update that follows it."""
+        name, step = self.stage.checkpoint, self.stage.step
+        channel.send(Message.WITNESS, values=_of_all_ranks(witness), name=name, step=step)
+        self.leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
+
+    def tried(self, save: Callable[[], object]) -> bool:
+        """A part of a save that only respot needs. If it fails, the training goes on."""
+        try:
+            save()
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # That of a distributed checkpoint is no Exception.
+            warn(f"a save has failed ({_cause(error)}). The next one comes at its usual time")
+            is_failed = True
+        else:
+            is_failed = False
+        if vote.highest(is_failed)[0]:
+            self.restart_clock()
+            return False
+        return True
 
     def stepped(self, step: int) -> None:
         self._write_step(step)
@@ -205,18 +234,23 @@ class CallbackClient:
         *,
         is_last: bool = False,
         **others: Iterable[Path],
-    ) -> None:
-        """Say that a checkpoint is one to resume from, once every rank has written its part."""
-        name, stage = self.name_of(path), self.stage
-        stage.checkpoint, stage.step = name or "", step
-        stage.finished = os.environ[channel.KEY_VARIABLE] if is_last else ""
-        self._publish()
+    ) -> bool:
+        """Say that a checkpoint is one to resume from, once every rank has written its part.
+
+        If that has worked, `testify` is to follow.
+        """
+        before, finished = self.stage, os.environ[channel.KEY_VARIABLE] if is_last else ""
+        name = self.name_of(path) or ""
+        self.stage = replace(before, checkpoint=name, step=step, finished=finished)
+        if not self.tried(self._write_stages):
+            self.stage = before
+            return False
         self.restart_clock()
         with stages.editing() as known:  # Each stage's last save stays, and so does its best.
             ends = [n for s in known.values() for n in (s.checkpoint, s.paths.get("best")) if n]
         others["named"] = [*others.get("named", ()), *(self.folder / name for name in ends)]
         self.announce(path, step, began, **others)
-        self.leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
+        return True
 
     def announce(self, path: Path, step: int, began: float, **others: Iterable[Path]) -> None:
         """The part of `saved` for a trainer that resumes by itself. Any thread may call it.
@@ -251,8 +285,7 @@ class CallbackClient:
         if self.has_begun and vote.size() > 1:  # The other ranks would wait for this one's vote.
             raise error
         await_earlier_saves()
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        warn(f"the callback does not fit this trainer ({cause}), {WATCHING}")
+        warn(f"the callback does not fit this trainer ({_cause(error)}), {WATCHING}")
         if self.has_begun:
             if self.stage.checkpoint:  # The saves that the folder shows from now on are newer.
                 self.stage.checkpoint = self.stage.finished = ""
@@ -286,9 +319,55 @@ class CallbackClient:
         )
         return leaves_no_work or is_foreign or given.name.startswith("respot-")
 
+    def _words(self) -> list[str]:
+        """Each argument with the one before it, less what differs from machine to machine."""
+        own = (word for word in sys.argv[1:] if not (self._resumed and str(self._resumed) in word))
+        words = ["", *(stages.lasting(re.sub(r"(^|=)/.*/", r"\1", word)) for word in own)]
+        pairs = (
+            ascii(pair if pair[1][:1] != "-" else pair[1]) for pair in itertools.pairwise(words)
+        )
+        return [hashlib.sha256(pair.encode()).hexdigest()[:8] for pair in pairs]
+
     def _publish(self) -> None:
+        self._write_stages()
+        vote.highest(0)
+
+    def _write_stages(self) -> None:
         if self._is_writer:
             with stages.editing() as known:
                 known[self.number] = self.stage
                 stages.publish(self.folder, known)
-        vote.highest(0)
+
+
+def differs(what: str, before: str, now: str, *, is_asked: bool = False) -> None:
+    channel.send(Message.DIFFERS, what=what, before=before, now=now, is_asked=is_asked)
+
+
+def _say_passed_over(latest: Stage, new: Stage) -> None:
+    if latest.is_finished and (latest.turn != new.turn or not latest.is_beside(new)):
+        return  # The script has skipped it.
+    if latest.is_redrawn(new):
+        warn(
+            f"a trainer in a loop does not resume from {latest.checkpoint}, but trains anew: "
+            f"{latest.change_in(new)}, and nothing was edited, so it is another trial. Seed the "
+            "search, and it will draw the same trials again"
+        )
+    else:
+        warn(
+            f"a trainer does not resume from {latest.checkpoint}, as that was saved with "
+            "another model, folder or length. To resume, run the script as it was then"
+        )
+    differs("start", latest.checkpoint, "a new one")
+
+
+def _of_all_ranks(witness: Mapping[str, str]) -> dict[str, str]:
+    found = vote.gathered(dict(witness))
+    texts = {name: [own.get(name, "") for own in found] for name in witness}
+    return {
+        name: own[0] if len(set(own)) == 1 else hashlib.sha256(repr(own).encode()).hexdigest()[:8]
+        for name, own in texts.items()
+    }
+
+
+def _cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

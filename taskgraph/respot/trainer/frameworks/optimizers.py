@@ -18,6 +18,7 @@ from respot.trainer.channel import Message
 # Bytes between two steps that may be a save: as many as the model has parameters, within these.
 _LEAST, _MOST = 512, 64 << 10
 _watches: dict[int, _Watch | None] = {}  # by thread
+_tracers: list[Any] = []
 
 
 def hook(module: Any) -> None:
@@ -48,6 +49,10 @@ def _register(module: Any) -> None:
         outside_the_graph = torch.compiler.disable(_step)
         os.register_at_fork(after_in_child=_watches.clear)
         module.register_optimizer_step_pre_hook(before_step)
+        if channel.DRILL_VARIABLE in os.environ:
+            from respot.trainer.frameworks.traced import Tracer
+
+            _tracers.append(Tracer())
 
 
 def _step(optimizer: Any) -> None:
@@ -62,6 +67,8 @@ def _step(optimizer: Any) -> None:
             watch.step()
         except OSError:  # This thread has the number of one that has ended.
             del _watches[thread]
+    for tracer in _tracers:
+        tracer.step(optimizer)
 
 
 class _Watch:

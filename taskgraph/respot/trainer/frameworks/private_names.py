@@ -13,22 +13,27 @@ from respot.trainer.frameworks.table import numbers_of
 PRIVATE_NAMES = {
     "transformers": {
         "Trainer": "_save_checkpoint _load_from_checkpoint _load_rng_state _total_loss_scalar "
+        "_load_optimizer_and_scheduler _save_optimizer_and_scheduler _save_rng_state _save_scaler "
+        "_push_from_checkpoint _determine_best_metric _eval_dataloaders "
         "_globalstep_last_logged _initial_global_step@5.27 _tr_loss@5.27",
     },
     "lightning": {
         "Trainer": "_checkpoint_connector _logger_connector",
         "callbacks:ModelCheckpoint": "_last_global_step_saved _last_checkpoint_saved "
         "_defer_save_until_validation@2.6",
-        "callbacks:LearningRateFinder": "_early_exit",
-        "loops:_FitLoop": "_data_fetcher _combined_loader _set_sampler_epoch _restarting "
+        "callbacks:LearningRateFinder": "_early_exit _attr_name",
+        "callbacks:BatchSizeFinder": "_batch_arg_name",
+        "loops:_FitLoop": "_data_fetcher _combined_loader _restarting "
         "_loaded_from_state_dict@2.6 _resuming_from_checkpoint@2.6",
-        "loops:_TrainingEpochLoop": "_batches_that_stepped _should_check_val_fx _results",
+        "loops:_TrainingEpochLoop": "_batches_that_stepped _should_check_val_fx _results "
+        "_num_ready_batches_reached",
         "trainer.connectors.checkpoint_connector:_CheckpointConnector": "_loaded_checkpoint "
         "_restore_modules_and_callbacks",
         "trainer.connectors.logger_connector:_LoggerConnector": "_callback_metrics",
         "trainer.connectors.logger_connector.result:_ResultMetric": "_computed _defaults "
         "_update_count",
-        "utilities:CombinedLoader": "_state_dicts",
+        "utilities:CombinedLoader": "_state_dicts _load_state_dicts _iterator",
+        "plugins:AsyncCheckpointIO": "_executor _error",
     },
     "keras": {
         "Model": "_initial_epoch",

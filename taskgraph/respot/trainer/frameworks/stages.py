@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import fcntl
 import json
+import numbers
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
@@ -19,8 +20,11 @@ from pathlib import Path
 from respot.trainer import channel
 from respot.trainer.channel import STAGES
 
-# What may be new at each start: a logger's version, a date, a time, a random id.
-_VARYING = re.compile(r"version_\d+|[A-Za-z]*\d+([-_:T]\d+)+|(?=[A-Za-z]*\d)[A-Za-z0-9]{6,}")
+# What is new at each start: a logger's version, or a date with the time of day.
+_VARYING = re.compile(
+    r"version_\d+|(?<!\d)(20\d\d([-_.]?\d\d){2}[-_.:T/ ]?\d\d([-_.:]?\d\d){1,2}|1\d{9})(?!\d)"
+)
+_WORD = re.compile(r"[a-z_]{1,16}|[A-Z][A-Za-z]{0,7}")
 
 
 @dataclass
@@ -31,6 +35,10 @@ class Stage:
     folder: str = ""
     site: str = ""  # where the script makes its trainer
     turn: str = ""  # of the loops around the training, such as the number of the fold
+    options: dict[str, str] = field(default_factory=dict)  # its further settings
+    words: list[str] = field(default_factory=list)  # digests of its program's arguments
+    edition: str = ""  # of the task and the script
+    is_in_loop: bool = False
     # How far it has come. Paths are from the checkpoint folder.
     checkpoint: str = ""
     step: int | None = None
@@ -45,7 +53,30 @@ class Stage:
         return self.finished == os.environ[channel.KEY_VARIABLE]
 
     def is_beside(self, other: Stage) -> bool:
-        return _VARYING.sub("", self.folder) == _VARYING.sub("", other.folder)
+        return lasting(self.folder) == lasting(other.folder)
+
+    def change_in(self, new: Stage) -> str:
+        """The first option that is another, with both values."""
+        changed = (n for n, value in new.options.items() if self.options.get(n, value) != value)
+        return next((f"{n} was {self.options[n]}, and is {new.options[n]}" for n in changed), "")
+
+    def is_redrawn(self, new: Stage) -> bool:
+        """Whether a search has come to the same place with other settings."""
+        return new.is_in_loop and self.edition == new.edition and bool(self.change_in(new))
+
+
+def options_in(values: Mapping[str, object]) -> dict[str, str]:
+    """The numbers and plain words. Any other text may be a path or a secret."""
+    plain = ((name, getattr(value, "value", value)) for name, value in values.items())
+    return {
+        str(name): str(value)
+        for name, value in plain
+        if isinstance(value, numbers.Real) or (isinstance(value, str) and _WORD.fullmatch(value))
+    }
+
+
+def lasting(text: str) -> str:
+    return _VARYING.sub("", text)
 
 
 Stages = dict[int, Stage]
@@ -56,18 +87,21 @@ def recognise(new: Stage, stages: Stages, owns: Callable[[str], bool]) -> int | 
     """Which stage is beginning again. Order decides, unless the script has skipped some."""
 
     def is_alike(old: Stage) -> bool:
-        return (old.model, old.settings) == (new.model, new.settings) and old.is_beside(new)
+        is_same = (old.model, old.settings) == (new.model, new.settings) and not old.change_in(new)
+        has_words = set(old.words) <= set(new.words)  # A resume may add some.
+        return is_same and has_words and old.is_beside(new)
 
     def may_be(number: int, old: Stage) -> bool:
         if not old.model:
             return owns(old.checkpoint)
-        if _VARYING.sub("", old.turn) != _VARYING.sub("", new.turn):  # unless a loop was edited
+        if lasting(old.turn) != lasting(new.turn):  # unless a loop was edited
             return old.site != new.site and not old.is_finished and owns(old.checkpoint)
         if old.site != new.site and any(s.is_taken for n, s in stages.items() if n > number):
             return not old.is_finished and is_alike(old)  # The script has gone past it.
         if is_alike(old):
             return True
-        if old.is_finished:  # To mistake a stage for a finished one would leave it untrained.
+        # To mistake a stage for a finished one would leave it untrained.
+        if old.is_finished or old.is_redrawn(new):
             return False
         # The script or its settings may have been edited.
         before = stages.get(number - 1)
@@ -77,7 +111,7 @@ def recognise(new: Stage, stages: Stages, owns: Callable[[str], bool]) -> int | 
 
     def likeness(number: int) -> tuple[bool, ...]:
         old = stages[number]
-        signs = ("settings", "turn", "site", "folder")
+        signs = ("settings", "options", "turn", "site", "folder")
         return tuple(getattr(old, sign) == getattr(new, sign) for sign in signs)
 
     found = [n for n, old in sorted(stages.items()) if not old.is_taken and may_be(n, old)]

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from respot.trainer import channel
 from respot.trainer.channel import Message
@@ -96,9 +96,10 @@ class Task:
         step, began = as_step(step), time.monotonic()
         channel.report_training()
         if address := channel.checkpoint_address():
-            yield cast(Path, f"{address}/{channel.checkpoint_name(step)}")
+            with _awaiting_background_work():
+                yield cast(Path, f"{address}/{channel.checkpoint_name(step)}")
         else:
-            with self._new_folder(step) as folder:
+            with self._new_folder(step) as folder, _awaiting_background_work():
                 yield folder
         noticed, _ = self._process.vote()
         self._saved_at = time.monotonic()
@@ -131,6 +132,27 @@ class Task:
         self._listening = True
         channel.send(Message.LISTENING, pid=os.getpid(), asks=self._asks)
         self._process.add_listener(self)
+
+
+@contextmanager
+def _awaiting_background_work() -> Iterator[None]:
+    """All that the block gives to a pool of threads, as `dcp.async_save` does."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    plain, thread, futures = ThreadPoolExecutor.submit, threading.get_ident(), list[Future[Any]]()
+
+    def submit(*arguments: Any, **named: Any) -> Any:
+        future = plain(*arguments, **named)
+        futures.extend([future] * (threading.get_ident() == thread))
+        return future
+
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        ThreadPoolExecutor.submit = plain  # type: ignore[method-assign]
+    for future in (future for future in futures if not future.cancelled()):
+        future.result()
 
 
 @contextmanager

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
+import json
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
-_groups: dict[object, Any] = {}
+_CONNECTING = timedelta(seconds=30)
+_groups: dict[object, Any] = {}  # by the script's own; None where gloo cannot connect
+_rounds = itertools.count()
 
 
 def size() -> int:
@@ -20,26 +27,59 @@ def highest(*values: int) -> Sequence[int]:
     """The highest of each value on any rank. Every rank must call it, and waits for the rest."""
     if size() == 1:
         return values
-    if torch := _torch():
-        group, device = _side_group(torch)
-        tensor = torch.tensor(values, dtype=torch.int32, device=device)
-        torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX, group)
-        return list(tensor.tolist())
-    from jax.experimental.multihost_utils import process_allgather
+    if not (torch := _torch()):
+        from jax.experimental.multihost_utils import process_allgather
 
-    return list(process_allgather(sys.modules["numpy"].array(values, "int32")).max(0).tolist())
+        return list(process_allgather(sys.modules["numpy"].array(values, "int32")).max(0).tolist())
+    if not (group := _side_group(torch.distributed)):
+        return list(map(max, zip(*_through_store(torch.distributed, values), strict=True)))
+    tensor = torch.tensor(values, dtype=torch.int32, device="cpu")
+    options = torch.distributed.AllreduceOptions()
+    options.reduceOp, options.timeout = torch.distributed.ReduceOp.MAX, _timeout(torch.distributed)
+    group.allreduce([tensor], options).wait()
+    return list(tensor.tolist())
 
 
-def _side_group(torch: Any) -> tuple[Any, Any]:
+def gathered(value: Any) -> list[Any]:
+    """Each PyTorch rank's, in order. JSON must be able to hold it."""
+    torch = _torch()
+    return _through_store(torch.distributed, value) if torch and size() > 1 else [value]
+
+
+def _side_group(distributed: Any) -> Any:
     """A gloo group of our own. A vote over NCCL would make each step wait for the GPU."""
-    world = torch.distributed.group.WORLD
-    if world not in _groups:
+    if (world := distributed.group.WORLD) not in _groups:
         _groups.clear()
-        if torch.distributed.is_gloo_available():
-            _groups[world] = (torch.distributed.new_group(backend="gloo"), "cpu")
-        else:
-            _groups[world] = (None, torch.device("cuda", torch.cuda.current_device()))
-    return _groups[world]  # type: ignore[no-any-return]
+        _through_store(distributed, None)  # The time to connect begins once all are here.
+        group = None
+        with suppress(RuntimeError, ValueError):
+            group = distributed.new_group(backend="gloo", timeout=_CONNECTING)
+        _groups[world] = group if all(_through_store(distributed, bool(group))) else None
+    return _groups[world]
+
+
+def _through_store(distributed: Any, value: Any) -> list[Any]:
+    """It is slower than gloo, but every group has one, and it needs no device."""
+    store, number = distributed.distributed_c10d._get_default_store(), next(_rounds)
+    key, last = (
+        f"respot/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{n}" for n in (number, number - 1)
+    )
+    store.append(f"{key}/values", json.dumps([distributed.get_rank(), value]) + "\n")
+    if store.add(f"{key}/count", 1) == distributed.get_world_size():
+        for name in ("values", "count", "all"):
+            store.delete_key(f"{last}/{name}")
+        store.set(f"{key}/all", store.get(f"{key}/values"))
+    store.wait([f"{key}/all"], _timeout(distributed))
+    lines = map(json.loads, store.get(f"{key}/all").splitlines())
+    return [value for _, value in sorted(lines, key=lambda pair: pair[0])]
+
+
+def _timeout(distributed: Any) -> Any:
+    """That of the script's own group."""
+    world = distributed.group.WORLD
+    with suppress(AttributeError, RuntimeError, ValueError):
+        return max(world._get_backend(device).options._timeout for device in world._device_types)
+    return distributed.distributed_c10d._get_default_store().timeout
 
 
 def _torch() -> Any:

@@ -18,7 +18,7 @@ from typing import Any
 from respot.base.recount import Recount
 from respot.trainer import channel
 from respot.trainer.channel import Message
-from respot.trainer.questions import SAVED, read
+from respot.trainer.questions import SAVED, VERDICT, read
 from respot.trainer.wandb.given import Given, as_respots
 from respot.trainer.wandb.lines import (
     STATED,
@@ -87,6 +87,8 @@ class CopiedRun:
                 self._take(self._recount.finish())
                 self.lines.close(self._axes, time.time(), is_whole=is_whole)
                 self._finish(is_whole)
+                if verdict := read(VERDICT):
+                    self.run.summary["respot/resume"] = verdict[0]
 
     def _begin(self) -> None:
         """What the script has put in its summary is newer than these rows."""

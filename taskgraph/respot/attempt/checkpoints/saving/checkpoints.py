@@ -15,6 +15,7 @@ from respot.attempt.checkpoints.saving.restarts import Restarts
 from respot.attempt.checkpoints.saving.source import Source
 from respot.attempt.context import Context, Fields, Handlers
 from respot.attempt.process.channel import Channel
+from respot.attempt.recording.resume_check import ResumeCheck
 from respot.base.addresses import is_bucket
 from respot.files.contents import Contents, Others, left_out
 from respot.files.listing import Entry, Listing
@@ -22,6 +23,7 @@ from respot.formats.checkpoints import AUTO
 from respot.formats.judging import cut_short
 from respot.formats.names import Rank
 from respot.formats.save import Save
+from respot.journal.resumes import START
 from respot.trainer.channel import STAGE_COPIES, STAGES, Message, checkpoint_step
 
 _log = logging.getLogger(__name__)
@@ -47,8 +49,9 @@ class Checkpoints:
         to: Destination,
         lasting: LastingFolders,
         channel: Channel,
+        check: ResumeCheck,
     ) -> None:
-        self._channel, self._seen = channel, 0
+        self._channel, self._seen, self._check = channel, 0, check
         self._lasting, self._in_last = lasting, set[str]()  # the last checkpoint's folders
         self.last_save: float | None = None
         self.folders = folders
@@ -103,6 +106,7 @@ class Checkpoints:
     def see_step(self, step: int) -> None:
         """Check the resume against the first step that the command reports or prints."""
         if resumed := self._restarts.begins_before(step):
+            self._check.note(START, resumed, f"step {step}")
             self._console.warn(
                 f"the command was to resume from {resumed}, but its first step is {step}. "
                 "Does it get the checkpoint, through `resume_args`, and load it?"
@@ -189,12 +193,14 @@ class Checkpoints:
             self._source.passed_on(save, contents)
             self._lasting.add_save(save)
             if ahead := self._restarts.behind(save):  # A name is no reason to hold a save back.
+                self._check.note(START, ahead, "an earlier one")
                 held = "" if save.is_label else "That is not stored until it gets there again. "
                 self._console.warn(
                     f"the command is saving from before {ahead}, where it was to resume. {held}"
                     "Did the command resume? To start over on purpose, use `--if-exists override` "
                     "or another --key"
                 )
+            self._check.hear_save(save.members)
             if not ahead or save.is_label:
                 self._to.offer(save, contents)
             self._in_last = {entry.path for entry in contents.listing if entry.kind == "folder"}

@@ -35,6 +35,24 @@ def place_of(trainer: Any, saved: str | None, folder: str) -> Place | None:
     return Stream(trainer, place, folder) if place or not trainer.state.global_step else None
 
 
+def lasting_workers(trainer: Any) -> list[str]:
+    """The loaders whose persistent workers have started, which took a random number once."""
+    loaders = {
+        "": trainer.callback_handler.train_dataloader,
+        **vars(trainer).get("_eval_dataloaders", {}),
+    }
+    return [name for name, one in loaders.items() if getattr(one, "_iterator", None)]
+
+
+def start_lasting_workers(trainer: Any, own: State) -> None:
+    for name in own.get("workers", ()):
+        is_named = isinstance(trainer.eval_dataset, dict) and name in trainer.eval_dataset
+        loader = trainer.callback_handler.train_dataloader
+        if name and (is_named or trainer.eval_dataset is not None):
+            loader = trainer.get_eval_dataloader(name if is_named else None)
+        iter(getattr(loader, "base_dataloader", loader))
+
+
 class Place:
     """`last` of a pass's `batches` were fetched together. The random states are from before."""
 

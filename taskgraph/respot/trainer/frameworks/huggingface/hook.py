@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
-import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,15 +18,23 @@ from respot.trainer.channel import KEY_VARIABLE, warn
 from respot.trainer.frameworks import stages, table
 from respot.trainer.frameworks.client import (
     CallbackClient,
-    await_earlier_saves,
     guarded,
     is_supervised,
 )
 from respot.trainer.frameworks.huggingface import state as exact
-from respot.trainer.frameworks.huggingface.data import Place, Stream, place_of
+from respot.trainer.frameworks.huggingface.data import (
+    Place,
+    Stream,
+    lasting_workers,
+    place_of,
+    start_lasting_workers,
+)
+from respot.trainer.frameworks.huggingface.resume import Resume
+from respot.trainer.frameworks.huggingface.saves import Saves
 from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
-from respot.trainer.frameworks.torch_state import shape_of
+from respot.trainer.frameworks.torch_state import State, shape_of
+from respot.trainer.frameworks.witness import FOLLOW_SETTINGS
 from respot.trainer.loop import vote
 
 
@@ -70,7 +77,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
     _client: CallbackClient | None = None  # while it acts
     _is_unfit = _is_resuming = False
     _place: Place | None = None
-    _patches: ExitStack | None = None
+    _resume: Resume | None = None
+    _patches: ExitStack | None = None  # while it acts
+    _loading: ExitStack | None = None  # from the start of `train`
 
     def __init__(self) -> None:
         if is_supervised() and table.is_tested("transformers"):
@@ -79,7 +88,13 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
 
     @guarded
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not is_supervised() or state.is_hyper_param_search or self._is_unfit:
+        if not is_supervised() or self._is_unfit:
+            return
+        if state.is_hyper_param_search:
+            warn(
+                "`hyperparameter_search` does not resume, so an interruption starts it over. Make "
+                "the trials a task's matrix, or a seeded loop around `train`"
+            )
             return
         self._trainer = trainer = exact.from_callers("self", "callback_handler")
         if _callback_of(trainer) is not self:
@@ -95,18 +110,19 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             return
         if args.save_only_model:
             warn("checkpoints have no optimizer state, so a resume will differ")
-        self._is_due = self._was_put_off = self._is_extra = self._is_in_epoch = False
+        self._is_due = self._was_put_off = self._is_in_epoch = self._owes_witness = False
         self._first_step = self._saved_step = state.global_step
-        self._extras = exact.extras_in(args, state.global_step)
-        self._began = time.monotonic()
+        self._saves, self._began, self._batches = Saves(trainer, client), time.monotonic(), None
         self._undo_patches()  # The search for a batch size begins again.
         # Last, so as to see what the others decide, and to leave only when they have saved.
         handler = trainer.callback_handler
         handler.callbacks = sorted(handler.callbacks, key=lambda callback: callback is self)
-        self._patch(
-            trainer, "_save_checkpoint", functools.partial(self._save, trainer._save_checkpoint)
-        )
         self._restore(client, args, state, control)
+        self._wrap(trainer, "_save_checkpoint", self._save)
+        self._wrap(trainer, "_determine_best_metric", self._is_best)
+        self._wrap(trainer, "get_batch_samples", self._fetch)
+        self._wrap(handler, "on_epoch_begin", self._begin_epoch)
+        self._wrap(handler, "on_step_begin", self._begin_step)
         self._client = client
         client.begin(state.global_step, "wandb" in (args.report_to or ()))
 
@@ -157,9 +173,9 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
 
     @guarded
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not (client := self._client):
+        if not (client := self._client) or not (resume := self._resume):
             return
-        folder, best = self._folder(), state.best_model_checkpoint
+        folder, best = self._saves.folder, state.best_model_checkpoint
         if args.should_save:
             exact.say_what_it_lacks(self._trainer, folder)
         by_epoch = "epoch" in (args.eval_strategy, args.logging_strategy)
@@ -167,24 +183,35 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             self._is_due = True  # A resume from here would skip the epoch's evaluation.
             return
         is_last = control.should_training_stop
-        own = {"finished": os.environ[KEY_VARIABLE] if is_last else ""}
-        own["extra"] = os.environ[KEY_VARIABLE] if self._is_extra else ""
+        is_extra, key = self._saves.is_extra, os.environ[KEY_VARIABLE]
+        own: State = {
+            "finished": key * is_last,
+            "extra": key * is_extra,
+            "is_in_epoch": self._is_in_epoch,
+        }
+        own["workers"] = lasting_workers(self._trainer)
         own |= {"place": self._place.saved()} if self._place else {}
-        exact.write_own(folder, args, own | exact.losses(self._trainer))
-        if args.should_save:  # The script is to find only its own saves. One may still be going up.
-            older = [other for other in self._extras if other not in (folder, Path(best or ""))]
-            self._extras = older[-1:] * (not is_last) + [folder] if self._is_extra else []
-            for old in set(older) - set(self._extras):
-                shutil.rmtree(old, ignore_errors=True)
-        self._is_due = self._was_put_off = self._is_extra = False
+        if not client.tried(functools.partial(resume.save, folder, own)):
+            self._give_up()
+            return
+        self._saves.drop_older(best, is_last=is_last)
+        self._is_due = self._was_put_off = self._saves.is_extra = False
         self._saved_step = state.global_step
         client.stage.paths = {"best": client.name_of(Path(best)) or ""} if best else {}
         if is_last and args.save_total_limit == 1 and best and Path(best) != folder:
             vote.highest(0)  # The Trainer is about to delete all but the best.
             name, is_writer = str(client.name_of(folder)), not args.local_process_index
             folder = client.folder / exact.copy_aside(client, client.number, name, is_writer)
-        others = {"earlier": Path(args.output_dir).glob("checkpoint-*"), "outdone": self._extras}
-        client.saved(folder, state.global_step, self._began, is_last=is_last, **others)
+        earlier, extras = Path(args.output_dir).glob("checkpoint-*"), self._saves.extras
+        step = state.global_step
+        if not client.saved(
+            folder, step, self._began, is_last=is_last, earlier=earlier, outdone=extras
+        ):
+            client.leave_if_noticed()
+        elif is_last:
+            client.testify(resume.witness())
+        else:  # At a notice too, it goes on until it has the next batch.
+            self._owes_witness = True
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -203,6 +230,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
         self._chosen, folder = client, client.name_of(Path(args.output_dir))
         settings = f"{args.max_steps} steps, {args.num_train_epochs} epochs, {args.learning_rate}"
         stage = Stage(shape_of(trainer.model), settings, folder or "", self._site)
+        stage.options, self._resume = exact.options_of(trainer), Resume(trainer, client)
         chosen = client.choose(stage, given, lambda path: client.name_of(path.parent) == folder)
         return client, chosen
 
@@ -215,6 +243,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
                 named = last(folder) if os.path.isdir(folder) else None
             client, chosen = self._open(trainer, named)
             self._spare_other_stages(client, trainer.args)
+            assert self._resume
+            self._loading = ExitStack()
+            for replacement in self._resume.before_loading():
+                self._loading.enter_context(patch.object(*replacement))
             if client.inherited:
                 trainer._load_from_checkpoint(str(client.inherited))
             if client.own_checkpoint and not Path(chosen, exact.STATE_FILE).exists():
@@ -247,15 +279,15 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
 
     def _restore(self, client: CallbackClient, args: Any, state: Any, control: Any) -> None:
         trainer = self._trainer
-        self._is_resuming = client.check(state.global_step)
-        folder = client.own_checkpoint
-        own = exact.read_own(folder, args) if folder else {}
-        exact.restore_losses(trainer, own)
-        exact.restore_best(trainer, client)
+        assert self._resume
+        self._is_resuming = self._is_unchecked = client.check(state.global_step)
+        folder, own = client.own_checkpoint, self._resume.begin()
         is_over = state.global_step >= state.max_steps > 0
         self._replays = bool(folder) and (
             is_over or own.get("finished") == os.environ[KEY_VARIABLE]
         )
+        if self._replays:
+            client.rejoined(self._resume.witness(), FOLLOW_SETTINGS)
         if not hasattr(trainer, "get_batch_samples"):  # before transformers 4.46
             return
         if self._replays:  # The Trainer would step again, and undo an early stop.
@@ -265,52 +297,66 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             for event in ("on_epoch_begin", "on_epoch_end"):
                 self._patch(trainer.callback_handler, event, lambda args, state, control: control)
             self._patch(args, "save_total_limit", None)  # The folder may be a later stage's by now.
-        elif place := place_of(trainer, own.get("place"), str(folder)):
+            return
+        if folder and state.global_step:
+            start_lasting_workers(trainer, own)
+        if place := place_of(trainer, own.get("place"), str(folder)):
             self._place = place
             for replacement in place.patches:
                 self._patch(*replacement)
 
-    def _save(self, save: Callable[..., None], *arguments: Any, **named: Any) -> None:
-        """The Trainer's save. One that the script has not asked for must not be its end."""
-        await_earlier_saves()  # Its rotation must see them.
-        args = self._trainer.args
-        if self._client and self._is_extra:
-            self._client.declare_own(self._trainer.state.global_step, self._folder())
-        try:
-            with self._sparing_own_saves():
-                save(*arguments, **named)
-            # Rotation may go by number, and then prefers an earlier stage's to this very one.
-            is_gone = args.should_save and args.save_total_limit and not self._folder().exists()
-            if self._client and vote.highest(bool(is_gone))[0]:
-                self._is_extra = True
-                with patch.object(args, "save_total_limit", None):
-                    save(*arguments, **named)
-        except Exception as error:
-            if not self._is_extra:
-                raise
-            shutil.rmtree(self._folder(), ignore_errors=True)
-            self._step_back(error)
+    def _fetch(self, plain: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        fetched = plain(*arguments, **named)
+        self._batches = fetched[0]
+        return fetched
 
-    @contextmanager
-    def _sparing_own_saves(self) -> Iterator[None]:
-        """In the rotation, an extra save takes the place of none of the script's."""
-        args, save_model = self._trainer.args, self._trainer.save_model
+    def _begin_epoch(self, plain: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        if self._is_resuming and self._resume:
+            self._resume.restore_flags(is_in_epoch=False)
+        return plain(*arguments, **named)
 
-        def save_and_widen(*arguments: Any, **named: Any) -> None:
-            save_model(*arguments, **named)  # It pickles the arguments.
-            if self._client and limit:
-                extras = sum(map(os.path.exists, self._extras))
-                args.save_total_limit = None if self._is_extra else limit + extras
+    def _begin_step(self, plain: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """Before any callback hears of it."""
+        if self._owes_witness or self._is_unchecked:
+            self._witness()
+        return plain(*arguments, **named)
 
-        limit = args.save_total_limit
-        with patch.object(self._trainer, "save_model", save_and_widen):
-            try:
-                yield
-            finally:
-                args.save_total_limit = limit
+    @guarded
+    def _witness(self) -> None:
+        if (client := self._client) and (resume := self._resume):
+            is_owed, self._owes_witness, self._is_unchecked = self._owes_witness, False, False
+            if is_owed:
+                client.testify(resume.witness(self._batches))
+            else:
+                resume.restore_flags(is_in_epoch=True)
+                client.rejoined(resume.witness(self._batches), FOLLOW_SETTINGS)
 
-    def _folder(self) -> Path:
-        return Path(self._trainer.args.output_dir, f"checkpoint-{self._trainer.state.global_step}")
+    def _is_best(self, plain: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """With the strategy "best", the answer also decides whether the Trainer saves."""
+        is_best, saves = plain(*arguments, **named), self._saves
+        if saves.is_extra and self._trainer.args.save_strategy == "best":
+            saves.is_extra, is_best = not is_best, True
+        return is_best
+
+    def _save(self, plain: Callable[..., None], *arguments: Any, **named: Any) -> None:
+        if not self._client:
+            plain(*arguments, **named)
+        elif not self._saves.make(functools.partial(plain, *arguments, **named)):
+            handler = self._trainer.callback_handler
+
+            def tell_nobody(args: Any, state: Any, control: Any, **_: Any) -> Any:
+                del handler.on_save
+                control.should_save = False
+                return control
+
+            handler.on_save = tell_nobody
+            self._give_up()
+
+    def _give_up(self) -> None:
+        assert self._client
+        self._saves.give_up()
+        self._is_due = self._was_put_off = self._saves.is_extra = False
+        self._client.leave_if_noticed()
 
     def _consider(self, args: Any, state: Any, control: Any, evaluates: bool) -> None:
         assert self._client
@@ -325,7 +371,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
         ):
             self._was_put_off = True
             return
-        control.should_save = self._is_extra = True
+        control.should_save = self._saves.is_extra = True
 
     def _is_at_edge(self, state: Any, control: Any) -> bool:
         """Whether the end of an epoch comes next, which is the better place to save."""
@@ -336,6 +382,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
         self._patches = self._patches or ExitStack()
         self._patches.enter_context(patch.object(owner, name, value))
 
+    def _wrap(self, owner: Any, name: str, ours: Callable[..., Any]) -> None:
+        if plain := getattr(owner, name, None):
+            self._patch(owner, name, functools.partial(ours, plain))
+
     def _undo_patches(self) -> None:
         self._place = None
         if self._patches:
@@ -343,7 +393,10 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
 
     def _let_go(self) -> None:
         self._undo_patches()
-        self._chosen = self._client = self._patches = None
+        if self._loading:
+            self._loading.close()
+        self._chosen = self._client = self._patches = self._loading = self._resume = None
+        self._batches = None
         self._is_unfit = False
 
     def _step_back(self, error: Exception) -> None:

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from respot.trainer.channel import KEY_VARIABLE, STAGE_COPIES, warn
+from respot.trainer.channel import STAGE_COPIES, warn
 from respot.trainer.frameworks.client import CallbackClient
+from respot.trainer.frameworks.stages import options_in
 from respot.trainer.frameworks.torch_state import State
 
 STATE_FILE = "trainer_state.json"
+_NO_OPTION = re.compile(
+    r"^(_|do_|use_|hub_|ddp_|dataloader_|dataset_|vllm_)|(eval|sav|log)(?!it)|rank|dir|name|resume"
+    r"|report|token$|tqdm|[fb][pf]16|tf32|compile|checkpointing|project"
+)
 _OPTIMIZERS = ("optimizer*", "*-optimizer.pt", "global_step*")
 
 
@@ -26,19 +32,17 @@ def from_callers(name: str, having: str = "") -> Any:
     return frame.f_locals[name] if frame else None
 
 
+def options_of(trainer: Any) -> dict[str, str]:
+    """What a search may draw. The rest may follow from the machine, or changes no weight."""
+    given = {n: v for n, v in vars(trainer.args).items() if not _NO_OPTION.search(n)}
+    config = getattr(getattr(trainer.model, "config", None), "__dict__", {})
+    return options_in({f"config.{n}": v for n, v in config.items() if type(v) is float} | given)
+
+
 def read_own(folder: Path, args: Any) -> State:
     with suppress(OSError, ValueError):  # It may have been saved without the callback.
         return dict(json.loads(_own_file(folder, args).read_text()))
     return {}
-
-
-def extras_in(args: Any, step: int) -> list[Path]:
-    """The saves up to a step that only respot wanted, in this task's earlier attempts."""
-    folders = Path(args.output_dir).glob("checkpoint-*")
-    steps = {f: int(n) for f in folders if (n := f.name.partition("-")[2]).isdecimal()}
-    own = {folder: read_own(folder, args) for folder in steps if steps[folder] <= step}
-    extras = (f for f in own if own[f].get("extra") == os.environ[KEY_VARIABLE])
-    return sorted((f for f in extras if not own[f].get("finished")), key=steps.__getitem__)
 
 
 def write_own(folder: Path, args: Any, own: State) -> None:
@@ -53,7 +57,6 @@ def losses(trainer: Any) -> State:
         "logged": trainer._globalstep_last_logged,
         "total": trainer._total_loss_scalar,
         "since": getattr(trainer, "_initial_global_step", 0),
-        **_of_trl(trainer),
     }
 
 
@@ -63,10 +66,6 @@ def restore_losses(trainer: Any, own: State) -> None:
         trainer._globalstep_last_logged = own["logged"]
     if "total" in own:
         trainer._total_loss_scalar, trainer._initial_global_step = own["total"], own["since"]
-    if "tokens" in own:
-        trainer._total_train_tokens = own["tokens"]
-    if "metrics" in own:
-        trainer._metrics["train"].update(own["metrics"])
 
 
 def restore_callbacks(trainer: Any) -> None:
@@ -108,16 +107,6 @@ def copy_aside(client: CallbackClient, number: int, name: str, is_writer: bool) 
 
 def _own_file(folder: Path, args: Any) -> Path:
     return folder / f"respot-{args.process_index}.json"
-
-
-def _of_trl(trainer: Any) -> State:
-    """Its Trainers count tokens, and gather metrics of their own between two logs."""
-    if not any(kind.__module__.startswith("trl.") for kind in type(trainer).__mro__):
-        return {}
-    gathered = getattr(trainer, "_metrics", {}).get("train", {})
-    plain = {k: v for k, v in gathered.items() if all(isinstance(x, int | float) for x in v)}
-    found = {"metrics": plain, "tokens": getattr(trainer, "_total_train_tokens", 0)}
-    return {name: value for name, value in found.items() if value}
 
 
 def _unlogged(trainer: Any) -> Any:

@@ -30,6 +30,7 @@ from respot.trainer.channel import STAGE_COPIES, warn
 from respot.trainer.frameworks.client import (
     CallbackClient,
     await_earlier_saves,
+    differs,
     guarded,
     is_main_thread,
 )
@@ -37,7 +38,7 @@ from respot.trainer.frameworks.keras import state as exact
 from respot.trainer.frameworks.keras.data import Data, wrapping
 from respot.trainer.frameworks.keras.state import State
 from respot.trainer.frameworks.private_names import require_names
-from respot.trainer.frameworks.stages import Stage
+from respot.trainer.frameworks.stages import Stage, options_in
 from respot.trainer.frameworks.table import WATCHING
 from respot.trainer.loop import vote
 
@@ -137,7 +138,9 @@ class _Fit:
         self._data = data = Data(iterator, given["validation_data"], self._undo)
         self._examples = exact.examples_in(given["x"], given["y"])
         settings = f"{given['epochs']} epochs, {exact.start_of(self._model)}, {self._examples}"
-        stage = Stage(exact.shape_of(self._model), settings, "", self._site)
+        self._built = exact.settings_of(self._model)
+        options = options_in(self._built | {n: given[n] for n in ("epochs", "batch_size")})
+        stage = Stage(exact.shape_of(self._model), settings, "", self._site, options=options)
         client.choose(stage, None, lambda path: False)
         if path := client.own_checkpoint:
             loaded = exact.read(path)
@@ -147,6 +150,14 @@ class _Fit:
             exact.require_fit(self._model, loaded)
             if loaded["examples"] != self._examples:
                 warn(f"the data is not what {path.name} was trained on. Seed how it is split")
+            for name, value in self._built.items():
+                if (old := loaded.get("built", {}).get(name, value)) != value:
+                    differs(
+                        name.removeprefix("optimizer.").replace("_", " "),
+                        str(old),
+                        str(value),
+                        is_asked=True,
+                    )
             self._loaded, self._step = loaded, loaded["step"]
             data.expect(loaded["data"])
         data.follow(self._at_batch)
@@ -190,6 +201,7 @@ class _Fit:
         self._undo.callback(setattr, model, "_initial_epoch", None)
         if "batch" not in loaded:
             self._loaded = loaded if is_finished else None
+            self._client.rejoined(self._witness(self._epoch, None))
             self._begin()
 
     @guarded
@@ -208,12 +220,7 @@ class _Fit:
     def _rejoin(self, loaded: State, fetch: Callable[[], Any]) -> None:
         self._loaded = None
         self._load(loaded)  # Again, as the epoch has begun a second time.
-        if fetch() != loaded["batch"]:
-            warn(
-                f"the batch at step {self._step + 1} is not what it was before the interruption, "
-                "so the result will differ from an undisturbed run. Is the data's randomness "
-                "seeded, and outside of workers?"
-            )
+        self._client.rejoined(self._witness(self._epoch, fetch()))
         self._begin()
 
     @guarded
@@ -254,6 +261,7 @@ class _Fit:
     def _load(self, loaded: State) -> None:
         assert self._data and self._client.own_checkpoint
         exact.load_variables(self._client.own_checkpoint, self._model, loaded)
+        exact.take_new_rates(self._model, loaded.get("built", {}), self._built)
         self._states.restore(loaded["callbacks"])
         self._data.set_random_state(loaded["random"])
 
@@ -264,7 +272,11 @@ class _Fit:
             self._callbacks._flush_futures()
             for file, copy in self._copies.items():
                 _copy(file, copy)
-            own = {"callbacks": self._states.changed(), "data": self._data.state()}
+            own = {
+                "callbacks": self._states.changed(),
+                "data": self._data.state(),
+                "built": self._built,
+            }
             self._write(self._model, place | own | {"step": self._step, "examples": self._examples})
 
     def _write(self, model: Any, state: State) -> None:
@@ -272,12 +284,20 @@ class _Fit:
         start = f"respot-stage={client.number}" if client.number else "respot"
         path = Path(client.folder, f"{start}-step={self._step}.npz")
         client.declare_own(self._step, path, path.with_suffix(".tmp"))
-        exact.write(path, model, state)
-        client.drop_last(start, path)
         self.is_due = False
-        client.saved(
-            path, self._step, began, is_last="logs" in state, earlier=self._earlier_saves()
-        )
+        if client.tried(lambda: exact.write(path, model, state)):
+            client.drop_last(start, path)
+            others = {"earlier": self._earlier_saves()}
+            if client.saved(path, self._step, began, is_last="logs" in state, **others):
+                return client.testify(self._witness(state.get("epoch"), state.get("batch")))
+        return client.leave_if_noticed()
+
+    def _witness(self, epoch: int | None, batch: object) -> dict[str, str]:
+        found = {"step": self._step, "epoch": epoch, "next batch": batch}
+        software = f"Keras {keras.__version__} on {keras.backend.backend()}"
+        return {n: str(value) for n, value in found.items() if value is not None} | {
+            "software": software
+        }
 
     def _earlier_saves(self) -> Iterator[Path]:
         """Of each ModelCheckpoint that names its files by the epoch, all but the newest."""

@@ -35,6 +35,26 @@ def start_of(model: Any) -> str:
     return ", ".join(f"{number(o.learning_rate):g} from {number(o.iterations)}" for o in optimizers)
 
 
+def settings_of(model: Any) -> State:
+    """Of its optimizers. A schedule's are text."""
+    return {
+        f"{owner}.{name}": value if isinstance(value, int | float | None) else repr(value)
+        for owner, optimizer in _optimizers(model).items()
+        for name, value in optimizer.get_config().items()
+        if name != "name" and "optimizer" not in name
+    }
+
+
+def take_new_rates(model: Any, old: State, new: State) -> None:
+    """Only the rate is a variable, and so comes back. What the training has made of it stays."""
+    for owner, optimizer in _optimizers(model).items():
+        before, now = (own.get(f"{owner}.learning_rate") for own in (old, new))
+        if isinstance(before, float) and isinstance(now, float) and before != now:
+            optimizer.learning_rate = now * (
+                number(optimizer.learning_rate) / before if before else 1
+            )
+
+
 def examples_in(*data: Any) -> int:
     """Tells one fold's arrays from another's, by a few of their rows."""
     arrays = [a for part in data for a in _leaves(part) if isinstance(a, numpy.ndarray) and a.ndim]

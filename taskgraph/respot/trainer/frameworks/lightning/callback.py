@@ -8,44 +8,41 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
+import re
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+from respot.base import folders
 from respot.trainer.callers import calling_site
-from respot.trainer.channel import KEY_VARIABLE, warn
+from respot.trainer.channel import warn
 from respot.trainer.frameworks.client import (
     CallbackClient,
     await_earlier_saves,
     guarded,
     is_supervised,
 )
-from respot.trainer.frameworks.lightning import metrics
 from respot.trainer.frameworks.lightning import state as exact
 from respot.trainer.frameworks.lightning.folders import folders_of, keep_top, saves_of
+from respot.trainer.frameworks.lightning.resume import OWN, Resume, amend
 from respot.trainer.frameworks.private_names import require_names
-from respot.trainer.frameworks.stages import Stage
-from respot.trainer.frameworks.torch_state import State, random_state, set_random_state, shape_of
+from respot.trainer.frameworks.stages import Stage, options_in
+from respot.trainer.frameworks.torch_state import State, shape_of
 
-_OWN = "respot"
+_OPTIONS = ("max_steps", "max_epochs", "accumulate_grad_batches", "gradient_clip_val")
+_NO_OPTION = re.compile("worker|rank|device|gpu|resume|dir|name")  # These follow from the machine.
 
 
 class LightningCallback:
     """Outside respot it does nothing."""
 
-    _site = ""
-    _chosen: CallbackClient | None = None  # from the start of `fit`
+    _site = _shape = ""
+    _resume: Resume | None = None  # from the start of `fit`
+    _chosen: CallbackClient | None = None  # once it knows what to load
     _client: CallbackClient | None = None  # while it trains
-    _loaded: State | None = None  # until the training is back where that was saved
-    _ended: State | None = None  # of a fit that has nothing left to train
-    _sums: State | None = None
     _saving: State | None = None
-    _fetch: State | None = None  # while a save is due
-    _is_due = False
-    _sanity = 0
 
     def __init__(self) -> None:
         self._site = calling_site()
@@ -62,39 +59,23 @@ class LightningCallback:
             connector = trainer._checkpoint_connector  # No hook comes just before it loads.
             load = connector._restore_modules_and_callbacks
             connector._restore_modules_and_callbacks = functools.partial(self._load, trainer, load)
+            self._resume = Resume(trainer)
+            # A strategy that loads late has cut the weights into shards by then.
+            self._shape = shape_of(module) * trainer.strategy.restore_checkpoint_after_setup
 
     @guarded
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: State) -> None:
-        if not (client := self._chosen) or not (own := checkpoint.get(_OWN)):
-            return
-        if client.own_checkpoint:
-            keep_top(trainer, client, checkpoint)
-            # By key, as a task that continues this one is to train on.
-            trainer.should_stop = own.get("finished") == os.environ[KEY_VARIABLE]
-            self._ended = own if "finished" in own else None
-        if len(own.get("ranks", ())) == trainer.world_size:
-            self._loaded = own
-            warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended")
-
-    @guarded
-    def on_fit_start(self, trainer: Any, module: Any) -> None:
-        if self._chosen:  # The first epoch's workers get their seeds from this.
-            if start := self._loaded and exact.own_part(trainer, self._loaded).get("start"):
-                set_random_state(start)
-            self._randoms = {"start": random_state()}
-            if self._ended and trainer.should_stop:  # It would validate in an epoch past the last.
-                self._sanity, trainer.num_sanity_val_steps = trainer.num_sanity_val_steps, 0
+        if (client := self._chosen) and self._resume and OWN in checkpoint:
+            if client.own_checkpoint:
+                keep_top(trainer, client, checkpoint)
+            self._resume.load(checkpoint, is_own=bool(client.own_checkpoint))
 
     @guarded
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        if not (client := self._chosen):
+        if not (client := self._chosen) or not self._resume:
             return
-        self._ended, self._randoms["epoch"] = None, random_state()
-        if self._loaded and trainer.fit_loop.restarting:  # A notice may simply end this.
-            exact.replay(trainer, self._loaded)
-            self._randoms["epoch"] = exact.own_part(trainer, self._loaded)["epoch"]
-        else:
-            self._loaded = None
+        client.check(trainer.global_step)
+        self._resume.begin(client)
         for path in (getattr(c, "dirpath", None) for c in trainer.checkpoint_callbacks):
             if path and client.name_of(Path(path)) is None:
                 warn(f"checkpoints in {path} are not kept: it is outside {client.folder}")
@@ -104,73 +85,69 @@ class LightningCallback:
 
     @guarded
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        if self._client and not self._loaded:  # Before 2.5 a resume comes here too.
-            self._randoms["epoch"], self._sums = random_state(), None
-            self._consider(trainer)
+        if self._client and self._resume and not self._resume.is_on_the_way:
+            self._consider()
 
     @guarded
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
-        if self._sums:
-            metrics.add_sums(trainer, self._sums)
-        if self._loaded:
-            own = exact.own_part(trainer, self._loaded)
-            metrics.restore_objects(trainer, own)
-            exact.rejoin(trainer, self._loaded)
-            self._loaded, self._sums = None, dict(own.get("sums", {}))
-        elif self._fetch and index % trainer.accumulate_grad_batches == 0:  # No gradient is saved.
-            self._save(trainer, exact.at_batch_start(trainer, index, self._randoms, self._fetch))
+        if not (client := self._client) or not (resume := self._resume):
+            return
+        resume.add_sums()
+        if resume.is_on_the_way:
+            resume.rejoin(client, batch)
+        elif resume.data.is_due and index % trainer.accumulate_grad_batches == 0:
+            own = resume.at_batch_start(index)  # No gradient is saved.
+            if own:
+                self._save(trainer, own, [batch])
 
     @guarded
     def on_train_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int
     ) -> None:
-        if not self._client:
+        if not self._client or not self._resume:
             return
-        if self._sums:
-            metrics.add_sums(trainer, self._sums)
+        self._resume.add_sums()
         step, every = trainer.global_step, trainer.log_every_n_steps
         if (index + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
             self._client.stepped(step)
             if every and step % every == 0:
                 self._log(trainer)
-            self._consider(trainer)
+            self._consider()
 
     @guarded
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if self._client and not trainer.sanity_checking:
             self._log(trainer)
-            self._consider(trainer)
+            self._consider()
 
     @guarded
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        if self._client:
+        if self._client and self._resume:
             self._log(trainer)
+            self._resume.note_groups()
 
     @guarded
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: State) -> None:
         await_earlier_saves()
         if self._saving:
-            checkpoint[_OWN] = self._saving
-            if "batch" in self._saving:
-                exact.amend(checkpoint, self._saving)
-        elif self._client:  # The script's own are no exact places to resume from, but set the pace.
-            self._is_due, self._fetch = True, exact.before_fetch(trainer)
+            amend(checkpoint, self._saving)
+        elif self._client and self._resume:
+            # The script's own are no exact places to resume from, but set the pace.
+            self._resume.data.is_due = True
 
     @guarded
     def on_train_end(self, trainer: Any, module: Any) -> None:
-        if client := self._client:  # A notice during the export must not cost the last steps.
-            self._save(trainer, {"finished": os.environ[KEY_VARIABLE]} | exact.at_end(trainer))
+        # A notice during the export must not cost the last steps.
+        if (client := self._client) and self._resume:
+            self._save(trainer, self._resume.at_end(), None)
             self._let_go()
             client.end()
 
     @guarded
     def on_fit_end(self, trainer: Any, module: Any) -> None:
-        if self._ended:  # The script goes on as if it had just trained.
+        if self._chosen and self._resume and self._resume.has_loaded:  # It had nothing to train.
             await_earlier_saves()
-            exact.restore_end(trainer, self._ended)
-            exact.end_restart(trainer)
-            trainer.should_stop = False
-            trainer.num_sanity_val_steps = trainer.num_sanity_val_steps or self._sanity
+            self._resume.end(self._chosen)
         self._let_go()
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
@@ -195,50 +172,96 @@ class LightningCallback:
         folder = next(iter(paths.values()), None) or client.name_of(Path(trainer.default_root_dir))
         rates = sorted(f"{k}={v}" for k, v in module.hparams.items() if isinstance(v, float))
         settings = ", ".join([f"{trainer.max_steps} steps, {trainer.max_epochs} epochs", *rates])
+        stage = Stage(
+            self._shape or shape_of(module), settings, folder or "", self._site, paths=paths
+        )
+        stage.options = _options_of(trainer)
         chosen = client.choose(
-            Stage(shape_of(module), settings, folder or "", self._site, paths=paths),
+            stage,
             given,
-            lambda path: path.name.startswith(_OWN) and not client.is_in_arguments(),
+            lambda path: path.name.startswith(OWN) and not client.is_in_arguments(),
         )
         if client.inherited:
             connector = trainer._checkpoint_connector
             _load_own(connector.resume_start, client.inherited)
             connector.restore_model()
-            exact.restore_end(trainer, connector._loaded_checkpoint[_OWN])
+            exact.restore_end(trainer, connector._loaded_checkpoint[OWN])
             connector._loaded_checkpoint = {}
         return chosen
 
-    def _consider(self, trainer: Any) -> None:
-        assert self._client
-        self._is_due = self._client.should_save() or self._is_due
-        self._fetch = exact.before_fetch(trainer) if self._is_due else None
+    def _consider(self) -> None:
+        assert self._client and self._resume
+        self._resume.data.is_due |= self._client.should_save()
 
     def _log(self, trainer: Any) -> None:
         assert self._client
         self._client.log(trainer._logger_connector.metrics["log"], trainer.global_step)
 
-    def _save(self, trainer: Any, own: State) -> None:
-        client, began, step = self._client, time.monotonic(), trainer.global_step
-        assert client
-        start = f"{_OWN}-stage={client.number}" if client.number else _OWN
+    def _save(self, trainer: Any, own: State, batch: Any) -> None:
+        client, resume, began, step = (
+            self._client,
+            self._resume,
+            time.monotonic(),
+            trainer.global_step,
+        )
+        assert client and resume
+        start = f"{OWN}-stage={client.number}" if client.number else OWN
         path, self._saving = client.folder / f"{start}-step={step}.ckpt", own
         client.declare_own(step, path)
-        try:
-            trainer.save_checkpoint(path)
-        finally:
-            self._saving = self._fetch = None
-            self._is_due = False
-        if trainer.local_rank == 0:
+        standing = resume.witness(batch)
+        is_written = client.tried(functools.partial(_write, trainer, path))
+        self._saving, resume.data.is_due = None, False
+        if trainer.local_rank == 0 and is_written:
             client.drop_last(start, path)
-        client.saved(path, step, began, is_last="finished" in own, **saves_of(trainer))
+        elif trainer.local_rank == 0 and path != client.own_checkpoint:
+            folders.remove(path)
+        if is_written and client.saved(
+            path, step, began, is_last="finished" in own, **saves_of(trainer)
+        ):
+            client.testify(standing)
+        else:
+            client.leave_if_noticed()
 
     def _let_go(self) -> None:
-        self._chosen = self._client = self._loaded = self._ended = self._sums = self._fetch = None
+        if self._resume:
+            self._resume.close()
+        self._chosen = self._client = self._resume = None
 
     def _step_back(self, error: Exception) -> None:
         client = self._chosen or CallbackClient("lightning", "", False)
         self._let_go()
         client.step_back(error)
+
+
+def _write(trainer: Any, path: Path) -> None:
+    """A rank whose write fails must still meet the others, who wait for it in Lightning."""
+    strategy, errors = trainer.strategy, []
+    plain, io = strategy.save_checkpoint, strategy.checkpoint_io
+
+    def write(*arguments: Any, **named: Any) -> None:
+        try:
+            plain(*arguments, **named)
+        except Exception as error:
+            errors.append(error)
+
+    with patch.object(strategy, "save_checkpoint", write):
+        trainer.save_checkpoint(path)
+    if pool := getattr(io, "_executor", None):  # AsyncCheckpointIO's one thread
+        pool.submit(bool).result()
+        errors += filter(None, [io._error])
+        io._error = None
+    if errors:
+        raise errors[0]
+
+
+def _options_of(trainer: Any) -> dict[str, str]:
+    """What a search may draw: the arguments that the module, the data and the Trainer keep."""
+    found = {name: getattr(trainer, name) for name in _OPTIONS}
+    for owner in filter(None, (trainer.datamodule, trainer.lightning_module)):
+        arguments = inspect.signature(type(owner).__init__).parameters
+        found |= {name: value for name, value in vars(owner).items() if name in arguments}
+        found |= dict(owner.hparams)
+    return options_in({n: value for n, value in found.items() if not _NO_OPTION.search(str(n))})
 
 
 def _load_own(load: Callable[..., None], path: object) -> None:

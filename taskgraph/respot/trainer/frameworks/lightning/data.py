@@ -1,0 +1,166 @@
+"""The place in Lightning's data, with the random states that its loaders and batches came from."""
+
+from __future__ import annotations
+
+import importlib
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from respot.trainer.frameworks.torch_state import State, random_state, set_random_state
+
+
+class Data:
+    """A *fetch* takes one batch from the loaders. With no length, Lightning is one fetch ahead."""
+
+    def __init__(self, trainer: Any, undo: ExitStack) -> None:
+        self.is_due = False  # Only before a save are the loaders asked for their states.
+        self._trainer, self._fit = trainer, trainer.fit_loop
+        self._loops = {"train": self._fit, "val": self._fit.epoch_loop.val_loop}
+        self._made: State = {}  # by loop, the epoch and the random state that made its loaders
+        self._expected: State = {}  # the same, until a resume has made them again
+        self._lasting: list[bool] = []
+        self._pass: State = {}
+        self._recent = deque[State](maxlen=2)  # from before each of the last fetches
+        self._coming = deque[State]()  # random states, for the next ones
+        package = type(self._fit).__module__.rpartition(".")[0]
+        kind = importlib.import_module(f"{package}.fetchers")._DataFetcher
+        self._plain_iter, self._plain_next = kind.__iter__, kind.__next__
+        undo.enter_context(patch.object(kind, "__iter__", lambda fetcher: self._iter(fetcher)))
+        undo.enter_context(patch.object(kind, "__next__", lambda fetcher: self._next(fetcher)))
+        for name, loop in self._loops.items():
+            undo.enter_context(patch.object(loop, "setup_data", self._maker(name, loop.setup_data)))
+
+    def place(self, *, is_in_hand: bool) -> State | None:
+        """Of the next batch. None where the loaders' states do not give it."""
+        fetcher = self._fit._data_fetcher
+        is_ahead = hasattr(fetcher, "batches") and fetcher.length is None
+        count = is_ahead + (is_in_hand and hasattr(fetcher, "batches"))
+        again = list(self._recent)[len(self._recent) - count :] or [self._before_fetch(True)]
+        skipped, states = self._pass["fetches"] - count, again[0]["states"]
+        if self._is_stateful() and not (skipped and states):
+            # Before its first batch, it may still say that it is at the last epoch's end.
+            is_only_chance = self._fit.max_batches <= self._trainer.accumulate_grad_batches
+            if is_in_hand and not is_only_chance:
+                return None
+            states = []
+        val = getattr(self._loops["val"]._combined_loader, "flattened", ())
+        lasting = [bool(getattr(loader, "_iterator", None)) for loader in val]
+        randoms = [one["random"] for one in again]
+        own = {"skipped": skipped, "states": states, "randoms": randoms, "made": dict(self._made)}
+        return self._pass | own | {"marks": dict(self._pass["marks"]), "lasting": lasting}
+
+    def expect(self, place: State) -> None:
+        self._expected = dict(place.get("made", {}))
+        self._lasting = place.get("lasting", [])
+
+    def replay(self, place: State, batch: int) -> None:
+        """Begin the epoch as it was begun, and stop where the next fetch gives that batch."""
+        fetcher, loaders = self._fit._data_fetcher, self._fit._combined_loader
+        for loader in loaders.flattened:
+            if place.get("is_first") and getattr(loader, "persistent_workers", False):
+                loader._iterator = None  # New workers take one more random number.
+        if place["states"]:
+            loaders._load_state_dicts(place["states"])
+        for generator, state in zip(self._generators(), place.get("generators", ()), strict=False):
+            generator.set_state(state.cpu())
+        set_random_state(place["random"])
+        self._iter(fetcher)
+        marks = dict(place["marks"].values())
+        for number in range(0 if place["states"] else place["skipped"]):
+            self._coming.extend([marks[number]] if number in marks else [])
+            self._next(fetcher)
+        self._pass = {name: place.get(name, own) for name, own in self._pass.items()}
+        self._pass["fetches"], fetcher.fetched = place["skipped"], batch
+        self._coming.extend(place["randoms"])
+        if hasattr(fetcher, "batches") and fetcher.length is None:
+            with suppress(StopIteration):
+                fetcher.batches.append(self._next(fetcher))
+
+    def _maker(self, name: str, plain: Callable[[], None]) -> Callable[[], None]:
+        loop, progress = self._loops[name], self._fit.epoch_progress.current
+
+        def make() -> None:
+            is_due = loop._combined_loader is None or getattr(loop, f"_should_reload_{name}_dl")
+            before = is_due and {"epoch": progress.processed, "random": random_state()}
+            plain()
+            if before and loop._combined_loader is not None:
+                self._made[name] = before
+
+        def make_as_before() -> None:
+            if made := self._expected.pop(name, None):
+                now = random_state()
+                set_random_state(made["random"])
+                with patch.object(progress, "processed", made["epoch"]):
+                    make()
+                flattened = getattr(loop._combined_loader, "flattened", ())
+                for loader, has_started in zip(
+                    flattened, self._lasting * (name == "val"), strict=False
+                ):
+                    if has_started:  # Its persistent workers have had their random number.
+                        iter(loader)
+                set_random_state(now)
+            make()
+
+        return make_as_before
+
+    def _iter(self, fetcher: Any) -> Any:
+        if fetcher is self._fit._data_fetcher:
+            loaders = self._fit._combined_loader.flattened
+            self._pass = {
+                "random": random_state(),
+                "generators": [generator.get_state() for generator in self._generators()],
+                "is_first": not any(getattr(loader, "_iterator", None) for loader in loaders),
+                "fetches": 0,
+                "marks": {},  # by loader, the last fetch that began it, with its random state
+            }
+            self._recent.clear()
+        return self._plain_iter(fetcher)
+
+    def _next(self, fetcher: Any) -> Any:
+        if fetcher is not self._fit._data_fetcher:
+            return self._plain_next(fetcher)
+        if self._coming:
+            set_random_state(self._coming.popleft())
+        self._recent.append(before := self._before_fetch(self.is_due))
+        iterators, number = fetcher.combined_loader._iterator.iterators, self._pass["fetches"]
+        old, self._pass["fetches"] = list(iterators), number + 1
+        batch = self._plain_next(fetcher)
+        for place, (one, other) in enumerate(zip(old, iterators, strict=False)):
+            if one is not other or not number:  # A shorter loader starts again within the epoch.
+                self._pass["marks"][place] = (number, before["random"])
+        return batch
+
+    def _before_fetch(self, wants_states: bool) -> State:
+        has_states = wants_states and self._is_stateful()
+        states = self._fit._combined_loader._state_dicts() if has_states else []
+        return {"random": random_state(), "states": states}
+
+    def _is_stateful(self) -> bool:
+        return all(hasattr(one, "load_state_dict") for one in self._fit._combined_loader.flattened)
+
+    def _generators(self) -> Iterator[Any]:
+        for loader in self._fit._combined_loader.flattened:
+            inner = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
+            for owner in (loader, getattr(loader, "sampler", None), inner):
+                if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+                    yield generator
+
+
+def place_in(saved: State, own: State, epoch: int) -> State:
+    """Before 0.4.0, a checkpoint had less of it."""
+    if "place" in own:
+        return dict(own["place"])
+    random = own["epoch" if epoch else "start"]
+    randoms = [own["fetch"]] if saved["batch"] else []
+    return {
+        "random": random,
+        "marks": {},
+        "skipped": saved["batch"],
+        "states": saved["loaders"],
+        "randoms": randoms,
+    }

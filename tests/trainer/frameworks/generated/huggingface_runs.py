@@ -1,0 +1,107 @@
+"""A Hugging Face script with any of the options in `options.py`."""
+
+import os
+import warnings
+
+import probe
+import torch
+import transformers
+from torch import nn
+from transformers import Trainer, TrainerCallback, TrainingArguments
+
+import respot.huggingface
+
+torch.optim.SGD([torch.zeros(1)])  # The first one imports the compiler.
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(4, 8), nn.Dropout(0.2), nn.Linear(8, 1))
+
+    def forward(self, x, labels):
+        return {"loss": (self.net(x) - labels[:, None]).square().mean()}
+
+
+class Points(TrainerCallback):
+    def __init__(self, thaws=False):
+        self.thaws = thaws
+
+    def on_train_begin(self, args, state, control, model, **_):
+        if self.thaws:
+            model.net[0].requires_grad_(False)
+
+    def on_step_begin(self, args, state, control, model, **_):
+        if self.thaws and state.global_step == 2:
+            model.net[0].requires_grad_(True)
+        probe.note(state.global_step, model)
+        probe.interrupt()
+
+
+def common():
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    transformers.set_seed(0)
+    folder = os.environ.get("RESPOT_CHECKPOINT_DIR", "own")
+    return {"output_dir": folder, "use_cpu": True, "disable_tqdm": True, "report_to": "none"}
+
+
+def train(trainer):
+    """Alone, it saves at each step as well, and resumes from one of those."""
+
+    class Saves(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_save, args.save_total_limit = True, None
+
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.add_callback(Saves() if "ALONE" in os.environ else respot.huggingface.Callback())
+    step = os.environ.get("ALONE")
+    trainer.train(f"own/checkpoint-{step}" if step else None)
+    probe.note("end", trainer.model)
+
+
+def main(options):
+    given, by = common(), options["saves"]
+    rows = probe.Rows(7 * options["ranks"], options["noisy"], lambda x: {"x": x, "labels": 1.0})
+    is_stream, is_plateau = options["data"] == "stream", "plateau" in options["schedule"]
+    evaluation = "epoch" if by == "epoch" else "steps"
+    keeps_best = options["best"] != "no" and by != "no"
+    if keeps_best or is_plateau or by == "best" or options["evaluates"] != "never":
+        given |= {"eval_strategy": evaluation, "eval_steps": 2, "metric_for_best_model": "loss"}
+        given |= {"eval_on_start": options["evaluates"] == "at the start too"}
+    if options["strategy"] != "one":
+        given |= {"ddp_backend": "gloo", "ddp_find_unused_parameters": True}
+    if is_plateau:
+        given["lr_scheduler_kwargs"] = {"patience": 0, "threshold": 9}
+    if options["data"] == "in order":
+        given["train_sampling_strategy"] = "sequential"
+    arguments = TrainingArguments(
+        learning_rate=0.03,
+        weight_decay=0.1,
+        warmup_steps=options["warm-up"],
+        lr_scheduler_type=options["schedule"],
+        optim=options["optimizer"],
+        per_device_train_batch_size=2,
+        gradient_accumulation_steps=options["accumulation"],
+        max_steps=6 if is_stream or options["end"] == "steps" else -1,
+        num_train_epochs=2,
+        bf16=options["bf16"],
+        dataloader_drop_last=options["drop last"],
+        dataloader_num_workers=int(options["workers"] != "none"),
+        dataloader_persistent_workers=options["workers"] == "lasting",
+        ignore_data_skip=options["data"] == "no skip",
+        data_seed=options["data seed"],
+        auto_find_batch_size=options["size finder"],
+        restore_callback_states_from_checkpoint=options["callback states"],
+        save_strategy=by,
+        save_steps=4,
+        save_total_limit=options["limit"],
+        load_best_model_at_end=keeps_best,
+        **given,
+    )
+    callbacks = [Points(options["thaws"])]
+    if keeps_best and options["best"] == "early stop":
+        callbacks.append(transformers.EarlyStoppingCallback(2, 9))
+    data = {"train_dataset": probe.Stream(rows) if is_stream else rows, "eval_dataset": rows}
+    model = {"model_init": lambda: Model()} if options["model_init"] else {"model": Model()}
+    train(Trainer(args=arguments, callbacks=callbacks, **model, **data))
