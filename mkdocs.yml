@@ -41,6 +41,7 @@ nav:
       - pipeline.md
       - commands.md
       - trainers.md
+      - resumes.md
       - exec.md
       - tracking.md
       - history.md

@@ -24,7 +24,7 @@ def test_a_record_of_its_flags_and_dates_in_names_and_archives_are_no_trace(box,
     ("fault", "cause"),
     [
         ("random", "named like a random state"),
-        ("count", "counts its steps from the start"),
+        ("count", "starts from its first step again"),
         ("record", "No weights or curves differ"),
     ],
 )

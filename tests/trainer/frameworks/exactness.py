@@ -43,6 +43,7 @@ def undisturbed_and_interrupted(box, task, signals, env=None):
     assert found[1][0] == found[0][0]
     assert all((box.probe / planned).exists() for planned in signals.split())
     assert len(box.status()["t"]["attempts"]) == len(signals.split()) + 1
+    assert "differs" not in [attempt["resume"] for attempt in box.status()["t"]["attempts"]]
     steps = Counter(map(int, box.lines("steps")))
     assert sorted(steps) == list(range(1, 41))
     return sorted(step for step, count in steps.items() if count > 1)

@@ -1,6 +1,8 @@
 """Scripts that train several times, most of them with no word of resuming."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -35,7 +37,18 @@ def stage(folder="out", settings="long", model="net", site="train.py:9", **reach
         ),
         # The folder is new at each start.
         (stage("2026-01-02/09-00-00"), [stage("2026-01-01/23-59-59", finished="key")], 0),
-        (stage("run-3kx9a1bq"), [stage("run-p0zzu7mm", finished="key")], 0),
+        (stage("run-3kx9a1bq"), [stage("run-p0zzu7mm")], 0),
+        # A finished one needs an exact match.
+        (stage("split2"), [stage("split1", finished="key")], None),
+        (stage(turn="split2"), [stage(turn="split1", finished="key")], None),
+        (stage("2026-01-02"), [stage("2026-01-01", finished="key")], None),
+        (stage(words=["b"]), [stage(words=["a"], finished="key")], None),
+        (stage(words=["a", "--resume"]), [stage(words=["a"], finished="key")], 0),
+        (stage(options={"decay": "2"}), [stage(options={"decay": "1"}, finished="key")], None),
+        # Other settings make another trial only in a loop, and with no edit.
+        (stage(options={"lr": "2"}, is_in_loop=True), [stage(options={"lr": "1"})], None),
+        (stage(options={"lr": "2"}, is_in_loop=True, edition="2"), [stage(options={"lr": "1"})], 0),
+        (stage(options={"lr": "2"}), [stage(options={"lr": "1"})], 0),
         # The script has been edited, or another task continues this one.
         (stage(site="train.py:12"), [stage(finished="key")], 0),
         (stage(settings="longer", site="train.py:12"), [stage()], 0),
@@ -59,6 +72,28 @@ def test_a_turn_is_that_of_the_loops_around_the_call():
         for fold, language in (("0", "de"), ("1", "en"))
         for rate in ("0.1", "0.2")
     ]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_loop"),
+    [
+        ("train()", False),
+        (
+            "for _ in 'a': pass\nwith open(os.devnull): pass\ntry: 0\nexcept OSError: 0\ntrain()",
+            False,
+        ),
+        ("for _ in 'a':\n  with open(os.devnull): train()", True),
+        ("done = []\nwhile not done: done.append(train())", True),
+        ("[train() for _ in 'a']", True),
+    ],
+)
+def test_a_call_knows_whether_it_is_in_a_loop(code, is_loop):
+    start = (
+        "import os; from respot.trainer import callers; train = lambda: print(callers.is_in_loop())"
+    )
+    said = subprocess.check_output([sys.executable, "-c", f"{start}\n{code}"], text=True)
+
+    assert said == f"{is_loop}\n"
 
 
 @pytest.mark.e2e

@@ -340,6 +340,7 @@ class CallbackClient:
 
 
 def differs(what: str, before: str, now: str, *, is_asked: bool = False) -> None:
+    what = what.replace("_", " ")
     channel.send(Message.DIFFERS, what=what, before=before, now=now, is_asked=is_asked)
 
 

@@ -48,7 +48,7 @@ def _rank(module, client, streams, folder, environment, options):
     random.seed(), numpy.random.seed(), torch.seed()  # as a new process has them
     code = 0
     try:
-        module.main(options)
+        sys.modules["probe"].start(module.main, options)
     except SystemExit as stop:
         code = stop.code
     except BaseException:

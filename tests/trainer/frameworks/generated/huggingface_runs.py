@@ -1,7 +1,6 @@
 """A Hugging Face script with any of the options in `options.py`."""
 
 import os
-import warnings
 
 import probe
 import torch
@@ -31,17 +30,16 @@ class Points(TrainerCallback):
         if self.thaws:
             model.net[0].requires_grad_(False)
 
-    def on_step_begin(self, args, state, control, model, **_):
+    def on_step_begin(self, args, state, control, model, optimizer, **_):
         if self.thaws and state.global_step == 2:
             model.net[0].requires_grad_(True)
-        probe.note(state.global_step, model)
-        probe.interrupt()
+        probe.at(state.global_step, model, optimizer)
 
 
-def common():
-    warnings.simplefilter("ignore")
+def common(seed=0):
     transformers.logging.set_verbosity_error()
-    transformers.set_seed(0)
+    if seed is not None:
+        transformers.set_seed(seed)
     folder = os.environ.get("RESPOT_CHECKPOINT_DIR", "own")
     return {"output_dir": folder, "use_cpu": True, "disable_tqdm": True, "report_to": "none"}
 
@@ -57,11 +55,11 @@ def train(trainer):
     trainer.add_callback(Saves() if "ALONE" in os.environ else respot.huggingface.Callback())
     step = os.environ.get("ALONE")
     trainer.train(f"own/checkpoint-{step}" if step else None)
-    probe.note("end", trainer.model)
+    probe.at("end", trainer.model, trainer.optimizer)
 
 
 def main(options):
-    given, by = common(), options["saves"]
+    given, by = common(options.get("seed", 0)), options["saves"]
     rows = probe.Rows(7 * options["ranks"], options["noisy"], lambda x: {"x": x, "labels": 1.0})
     is_stream, is_plateau = options["data"] == "stream", "plateau" in options["schedule"]
     evaluation = "epoch" if by == "epoch" else "steps"
@@ -76,14 +74,14 @@ def main(options):
     if options["data"] == "in order":
         given["train_sampling_strategy"] = "sequential"
     arguments = TrainingArguments(
-        learning_rate=0.03,
-        weight_decay=0.1,
+        learning_rate=options.get("rate", 0.03),
+        weight_decay=options.get("decay", 0.1),
         warmup_steps=options["warm-up"],
         lr_scheduler_type=options["schedule"],
         optim=options["optimizer"],
         per_device_train_batch_size=2,
         gradient_accumulation_steps=options["accumulation"],
-        max_steps=6 if is_stream or options["end"] == "steps" else -1,
+        max_steps=options.get("steps", 6) if is_stream or options["end"] == "steps" else -1,
         num_train_epochs=2,
         bf16=options["bf16"],
         dataloader_drop_last=options["drop last"],
@@ -104,4 +102,9 @@ def main(options):
         callbacks.append(transformers.EarlyStoppingCallback(2, 9))
     data = {"train_dataset": probe.Stream(rows) if is_stream else rows, "eval_dataset": rows}
     model = {"model_init": lambda: Model()} if options["model_init"] else {"model": Model()}
-    train(Trainer(args=arguments, callbacks=callbacks, **model, **data))
+    trainer = Trainer(args=arguments, callbacks=callbacks, **model, **data)
+    if "searches" in options:
+        trainer.add_callback(respot.huggingface.Callback())
+        trainer.hyperparameter_search(lambda _: {}, n_trials=1, backend="optuna")
+    else:
+        train(trainer)

@@ -1,7 +1,6 @@
 """A Lightning script with any of the options in `options.py`."""
 
 import os
-import warnings
 
 import lightning.pytorch as pl
 import probe
@@ -41,9 +40,9 @@ SCHEDULES = {
 
 
 class Model(pl.LightningModule):
-    def __init__(self, options):
+    def __init__(self, options, lr, decay):
         super().__init__()
-        self.options, self.lr, self.batch_size = options, 0.03, 2
+        self.options, self.lr, self.decay, self.batch_size = options, lr, decay, 2
         norm = nn.BatchNorm1d(8) if options["norm"] else nn.Identity()
         self.backbone = nn.Sequential(nn.Linear(4, 8), norm, nn.Dropout(0.2))
         self.head = nn.Linear(8, 1)
@@ -88,8 +87,8 @@ class Model(pl.LightningModule):
             self.head.bias.requires_grad_(self.current_epoch != 1)
 
     def training_step(self, batch, index):
-        probe.note(f"{self.current_epoch}.{index}", self) if self.is_real else None
-        probe.interrupt() if self.is_real else None
+        if self.is_real:
+            probe.at(f"{self.current_epoch}.{index}", self, self.trainer.optimizers[0])
         self.log("mean", loss := self.loss(batch), on_step=False, on_epoch=True, sync_dist=True)
         if not self.automatic_optimization:
             self.manual_backward(loss)
@@ -107,14 +106,16 @@ class Model(pl.LightningModule):
 
     def configure_optimizers(self):
         trained = self.head if self.options["callback"] == "backbone" else self
-        optimizer = torch.optim.AdamW(trained.parameters(), self.lr)
+        parts = (self.head, self.backbone) if "groups" in self.options else (trained,)
+        groups = [{"params": part.parameters()} for part in parts]
+        optimizer = torch.optim.AdamW(groups, self.lr, weight_decay=self.decay)
         make = SCHEDULES[self.options["schedule"]]
         return {"optimizer": optimizer} | ({"lr_scheduler": make(optimizer)} if make else {})
 
 
 def main(options):
-    warnings.simplefilter("ignore")
-    pl.seed_everything(0, verbose=False)
+    if options.get("seed", 0) is not None:
+        pl.seed_everything(0, verbose=False)
     own, start = [callbacks.LambdaCallback(), *CALLBACKS[options["callback"]]()], None
     if "ALONE" in os.environ:
         every = {"save_top_k": -1, "every_n_train_steps": 1, "filename": "{step}"}
@@ -137,7 +138,8 @@ def main(options):
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        **{"epochs": {"max_epochs": 3}, "steps": {"max_epochs": 3, "max_steps": 5}}[options["end"]],
+        max_epochs=3,
+        max_steps=options.get("steps", 5) if options["end"] == "steps" else -1,
         **{
             "by epoch": {},
             "in an epoch": {"val_check_interval": 2},
@@ -145,5 +147,6 @@ def main(options):
             "at times": {"check_val_every_n_epoch": 2},
         }[options["validation"]],
     )
-    trainer.fit(model := Model(options), ckpt_path=start)
-    probe.note("end", model)
+    model = Model(options, options.get("rate", 0.03), options.get("decay", 0.1))
+    trainer.fit(model, ckpt_path=start)
+    probe.at("end", model, trainer.optimizers[0])

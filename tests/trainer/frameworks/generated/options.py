@@ -73,6 +73,12 @@ REFUSED = [
 ]
 
 
+def plain(name):
+    """The first value of each option."""
+    options = {"lightning": LIGHTNING, "huggingface": HUGGING_FACE}[name]
+    return {option: values[0] for option, values in options.items()} | {"ranks": 1}
+
+
 def covering(options):
     """Greedily, and the same each time."""
 

@@ -1,37 +1,64 @@
 """What each generated script does at its steps. $ALONE makes it use its framework's own resume."""
 
+import errno
 import hashlib
+import json
 import os
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import torch
 
-
-def digest(model):
-    tensors = (getattr(p, "to_local", p.detach)() for p in model.parameters())
-    text = repr([getattr(t, "ds_tensor", t).tolist() for t in tensors])
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+trial = ""
 
 
-def note(name, model):
-    if is_first():
-        with open("trail", "a") as file:
-            print(os.environ.get("RESPOT_ATTEMPT", 0), name, digest(model), file=file)
+def digest(tensors):
+    shares = (getattr(tensor, "to_local", tensor.detach)() for tensor in tensors)
+    return hashlib.sha256(repr([share.tolist() for share in shares]).encode()).hexdigest()[:8]
 
 
-def is_first():
-    return os.environ.get("RANK", "0") == "0"
-
-
-def interrupt():
-    """Gives the entrypoint a notice, and waits for it to tell."""
+def at(step, model, optimizer):
+    """Notes how it stands. At a step in $NOTICES, it gives the entrypoint a notice."""
+    if os.environ.get("RANK", "0") != "0":
+        return
+    row = {"step": f"{trial}{step}", "attempt": int(os.environ.get("RESPOT_ATTEMPT", 0))}
+    row["groups"] = [(round(g["lr"], 9), g["weight_decay"]) for g in optimizer.param_groups]
+    states = (optimizer.state.get(parameter, {}) for parameter in model.parameters())
+    row["moments"] = digest(state["exp_avg"] for state in states if "exp_avg" in state)
+    with open("trail", "a") as file:
+        print(json.dumps(row | {"weights": digest(model.parameters())}), file=file)
     flag = Path(os.environ.get("RESPOT_CHANNEL", ""), "notice")
-    if "ENTRYPOINT" in os.environ and is_first() and flag.read_bytes() == b"\0":
-        os.kill(int(os.environ["ENTRYPOINT"]), signal.SIGTERM)
+    if step != "end" and os.environ.get("NOTICES") in ("*", row["step"]):
+        if flag.read_bytes() == b"\0":
+            os.kill(int(os.environ["ENTRYPOINT"]), signal.SIGTERM)
         while flag.read_bytes() == b"\0":
             time.sleep(0.005)
+
+
+def start(train, options):
+    """With $FAILING, the first rank's first save finds the disk full."""
+
+    def fail(*_, **__):
+        torch.save = plain
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def objective(own):
+        global trial
+        trial = f"{own.number}/"
+        train(options | {"decay": own.suggest_float("decay", 0, 1)})
+        return 0
+
+    warnings.simplefilter("ignore")
+    if "FAILING" in os.environ and os.environ["RANK"] == "0":
+        plain, torch.save = torch.save, fail
+    if "trials" not in options:
+        return train(options)
+    import optuna
+
+    sampler = optuna.samplers.RandomSampler(int(os.environ["SAMPLER"]))
+    return optuna.create_study(sampler=sampler).optimize(objective, options["trials"])
 
 
 class Rows(torch.utils.data.Dataset):

@@ -153,7 +153,7 @@ class _Fit:
             for name, value in self._built.items():
                 if (old := loaded.get("built", {}).get(name, value)) != value:
                     differs(
-                        name.removeprefix("optimizer.").replace("_", " "),
+                        name.removeprefix("optimizer."),
                         str(old),
                         str(value),
                         is_asked=True,
