@@ -68,3 +68,69 @@ def test_orbax_checkpoints_are_compared_by_their_arrays(box, drift, verdict):
 
     assert result["verdict"] == verdict
     assert result["differing"] == ["40/default/manifest.ocdbt"] * int(drift)
+
+
+PLAIN = """
+import json, os, sys, time
+how, out = sys.argv[1], "out/model.json"
+start = json.load(open(out)) if os.path.exists(out) and how != "never loads" else 0
+open("out/hyperparameters.yaml", "w").write(f"resume: {bool(start)}")
+for step in range(start + 1, 16):
+    time.sleep(0.15)
+    if (step, how) == (1, "keeps its best aside"):
+        open("best.pt", "w").write("weights")
+    json.dump(step, open("out/new", "w")), os.rename("out/new", out)
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "verdict", "causes"),
+    [
+        ("well", "passed", []),
+        ("never loads", "does not resume", []),
+        (
+            "keeps its best aside",
+            "broken resume",
+            ["A new machine lacks best.pt, outside the checkpoint and output folders."],
+        ),
+    ],
+)
+def test_it_passes_only_what_it_has_shown(box, how, verdict, causes):
+    box.write("plain.py", PLAIN + "open('out/final.pt', 'w').write('15')")
+    result = drill(box, "plain.py", how, flags=())
+
+    assert (result["verdict"], result["causes"]) == (verdict, causes)
+    assert result["settings"] == ["hyperparameters.yaml"] * (how != "never loads")
+
+
+TORCH = """
+import os, sys, time, torch
+torch.manual_seed(0)
+model, rows, forgets = torch.nn.Linear(4, 1), torch.randn(99, 4), sys.argv[1]
+optimizer, step, place = torch.optim.Adam(model.parameters()), 0, 0
+if os.path.exists("out/last.pt"):
+    step, weights, moments, random = torch.load("out/last.pt")
+    model.load_state_dict(weights)
+    forgets == "moments" or optimizer.load_state_dict(moments)
+    forgets == "random" or torch.set_rng_state(random)
+    place = step * (forgets != "place")
+for step in range(step + 1, 31):
+    time.sleep(0.1)
+    optimizer.zero_grad()
+    (model(rows[place := place + 1]) * torch.rand(1)).square().sum().backward()
+    optimizer.step()
+    state = step, model.state_dict(), optimizer.state_dict(), torch.get_rng_state()
+    torch.save(state, "out/last.pt")
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("forgets", "what"),
+    [("moments", "optimizer's state"), ("random", "random state"), ("place", "next batch")],
+)
+def test_any_pytorch_script_is_told_what_it_has_forgotten(box, forgets, what):
+    box.write("loop.py", TORCH)
+    [cause] = drill(box, "loop.py", forgets, flags=())["causes"]
+
+    assert cause.startswith(f"After a resume, the {what} differs")

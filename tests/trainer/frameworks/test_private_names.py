@@ -14,7 +14,8 @@ HOOKS = {
     "orbax.checkpoint": "orbax.py",
 }
 # Python's, classes, PyTorch's, and those of TRL's that are written only where they were found.
-OTHERS = {"_getframe", "_DataFetcher", "_LRFinder", "_iterator"}
+OTHERS = {"_getframe", "_DataFetcher", "_LRFinder"}
+OTHERS |= {"_iterator"}
 OTHERS |= {"_metrics", "_total_train_tokens", "_buffered_inputs", "_step"}
 
 

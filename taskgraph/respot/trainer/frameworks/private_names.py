@@ -24,7 +24,9 @@ PRIVATE_NAMES = {
         "callbacks:LearningRateFinder": "_early_exit _attr_name",
         "callbacks:BatchSizeFinder": "_batch_arg_name",
         "loops:_FitLoop": "_data_fetcher _combined_loader _restarting "
+        "_should_reload_train_dl "
         "_loaded_from_state_dict@2.6 _resuming_from_checkpoint@2.6",
+        "loops:_EvaluationLoop": "_should_reload_val_dl",
         "loops:_TrainingEpochLoop": "_batches_that_stepped _should_check_val_fx _results "
         "_num_ready_batches_reached",
         "trainer.connectors.checkpoint_connector:_CheckpointConnector": "_loaded_checkpoint "

@@ -85,7 +85,8 @@ class Data:
         loop, progress = self._loops[name], self._fit.epoch_progress.current
 
         def make() -> None:
-            is_due = loop._combined_loader is None or getattr(loop, f"_should_reload_{name}_dl")
+            is_old = loop._should_reload_train_dl if name == "train" else loop._should_reload_val_dl
+            is_due = loop._combined_loader is None or is_old
             before = is_due and {"epoch": progress.processed, "random": random_state()}
             plain()
             if before and loop._combined_loader is not None:
