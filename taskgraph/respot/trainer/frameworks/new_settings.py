@@ -144,9 +144,9 @@ class Built:
 
     def _of_optimizer(self, optimizer: Any) -> dict[str, str]:
         groups = optimizer.param_groups
-        found = {key: _joined([group.get(key) for group in groups]) for key in groups[0]}
+        keys = (key for key in groups[0] if key not in {*_NO_SETTINGS, "initial_lr"})
+        own = {key: _joined([group.get(key) for group in groups]) for key in keys}
         rates = [float(group.get("initial_lr", group["lr"])) for group in groups]
-        own = {key: text for key, text in found.items() if key not in {*_NO_SETTINGS, "initial_lr"}}
         sizes = ", ".join(str(len(group["params"])) for group in groups)
         return {_KIND: type(optimizer).__name__, _GROUPS: sizes, _RATE: _joined(rates), **own}
 
@@ -172,11 +172,11 @@ def _of_function(function: Any) -> dict[str, str]:
     if isinstance(function, functools.partial):  # as Hugging Face makes them
         own = {f"schedule's {name}": _text(value) for name, value in function.keywords.items()}
         return {"schedule's function": getattr(function.func, "__name__", ""), **own}
-    values = []
+    values: dict[str, int] = {}
     for step in _PROBES if inspect.isfunction(function) else ():  # An object may count its calls.
         with suppress(Exception):
-            values.append(f"{function(step):.6g} at {step}")
-    return {"schedule's function": ", ".join(values)}
+            values.setdefault(f"{function(step):.6g}", step)
+    return {"schedule's function": ", ".join(f"{v} at step {n}" for v, n in values.items())}
 
 
 def _follows_a_metric(scheduler: Any) -> bool:
@@ -195,7 +195,7 @@ def _split(rates: str, count: int) -> list[float]:
 
 def _text(value: Any) -> str:
     if isinstance(value, torch.Tensor):
-        return _text(value.tolist())
+        return _text(value.item()) if value.numel() == 1 else ""
     if isinstance(value, Mapping | list | tuple):
         return f"({', '.join(map(_text, value))})"
     is_plain = value is None or isinstance(value, int | float | str)

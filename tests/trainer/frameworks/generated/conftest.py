@@ -53,7 +53,7 @@ class Script:
 
     def trail(self):
         """By step, the attempt, the weights and the settings that it began with."""
-        (file := self.box.dir / "trail").touch()
+        (file := self.box.dir / "trail.log").touch()
         rows = list(map(json.loads, file.read_text().splitlines()))
         file.unlink()
         assert len({row["step"] for row in rows}) == len(rows), "a step was computed twice"

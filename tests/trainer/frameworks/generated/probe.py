@@ -27,7 +27,7 @@ def at(step, model, optimizer):
     row["groups"] = [(round(g["lr"], 9), g["weight_decay"]) for g in optimizer.param_groups]
     states = (optimizer.state.get(parameter, {}) for parameter in model.parameters())
     row["moments"] = digest(state["exp_avg"] for state in states if "exp_avg" in state)
-    with open("trail", "a") as file:
+    with open("trail.log", "a") as file:
         print(json.dumps(row | {"weights": digest(model.parameters())}), file=file)
     flag = Path(os.environ.get("RESPOT_CHANNEL", ""), "notice")
     if step != "end" and os.environ.get("NOTICES") in ("*", row["step"]):

@@ -59,7 +59,7 @@ class LightningCallback:
             connector = trainer._checkpoint_connector  # No hook comes just before it loads.
             load = connector._restore_modules_and_callbacks
             connector._restore_modules_and_callbacks = functools.partial(self._load, trainer, load)
-            self._resume = Resume(trainer)
+            self._resume = Resume(trainer, self._step_back)
             # A strategy that loads late has cut the weights into shards by then.
             self._shape = shape_of(module) * trainer.strategy.restore_checkpoint_after_setup
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
 from respot.trainer.channel import KEY_VARIABLE
 from respot.trainer.frameworks import witness
-from respot.trainer.frameworks.client import CallbackClient, differs
+from respot.trainer.frameworks.client import CallbackClient, differs, guarded
 from respot.trainer.frameworks.lightning import finders, metrics
 from respot.trainer.frameworks.lightning import state as exact
 from respot.trainer.frameworks.lightning.data import Data, place_in
@@ -25,7 +26,8 @@ _LAST_EPOCH = ("processed", "completed")
 class Resume:
     """For one call of `fit`. Whatever it changes in Lightning's objects, `close` changes back."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Any, step_back: Callable[[Exception], None]) -> None:
+        self._step_back = step_back
         self._trainer, self._undo, self._until_back = trainer, ExitStack(), ExitStack()
         self.data = Data(trainer, self._undo)
         self.is_on_the_way = False  # back to the batch that it was saved at
@@ -160,6 +162,10 @@ class Resume:
     def _set_up(self, plain: Any, trainer: Any) -> None:
         """The strategy makes the optimizers. No callback has changed them yet."""
         plain(trainer)
+        self._note_built(trainer)
+
+    @guarded
+    def _note_built(self, trainer: Any) -> None:
         self._configs = list(trainer.lr_scheduler_configs)
         schedulers = [config.scheduler for config in self._configs]
         self._built = Built(trainer.lightning_module, trainer.optimizers, schedulers)
