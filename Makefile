@@ -47,7 +47,7 @@ e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
 	$(BIN)/$(PYTEST) -n 4 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
-thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER) $(TRANSLATORS)
+thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER) $(TRANSLATORS) $(TOOLS)/deepspeed
 	$(BIN)/$(PYTEST) -n 3 --dist loadgroup --one-s3 -m thorough
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.
@@ -129,6 +129,10 @@ $(TOOLS)/transformers-4.57: | $(VENV)/.frameworks
 
 $(TOOLS)/lightning-2.2: | $(VENV)/.frameworks
 	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ 'lightning==2.2.*' 'setuptools<81'
+
+# It compiles its operations when it first needs them.
+$(TOOLS)/deepspeed: | $(VENV)/.frameworks
+	$(BIN)/pip install --quiet --no-compile --no-deps --target $@ deepspeed einops hjson msgpack ninja py-cpuinfo
 
 $(TOOLS)/marian: | $(BIN)/uv
 	$(INSTALL) --target $@ 'pymarian==1.12.*' 'opustrainer==0.5'

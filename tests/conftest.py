@@ -18,6 +18,7 @@ def pytest_addoption(parser):
     parser.addoption("--schedules", default="0-9", help="seeds of faults, as in 7,20-29")
     parser.addoption("--schedules-at-once", type=int, default=5, help="schedules at a time")
     parser.addoption("--one-s3", action="store_true", help="one S3 server for all workers")
+    parser.addoption("--gpu", action="store_true", help="train the generated scripts on a GPU")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -14,6 +14,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 for name in ("--model", "--output_dir", "--export_dir"):
     parser.add_argument(name, required=True)
 parser.add_argument("--max_steps", type=int, required=True)
+parser.add_argument("--learning_rate", type=float, default=5e-5)
 parser.add_argument("--resume_from_checkpoint")
 args = parser.parse_args()
 
@@ -25,6 +26,7 @@ trainer = Trainer(
     TrainingArguments(
         args.output_dir,
         max_steps=args.max_steps,
+        learning_rate=args.learning_rate,
         per_device_train_batch_size=8,
         logging_steps=4,
         save_total_limit=2,

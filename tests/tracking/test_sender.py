@@ -78,6 +78,7 @@ def test_a_notice_marks_the_run_and_the_run_shows_attempts_checkpoint_and_output
     assert run.summary["respot/attempts"] == [
         f"{a['number']}: {a['outcome']}, as {a['orchestrator_id']}" for a in made
     ]
+    assert run.summary["respot/resume"] == "unchecked"
     assert run.summary["respot/checkpoint"] == box.checkpoints()[-1]["address"]
     [artifact] = wandb.artifacts
     assert (artifact["artifactCollectionName"], artifact["state"]) == ("train-lr-1", "COMMITTED")

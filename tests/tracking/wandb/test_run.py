@@ -43,7 +43,7 @@ def test_a_plain_wandb_init_lands_in_one_run_over_all_attempts(box, wandb):
     [only] = wandb.runs.values()
     assert {attempt["wandb_id"] for attempt in attempts} == {only.id}
     assert [row["_step"] for row in only.received] == list(range(1, 11))
-    assert only.project == "translations"
+    assert (only.project, only.summary["respot/resume"]) == ("translations", attempts[1]["resume"])
     shown = [only.fields[name] for name in ("displayName", "groupName", "tags")]
     assert shown == ["train[lr=1e-3]", "en-de", ["base", "v2"]]
 

@@ -179,6 +179,8 @@ class ResumeCheck:
                 self._console.say(f"the resume is the same, by {name_some(compared, 20)}")
                 self._tell()
             return
+        if {*map(str, found)} <= {*map(str, self._differences)}:  # Each rank tells of them.
+            return
         assert self._resumed
         is_asked = not self._is_own(self._resumed) or any(
             difference.is_asked for difference in self._differences

@@ -49,6 +49,11 @@ def set_random_state(state: State) -> None:
         torch.cuda.set_rng_state(state["cuda"].cpu())
 
 
+def has_lasting_workers(loader: Any) -> bool:
+    """Persistent ones take a random number only as they start."""
+    return getattr(loader, "_iterator", None) is not None
+
+
 def shape_of(model: Any) -> str:
     """Equal for two models if one's weights fit the other."""
     sizes = [tuple(p.shape) for p in model.parameters() if not torch.nn.parameter.is_lazy(p)]

@@ -33,7 +33,9 @@ def of_state(model: Any, optimizers: Sequence[Any]) -> Witness:
     def weights() -> str:
         # Of a sharded model, only the optimizer's tensors are the same at any moment.
         is_whole = model and all(type(tensor) is torch.nn.Parameter for tensor in held)
-        return digest([parameters, list(_kept_buffers(model))] if is_whole else held)
+        # DDP gives every rank the first one's buffers.
+        is_first = not (torch.distributed.is_initialized() and torch.distributed.get_rank())
+        return digest([parameters, [*_kept_buffers(model)] * is_first] if is_whole else held)
 
     def trained() -> str:
         flags = [tensor.requires_grad for tensor in parameters]

@@ -66,11 +66,15 @@ def _through_store(distributed: Any, value: Any) -> list[Any]:
     )
     store.append(f"{key}/values", json.dumps([distributed.get_rank(), value]) + "\n")
     if store.add(f"{key}/count", 1) == distributed.get_world_size():
-        for name in ("values", "count", "all"):
+        for name in ("values", "count", "all", "readers", "read"):
             store.delete_key(f"{last}/{name}")
         store.set(f"{key}/all", store.get(f"{key}/values"))
     store.wait([f"{key}/all"], _timeout(distributed))
     lines = map(json.loads, store.get(f"{key}/all").splitlines())
+    if store.add(f"{key}/readers", 1) == distributed.get_world_size():
+        store.set(f"{key}/read", "")
+    if not distributed.get_rank():  # The store may end with this process.
+        store.wait([f"{key}/read"], _timeout(distributed))
     return [value for _, value in sorted(lines, key=lambda pair: pair[0])]
 
 

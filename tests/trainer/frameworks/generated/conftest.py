@@ -1,5 +1,6 @@
 import functools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,15 +10,24 @@ from pathlib import Path
 
 import pytest
 
+from tests.trainer.frameworks.exactness import older
+
 FORKS = str(Path(__file__).with_name("forks.py"))
 
 
 @pytest.fixture(scope="package")
-def servers():
+def device(pytestconfig):
+    return "cuda" if pytestconfig.getoption("--gpu") else "cpu"
+
+
+@pytest.fixture(scope="package")
+def servers(device):
     @functools.cache
-    def start(name):
+    def start(name, path):
         folder = undo.enter_context(tempfile.TemporaryDirectory())
         env = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HOME": folder, "PATH": ""}
+        env |= {n: v for n, v in os.environ.items() if n.startswith("LD_")}
+        env |= {"DEVICE": device, "PYTHONPATH": path}
         command = [sys.executable, FORKS, "serve", f"{folder}/socket", f"{name}_runs"]
         server = undo.enter_context(subprocess.Popen(command, env=env, stdout=subprocess.PIPE))
         undo.callback(server.kill)
@@ -61,5 +71,14 @@ class Script:
 
 
 @pytest.fixture
-def script(box, servers):
-    return lambda name, options: Script(box, servers(name), options)
+def script(box, servers, device):
+    def make(name, options):
+        path = ""
+        if options.get("strategy", "").startswith("deepspeed"):
+            path = older("deepspeed")["PYTHONPATH"]
+            box.env["PATH"] += f":{path}/bin"
+            box.env["TORCH_EXTENSIONS_DIR"] = f"{path}/built"
+        # NCCL takes one rank on each GPU.
+        return Script(box, servers(name, path), options | ({} if device == "cpu" else {"ranks": 1}))
+
+    return make

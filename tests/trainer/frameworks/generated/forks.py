@@ -63,16 +63,16 @@ def _rank(module, client, streams, folder, environment, options):
 
 def run(address, ranks, options):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The ranks are no children, and see the flag.
-    clients = []
+    clients, is_spread = [], json.loads(options).get("strategy", "one") != "one"
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     for rank in range(int(ranks)):
         own = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
         own |= {"GROUP_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-        own = {name: str(value) for name, value in own.items() if int(ranks) > 1}
+        own = {name: str(value) for name, value in own.items() if is_spread}
         clients.append(client := socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         client.connect(address)
-        request = [os.getcwd(), os.environ | own, json.loads(options)]
+        request = [os.getcwd(), own | os.environ, json.loads(options)]
         socket.send_fds(client, [json.dumps(request).encode()], [1, 2])
     for client in clients:
         if (code := int(client.recv(9) or 1)) not in (0, 75):

@@ -5,6 +5,7 @@ import os
 import probe
 import torch
 import transformers
+from accelerate import DistributedType, PartialState
 from torch import nn
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -41,7 +42,22 @@ def common(seed=0):
     if seed is not None:
         transformers.set_seed(seed)
     folder = os.environ.get("RESPOT_CHECKPOINT_DIR", "own")
-    return {"output_dir": folder, "use_cpu": True, "disable_tqdm": True, "report_to": "none"}
+    quiet = {"disable_tqdm": True, "report_to": "none"}
+    return {"output_dir": folder, "use_cpu": probe.DEVICE == "cpu", **quiet}
+
+
+def sharded(strategy):
+    """accelerate shards only on GPUs, so on the CPU it is told that its ranks have one."""
+    given = {"fsdp": "full_shard", "fsdp_config": {"version": 2}}
+    if strategy != "fsdp2":
+        sizes = dict.fromkeys(("train_micro_batch_size_per_gpu", "train_batch_size"), "auto")
+        sizes |= dict.fromkeys(("gradient_accumulation_steps", "gradient_clipping"), "auto")
+        given = {"deepspeed": sizes | {"zero_optimization": {"stage": int(strategy[-1])}}}
+    if probe.DEVICE != "cpu":
+        return given
+    kind = DistributedType.MULTI_GPU if strategy == "fsdp2" else DistributedType.DEEPSPEED
+    PartialState(cpu=True).distributed_type = kind
+    return given | {"use_cpu": False, "accelerator_config": {"use_configured_state": True}}
 
 
 def train(trainer):
@@ -67,8 +83,11 @@ def main(options):
     if keeps_best or is_plateau or by == "best" or options["evaluates"] != "never":
         given |= {"eval_strategy": evaluation, "eval_steps": 2, "metric_for_best_model": "loss"}
         given |= {"eval_on_start": options["evaluates"] == "at the start too"}
-    if options["strategy"] != "one":
-        given |= {"ddp_backend": "gloo", "ddp_find_unused_parameters": True}
+    if options["strategy"] == "ddp":
+        given["ddp_backend"] = "gloo" if probe.DEVICE == "cpu" else "nccl"
+        given["ddp_find_unused_parameters"] = True
+    elif options["strategy"] != "one":
+        given |= sharded(options["strategy"])
     if is_plateau:
         given["lr_scheduler_kwargs"] = {"patience": 0, "threshold": 9}
     if options["data"] == "in order":

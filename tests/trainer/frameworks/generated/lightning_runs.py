@@ -84,7 +84,7 @@ class Model(pl.LightningModule):
 
     def on_train_epoch_start(self):
         if self.options["frozen"]:
-            self.head.bias.requires_grad_(self.current_epoch != 1)
+            [*self.head.parameters()][-1].requires_grad_(self.current_epoch != 1)
 
     def training_step(self, batch, index):
         if self.is_real:
@@ -92,8 +92,9 @@ class Model(pl.LightningModule):
         self.log("mean", loss := self.loss(batch), on_step=False, on_epoch=True, sync_dist=True)
         if not self.automatic_optimization:
             self.manual_backward(loss)
-            self.optimizers().step()
-            self.optimizers().zero_grad()
+            if (index + 1) % self.options["accumulation"] == 0:
+                self.optimizers().step()
+                self.optimizers().zero_grad()
         return loss
 
     @property
@@ -122,15 +123,16 @@ def main(options):
         own.append(callbacks.ModelCheckpoint("own", **every))
         start = f"own/step={step}.ckpt" if (step := os.environ["ALONE"]) else None
     strategy = {"one": "auto", "ddp": "ddp_find_unused_parameters_true"}.get(options["strategy"])
-    if options["ranks"] > 1:
+    strategy = {"deepspeed": "deepspeed_stage_2", "fsdp": "fsdp"}.get(options["strategy"], strategy)
+    if options["strategy"] != "one":
         os.environ["TORCHELASTIC_RUN_ID"] = "forked"
     trainer = pl.Trainer(
-        accelerator="cpu",
+        accelerator=probe.DEVICE,
         devices=options["ranks"],
-        strategy=strategy or strategies.ModelParallelStrategy(2, 1),
+        strategy=strategy or strategies.ModelParallelStrategy(options["ranks"], 1),
         precision=options["precision"],
         plugins=[plugins.AsyncCheckpointIO()] * options["asynchronous"],
-        accumulate_grad_batches=options["accumulation"],
+        accumulate_grad_batches=options["accumulation"] if options["optimization"] != "manual" else 1,
         gradient_clip_val=options["clip"],
         reload_dataloaders_every_n_epochs=options["reload"],
         default_root_dir=os.environ.get("RESPOT_CHECKPOINT_DIR", "."),

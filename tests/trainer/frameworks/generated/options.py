@@ -55,9 +55,13 @@ TRL = [
         ("Distillation", {}),
     ]
 ]
+# Beyond the pairs.
+SHARDED = [
+    *(("huggingface", strategy) for strategy in ("fsdp2", *(f"deepspeed {n}" for n in "123"))),
+    *(("lightning", strategy) for strategy in ("fsdp", "deepspeed")),  # These need a GPU.
+]
 # What the framework itself refuses, or fails at with no interruption.
 REFUSED = [
-    {"optimization": ["manual"], "accumulation": [2]},
     {"optimization": ["manual"], "clip": [0.5]},
     {"optimization": ["manual"], "callback": ["accumulation", "swa"]},
     {"callback": ["accumulation"], "accumulation": [2]},

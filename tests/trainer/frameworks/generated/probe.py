@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+DEVICE = os.environ.get("DEVICE", "cpu")  # of the process that the scripts are forked from
 trial = ""
 
 
@@ -40,7 +41,9 @@ def at(step, model, optimizer):
 def start(train, options):
     """With $FAILING, the first rank's first save finds the disk full."""
 
-    def fail(*_, **__):
+    def fail(value, *arguments, **named):
+        if not isinstance(value, dict):  # A tensor is being pickled.
+            return plain(value, *arguments, **named)
         torch.save = plain
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.servers import free_ports
 from tests.trainer.frameworks.generated.options import plain
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(300)]
@@ -100,6 +101,20 @@ def test_a_redrawn_trial_trains_anew_and_a_seeded_search_resumes(box, script, na
 
     assert [box.attempts(key)[1]["resume"] for key in ("redrawn", "seeded")] == ["differs", "same"]
     assert own.said.count("so it is another trial") == 1
+
+
+@pytest.mark.thorough
+def test_no_node_keeps_more_than_the_last_of_respots_saves(box, script):
+    own = script("huggingface", plain("huggingface") | {"strategy": "ddp"})
+    env, nodes = {"MASTER_PORT": str(free_ports(1)[0]), "WORLD_SIZE": "2"}, []
+    for node in "01":
+        flags = ["--nodes=2", f"--node-rank={node}", f"--checkpoint-dir={node}", "--every=0.001"]
+        nodes.append(box.start_exec(*flags, "--", *own.command, env=env | {"RANK": node}))
+
+    assert [node.wait() for node in nodes] == [0, 0]
+    assert [[f.name for f in box.dir.glob(f"{node}/checkpoint-*")] for node in "01"] == [
+        ["checkpoint-4"]
+    ] * 2
 
 
 @pytest.mark.thorough

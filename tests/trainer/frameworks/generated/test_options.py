@@ -5,7 +5,7 @@ Each is exact, or the check says that it differs. The framework's own resume the
 
 import pytest
 
-from tests.trainer.frameworks.generated.options import HUGGING_FACE, LIGHTNING, TRL, covering
+from tests.trainer.frameworks.generated.options import HUGGING_FACE, LIGHTNING, SHARDED, TRL, covering, plain
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 SCRIPTS = {"lightning": covering(LIGHTNING), "huggingface": covering(HUGGING_FACE), "trl": TRL}
@@ -31,6 +31,7 @@ def test_a_resume_is_exact_or_said_to_differ(box, script, record_property, name,
     verdicts = [attempt["resume"] for attempt in attempts]
     parted = [r for s, r in found.items() if r["weights"] != expected.get(s, {}).get("weights")]
 
+    print("parted:", parted[:1], *(f"\n{a['resumed_from']}: {a['differences']}" for a in attempts))
     assert len(verdicts) > 2
     if not parted:
         assert (list(found), set(verdicts[1:])) == (list(expected), {"same"})
@@ -40,3 +41,27 @@ def test_a_resume_is_exact_or_said_to_differ(box, script, record_property, name,
         theirs = own.alone(ALONE=str(step))
         assert not theirs or theirs["end"]["weights"] != whole["end"]["weights"]
     record_property("result", "differs" if parted else "exact")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("name", "strategy"), SHARDED)
+def test_a_sharded_model_resumes_exactly_and_takes_a_new_rate(box, script, device, name, strategy):
+    if (name, device) == ("lightning", "cpu"):
+        pytest.skip("Lightning runs this strategy only on a GPU")
+    options = plain(name) | {"strategy": strategy, "ranks": 2, "accumulation": 2, "noisy": True}
+    options["schedule"] = {"lightning": "by step", "huggingface": "linear"}[name]
+    own, faster = script(name, options), script(name, options | {"rate": 0.1})
+    expected, straight = own.alone(), faster.alone()
+    while (code := own.attempt(notices="*")) == 75:
+        pass
+    found = own.trail()
+    assert code == 0
+    assert [r["weights"] for r in found.values()] == [r["weights"] for r in expected.values()]
+    assert {attempt["resume"] for attempt in box.attempts()[1:]} == {"same"}
+
+    assert own.attempt(key="source", notices="*") == 75
+    own.trail()
+    assert faster.attempt("--checkpoint-from=source", key="branch") == 0
+    found = faster.trail()
+    assert [row["groups"] for row in found.values()] == [straight[s]["groups"] for s in found]
+    assert 1 < len(found) < len(straight)

@@ -18,7 +18,7 @@ import torch
 import transformers.trainer
 from torch.utils.data import DataLoader, IterableDataset
 
-from respot.trainer.frameworks.torch_state import State, random_state, set_random_state
+from respot.trainer.frameworks.torch_state import State, has_lasting_workers, random_state, set_random_state
 from respot.trainer.loop import vote
 
 Patches = list[tuple[Any, str, Any]]
@@ -36,12 +36,11 @@ def place_of(trainer: Any, saved: str | None, folder: str) -> Place | None:
 
 
 def lasting_workers(trainer: Any) -> list[str]:
-    """The loaders whose persistent workers have started, which took a random number once."""
     loaders = {
         "": trainer.callback_handler.train_dataloader,
         **vars(trainer).get("_eval_dataloaders", {}),
     }
-    return [name for name, one in loaders.items() if getattr(one, "_iterator", None)]
+    return [name for name, one in loaders.items() if has_lasting_workers(one)]
 
 
 def start_lasting_workers(trainer: Any, own: State) -> None:

@@ -96,9 +96,9 @@ class LightningCallback:
         if resume.is_on_the_way:
             resume.rejoin(client, batch)
         elif resume.data.is_due and index % trainer.accumulate_grad_batches == 0:
-            own = resume.at_batch_start(index)  # No gradient is saved.
-            if own:
+            if own := resume.at_batch_start(index):
                 self._save(trainer, own, [batch])
+        resume.step_before = trainer.global_step
 
     @guarded
     def on_train_batch_end(
@@ -245,7 +245,7 @@ def _write(trainer: Any, path: Path) -> None:
             errors.append(error)
 
     with patch.object(strategy, "save_checkpoint", write):
-        trainer.save_checkpoint(path)
+        trainer.save_checkpoint(path, weights_only=False)
     if pool := getattr(io, "_executor", None):  # AsyncCheckpointIO's one thread
         pool.submit(bool).result()
         errors += filter(None, [io._error])

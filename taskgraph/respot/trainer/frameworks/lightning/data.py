@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import torch
 
-from respot.trainer.frameworks.torch_state import State, random_state, set_random_state
+from respot.trainer.frameworks.torch_state import State, has_lasting_workers, random_state, set_random_state
 
 
 class Data:
@@ -24,6 +24,7 @@ class Data:
         self._made: State = {}  # by loop, the epoch and the random state that made its loaders
         self._expected: State = {}  # the same, until a resume has made them again
         self._lasting: list[bool] = []
+        self._is_back = False
         self._pass: State = {}
         self._recent = deque[State](maxlen=2)  # from before each of the last fetches
         self._coming = deque[State]()  # random states, for the next ones
@@ -49,7 +50,7 @@ class Data:
                 return None
             states = []
         val = getattr(self._loops["val"]._combined_loader, "flattened", ())
-        lasting = [bool(getattr(loader, "_iterator", None)) for loader in val]
+        lasting = [has_lasting_workers(loader) for loader in val]
         randoms = [one["random"] for one in again]
         own = {"skipped": skipped, "states": states, "randoms": randoms, "made": dict(self._made)}
         return self._pass | own | {"marks": dict(self._pass["marks"]), "lasting": lasting}
@@ -61,6 +62,7 @@ class Data:
     def replay(self, place: State, batch: int) -> None:
         """Begin the epoch as it was begun, and stop where the next fetch gives that batch."""
         fetcher, loaders = self._fit._data_fetcher, self._fit._combined_loader
+        self._is_back = True
         for loader in loaders.flattened:
             if place.get("is_first") and getattr(loader, "persistent_workers", False):
                 loader._iterator = None  # New workers take one more random number.
@@ -87,7 +89,7 @@ class Data:
         def make() -> None:
             is_old = loop._should_reload_train_dl if name == "train" else loop._should_reload_val_dl
             is_due = loop._combined_loader is None or is_old
-            before = is_due and {"epoch": progress.processed, "random": random_state()}
+            before = is_due and {"epoch": self._trainer.current_epoch, "random": random_state()}
             plain()
             if before and loop._combined_loader is not None:
                 self._made[name] = before
@@ -96,7 +98,7 @@ class Data:
             if made := self._expected.pop(name, None):
                 now = random_state()
                 set_random_state(made["random"])
-                with patch.object(progress, "processed", made["epoch"]):
+                with patch.multiple(progress, processed=made["epoch"], completed=made["epoch"]):
                     make()
                 flattened = getattr(loop._combined_loader, "flattened", ())
                 for loader, has_started in zip(
@@ -105,7 +107,8 @@ class Data:
                     if has_started:  # Its persistent workers have had their random number.
                         iter(loader)
                 set_random_state(now)
-            make()
+            if not made or self._is_back:  # A reload that is due waits for its usual moment.
+                make()
 
         return make_as_before
 
@@ -115,7 +118,7 @@ class Data:
             self._pass = {
                 "random": random_state(),
                 "generators": [generator.get_state() for generator in self._generators()],
-                "is_first": not any(getattr(loader, "_iterator", None) for loader in loaders),
+                "is_first": not any(map(has_lasting_workers, loaders)),
                 "fetches": 0,
                 "marks": {},  # by loader, the last fetch that began it, with its random state
             }

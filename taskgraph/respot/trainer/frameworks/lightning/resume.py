@@ -37,6 +37,7 @@ class Resume:
         self._start: EpochStart | None = None
         self._groups: list[int] = []  # of each optimizer, as the last epoch ended
         self._sums: State = {}
+        self.step_before = -1  # as the last batch began
         set_up = trainer.strategy.setup
         self._undo.enter_context(
             patch.object(trainer.strategy, "setup", lambda t: self._set_up(set_up, t))
@@ -103,6 +104,7 @@ class Resume:
         metrics.restore_latest(trainer, own)
         exact.end_restart(trainer)
         exact.restore_loop(trainer, self._saved)
+        exact.restore_gradients(trainer, self._saved.get("gradients", {}))
         if "batch" in own:
             set_random_state(own["batch"])
         self._sums = dict(own.get("sums", {}))
@@ -128,12 +130,14 @@ class Resume:
 
     def at_batch_start(self, index: int) -> State | None:
         """What a save is to hold, or None if it could not be resumed from. For all ranks."""
-        if not (ranks := self._of_all_ranks({"batch": random_state()}, is_in_hand=True)):
+        gradients = exact.gradients(self._trainer, self.step_before)
+        own = {"batch": random_state()}
+        if gradients is None or not (ranks := self._of_all_ranks(own, is_in_hand=True)):
             return None
         return (
             self._of_any_save()
             | exact.of_the_loop(self._trainer)
-            | {"ranks": ranks, "batch": index}
+            | {"ranks": ranks, "batch": index, "gradients": gradients}
         )
 
     def at_end(self) -> State:

@@ -34,6 +34,22 @@ def restore_loop(trainer: Any, state: State) -> None:
         _restore_unstated(trainer, saver, own)
 
 
+def gradients(trainer: Any, step_before: int) -> State | None:
+    """A script that optimizes by hand may be adding them up. None: a save has to wait for that."""
+    module = trainer.lightning_module
+    if module.automatic_optimization:
+        return {}
+    if trainer.strategy.restore_checkpoint_after_setup:  # They are spread over the ranks.
+        return None if 0 < trainer.global_step == step_before else {}
+    return {name: p.grad for name, p in module.named_parameters() if p.grad is not None}
+
+
+def restore_gradients(trainer: Any, saved: State) -> None:
+    for name, parameter in trainer.lightning_module.named_parameters():
+        if name in saved:
+            parameter.grad = saved[name].to(parameter)
+
+
 def _unstated(saver: Any) -> State:
     """What a ModelCheckpoint goes by, and leaves out of its state."""
     file = getattr(saver, "_last_checkpoint_saved", "")
