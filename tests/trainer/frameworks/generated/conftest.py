@@ -61,6 +61,10 @@ class Script:
         self.said += done.stdout
         return done.returncode
 
+    def interrupt_each_step(self):
+        assert next(code for _ in range(30) if (code := self.attempt(notices="*")) != 75) == 0
+        return self.trail()
+
     def trail(self):
         """By step, the attempt, the weights and the settings that it began with."""
         (file := self.box.dir / "trail.log").touch()

@@ -99,6 +99,7 @@ def main(options):
         lr_scheduler_type=options["schedule"],
         optim=options["optimizer"],
         per_device_train_batch_size=2,
+        per_device_eval_batch_size=2,
         gradient_accumulation_steps=options["accumulation"],
         max_steps=options.get("steps", 6) if is_stream or options["end"] == "steps" else -1,
         num_train_epochs=2,
@@ -127,3 +128,5 @@ def main(options):
         trainer.hyperparameter_search(lambda _: {}, n_trials=1, backend="optuna")
     else:
         train(trainer)
+    is_sharded = trainer.is_deepspeed_enabled or hasattr(trainer.model.net[0].weight, "to_local")
+    assert is_sharded == (options["strategy"] not in ("one", "ddp"))

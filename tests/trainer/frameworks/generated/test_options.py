@@ -24,10 +24,7 @@ def test_a_resume_is_exact_or_said_to_differ(box, script, record_property, name,
     print(options := SCRIPTS[name][number])
     expected = (own := script(name, options)).alone()
     assert expected
-    while (code := own.attempt(notices="*")) == 75:
-        pass
-    assert code == 0
-    found, attempts = own.trail(), box.attempts()
+    found, attempts = own.interrupt_each_step(), box.attempts()
     verdicts = [attempt["resume"] for attempt in attempts]
     parted = [r for s, r in found.items() if r["weights"] != expected.get(s, {}).get("weights")]
 
@@ -52,10 +49,7 @@ def test_a_sharded_model_resumes_exactly_and_takes_a_new_rate(box, script, devic
     options["schedule"] = {"lightning": "by step", "huggingface": "linear"}[name]
     own, faster = script(name, options), script(name, options | {"rate": 0.1})
     expected, straight = own.alone(), faster.alone()
-    while (code := own.attempt(notices="*")) == 75:
-        pass
-    found = own.trail()
-    assert code == 0
+    found = own.interrupt_each_step()
     assert [r["weights"] for r in found.values()] == [r["weights"] for r in expected.values()]
     assert {attempt["resume"] for attempt in box.attempts()[1:]} == {"same"}
 

@@ -287,6 +287,7 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
             is_over or own.get("finished") == os.environ[KEY_VARIABLE]
         )
         if self._replays:
+            self._resume.restore_flags(is_in_epoch=False)
             client.rejoined(self._resume.witness(), FOLLOW_SETTINGS)
         if not hasattr(trainer, "get_batch_samples"):  # before transformers 4.46
             return
