@@ -28,6 +28,7 @@ def servers(device):
         env = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "HOME": folder, "PATH": ""}
         env |= {n: v for n, v in os.environ.items() if n.startswith("LD_")}
         env |= {"DEVICE": device, "PYTHONPATH": path}
+        env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # Any other check spoils CUDA for a fork.
         command = [sys.executable, FORKS, "serve", f"{folder}/socket", f"{name}_runs"]
         server = undo.enter_context(subprocess.Popen(command, env=env, stdout=subprocess.PIPE))
         undo.callback(server.kill)
@@ -43,7 +44,7 @@ class Script:
         self.box, self.said = box, ""
         self.command = [sys.executable, "-S", FORKS, "run", address, str(options["ranks"])]
         self.command.append(json.dumps(options))
-        box.env["GLOO_SOCKET_IFNAME"] = "lo"
+        box.env |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
     def alone(self, **env):
         """Its trail with no respot, or None if it fails."""

@@ -132,7 +132,9 @@ def main(options):
         strategy=strategy or strategies.ModelParallelStrategy(options["ranks"], 1),
         precision=options["precision"],
         plugins=[plugins.AsyncCheckpointIO()] * options["asynchronous"],
-        accumulate_grad_batches=options["accumulation"] if options["optimization"] != "manual" else 1,
+        accumulate_grad_batches=options["accumulation"]
+        if options["optimization"] != "manual"
+        else 1,
         gradient_clip_val=options["clip"],
         reload_dataloaders_every_n_epochs=options["reload"],
         default_root_dir=os.environ.get("RESPOT_CHECKPOINT_DIR", "."),

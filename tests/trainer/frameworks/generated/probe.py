@@ -28,8 +28,11 @@ def at(step, model, optimizer):
     row["groups"] = [(round(g["lr"], 9), g["weight_decay"]) for g in optimizer.param_groups]
     states = (optimizer.state.get(parameter, {}) for parameter in model.parameters())
     row["moments"] = digest(state["exp_avg"] for state in states if "exp_avg" in state)
+    held = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+    is_sharded = hasattr(held[0], "to_local")  # The model may have gathered them for now.
+    row["weights"] = digest(held if is_sharded else model.parameters())
     with open("trail.log", "a") as file:
-        print(json.dumps(row | {"weights": digest(model.parameters())}), file=file)
+        print(json.dumps(row), file=file)
     flag = Path(os.environ.get("RESPOT_CHANNEL", ""), "notice")
     if step != "end" and os.environ.get("NOTICES") in ("*", row["step"]):
         if flag.read_bytes() == b"\0":

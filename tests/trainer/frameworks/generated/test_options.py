@@ -5,7 +5,14 @@ Each is exact, or the check says that it differs. The framework's own resume the
 
 import pytest
 
-from tests.trainer.frameworks.generated.options import HUGGING_FACE, LIGHTNING, SHARDED, TRL, covering, plain
+from tests.trainer.frameworks.generated.options import (
+    HUGGING_FACE,
+    LIGHTNING,
+    SHARDED,
+    TRL,
+    covering,
+    plain,
+)
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 SCRIPTS = {"lightning": covering(LIGHTNING), "huggingface": covering(HUGGING_FACE), "trl": TRL}

@@ -18,7 +18,12 @@ import torch
 import transformers.trainer
 from torch.utils.data import DataLoader, IterableDataset
 
-from respot.trainer.frameworks.torch_state import State, has_lasting_workers, random_state, set_random_state
+from respot.trainer.frameworks.torch_state import (
+    State,
+    has_lasting_workers,
+    random_state,
+    set_random_state,
+)
 from respot.trainer.loop import vote
 
 Patches = list[tuple[Any, str, Any]]

@@ -11,7 +11,12 @@ from unittest.mock import patch
 
 import torch
 
-from respot.trainer.frameworks.torch_state import State, has_lasting_workers, random_state, set_random_state
+from respot.trainer.frameworks.torch_state import (
+    State,
+    has_lasting_workers,
+    random_state,
+    set_random_state,
+)
 
 
 class Data:
@@ -145,14 +150,25 @@ class Data:
         return {"random": random_state(), "states": states}
 
     def _is_stateful(self) -> bool:
-        return all(hasattr(one, "load_state_dict") for one in self._fit._combined_loader.flattened)
+        return all(map(_knows_its_place, self._fit._combined_loader.flattened))
 
     def _generators(self) -> Iterator[Any]:
         for loader in self._fit._combined_loader.flattened:
             inner = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
-            for owner in (loader, getattr(loader, "sampler", None), inner):
+            for owner in (loader, getattr(loader, "sampler", None), inner, _wrapped(loader)):
                 if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
                     yield generator
+
+
+def _knows_its_place(loader: Any) -> bool:
+    """Its state lacks the order of a sampler that Lightning has wrapped."""
+    has_order = _wrapped(loader) is None or hasattr(loader.dataset, "load_state_dict")
+    return hasattr(loader, "load_state_dict") and has_order
+
+
+def _wrapped(loader: Any) -> Any:
+    """Its own sampler, where Lightning spreads that over the ranks."""
+    return getattr(getattr(getattr(loader, "sampler", None), "dataset", None), "_sampler", None)
 
 
 def place_in(saved: State, own: State, epoch: int) -> State:
