@@ -36,6 +36,7 @@ nav:
       - how-to/large-checkpoint.md
       - how-to/taskgraph.md
       - week.md
+      - week-huggingface.md
       - troubleshooting.md
   - Reference:
       - pipeline.md

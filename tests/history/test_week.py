@@ -7,6 +7,7 @@ import pytest
 from tests.history.conftest import kept, printed
 from tests.manual.pages import DOCS, blocks, commands, follow
 from tests.sandbox import ROOT
+from tests.servers import TOOLS
 
 PAGE = DOCS / "week.md"
 
@@ -39,3 +40,26 @@ def test_the_week_goes_as_the_page_tells_it(box, wandb):
         box.respot("logs", "train", "--curve", *straight).stdout
         == box.respot("logs", "train", "--curve", longer).stdout
     )
+
+
+@pytest.mark.e2e
+@pytest.mark.thorough
+@pytest.mark.timeout(900)
+def test_the_week_with_hugging_face_trains_at_each_rate_that_it_is_given(box):
+    page, longer = DOCS / "week-huggingface.md", "--set=steps=16"
+    if not (TOOLS / "distilgpt2/model.safetensors").exists():
+        pytest.skip("`make thorough` could not download distilgpt2")
+    shutil.copytree(ROOT / "examples/huggingface", box.dir, dirs_exist_ok=True)
+    box.pipeline(blocks(page, "yaml")[0].replace("distilbert/", f"{TOOLS}/"))
+    box.env["HF_HUB_OFFLINE"] = "1"
+    for command, lines in commands(blocks(page, "console")):
+        follow(box, command, lines)
+
+    def last(label, *flags):
+        rows = (row["metrics"] for row in box.curve(label, longer, *flags))
+        return [row for row in rows if "loss" in row][-1]
+
+    ends = [last("train", "--set=lr=5e-2"), *map(last, ("train", "tune[lr=1e-5]", "tune[lr=2e-4]"))]
+    rates = [5e-2 / 16, 5e-5 / 16, 1e-5 / 24, 2e-4 / 24]
+    assert [row["learning_rate"] for row in ends] == pytest.approx(rates)
+    assert [row["loss"] for row in ends] == sorted((row["loss"] for row in ends), reverse=True)

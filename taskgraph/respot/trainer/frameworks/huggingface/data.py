@@ -204,6 +204,8 @@ class Stream(Place):
             self._load_random()
             self.begin_pass()
             return cast(Iterator[Any], iter(self._loader))
+        if not place["pass"]:  # Persistent workers are new in the first.
+            getattr(self._loader, "base_dataloader", self._loader)._iterator = None
         set_random_state(place["at start"])
         batches: Iterator[Any] = iter(self._loader)
         self._catch_up(batches, 0)

@@ -95,9 +95,8 @@ class LightningCallback:
         resume.add_sums()
         if resume.is_on_the_way:
             resume.rejoin(client, batch)
-        elif resume.data.is_due and index % trainer.accumulate_grad_batches == 0:
-            if own := resume.at_batch_start(index):
-                self._save(trainer, own, [batch])
+        elif own := resume.data.is_due and resume.at_batch_start(index):
+            self._save(trainer, own, [batch])
         resume.step_before = trainer.global_step
 
     @guarded

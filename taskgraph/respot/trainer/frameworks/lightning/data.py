@@ -154,8 +154,7 @@ class Data:
 
     def _generators(self) -> Iterator[Any]:
         for loader in self._fit._combined_loader.flattened:
-            inner = getattr(getattr(loader, "batch_sampler", None), "sampler", None)
-            for owner in (loader, getattr(loader, "sampler", None), inner, _wrapped(loader)):
+            for owner in (loader, _sampler(loader), _wrapped(loader)):
                 if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
                     yield generator
 
@@ -166,9 +165,14 @@ def _knows_its_place(loader: Any) -> bool:
     return hasattr(loader, "load_state_dict") and has_order
 
 
+def _sampler(loader: Any) -> Any:
+    batches = getattr(loader, "batch_sampler", None)
+    return getattr(batches if hasattr(batches, "sampler") else loader, "sampler", None)
+
+
 def _wrapped(loader: Any) -> Any:
     """Its own sampler, where Lightning spreads that over the ranks."""
-    return getattr(getattr(getattr(loader, "sampler", None), "dataset", None), "_sampler", None)
+    return getattr(getattr(_sampler(loader), "dataset", None), "_sampler", None)
 
 
 def place_in(saved: State, own: State, epoch: int) -> State:

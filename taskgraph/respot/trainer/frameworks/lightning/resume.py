@@ -130,6 +130,8 @@ class Resume:
 
     def at_batch_start(self, index: int) -> State | None:
         """What a save is to hold, or None if it could not be resumed from. For all ranks."""
+        if index % self._trainer.accumulate_grad_batches:
+            return None
         gradients = exact.gradients(self._trainer, self.step_before)
         own = {"batch": random_state()}
         if gradients is None or not (ranks := self._of_all_ranks(own, is_in_hand=True)):
