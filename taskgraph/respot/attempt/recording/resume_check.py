@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import time
 from collections.abc import Collection, Mapping
@@ -213,12 +214,14 @@ class ResumeCheck:
 
     def _record(self, state: State) -> State:
         assert state.attempt
-        attempt, witnesses = state.attempt, self._witnesses
-        checkpoints = list(state.checkpoints)
-        for place, one in enumerate(checkpoints):
+        attempt = state.attempt
+
+        def witnessed(one: Checkpoint) -> Checkpoint:
             is_own = one.attempt == attempt.number and one.time >= attempt.started
-            if is_own and not one.witness and (found := witnesses.get((one.name, one.step))):
-                checkpoints[place] = replace(one, witness=found)
-                attempt = replace(attempt, witnessed=attempt.witnessed + 1)
-        attempt = replace(attempt, resume=self._verdict, differences=tuple(self._differences))
-        return replace(state, attempt=attempt, checkpoints=tuple(checkpoints))
+            found = is_own and not one.witness and self._witnesses.get((one.name, one.step))
+            return replace(one, witness=found) if found else one
+
+        own, lent = tuple(map(witnessed, state.checkpoints)), tuple(map(witnessed, state.lent))
+        count = attempt.witnessed + sum(map(operator.is_not, own, state.checkpoints))
+        verdict = replace(attempt, resume=self._verdict, differences=tuple(self._differences))
+        return replace(state, attempt=replace(verdict, witnessed=count), checkpoints=own, lent=lent)

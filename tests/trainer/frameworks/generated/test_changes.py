@@ -1,5 +1,8 @@
 """A script that is not what it was at the save, and saves that fail."""
 
+import json
+import shlex
+
 import pytest
 
 from tests.servers import free_ports
@@ -63,6 +66,16 @@ def test_a_finished_task_that_is_continued_goes_on_in_its_data(box, script, name
 
     assert longer.attempt("--checkpoint-from=source") == 0
     assert longer.trail()["end"]["weights"] == straight["end"]["weights"]
+
+
+@pytest.mark.parametrize("name", [case("huggingface", is_in_ci=True)])
+def test_a_branch_that_waits_for_its_step_is_checked_too(box, script, name):
+    run = shlex.join(script(name, plain(name)).command)
+    tasks = {"a": {"run": run}, "b": {"run": run, "checkpoint": {"from": "a@8"}}}
+    box.pipeline(json.dumps({"name": "p", "tasks": tasks}))
+    box.respot("run")
+
+    assert [attempt["resume"] for attempt in box.status()["b"]["attempts"]] == ["same"]
 
 
 @pytest.mark.parametrize("name", [case("huggingface"), case("lightning")])

@@ -48,8 +48,12 @@ def restore(trainer: Any, folder: Path, own: State) -> None:
 
 
 def witness(trainer: Any) -> Witness:
-    model = getattr(trainer, "ref_model", None) if _is_trls(trainer) else None
-    return {"reference model": digest(list(model.parameters()))} if model else {}
+    found = {}
+    if _is_trls(trainer) and getattr(trainer, "ref_model", None):
+        found["reference model"] = digest(list(trainer.ref_model.parameters()))
+    if _is_trls(trainer) and hasattr(trainer, "_buffered_inputs"):
+        found["store of rollouts"] = digest(trainer._buffered_inputs)
+    return found
 
 
 def _is_trls(trainer: Any) -> bool:
