@@ -33,7 +33,7 @@ from respot.trainer.loop import vote
 from respot.trainer.loop.process import this_process
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-_passed_over = set[str]()
+_passed_over = set[str]()  # Each trial of a search passes the same stage.
 
 
 def is_supervised() -> bool:
@@ -348,9 +348,9 @@ def differs(what: str, before: str, now: str, *, is_asked: bool = False) -> None
 def _say_passed_over(latest: Stage, new: Stage) -> None:
     if latest.is_finished and (latest.turn != new.turn or not latest.is_beside(new)):
         return  # The script has skipped it.
-    if latest.checkpoint in _passed_over:
+    if latest.site in _passed_over:
         return
-    _passed_over.add(latest.checkpoint)
+    _passed_over.add(latest.site)
     if latest.is_redrawn(new):
         warn(
             f"a trainer in a loop does not resume from {latest.checkpoint}, but trains anew: "
