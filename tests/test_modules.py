@@ -7,7 +7,10 @@ import re
 import respot
 
 # They need what only some users have, or act as they are imported.
-OTHERS = re.compile(r"huggingface|lightning|keras|orbax|torch|mlflow|taskgraph|loader|__main__")
+OTHERS = re.compile(
+    r"huggingface|lightning|keras|orbax|torch|witness|traced|new_settings|mlflow|taskgraph|loader"
+    r"|__main__"
+)
 
 
 def test_every_module_can_be_imported():
