@@ -91,14 +91,15 @@ class Sandbox:
         self.top = top
         self.dir = top / "project"
         self.probe = top / "probe"  # Scripts leave evidence here, outside the project.
-        for folder in (self.dir, self.probe, top / "home", top / "tmp"):
+        self.temporary = top / "t"  # A socket's path in it may have 107 bytes.
+        for folder in (self.dir, self.probe, top / "home", self.temporary):
             folder.mkdir()
         self.store = []  # the flag that names the store, where that is not the default
         # What a stand-in for another machine needs too. BLAS settings decide a result's last bits.
         self.machine_env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "HOME": str(top / "home"),
-            "TMPDIR": str(top / "tmp"),
+            "TMPDIR": str(self.temporary),
             "LANG": "C.UTF-8",
             "PROBE": str(self.probe),
             "AWS_EC2_METADATA_DISABLED": "true",

@@ -126,7 +126,7 @@ def test_no_process_is_left_when_respot_itself_is_killed(box, victim):
 
     assert attempt.wait() == (-signal.SIGKILL if victim == "entrypoint" else 137)
     box.wait_until_idle()
-    assert list((box.top / "tmp").iterdir()) == []
+    assert list(box.temporary.iterdir()) == []
 
 
 def test_a_finished_key_does_not_run_again_but_still_gives_its_output(box):

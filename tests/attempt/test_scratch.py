@@ -56,7 +56,7 @@ def test_after_a_cleaning_both_running_and_new_processes_are_heard_and_get_the_n
     script = "python loop.py 1 200 && python loop.py 201 99999999"
     attempt = box.start_exec("sh", "-c", script, env={"AT_100": wait})
     attempt.expect("step 100")
-    [scratch] = (box.top / "tmp").iterdir()
+    [scratch] = box.temporary.iterdir()
     scratch.rename(gone := box.top / "gone")
     shutil.rmtree(gone)
     until((scratch / "python/sitecustomize.py").exists, "respot to mend its folder")

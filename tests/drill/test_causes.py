@@ -75,8 +75,8 @@ import json, os, sys, time
 how, out = sys.argv[1], "out/model.json"
 start = json.load(open(out)) if os.path.exists(out) and how != "never loads" else 0
 open("out/hyperparameters.yaml", "w").write(f"resume: {bool(start)}")
-for step in range(start + 1, 16):
-    time.sleep(0.15)
+for step in range(start + 1, 8):
+    time.sleep(0.6)
     if (step, how) == (1, "keeps its best aside"):
         open("best.pt", "w").write("weights")
     json.dump(step, open("out/new", "w")), os.rename("out/new", out)

@@ -10,7 +10,8 @@ from tests.sandbox import RESPOT, ROOT, Running
 DOCS, README = ROOT / "docs", ROOT / "README.md"
 PAGES = [README, ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 # Times, measurements and ids differ from run to run, and a blow-up's step from CPU to CPU.
-_IDS = re.compile(r"\b[0-9a-f]{8,16}\b")
+# So does whether a killed attempt has stored the rows that its resume is checked by.
+_IDS = re.compile(r"\b[0-9a-f]{8,16}\b|(?<=  )(same|unchecked)(?=  )")
 _NUMBERS = re.compile(r"[A-Z][a-z]{2} \d\d [\d:]+|\S+:\d+|≥|[\d.e-]*\d( (k|M)?B| m?s| min)?")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
 
 _CODE = (".py", ".sh")
-_COARSE = 0.02  # seconds by which a file's time may be early
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,8 @@ class Subject:
     grace: float
     # For a key, each node's arguments of `respot` and the folder to start in.
     prepare: Callable[[str], Sequence[tuple[Sequence[str], Path]]]
-    # What it has written since a time, where no store has it. Each has its content's mark.
-    work_files: Callable[[float], Mapping[str, object]] = lambda since: {}
+    # What it has written since then, where no store has it. Each has its content's mark.
+    work_files: Callable[[], Mapping[str, object]] = dict
 
 
 def of_task(submission: Submission, task: Task, scratch: Path) -> Subject:
@@ -60,6 +59,7 @@ def of_command(
             )
     filled = {_within(here, path) or path for path in own}
     left_out = {*filled, Path(folders.HOME)}
+    given = list[tuple[Path, int]]()
     scripts = [here / word for word in command if word.endswith(_CODE)]
 
     def prepare(key: str) -> Sequence[tuple[Sequence[str], Path]]:
@@ -67,18 +67,21 @@ def of_command(
         _mirror(here, scratch / "work", left_out, scratch / "work", scripts)
         for path in filled:
             (scratch / "work" / path).mkdir(parents=True, exist_ok=True)
+        given[:] = files()
         ours = [f"--store={scratch / 'store'}", f"--key={key}", "--wandb-mode=disabled"]
         ours.append(f"--workdir={scratch / 'work' / folders.HOME}")
         return [(["exec", *ours, *flags, "--", *command], scratch / "work")]
 
-    def work_files(since: float) -> dict[str, object]:
-        top, found = scratch / "work", {}
-        for folder, names, files in os.walk(top):
-            names[:] = (n for n in names if Path(folder, n).relative_to(top) not in left_out)
-            for file in (Path(folder, name) for name in files):
-                if file.is_file() and file.stat().st_mtime >= since - _COARSE:
-                    found[str(file.relative_to(top))] = mark_of(file)
-        return found
+    def files() -> Iterator[tuple[Path, int]]:
+        for folder, names, own in os.walk(scratch / "work"):
+            inside = Path(folder).relative_to(scratch / "work")
+            names[:] = (n for n in names if n != "__pycache__" and inside / n not in left_out)
+            paths = (Path(folder, name) for name in own)
+            yield from ((path, path.stat().st_mtime_ns) for path in paths if path.is_file())
+
+    def work_files() -> dict[str, object]:
+        new = (file for file, _ in set(files()) - set(given))
+        return {str(file.relative_to(scratch / "work")): mark_of(file) for file in new}
 
     return Subject(" ".join(command), grace, prepare, work_files)
 

@@ -137,7 +137,7 @@ def _attempt(
             _signal(nodes, signal.SIGKILL)
             codes = [node.wait() for node in nodes]
     seen.ended = time.time()
-    seen.work_files = {} if codes[0] else subject.work_files(seen.began)
+    seen.work_files = {} if codes[0] else subject.work_files()
     return codes[0], tail
 
 
