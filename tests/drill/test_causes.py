@@ -127,7 +127,11 @@ for step in range(step + 1, 31):
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     ("forgets", "what"),
-    [("moments", "optimizer's state"), ("random", "random state"), ("place", "next batch")],
+    [
+        ("moments", "optimizer's state"),
+        ("random", "random state of torch"),
+        ("place", "next batch"),
+    ],
 )
 def test_any_pytorch_script_is_told_what_it_has_forgotten(box, forgets, what):
     box.write("loop.py", TORCH)

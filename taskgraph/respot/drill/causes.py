@@ -34,6 +34,10 @@ def checked(attempts: Sequence[Attempt]) -> list[str]:
 
 def traced(whole: Sequence[Witness], resumes: Sequence[Sequence[Witness]]) -> list[str]:
     """How a PyTorch script's first step after a resume differs from the one with its weights."""
+    unused = (
+        {n for n in whole[0] if "random" in n and whole[0][n] == whole[-1].get(n)} if whole else ()
+    )
+    whole = [{name: text for name, text in one.items() if name not in unused} for one in whole]
     for steps in filter(None, resumes):
         # A step that only makes room for a state may come before the loading.
         pairs = [

@@ -75,7 +75,8 @@ def of_command(
     def files() -> Iterator[tuple[Path, int]]:
         for folder, names, own in os.walk(scratch / "work"):
             inside = Path(folder).relative_to(scratch / "work")
-            names[:] = (n for n in names if n != "__pycache__" and inside / n not in left_out)
+            inner = (n for n in names if not n.startswith(("__pycache__", folders.HOME)))
+            names[:] = (name for name in inner if inside / name not in left_out)
             paths = (Path(folder, name) for name in own)
             yield from ((path, path.stat().st_mtime_ns) for path in paths if path.is_file())
 

@@ -10,6 +10,7 @@ import torch
 from respot.trainer import channel, ranks
 from respot.trainer.channel import Message
 from respot.trainer.frameworks import witness
+from respot.trainer.frameworks.torch_state import random_state
 
 
 class Tracer:
@@ -24,6 +25,9 @@ class Tracer:
     def step(self, optimizer: Any) -> None:
         if ranks.is_lead(os.environ, "first"):
             values = witness.of_state(None, [optimizer]) | witness.of_update(self._batch)
+            del values["random state"]  # One that is not drawn from need not be seeded.
+            for name, state in random_state().items():
+                values[f"random state of {name}"] = witness.digest(state, 1 << 16)
             channel.send(Message.TRACED, values=values)
 
     def _enter(self, module: Any, arguments: Any) -> None:
