@@ -11,6 +11,7 @@ from tests.trainer.frameworks.exactness import HF, LIGHTNING, older, undisturbed
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 
 
+@pytest.mark.thorough
 def test_hugging_face_with_workers_under_a_wrapper_script(box):
     box.write(
         "wrapper.sh", 'set -e\npython hf.py --workers 1 "$@"\necho pushed >> "$PROBE/pushes"\n'
@@ -73,6 +74,7 @@ def test_the_oldest_lightning(box):
     assert undisturbed_and_interrupted(box, task, signals, older("lightning-2.2")) == []
 
 
+@pytest.mark.thorough
 def test_lightning_with_workers(box):
     task = {
         "run": "python lit.py --workers 1",

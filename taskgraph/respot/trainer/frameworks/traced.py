@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import marshal
 import os
+import zlib
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,6 +14,8 @@ from respot.trainer import channel, ranks
 from respot.trainer.channel import Message
 from respot.trainer.frameworks import witness
 from respot.trainer.frameworks.torch_state import random_state
+
+_OF_A_BATCH = 512  # values
 
 
 class Tracer:
@@ -24,10 +29,12 @@ class Tracer:
 
     def step(self, optimizer: Any) -> None:
         if ranks.is_lead(os.environ, "first"):
-            values = witness.of_state(None, [optimizer]) | witness.of_update(self._batch)
-            del values["random state"]  # One that is not drawn from need not be seeded.
-            for name, state in random_state().items():
-                values[f"random state of {name}"] = witness.digest(state, 1 << 16)
+            values = witness.of_state(None, [optimizer])
+            with suppress(Exception):  # such as a sparse one
+                values["next batch"] = witness.digest(self._batch, _OF_A_BATCH)
+            for name, state in random_state().items():  # One that is unused need not be seeded.
+                data = marshal.dumps(state.tolist() if torch.is_tensor(state) else state, 2)
+                values[f"random state of {name}"] = f"{zlib.crc32(data):08x}"
             channel.send(Message.TRACED, values=values)
 
     def _enter(self, module: Any, arguments: Any) -> None:
