@@ -116,7 +116,7 @@ def test_trainers_that_cannot_save_or_resume_are_named_and_train_to_their_ends(b
     assert "AdapterOnly saves no trainer_state.json" in first.stderr
     assert "Forgetful saves no optimizer state" in first.stderr
     for cause in ("not this Trainer", "not this module"):
-        assert f"(NotImplementedError: {cause}), so respot only watches" in first.stderr
+        assert f"a save has failed (NotImplementedError: {cause})" in first.stderr
     assert "was to resume from AdapterOnly/checkpoint-2, but begins at step 0" in second.stderr
     for done in (first, second):
         assert re.findall(r"trained (\d)", done.stdout) == ["2", "2", "2", "3"]

@@ -50,7 +50,7 @@ def train(box, key, arguments, interruptions=()):
         box.wait_until_idle()
         said.append(attempt.output)
     assert all("resumes from" in output for output in said[1:])
-    assert not re.findall("respot: warning.*", "".join(said))
+    assert not re.findall("respot: warning: (?!on this resume, the .* at step).*", "".join(said))
     return said
 
 
@@ -76,6 +76,7 @@ def test_marian_saves_at_a_notice_and_ends_with_the_same_weights_after_kills(box
 
     assert re.search(r"step \d+ is in the store after", said[0])
     assert len(expected) == 8
+    assert "differs" not in [attempt["resume"] for attempt in box.attempts()]
     assert {name: tensors(box.dir / "out" / name) for name in expected} == expected
     assert [row["step"] for row in box.curve("--key=job")] == list(range(50, 3001, 50))
 

@@ -152,12 +152,8 @@ class _Fit:
                 warn(f"the data is not what {path.name} was trained on. Seed how it is split")
             for name, value in self._built.items():
                 if (old := loaded.get("built", {}).get(name, value)) != value:
-                    differs(
-                        name.removeprefix("optimizer."),
-                        str(old),
-                        str(value),
-                        is_asked=True,
-                    )
+                    texts = (f"{v:.7g}" if isinstance(v, float) else str(v) for v in (old, value))
+                    differs(name.removeprefix("optimizer."), *texts, is_asked=True)
             self._loaded, self._step = loaded, loaded["step"]
             data.expect(loaded["data"])
         data.follow(self._at_batch)
