@@ -126,7 +126,7 @@ def main(options):
     if "searches" in options:
         trainer.add_callback(respot.huggingface.Callback())
         trainer.hyperparameter_search(lambda _: {}, n_trials=1, backend="optuna")
-    else:
-        train(trainer)
+        return
+    train(trainer)
     is_sharded = trainer.is_deepspeed_enabled or hasattr(trainer.model.net[0].weight, "to_local")
     assert is_sharded == (options["strategy"] not in ("one", "ddp"))

@@ -47,6 +47,8 @@ class Data:
         is_ahead = hasattr(fetcher, "batches") and fetcher.length is None
         count = is_ahead + (is_in_hand and hasattr(fetcher, "batches"))
         again = list(self._recent)[len(self._recent) - count :] or [self._before_fetch(True)]
+        if not all(again):  # The save became due only after that fetch.
+            return None
         skipped, states = self._pass["fetches"] - count, again[0]["states"]
         if self._is_stateful() and not (skipped and states):
             # Before its first batch, it may still say that it is at the last epoch's end.
@@ -135,8 +137,9 @@ class Data:
             return self._plain_next(fetcher)
         if self._coming:
             set_random_state(self._coming.popleft())
-        self._recent.append(before := self._before_fetch(self.is_due))
         iterators, number = fetcher.combined_loader._iterator.iterators, self._pass["fetches"]
+        is_needed = self.is_due or not number or len(iterators) > 1 or fetcher.length is None
+        self._recent.append(before := self._before_fetch(self.is_due) if is_needed else {})
         old, self._pass["fetches"] = list(iterators), number + 1
         batch = self._plain_next(fetcher)
         for place, (one, other) in enumerate(zip(old, iterators, strict=False)):
