@@ -26,17 +26,16 @@ _PLACE = re.compile(rb"(?i)sampler|loader|iterator|position|data_?(iter|state)")
 
 def checked(attempts: Sequence[Attempt]) -> list[str]:
     """The first difference of each kind that the attempts' own checks have found."""
-    found = [one for attempt in attempts for one in attempt.differences if one.what != START]
-    return [str(one) for one in {d.what.partition(" at ")[0]: d for d in found[::-1]}.values()][
-        ::-1
-    ]
+    found: dict[str, str] = {}
+    for one in (d for attempt in attempts for d in attempt.differences if d.what != START):
+        found.setdefault(one.what.partition(" at ")[0], str(one))
+    return list(found.values())
 
 
 def traced(whole: Sequence[Witness], resumes: Sequence[Sequence[Witness]]) -> list[str]:
     """How a PyTorch script's first step after a resume differs from the one with its weights."""
-    unused = (
-        {n for n in whole[0] if "random" in n and whole[0][n] == whole[-1].get(n)} if whole else ()
-    )
+    first, final = (whole[0], whole[-1]) if whole else ({}, {})
+    unused = {name for name in first if "random" in name and first[name] == final.get(name)}
     whole = [{name: text for name, text in one.items() if name not in unused} for one in whole]
     for steps in filter(None, resumes):
         # A step that only makes room for a state may come before the loading.

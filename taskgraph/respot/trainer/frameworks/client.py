@@ -115,8 +115,10 @@ class CallbackClient:
         """
         named = self.name_of(Path(given)) if given else None
         edition = os.environ[channel.EDITION_VARIABLE] + script_digest()
-        new = replace(new, turn=loop_turn(), is_in_loop=is_in_loop(), edition=edition)
-        new, number, is_new = replace(new, words=self._words()), -1, False
+        new = replace(
+            new, turn=loop_turn(), is_in_loop=is_in_loop(), edition=edition, words=self._words()
+        )
+        number, is_new = -1, False
 
         def is_own(name: str) -> bool:
             return name == named or owns(self.folder / name)
