@@ -5,7 +5,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from respot.trainer.loop.task import Task, current
+    from respot.trainer.task import Task, current
 
 __all__ = ["Task", "current"]
 
@@ -14,6 +14,6 @@ def __getattr__(name: str) -> object:
     """Late, as each of respot's own processes imports this package too."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from respot.trainer.loop import task
+    from respot.trainer import task
 
     return getattr(task, name)

@@ -1,5 +1,5 @@
 """Pickled tasks name `respot.task.current`."""
 
-from respot.trainer.loop.task import Task, current
+from respot.trainer.task import Task, current
 
 __all__ = ["Task", "current"]

@@ -28,6 +28,7 @@ class Save:
     place: tuple[int, ...] | None = None  # its step, or the counts in its name
     within: str = ""  # its own path, where `{path}` is a folder of several saves
     in_bucket: int = 0  # its size, where `{path}` is an address that the trainer has saved to
+    seconds_behind: float = 0  # more, while the training went on
 
     def __str__(self) -> str:
         return self.within or self.name

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dis
+import functools
 import hashlib
 import numbers
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from types import FrameType
+from types import CodeType, FrameType
 
 _LIBRARY = re.compile(r"-packages/|/lib/python|^<frozen")
 _STARTERS = ("fire", "click", "pluggy", "_pytest")  # Their loops call a script once.
@@ -20,9 +21,16 @@ _DATE = re.compile(r"(?<![\d.])(20\d\d[-_.]?\d\d[-_.]?\d\d|1\d{9})([-_.:T ]?\d\d
 
 def calling_site() -> str:
     """Equal for two calls that come through the same lines, with the same numbers as arguments."""
-    lines = [(frame.f_code.co_name, line) for frame, line in _outside_respot()]
     counts = [word for word in sys.argv if re.fullmatch(r"([\w.-]+=)?\d+", word)]
-    return hashlib.sha256(repr((lines, counts)).encode()).hexdigest()[:12]
+    return hashlib.sha256(f"({calling_lines()}, {counts})".encode()).hexdigest()[:12]
+
+
+def calling_lines() -> str:
+    return repr([(frame.f_code.co_name, line) for frame, line in _outside_respot()])
+
+
+def is_library(frame: FrameType) -> bool:
+    return bool(_LIBRARY.search(frame.f_code.co_filename))
 
 
 def loop_turn() -> str:
@@ -46,16 +54,24 @@ def is_in_loop() -> bool:
 def _comes_again(frame: FrameType) -> bool:
     """Whether the code leads from where the frame is back to there, with no exception."""
     code = list(dis.get_instructions(frame.f_code))
+    start = max(place for place, one in enumerate(code) if one.offset <= frame.f_lasti)
+    return start in reachable(code, start + 1, lambda _: False)
+
+
+def reachable(
+    code: Sequence[dis.Instruction], start: int, stops: Callable[[int], bool]
+) -> set[int]:
+    """The instructions that the code leads to from one, by their places."""
     places = {instruction.offset: place for place, instruction in enumerate(code)}
-    start = max(place for offset, place in places.items() if offset <= frame.f_lasti)
-    due, seen = [start + 1], set()
+    due, seen = [start], set()
     while due:
         if (place := due.pop()) not in seen and place < len(code):
             seen.add(place)
-            name = code[place].opname
-            due += [places[code[place].argval]] if "JUMP" in name or name == "FOR_ITER" else []
-            due += [] if name.startswith(_NO_NEXT) else [place + 1]
-    return start in seen
+            if not stops(place):
+                name = code[place].opname
+                due += [places[code[place].argval]] if "JUMP" in name or name == "FOR_ITER" else []
+                due += [] if name.startswith(_NO_NEXT) else [place + 1]
+    return seen
 
 
 def script_digest() -> str:
@@ -70,7 +86,7 @@ def script_digest() -> str:
 
 def script_loops() -> list[object]:
     """The values of the script's own `for` loops that this call is in."""
-    own = (frame for frame, _ in _outside_respot() if not _LIBRARY.search(frame.f_code.co_filename))
+    own = (frame for frame, _ in _outside_respot() if not is_library(frame))
     return [value for frame in own for value in filter(is_mark, loop_values(frame))]
 
 
@@ -85,18 +101,24 @@ def without_dates(text: str) -> str:
 
 def loop_values(frame: FrameType) -> Iterator[object]:
     """Those of the `for` loops that a frame is in. It reads bytecode, as there may be no source."""
-    is_target = False
-    for instruction in dis.get_instructions(frame.f_code):
+    names = _loop_targets(frame.f_code, frame.f_lasti)
+    return (frame.f_locals.get(name, frame.f_globals.get(name)) for name in names)
+
+
+@functools.lru_cache(256)
+def _loop_targets(code: CodeType, offset: int) -> list[str]:
+    found, is_target = list[str](), False
+    for instruction in dis.get_instructions(code):
         operation, argument = instruction.opname, instruction.argval
         if operation == "FOR_ITER":
-            is_target = instruction.offset < frame.f_lasti < argument
+            is_target = instruction.offset < offset < argument
         elif is_target and operation.startswith("STORE_"):
             names = argument if isinstance(argument, tuple) else (argument,)
-            for name in names[: operation.count("STORE_")]:  # Python 3.13 fuses instructions.
-                yield frame.f_locals.get(name, frame.f_globals.get(name))
+            found += names[: operation.count("STORE_")]  # Python 3.13 fuses instructions.
             is_target = "LOAD_" not in operation
         elif not operation.startswith(("UNPACK_", "EXTENDED_")):
             is_target = False
+    return found
 
 
 def _outside_respot() -> Iterator[tuple[FrameType, int]]:

@@ -60,7 +60,8 @@ class Message:
     """What a line's `event` can be, and the fields that come with it."""
 
     ROW = "row"  # role, row
-    CHECKPOINT = "checkpoint"  # step, seconds: an own loop has saved
+    COPIED = "copied"  # token: an own loop's save is of this moment, and is yet to be written
+    CHECKPOINT = "checkpoint"  # step, seconds, and with a token the seconds behind: it has saved
     HEARTBEAT = "heartbeat"  # role, state
     OUTPUT = "output"  # role, text
     WARNING = "warning"  # text
@@ -82,7 +83,7 @@ class Message:
     WITNESS = "witness"  # values, and a save's name and step or a resume's follows_settings
     DIFFERS = "differs"  # what, before, now, is_asked
     TRACED = "traced"  # values: a witness of any optimizer step, in a drill
-    WAITING = "waiting"  # for the earlier saves
+    WAITING = "waiting"  # for the earlier saves, or on its way back through its data
     RANKS = "ranks"  # count
     READ = "read"  # path (in hexadecimal): a Python process has opened a project file
     PYTHON = "python"  # id, name, is_piped: a shell has started one. See `respot_exits`.
@@ -125,7 +126,9 @@ def send(event: str, **fields: object) -> None:
 
 def announce(event: str, **fields: object) -> None:
     """Send word of a save, and wait until the files beside it have been noted as they are now."""
-    for flush in before_saves if event in (Message.SAVED, Message.CHECKPOINT) else ():
+    for flush in (
+        before_saves if event in (Message.SAVED, Message.CHECKPOINT, Message.COPIED) else ()
+    ):
         with suppress(Exception):  # No save fails for a logger, which will say so itself.
             flush()
     send(event, **fields)

@@ -5,7 +5,8 @@ import pytest
 
 DRAWS = """
 import random, numpy
-from respot.trainer.frameworks.torch_state import random_state, set_random_state
+from respot.trainer.randomness import random_state
+from respot.trainer.randomness import set_random_state
 draws = [lambda: None, numpy.random.randn, numpy.random.rand, lambda: numpy.random.seed(1)]
 choices = random.Random(0)
 for _ in range(2000):

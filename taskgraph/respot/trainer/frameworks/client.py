@@ -185,13 +185,13 @@ class CallbackClient:
     def rejoined(self, witness: Mapping[str, str], follows_settings: Iterable[str] = ()) -> None:
         """The trainer is back where its checkpoint's witness was taken, and has not updated."""
         if self.stage.checkpoint and self.stage.checkpoint == self._resumed_name():
-            values = _of_all_ranks(witness)
+            values = of_all_ranks(witness)
             channel.send(Message.WITNESS, values=values, follows_settings=[*follows_settings])
 
     def testify(self, witness: Mapping[str, str]) -> None:
         """For the last save, from just before the update that follows it."""
         name, step = self.stage.checkpoint, self.stage.step
-        channel.send(Message.WITNESS, values=_of_all_ranks(witness), name=name, step=step)
+        channel.send(Message.WITNESS, values=of_all_ranks(witness), name=name, step=step)
         self.leave_if_noticed()  # Last, as a launcher ends the other ranks when one leaves.
 
     def tried(self, save: Callable[[], object]) -> bool:
@@ -201,7 +201,7 @@ class CallbackClient:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # That of a distributed checkpoint is no Exception.
-            warn(f"a save has failed ({_cause(error)}). The next one comes at its usual time")
+            warn(failure_text(error))
             is_failed = True
         else:
             is_failed = False
@@ -367,13 +367,17 @@ def _say_passed_over(latest: Stage, new: Stage) -> None:
     differs("start", latest.checkpoint, "a new one")
 
 
-def _of_all_ranks(witness: Mapping[str, str]) -> dict[str, str]:
+def of_all_ranks(witness: Mapping[str, str]) -> dict[str, str]:
     found = vote.gathered(dict(witness))
     texts = {name: [own.get(name, "") for own in found] for name in witness}
     return {
         name: own[0] if len(set(own)) == 1 else hashlib.sha256(repr(own).encode()).hexdigest()[:8]
         for name, own in texts.items()
     }
+
+
+def failure_text(error: BaseException) -> str:
+    return f"a save has failed ({_cause(error)}). The next one comes at its usual time"
 
 
 def _cause(error: BaseException) -> str:

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from respot.trainer.frameworks.torch_state import State, unwrapped
+from respot.trainer.frameworks.torch_state import unwrapped
+from respot.trainer.randomness import State
 
 Change = tuple[str, str, str]  # what, before and now
 _RATE, _KIND, _GROUPS = "learning rate", "optimizer", "grouping of the parameters"

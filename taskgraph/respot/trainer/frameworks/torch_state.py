@@ -2,56 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
-import random
 from collections.abc import Iterator
 from typing import Any
 
-import numpy
 import torch
 
-State = dict[str, Any]
+from respot.trainer.randomness import State
+
 _SWITCHES = ("training", "track_running_stats", "momentum", "p")
-_TWISTER_BYTES = 4 * (624 + 1)  # its words, and the position in them
-_last_numpy_state: dict[bytes, tuple[Any, ...]] = {}
-
-
-def random_state() -> State:
-    """As tensors and lists alone, so that a checkpoint still loads with `weights_only`."""
-    state: State = {"python": random.getstate(), "numpy": _numpy_state()}
-    if torch.cuda.is_initialized():
-        state["cuda"] = torch.cuda.get_rng_state()
-    return state | {"torch": torch.get_rng_state()}
-
-
-def _numpy_state() -> tuple[Any, ...]:
-    """NumPy takes 0.1 ms to give it, and most steps leave it alone, which its memory shows."""
-    generator = numpy.random.mtrand._rand._bit_generator
-    is_twister = isinstance(generator, numpy.random.MT19937)
-    words = ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES) if is_twister else b""
-    if state := _last_numpy_state.get(words):
-        return state
-    kind, keys, position, has_spare, spare = numpy.random.get_state()
-    state = (kind, numpy.asarray(keys).tolist(), position, has_spare, spare)
-    _last_numpy_state.clear()
-    if not has_spare:  # Normal numbers are made in pairs, and the second moves no word.
-        _last_numpy_state[words] = state
-    return state
-
-
-def set_random_state(state: State) -> None:
-    _last_numpy_state.clear()
-    random.setstate(state["python"])
-    numpy.random.set_state(state["numpy"])
-    torch.set_rng_state(state["torch"].cpu())
-    if "cuda" in state and torch.cuda.is_available():
-        torch.cuda.set_rng_state(state["cuda"].cpu())
-
-
-def has_lasting_workers(loader: Any) -> bool:
-    """Persistent ones take a random number only as they start."""
-    return getattr(loader, "_iterator", None) is not None
 
 
 def shape_of(model: Any) -> str:
@@ -60,16 +19,9 @@ def shape_of(model: Any) -> str:
     return hashlib.sha256(repr(sizes).encode()).hexdigest()[:12]
 
 
-def local(tensor: Any) -> Any:
-    """This rank's share of one that FSDP2 or DeepSpeed has spread over the ranks."""
-    if hasattr(tensor, "to_local"):
-        return tensor.to_local()
-    return getattr(tensor, "ds_tensor", tensor)
-
-
 def unwrapped(optimizer: Any) -> Any:
-    """Accelerate and DeepSpeed each put their own around it."""
-    while (inner := vars(optimizer).get("optimizer")) is not None:
+    """Accelerate, Fabric and DeepSpeed each put their own around it."""
+    while inner := vars(optimizer).get("optimizer") or vars(optimizer).get("_optimizer"):
         optimizer = inner
     return optimizer
 

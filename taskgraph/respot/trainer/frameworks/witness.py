@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
-import os
 import platform
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy
 import torch
 
-from respot.trainer.frameworks.torch_state import local, random_state, unwrapped
+from respot.trainer.digests import OF_A_BATCH, digest
+from respot.trainer.frameworks.torch_state import unwrapped
+from respot.trainer.randomness import random_state
 
 Witness = dict[str, str]
 RATE, MOMENTS = "learning rate", "optimizer's state"
 FOLLOW_SETTINGS = (RATE, MOMENTS)  # They differ once the script has changed its settings.
-_OF_A_TENSOR, _OF_A_BATCH = 64, 1 << 16  # values that are looked at, evenly spread
-_DEEPEST = 6
 _PACKAGES = ("torch", "transformers", "accelerate", "trl", "lightning", "pytorch_lightning")
 
 
@@ -37,50 +34,33 @@ def of_state(model: Any, optimizers: Sequence[Any]) -> Witness:
         is_first = not (torch.distributed.is_initialized() and torch.distributed.get_rank())
         return digest([parameters, [*_kept_buffers(model)] * is_first] if is_whole else held)
 
-    def trained() -> str:
-        flags = [tensor.requires_grad for tensor in parameters]
-        return f"{sum(flags)} of {len(flags)} ({digest(flags)})"
-
     def moments() -> str:
         own = ((o, tensor) for o in optimizers for g in o.param_groups for tensor in g["params"])
         return digest([optimizer.state.get(tensor) or {} for optimizer, tensor in own])
 
+    found = _tried({"model's state": weights, MOMENTS: moments})
+    return found | of_settings(parameters, optimizers)
+
+
+def of_settings(parameters: Sequence[Any], optimizers: Sequence[Any]) -> Witness:
     def rates() -> str:
+        groups = (group for optimizer in optimizers for group in optimizer.param_groups)
         found = list(dict.fromkeys(f"{float(group['lr']):.9g}" for group in groups))
         return ", ".join(found) if len(found) < 5 else f"{found[0]} and more ({digest(found)})"
 
-    parts = {"model's state": weights, MOMENTS: moments, RATE: rates}
-    return _tried(parts | {"set of parameters that train": trained, "software": _software})
+    def trained() -> str:
+        flags = [tensor.requires_grad for tensor in parameters]
+        return f"{sum(flags)} of {len(flags)} ({digest(flags)})"
+
+    parts = {RATE: rates} if optimizers else {}
+    parts |= {"set of parameters that train": trained} if parameters else {}
+    return _tried(parts | {"software": _software})
 
 
 def of_update(batch: Any) -> Witness:
     """What a save has only in the middle of a training."""
-    found = {"random state": lambda: digest(random_state(), _OF_A_BATCH)}
-    return _tried(found | {"next batch": lambda: digest(batch, _OF_A_BATCH)})
-
-
-def digest(value: Any, most: int = _OF_A_TENSOR) -> str:
-    return hashlib.sha256(repr(_sampled(value, most, _DEEPEST)).encode()).hexdigest()[:8]
-
-
-def _sampled(value: Any, most: int, depth: int) -> Any:
-    if isinstance(value, torch.Tensor | numpy.ndarray):
-        flat = (local(value).detach() if isinstance(value, torch.Tensor) else value).reshape(-1)
-        some = flat[:: len(flat) // most + 1].tolist()
-        return len(flat), _sampled(some, most, depth) if flat.dtype == object else some
-    if isinstance(value, str):  # A path may be another on the next machine.
-        return os.path.basename(value) if value.startswith("/") else value
-    if value is None or isinstance(value, int | float | bytes | numpy.generic):
-        return value
-    if depth and isinstance(value, list | tuple):
-        return [_sampled(item, most, depth - 1) for item in value]
-    named = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-    items = (pair for pair in named.items() if depth and isinstance(pair[0], str | int))
-    return [(name, _sampled(item, most, depth - 1)) for name, item in sorted(items, key=_name)]
-
-
-def _name(pair: tuple[object, object]) -> str:
-    return str(pair[0])
+    found = {"random state": lambda: digest(random_state(), OF_A_BATCH)}
+    return _tried(found | {"next batch": lambda: digest(batch, OF_A_BATCH)})
 
 
 def _kept_buffers(model: Any) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,22 +55,27 @@ class TrainerProcess:
 
     def should_save(self, saved_at: float) -> bool:
         """Whether any rank has a notice, or finds its last save `every` old."""
-        return any(
-            self.vote(time.monotonic() - saved_at >= (self.home.chosen_every() or self._every))
-        )
+        return any(self.vote(self.is_due(saved_at)))
+
+    def is_due(self, saved_at: float) -> bool:
+        return time.monotonic() - saved_at >= (self.home.chosen_every() or self._every)
 
     def vote(self, value: int = 0) -> tuple[bool, int]:
-        """Whether any rank has a notice, and the highest `value` of any."""
+        noticed, value = self.votes(value)
+        return bool(noticed), value
+
+    def votes(self, *values: int) -> Sequence[int]:
+        """Whether any rank has a notice, and the highest of each value on any."""
         noticed, voters = self.home.noticed(), self.voters
         if voters != self._counted and not self.role:
             self._counted = voters
             channel.send(Message.RANKS, count=voters)
         if voters == 1:
-            return noticed, value
-        anywhere, value = vote.highest(int(noticed), int(value))
-        if anywhere and not noticed:
+            return noticed, *values
+        found = vote.highest(int(noticed), *map(int, values))
+        if found[0] and not noticed:
             channel.send(Message.NOTICED)
-        return bool(anywhere), value
+        return found
 
     def add_listener(self, listener: object) -> None:
         """Call it as `listener` begins to look at the notice flag."""

@@ -6,7 +6,8 @@ import itertools
 import json
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -21,6 +22,12 @@ def size() -> int:
     if torch := _torch():
         return int(torch.distributed.get_world_size())
     return int(jax.process_count()) if (jax := _jax()) else 1
+
+
+def rank() -> int:
+    if torch := _torch():
+        return int(torch.distributed.get_rank())
+    return int(jax.process_index()) if (jax := _jax()) else 0
 
 
 def highest(*values: int) -> Sequence[int]:
@@ -44,6 +51,26 @@ def gathered(value: Any) -> list[Any]:
     """Each PyTorch rank's, in order. JSON must be able to hold it."""
     torch = _torch()
     return _through_store(torch.distributed, value) if torch and size() > 1 else [value]
+
+
+def meeting_apart(token: int) -> Callable[[bool], bool] | None:
+    """For another thread than the voting one: it waits for all ranks, and says if any said True."""
+    if (ranks := size()) == 1 or not (torch := _torch()):
+        return bool if ranks == 1 else None
+    store, numbers = torch.distributed.distributed_c10d._get_default_store(), itertools.count()
+    longest = _timeout(torch.distributed).total_seconds()
+
+    def meet(value: bool) -> bool:
+        key, began = f"respot/{token}/{next(numbers)}", time.monotonic()
+        count = store.add(key, 1 + value * (ranks + 1))
+        while count % (ranks + 1) < ranks:  # The store's own `wait` would hold up the other thread.
+            if (waited := time.monotonic() - began) > longest:
+                raise TimeoutError("a rank has not written its share")
+            time.sleep(min(0.2, 0.002 + waited / 10))
+            count = store.add(key, 0)
+        return bool(count > ranks)
+
+    return meet
 
 
 def _side_group(distributed: Any) -> Any:

@@ -54,6 +54,9 @@ def _rank(module, client, streams, folder, environment, options):
     except BaseException:
         traceback.print_exc()
         code = 1
+    for thread in threading.enumerate():
+        if not (thread.daemon or thread is threading.current_thread()):
+            thread.join()
     for worker in multiprocessing.active_children():
         worker.terminate()
     sys.stdout.flush(), sys.stderr.flush()

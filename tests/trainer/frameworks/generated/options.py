@@ -40,6 +40,15 @@ HUGGING_FACE = {
     **dict.fromkeys(("noisy", "bf16", "drop last", "size finder", "callback states"), FLAG),
     **dict.fromkeys(("thaws", "model_init"), FLAG),
 }
+LOOP = {
+    "loader": ["shuffled", "own generator", "own noise", "stateful", "stream", "bar"],
+    "prepared": ["no", "accelerate", "fabric"],
+    "strategy": ["one", "ddp", "fsdp2"],
+    "workers": WORKERS,
+    "accumulation": [1, 2],
+    "end": ["epochs", "break"],
+    **dict.fromkeys(("noisy", "scaler", "thaws", "validates"), FLAG),
+}
 SYNCED = {"sync_ref_model": True, "ref_model_sync_steps": 2}
 TRL = [
     {"trainer": name, "settings": settings, "ranks": 1}
@@ -74,12 +83,16 @@ REFUSED = [
     },
     {"strategy": ["fsdp2"], "asynchronous": [True]},
     {"strategy": ["ddp"], "thaws": [True]},
+    {"strategy": ["fsdp2"], "thaws": [True]},
+    {"strategy": ["fsdp2"], "scaler": [True]},
+    {"strategy": ["fsdp2"], "prepared": ["accelerate", "fabric"]},
+    {"loader": ["stateful"], "prepared": ["accelerate"]},
 ]
 
 
 def plain(name):
     """The first value of each option."""
-    options = {"lightning": LIGHTNING, "huggingface": HUGGING_FACE}[name]
+    options = {"lightning": LIGHTNING, "huggingface": HUGGING_FACE, "loop": LOOP}[name]
     return {option: values[0] for option, values in options.items()} | {"ranks": 1}
 
 

@@ -20,7 +20,7 @@ def digest(tensors):
     return hashlib.sha256(repr([share.tolist() for share in shares]).encode()).hexdigest()[:8]
 
 
-def at(step, model, optimizer):
+def at(step, model, optimizer, more=()):
     """Notes how it stands. At a step in $NOTICES, it gives the entrypoint a notice."""
     if os.environ.get("RANK", "0") != "0":
         return
@@ -30,7 +30,7 @@ def at(step, model, optimizer):
     row["moments"] = digest(state["exp_avg"] for state in states if "exp_avg" in state)
     held = [tensor for group in optimizer.param_groups for tensor in group["params"]]
     is_sharded = hasattr(held[0], "to_local")  # The model may have gathered them for now.
-    row["weights"] = digest(held if is_sharded else model.parameters())
+    row["weights"] = digest([*(held if is_sharded else model.parameters()), *more])
     with open("trail.log", "a") as file:
         print(json.dumps(row), file=file)
     flag = Path(os.environ.get("RESPOT_CHANNEL", ""), "notice")

@@ -5,13 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from respot.attempt.checkpoints.saving.folders import TaskFolders
 from respot.attempt.context import Context, Fields
 from respot.base.debug import best_effort
 from respot.base.folders import remove
 from respot.files.contents import Others
-from respot.files.listing import Listing, scan, select
+from respot.files.listing import Listing, is_under, scan, select
+from respot.files.snapshot import Snapshot
 from respot.formats.checkpoints import AUTO, Format
 from respot.formats.file_checks import is_complete_file
 from respot.formats.judging import cut_short
@@ -35,21 +37,13 @@ class CallbackSaves:
         if (step, own) == self._announced or not (own or state.node):
             return
         self._announced, members = (step, own), frozenset(e.path for e in own if e.kind == "file")
-        if others := state.recent.keys() - {entry.path for entry in own}:
-            still_open = others.intersection(folders.writing())
-            state.always_open = {
-                path
-                for path in still_open
-                if is_complete_file(state.roots.locate(path)) is not False
-            }
-        state.pin_recent(members)
-        snapshot = state.take(members, cut_short(state, members))
+        snapshot, written = self._beside(own, said)
         snapshot = replace(snapshot, files={**snapshot.files, **{e.path: e for e in own}})
-        written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
         save = Save(name, members, snapshot, written, step, format=self.format)
         kinds = (frozenset(said.get(kind, ())) - {name} for kind in Others._fields)
         save = replace(save, others=Others(*kinds))
-        save = placed(replace(save, seconds=said["seconds"], is_announced=True), name)
+        save = replace(save, seconds=said["seconds"], seconds_behind=said.get("behind", 0))
+        save = placed(replace(save, is_announced=True), name)
         # Stages may share a folder, and each counts its steps from 0.
         self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
         folders.finder.adopt(self._save)
@@ -58,8 +52,28 @@ class CallbackSaves:
         save, self._save = self._save, None
         return save
 
+    def _beside(self, own: Listing, said: Fields) -> tuple[Snapshot, float]:
+        """The folders as they were at the save, and when that was."""
+        state, members = self._folders.state, {e.path for e in own if e.kind == "file"}
+        if others := state.recent.keys() - {entry.path for entry in own}:
+            still_open = others.intersection(self._folders.writing())
+            state.always_open = {
+                path
+                for path in still_open
+                if is_complete_file(state.roots.locate(path)) is not False
+            }
+        state.pin_recent(members)
+        written = max((entry.modified for entry in own), default=time.time_ns()) / 1e9
+        return state.take(members, cut_short(state, members)), written
+
     def _files_of(self, name: str) -> Listing:
         return select(list(self._folders.state.files.values()), [name])
+
+
+class _Moment(NamedTuple):
+    token: int = -1
+    folders: tuple[Snapshot, float] | None = None
+    saves: tuple[str, ...] = ()  # respot's own, which may be tidied away before the files are there
 
 
 class OwnLoopSaves(CallbackSaves):
@@ -67,6 +81,7 @@ class OwnLoopSaves(CallbackSaves):
 
     def __init__(self, context: Context, folders: TaskFolders) -> None:
         super().__init__(folders)
+        self._copy = _Moment()
         self._keep, self._has_without = context.settings.keep, bool(context.settings.without)
         kept = (one.name for one in context.claim.state.checkpoints if one.is_announced)
         self._local = [name for name in kept if channel.checkpoint_step(name) is not None]
@@ -74,8 +89,14 @@ class OwnLoopSaves(CallbackSaves):
             others = resumed.others._replace(outdone=frozenset(self._local) - {resumed.name})
             folders.finder.last = replace(resumed, others=others)
 
+    def copied(self, token: int) -> None:
+        """The save is of this moment, and its files follow. Each rank says so."""
+        if token != self._copy.token:
+            self._folders.refresh(thorough=True)
+            self._copy = _Moment(token, super()._beside([], {}), tuple(self._local))
+
     def saved(self, name: str, said: Fields) -> None:
-        super().saved(name, {**said, "outdone": self._local})
+        super().saved(name, {**said, "outdone": [*self._local, *self._copy.saves]})
         self._local = [*(other for other in self._local if other != name), name]
 
     def tidy(self, needed: Collection[str]) -> None:
@@ -84,6 +105,14 @@ class OwnLoopSaves(CallbackSaves):
                 self._local.remove(old)
                 with best_effort(f"removing {old}", OSError):
                     remove(self._folders.state.roots.checkpoints / old)
+
+    def _beside(self, own: Listing, said: Fields) -> tuple[Snapshot, float]:
+        if not self._copy.folders or said.get("token") != self._copy.token:
+            return super()._beside(own, said)
+        self._folders.state.forget(entry.path for entry in own)
+        (snapshot, moment), name = self._copy.folders, {channel.checkpoint_name(said["step"])}
+        files = {path: e for path, e in snapshot.files.items() if not is_under(path, name)}
+        return replace(snapshot, files=files), moment
 
     def _files_of(self, name: str) -> Listing:
         """The trainer's word comes first, so `without` takes nothing out of this folder."""

@@ -64,6 +64,7 @@ class Checkpoints:
         self._lock = threading.RLock()
         heard = (
             Message.LISTENING,
+            Message.COPIED,
             Message.CHECKPOINT,
             Message.HOOKED,
             Message.UNHOOKED,
@@ -175,7 +176,7 @@ class Checkpoints:
                 case Message.UNHOOKED:
                     self.folders.refresh()  # What the callback has written is no news.
                     self._hooked.discard(message["pid"])
-                case Message.CHECKPOINT:
+                case Message.CHECKPOINT | Message.COPIED:
                     self._is_own_loop = True
             self._choose()
             self._source.hear(message)

@@ -53,6 +53,8 @@ class FolderSource(Source):
                 self._callback.format = parse_format(message["format"])
             case Message.UNHOOKED if self._accounting and message.get("rearranged"):
                 self._accounting.rearranged(self._folders.state.recent)
+            case Message.COPIED:
+                self._own_loop.copied(message["token"])
             case Message.CHECKPOINT:
                 self._own_loop.saved(checkpoint_name(message["step"]), message)
             case Message.SAVED if message["name"]:

@@ -165,6 +165,7 @@ class Committer:
         if upload.checkpoint is None:
             file_set = self._transfer(upload, self._copies_first and not is_last, check)
             listing, seconds = self._listings[file_set], time.monotonic() - began
+            seconds += save.seconds_behind
             seconds = upload.base.upload_seconds if offer.part and upload.base else seconds
             found = with_files(
                 describe(save, claim.number, self._recorder), file_set, listing, seconds

@@ -11,20 +11,16 @@ import functools
 import io
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
 import transformers.trainer
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
-from respot.trainer.frameworks.torch_state import (
-    State,
-    has_lasting_workers,
-    random_state,
-    set_random_state,
-)
+from respot.trainer.loaders import has_lasting_workers, workers_draw
 from respot.trainer.loop import vote
+from respot.trainer.randomness import State, random_state, set_random_state
 
 Patches = list[tuple[Any, str, Any]]
 
@@ -109,7 +105,7 @@ class Epochs(Place):
     def _skip_first_batches(self, loader: Any, count: int) -> Any:
         saved = self._saved or {}
         is_other = saved.get("batches") != count or not isinstance(loader, DataLoader)
-        is_other_anywhere, reads_all = vote.highest(is_other, is_other or _workers_draw(loader))
+        is_other_anywhere, reads_all = vote.highest(is_other, is_other or workers_draw(loader))
         if is_other_anywhere:
             return self._skip(loader, count)
         self._place, self._skipped = saved, 0 if reads_all else max(0, count - saved["last"] - 1)
@@ -127,32 +123,6 @@ class Epochs(Place):
             self._load(folder)
         if not self._place["batches"]:
             self.begin_pass()
-
-
-def _workers_draw(loader: Any) -> bool:
-    """Whether a worker's random state moves on with each batch, so that none can be skipped.
-
-    A worker is asked, as a dataset may open files on first use that must not be inherited.
-    """
-    if not loader.num_workers or isinstance(loader.dataset, IterableDataset):
-        return False
-    try:
-        first, second = DataLoader(
-            loader.dataset,
-            batch_sampler=[[0], [0]],
-            num_workers=1,
-            collate_fn=functools.partial(_random_state_after, loader.collate_fn),
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context,
-        )
-    except Exception:  # It takes other indices, or larger batches.
-        return True
-    return bool(first != second)
-
-
-def _random_state_after(collate: Callable[[Any], Any], rows: Any) -> str:
-    collate(rows)
-    return repr(random_state() | {"torch": torch.get_rng_state().tolist()})
 
 
 class Stream(Place):

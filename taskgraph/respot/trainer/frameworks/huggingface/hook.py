@@ -33,9 +33,10 @@ from respot.trainer.frameworks.huggingface.resume import Resume
 from respot.trainer.frameworks.huggingface.saves import Saves
 from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage
-from respot.trainer.frameworks.torch_state import State, shape_of
+from respot.trainer.frameworks.torch_state import shape_of
 from respot.trainer.frameworks.witness import FOLLOW_SETTINGS
 from respot.trainer.loop import vote
+from respot.trainer.randomness import State
 
 
 def hook(module: Any) -> None:

@@ -15,7 +15,8 @@ from respot.trainer.frameworks.huggingface import state as exact
 from respot.trainer.frameworks.huggingface import trl
 from respot.trainer.frameworks.huggingface.data import Patches
 from respot.trainer.frameworks.new_settings import Built
-from respot.trainer.frameworks.torch_state import Flags, State
+from respot.trainer.frameworks.torch_state import Flags
+from respot.trainer.randomness import State
 
 
 class Resume:

@@ -14,7 +14,7 @@ from typing import Any
 from respot.trainer.channel import STAGE_COPIES, warn
 from respot.trainer.frameworks.client import CallbackClient
 from respot.trainer.frameworks.stages import options_in
-from respot.trainer.frameworks.torch_state import State
+from respot.trainer.randomness import State
 
 STATE_FILE = "trainer_state.json"
 _NO_OPTION = re.compile(

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from respot.trainer.frameworks.torch_state import State, local
-from respot.trainer.frameworks.witness import Witness, digest
+from respot.trainer.digests import digest, local
+from respot.trainer.frameworks.witness import Witness
+from respot.trainer.randomness import State
 
 
 def counts(trainer: Any) -> State:

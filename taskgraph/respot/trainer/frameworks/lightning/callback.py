@@ -29,7 +29,8 @@ from respot.trainer.frameworks.lightning.folders import folders_of, keep_top, sa
 from respot.trainer.frameworks.lightning.resume import OWN, Resume, amend
 from respot.trainer.frameworks.private_names import require_names
 from respot.trainer.frameworks.stages import Stage, options_in
-from respot.trainer.frameworks.torch_state import State, shape_of
+from respot.trainer.frameworks.torch_state import shape_of
+from respot.trainer.randomness import State
 
 _OPTIONS = ("max_steps", "max_epochs", "accumulate_grad_batches", "gradient_clip_val")
 _NO_OPTION = re.compile("worker|rank|device|gpu|resume|dir|name")  # These follow from the machine.

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 from unittest.mock import patch
 
 import torch
 
-from respot.trainer.frameworks.torch_state import (
-    State,
+from respot.trainer.digests import OF_A_BATCH, digest
+from respot.trainer.loaders import (
+    after,
+    beginning_with,
+    can_skip,
+    generators_of,
     has_lasting_workers,
-    random_state,
-    set_random_state,
+    layers_of,
 )
+from respot.trainer.randomness import State, random_state, set_random_state
 
 
 class Data:
@@ -60,6 +65,7 @@ class Data:
         lasting = [has_lasting_workers(loader) for loader in val]
         randoms = [one["random"] for one in again]
         own = {"skipped": skipped, "states": states, "randoms": randoms, "made": dict(self._made)}
+        own["next"] = again[0].get("next")
         return self._pass | own | {"marks": dict(self._pass["marks"]), "lasting": lasting}
 
     def expect(self, place: State) -> None:
@@ -68,8 +74,28 @@ class Data:
 
     def replay(self, place: State, batch: int) -> None:
         """Begin the epoch as it was begun, and stop where the next fetch gives that batch."""
+        self._is_back, fetcher = True, self._fit._data_fetcher
+        skips = self._can_skip(place)
+        if skips:  # The next batch shows whether that works.
+            self._go_back(place, skips=True)
+            set_random_state(place["randoms"][0])
+            skips = digest(self._plain_next(fetcher)[0], OF_A_BATCH) == place["next"]
+        self._go_back(place, skips=skips)
+        self._pass = {name: place.get(name, own) for name, own in self._pass.items()}
+        self._pass["fetches"], fetcher.fetched = place["skipped"], batch
+        self._coming.extend(place["randoms"])
+        if hasattr(fetcher, "batches") and fetcher.length is None:
+            with suppress(StopIteration):
+                fetcher.batches.append(self._next(fetcher))
+
+    def _can_skip(self, place: State) -> bool:
+        first, *others = self._fit._combined_loader.flattened
+        is_one = not others and len(layers_of(first)) == 1 and self._fit._data_fetcher.length
+        is_of_use = is_one and place.get("next") and place["skipped"] and not place["states"]
+        return bool(is_of_use) and not generators_of(first, only_of_items=True) and can_skip(first)
+
+    def _go_back(self, place: State, *, skips: bool) -> None:
         fetcher, loaders = self._fit._data_fetcher, self._fit._combined_loader
-        self._is_back = True
         for loader in loaders.flattened:
             if place.get("is_first") and getattr(loader, "persistent_workers", False):
                 loader._iterator = None  # New workers take one more random number.
@@ -78,17 +104,18 @@ class Data:
         for generator, state in zip(self._generators(), place.get("generators", ()), strict=False):
             generator.set_state(state.cpu())
         set_random_state(place["random"])
-        self._iter(fetcher)
+        count, first = 0 if place["states"] else place["skipped"], loaders.flattened[0]
+        with beginning_with(first, after(count)) if skips and first.num_workers else nullcontext():
+            self._iter(fetcher)
+        if skips:
+            loaders._iterator._idx = count
+            if not first.num_workers:  # It draws its order only now.
+                deque(itertools.islice(loaders._iterator.iterators[0]._sampler_iter, count), 0)
+            return
         marks = dict(place["marks"].values())
-        for number in range(0 if place["states"] else place["skipped"]):
+        for number in range(count):
             self._coming.extend([marks[number]] if number in marks else [])
             self._next(fetcher)
-        self._pass = {name: place.get(name, own) for name, own in self._pass.items()}
-        self._pass["fetches"], fetcher.fetched = place["skipped"], batch
-        self._coming.extend(place["randoms"])
-        if hasattr(fetcher, "batches") and fetcher.length is None:
-            with suppress(StopIteration):
-                fetcher.batches.append(self._next(fetcher))
 
     def _maker(self, name: str, plain: Callable[[], None]) -> Callable[[], None]:
         loop, progress = self._loops[name], self._fit.epoch_progress.current
@@ -142,6 +169,9 @@ class Data:
         self._recent.append(before := self._before_fetch(self.is_due) if is_needed else {})
         old, self._pass["fetches"] = list(iterators), number + 1
         batch = self._plain_next(fetcher)
+        if self.is_due:
+            with suppress(Exception):
+                before["next"] = digest(batch[0], OF_A_BATCH)
         for place, (one, other) in enumerate(zip(old, iterators, strict=False)):
             if one is not other or not number:  # A shorter loader starts again within the epoch.
                 self._pass["marks"][place] = (number, before["random"])

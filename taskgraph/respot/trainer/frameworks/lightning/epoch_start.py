@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from respot.trainer.frameworks.torch_state import Flags, State
-from respot.trainer.frameworks.witness import digest
+from respot.trainer.digests import digest
+from respot.trainer.frameworks.torch_state import Flags
+from respot.trainer.randomness import State
 
 
 class EpochStart:

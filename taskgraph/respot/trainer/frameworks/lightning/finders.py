@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Any
 from unittest.mock import patch
 
-from respot.trainer.frameworks.torch_state import State
+from respot.trainer.randomness import State
 
 
 def found(trainer: Any) -> list[State]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from respot.trainer.frameworks.client import CallbackClient
-from respot.trainer.frameworks.torch_state import State
+from respot.trainer.randomness import State
 
 _PATHS = ("best_model_path", "kth_best_model_path", "last_model_path")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from respot.trainer.frameworks.torch_state import State
+from respot.trainer.randomness import State
 
 
 def latest(trainer: Any) -> State:

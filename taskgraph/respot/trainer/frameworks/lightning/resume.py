@@ -17,7 +17,8 @@ from respot.trainer.frameworks.lightning import state as exact
 from respot.trainer.frameworks.lightning.data import Data, place_in
 from respot.trainer.frameworks.lightning.epoch_start import EpochStart
 from respot.trainer.frameworks.new_settings import Built
-from respot.trainer.frameworks.torch_state import Flags, State, random_state, set_random_state
+from respot.trainer.frameworks.torch_state import Flags
+from respot.trainer.randomness import State, random_state, set_random_state
 
 OWN = "respot"  # in a checkpoint
 _LAST_EPOCH = ("processed", "completed")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from respot.trainer.frameworks.lightning import metrics
-from respot.trainer.frameworks.torch_state import State, random_state, set_random_state
+from respot.trainer.randomness import State, random_state, set_random_state
 
 
 def of_the_loop(trainer: Any) -> State:

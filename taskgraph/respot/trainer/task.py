@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import functools
 import os
-import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from respot.trainer import channel
 from respot.trainer.channel import Message
 from respot.trainer.loop.process import as_step, this_process
+from respot.trainer.loop.saves import new_folder
+from respot.trainer.stated.things import State, Things
+from respot.trainer.stated.turns import Position
 
-_TEMPORARY = ("tmp", "old.tmp")
+if TYPE_CHECKING:
+    from respot.trainer.stated.loops import Loops
+
+_Item = TypeVar("_Item")
 
 
 def current(role: str | None = None) -> Task:
@@ -44,7 +49,9 @@ class Task:
     def __init__(self) -> None:
         self._process = this_process()
         self._saved_at = time.monotonic()
-        self._listening = self._asks = False
+        self._listening = self._asks = self._is_new_step = False
+        self._position, self._pid = Position(), os.getpid()
+        self._stated: Loops | None = None
 
     def __reduce__(self) -> tuple[Callable[[], Task], tuple[()]]:
         """A copy, or one that is passed to another process, is that process's own."""
@@ -65,9 +72,35 @@ class Task:
             self._listen()
         return cast(Path, self._process.home.resume_address) or self._process.home.resume_from
 
-    def log(self, metrics: Mapping[str, object], step: int) -> None:
-        """Add metrics to the curve at a step. It also counts as a heartbeat."""
-        self._process.log(metrics, step)
+    @property
+    def step(self) -> int:
+        """The number of the present turn of `each`, from 1, counted over all loops."""
+        return self._position.step
+
+    def state(self, **things: Any) -> State:
+        """State what a resume needs. The result has these as attributes, as they were saved."""
+        state = State(**things)
+        if loops := self._loops():
+            loops.add(Things(state))
+        return state
+
+    def each(self, iterable: Iterable[_Item]) -> Turns[_Item]:
+        """Iterate, and save between two turns. After a resume it goes on at its next turn."""
+        return Turns(iterable, lambda: (item for _, item in self._turns(iterable)))
+
+    def enumerate(self, iterable: Iterable[_Item], start: int = 0) -> Turns[tuple[int, _Item]]:
+        """As `each`, with a count that also goes on."""
+        return Turns(iterable, lambda: ((n + start, item) for n, item in self._turns(iterable)))
+
+    def log(self, metrics: Mapping[str, object], step: int | None = None) -> None:
+        """Add metrics to the curve at a step, by default `task.step`. It is also a heartbeat."""
+        if self._stated and self._stated.way:
+            return
+        if step is None and not self._position.step:
+            raise TypeError("`task.log` needs a step, before the first turn of `task.each`")
+        self._process.log(metrics, self._position.step if step is None else step)
+        if step is not None:
+            self._position.own_step = int(step)
 
     def heartbeat(self, role: str | None = None, **state: object) -> None:
         """Report that a role is alive, and what it is doing, without adding to the curve."""
@@ -109,22 +142,32 @@ class Task:
 
     @contextmanager
     def _new_folder(self, step: int) -> Iterator[Path]:
-        final = self._process.home.checkpoints / channel.checkpoint_name(step)
         with _warning_of_absent_ranks() if self._process.voters > 1 else nullcontext():
             _, token = self._process.vote(int.from_bytes(os.urandom(3), "big"))
-        partial, old = (final.with_name(f".{final.name}.{token:x}.{end}") for end in _TEMPORARY)
-        channel.declare_own(step, final.name, partial.name, old.name)
-        partial.mkdir(parents=True, exist_ok=True)
-        try:
-            yield partial
-            # Ranks that share a disk all try each rename, and one of them makes it.
-            for source, target in ((final, old), (partial, final)):
-                self._process.vote()
-                with suppress(FileNotFoundError):
-                    source.rename(target)
-        finally:
-            for folder in (partial, old):
-                shutil.rmtree(folder, ignore_errors=True)
+        with new_folder(self._process.home.checkpoints, step, token, self._process.vote) as folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            yield folder
+
+    def _loops(self) -> Loops | None:
+        """None where the calls are plain iteration."""
+        if self._process.role or self._pid != os.getpid() or not channel.open_ends():
+            return None
+        if not self._stated:
+            from respot.trainer.stated.loops import Loops
+
+            self._stated = Loops(self._process, self._position)
+        return self._stated
+
+    def _turns(self, iterable: Iterable[_Item]) -> Iterator[tuple[int, _Item]]:
+        if loops := self._loops():
+            yield from loops.run(iterable)
+            return
+        for turn in enumerate(iterable):
+            self._position.step += not self._is_new_step
+            self._is_new_step = True
+            yield turn
+            self._is_new_step = False
+        self._is_new_step = False
 
     def _listen(self) -> None:
         # Only a loop that resumes or asks when to save will see a flag. A script that just logs
@@ -132,6 +175,19 @@ class Task:
         self._listening = True
         channel.send(Message.LISTENING, pid=os.getpid(), asks=self._asks)
         self._process.add_listener(self)
+
+
+class Turns(Generic[_Item]):
+    """It has the length of what it wraps, for a progress bar."""
+
+    def __init__(self, iterable: Any, begin: Callable[[], Iterator[_Item]]) -> None:
+        self._iterable, self._begin = iterable, begin
+
+    def __iter__(self) -> Iterator[_Item]:
+        return self._begin()
+
+    def __len__(self) -> int:
+        return len(self._iterable)
 
 
 @contextmanager

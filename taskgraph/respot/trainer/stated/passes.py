@@ -1,0 +1,183 @@
+"""One pass over an iterable, and the way back to a place in it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any
+
+from respot.trainer import channel, loaders, randomness
+from respot.trainer.channel import Message
+from respot.trainer.digests import OF_A_BATCH, digest
+from respot.trainer.loop import vote
+from respot.trainer.randomness import State, set_random_state
+
+END: Any = object()  # what comes after the last item
+random_state = functools.partial(randomness.random_state, of_every_gpu=True)
+
+
+class Pass:
+    def __init__(self, iterable: Any) -> None:
+        self.iterable, self.layers = iterable, loaders.layers_of(iterable)
+        self.index = -1  # of the item that was fetched last
+        self._start: State = {}
+        self._items: Iterator[Any] = iter(())
+        self._randoms = deque[State](maxlen=2)  # from before the last fetches
+        self._dealt = (0, 0)  # an index, and the samples that all ranks had had before it
+
+    def first(self) -> Any:
+        self._start = {"random": random_state()}
+        if self.layers:
+            self._start["loader"] = loaders.between_passes(self.layers)
+        with self._starting():
+            return self.fetch()
+
+    def fetch(self) -> Any:
+        self._randoms.append(random_state())
+        self.index += 1
+        return next(self._items, END)
+
+    def pass_over(self) -> None:
+        """After a `break`, the place is that of the item that would have come."""
+        self._randoms.append(random_state())
+        self.index += 1
+
+    def before_fetch(self) -> State:
+        """What only a save needs, from before the fetch of the item that a resume begins with."""
+        if stateful := self._stateful():
+            return {"own": stateful.state_dict()}
+        return {"draws": list(map(randomness.state_of, self._generators()))}
+
+    def place(self) -> State:
+        """Of the item that was fetched last."""
+        turn = loaders.samples_a_turn(self.layers[-1]) if self.layers else 0
+        done = self._dealt[1] + (self.index - self._dealt[0]) * turn
+        own = {"index": self.index, "randoms": [*self._randoms], "turn": turn, "done": done}
+        return own | {"start": self._start, "is_dealt": self._dealt != (0, 0)}
+
+    def go_back(self, place: State) -> Any:
+        """Gives the item at that place."""
+        self._start, stateful = place["start"], self._stateful()
+        if stateful and "own" in place:
+            item = self._begin(place, 0, lambda: stateful.load_state_dict(place["own"]))
+        elif self._is_dealt_anew(place):
+            self._dealt = place["index"], place["done"]
+            rest = functools.partial(loaders.dealt_anew, place["done"])
+            item = self._begin(place, 0, within=loaders.beginning_with(self.layers[-1], rest))
+        else:
+            can_skip = "next" in place and bool(self.layers) and loaders.can_skip(self.layers[-1])
+            item = self._skip(place) if can_skip else self._begin(place, place["index"])
+            is_other = can_skip and mark_of(item) != place["next"]
+            if "next" in place and vote.highest(is_other)[0] and can_skip:
+                item = self._begin(place, place["index"])
+        self.index = place["index"]
+        self._randoms.extend(place["randoms"])
+        return item
+
+    def _skip(self, place: State) -> Any:
+        if len(self.layers) > 1:  # A wrapper may be a batch ahead.
+            again = min(2, place["index"])
+            rest = loaders.after(place["index"] - again)
+            return self._begin(place, again, within=loaders.beginning_with(self.layers[-1], rest))
+
+        def as_before() -> None:
+            set_random_state(place["randoms"][-1])
+            for generator, state in zip(self._generators(), place.get("draws", ()), strict=False):
+                randomness.set_state(generator, state)
+
+        rest = loaders.after(place["index"], as_before)
+        return self._begin(place, 0, within=loaders.beginning_with(self.layers[-1], rest))
+
+    def _begin(
+        self,
+        place: State,
+        dropped: int,
+        prepare: Callable[[], object] | None = None,
+        within: AbstractContextManager[None] | None = None,
+    ) -> Any:
+        """Start as the pass was started, drop some items, and give the next."""
+        self._items = iter(())  # Its workers end first.
+        if self.layers and "loader" in self._start:
+            loaders.put_back(self.layers, self._start["loader"])
+        if prepare:
+            prepare()
+        set_random_state(self._start["random"])
+        with within or nullcontext(), self._starting():
+            # The first fetch may draw the order, so it keeps the random state of the start.
+            randoms = place["randoms"][-max(dropped, 1) :] if dropped or prepare else []
+            _drop(self._items, dropped + 1 - max(len(randoms), 1))
+            for state in randoms[:-1]:
+                set_random_state(state)
+                next(self._items, END)
+            if randoms:
+                set_random_state(randoms[-1])
+            return next(self._items, END)
+
+    def _starting(self) -> ExitStack:
+        with ExitStack() as stack:
+            if self.layers:
+                stack.enter_context(loaders.followed(self.layers[-1]))
+            self._items = iter(self.iterable)
+            return stack.pop_all()
+
+    def _is_dealt_anew(self, place: State) -> bool:
+        turn = loaders.samples_a_turn(self.layers[-1]) if self.layers and place["turn"] else 0
+        return bool(turn) and (turn != place["turn"] or place["is_dealt"])
+
+    def _stateful(self) -> Any:
+        for layer in self.layers or [self.iterable]:
+            is_own = getattr(layer, "use_stateful_dataloader", True)  # accelerate's always have one
+            if is_own and all(hasattr(type(layer), n) for n in ("state_dict", "load_state_dict")):
+                return layer
+        return None
+
+    def _generators(self) -> list[Any]:
+        return loaders.generators_of(self.layers[-1], only_of_items=True) if self.layers else []
+
+
+class KnownLoaders:
+    """A loader that is not in a pass at a save still has to go on with its next one."""
+
+    def __init__(self, expected: dict[str, tuple[str, State]]) -> None:
+        self._expected = expected
+        self._met: dict[str, tuple[list[weakref.ref[Any]], str]] = {}  # by a loop's lines
+
+    def meet(self, lines: str, layers: list[Any]) -> None:
+        if not layers:
+            return
+        if lines in self._met:
+            if self._met[lines][0] and self._met[lines][0][-1]() is not layers[-1]:
+                self._met[lines] = [], ""  # It is made anew for each pass.
+            return
+        first = digest(loaders.between_passes(layers)["generators"], OF_A_BATCH)
+        self._met[lines] = list(map(weakref.ref, layers)), first
+        if (expected := self._expected.pop(lines, None)) and expected[0] == first:
+            loaders.put_back(layers, expected[1])
+
+    def saved(self, in_a_pass: Collection[str]) -> dict[str, tuple[str, State]]:
+        found = dict(self._expected)
+        for lines, (references, first) in self._met.items():
+            layers = [layer for reference in references if (layer := reference()) is not None]
+            if layers and lines not in in_a_pass:
+                found[lines] = first, loaders.between_passes(layers)
+        return found
+
+
+def mark_of(item: Any) -> str:
+    try:
+        return "the end" if item is END else digest(item, OF_A_BATCH)
+    except Exception:  # such as a sparse tensor
+        return type(item).__name__
+
+
+def _drop(items: Iterator[Any], count: int) -> None:
+    told = time.monotonic()
+    for _ in itertools.islice(items, count):
+        if time.monotonic() - told > 1:
+            told = time.monotonic()
+            channel.send(Message.WAITING)
