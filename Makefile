@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= checkpoints distant earlier graphs intervals listing overhead notices scaling round_trip sender watching
+BENCHMARKS ?= checkpoints distant earlier graphs intervals listing overhead notices scaling stated round_trip sender watching
 TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
@@ -49,6 +49,12 @@ e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
 thorough: $(VENV)/.frameworks servers $(TOOLS)/distilgpt2 $(TOOLS)/s3fs $(OLDER) $(TRANSLATORS) $(TOOLS)/deepspeed
 	$(BIN)/$(PYTEST) -n 3 --dist loadgroup --one-s3 -m thorough
+
+# For a machine with a GPU. It installs nothing, so `python` must have respot and the frameworks.
+gpu:
+	@if python -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' 2>/dev/null; then \
+		python -m pytest -n 4 --gpu -m gpu tests/trainer && python -u -m benchmarks.stated cuda; \
+	else echo 'Skipped: the torch of `python` finds no GPU.'; fi
 
 # A real kubelet, inside an emulated guest. It takes root, Debian 12 and qemu.
 kubelet: $(VENV)/.dev $(SERVERS) $(TOOLS)/guest/disk

@@ -42,6 +42,7 @@ nav:
       - pipeline.md
       - commands.md
       - trainers.md
+      - loop.md
       - resumes.md
       - exec.md
       - tracking.md

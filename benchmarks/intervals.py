@@ -8,6 +8,8 @@ from respot.journal.interval import choose_interval
 from respot.journal.records import Checkpoint, Claimant, FileSet, Retention, State
 
 SAVES, LIVES = (1, 2, 5, 15, 60), (1800, 3600, 3 * 3600, 12 * 3600)  # seconds
+# As shares of a save in place, from the benchmark `stated`: the stall, and what the steps lose.
+STALL, BEHIND = 0.1, 0.1
 
 
 def machines(mean, count):
@@ -26,14 +28,15 @@ def best_fixed(save, upload, lives):
     return max((useful_if_fixed(every, save, upload, lives), every) for every in tried)
 
 
-def useful_if_auto(save, upload, lives):
+def useful_if_auto(save, upload, lives, slowed=0):
+    """The steps behind each save are `slowed` by that many seconds."""
     state, now, useful, step = State("key"), 0.0, 0.0, 0
     named = {"after": 0, "label": "", "inputs": "", "code": "", "salt": ""}
     for number, life in enumerate(lives):
         state = rules.claim(state, Claimant("", "", number, 0), now=now, last_seen=now, **named)
         killed = now + life
         while now + (every := choose_interval(state, now, 30).seconds) + save + upload <= killed:
-            now, useful, step = now + every + save, useful + every, step + 1
+            now, useful, step = now + every + save, useful + every - slowed, step + 1
             files, costs = FileSet("", "", "", 0), {"save_seconds": save, "upload_seconds": upload}
             state = rules.commit(
                 state, Checkpoint("", step, number, now, files, now, **costs), Retention(3)
@@ -53,6 +56,13 @@ def main():
             best, every = best_fixed(save, save, lives)
             figures = f"{ours:.1%} | {ten:.1%} | {best:.1%} at {every:.0f} s"
             print(f"| {save} s | {mean / 3600:g} h | {figures} | {100 * (best - ours):.2f} |")
+    print("\n| save and upload | a kill every | in place | behind the loop |")
+    for save, mean in ((2, 3600), (60, 1800), (60, 12 * 3600)):
+        lives, cost = machines(mean, 1000), save * BEHIND
+        behind = useful_if_auto(save * STALL, 2 * save, lives, cost)
+        print(
+            f"| {save} s | {mean / 3600:g} h | {useful_if_auto(save, save, lives):.1%} | {behind:.1%} |"
+        )
 
 
 if __name__ == "__main__":

@@ -113,7 +113,7 @@ def test_the_rest_of_a_checkpoint_is_as_it_stood_at_the_copy(box):
         """
         import numpy, pathlib, threading
         plain, has_gone_on = pathlib.Path.write_bytes, threading.Event()
-        pathlib.Path.write_bytes = lambda *given: has_gone_on.wait() and plain(*given)  # a slow disk
+        pathlib.Path.write_bytes = lambda *given: has_gone_on.wait() and plain(*given)
         state = task.state(weights=numpy.zeros(4))
         for turn in task.each(range(1, 4)):
             state.weights += 1
@@ -132,7 +132,8 @@ def test_the_rest_of_a_checkpoint_is_as_it_stood_at_the_copy(box):
         box,
         """
         import numpy
-        print("found", task.state(weights=numpy.zeros(4)).weights, (task.output / "turn").read_text())
+        state = task.state(weights=numpy.zeros(4))
+        print("found", state.weights, (task.output / "turn").read_text())
         """,
     )
 
@@ -171,12 +172,13 @@ def test_mistakes_are_named_in_the_first_turns(box):
             best, fine = min(best, x), x
             losses.append(fine)
             took, began = time.time() - began, time.time()
+        print(took)
         """,
     )
     warnings = said(attempt(box), "respot: warning")
 
-    parts = ['out.txt is open with "w"', "Use `task.enumerate`", "`best`", "`losses`", "`step`"]
-    assert [part in line for part, line in zip(parts, warnings, strict=True)] == [True] * 5
+    parts = ['open with "w"', "`took`", "`task.enumerate`", "`best`", "`losses`", "`step`"]
+    assert [part in line for part, line in zip(parts, warnings, strict=True)] == [True] * 6
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,13 @@ class Mistakes:
             self._before[lines] = {
                 name: _mark(value) for name, value in values if value is not None
             }
+            for name in statement.used_after if len(self._position.loops) == 1 else ():
+                if name not in statement.carried and statement.value_of(name) is None:
+                    self._say(
+                        name,
+                        f"{statement.where}: `{name}` is set in the loop and used after it, where "
+                        f"a resume would lack it. Give it to `task.state`, and use `state.{name}`",
+                    )
             if statement.is_enumerated:
                 self._say(
                     "enumerate" + lines,
@@ -121,11 +128,14 @@ class Mistakes:
 
 
 def _parts(value: Any) -> Iterator[Any]:
-    """A scheduler only refers to its optimizer, and that to its scaler."""
+    """Not the optimizer of a scheduler, which only refers to that."""
     if is_stateful(value) and not hasattr(value, "named_parameters"):
         fields = getattr(value, "__dict__", {})
         yield from _wrapped(value)
-        yield from (*fields.get("_schedulers", ()), *filter(None, [fields.get("scheduler")]))
+        yield from (
+            *fields.get("_schedulers", ()),
+            *filter(None, map(fields.get, ("scheduler", "scaler"))),
+        )
 
 
 def _wrapped(optimizer: Any) -> list[Any]:

@@ -21,6 +21,7 @@ class Statement:
         self.where = f"{frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}"
         self._end = next(n for n, one in enumerate(code) if one.offset >= code[head].argval)
         self._body = [pair for one in code[head + 1 : self._end] for pair in _accesses(one)]
+        self._stored = dict.fromkeys(name for how, name in self._body if how == "STORE")
 
     def value_of(self, name: str) -> object:
         return self.frame.f_locals.get(name, self.frame.f_globals.get(name))
@@ -32,8 +33,12 @@ class Statement:
     @property
     def carried(self) -> list[str]:
         """The variables that a turn sets, and that the next one reads before it sets them."""
-        stored = dict.fromkeys(name for how, name in self._body if how == "STORE")
-        return [name for name in stored if self._reads(name)]
+        return [name for name in self._stored if self._reads(name, self._head + 1, self._end)]
+
+    @property
+    def used_after(self) -> list[str]:
+        """Those that it sets, and that the code after it reads."""
+        return [name for name in self._stored if self._reads(name, self._end, len(self._code))]
 
     @property
     def is_enumerated(self) -> bool:
@@ -50,15 +55,13 @@ class Statement:
         ]
         return bool(names) and names[-1]
 
-    def _reads(self, name: str) -> bool:
+    def _reads(self, name: str, start: int, end: int) -> bool:
         def first_access(place: int) -> str:
-            return next((how for how, own in _accesses(self._code[place]) if own == name), "")
+            own = _accesses(self._code[place]) if start <= place < end else [("away", name)]
+            return next((how for how, one in own if one == name), "")
 
-        def stops(place: int) -> bool:
-            return not self._head < place < self._end or bool(first_access(place))
-
-        places = reachable(self._code, self._head + 1, stops)
-        return any(first_access(n) == "LOAD" for n in places if self._head < n < self._end)
+        places = reachable(self._code, start, lambda place: bool(first_access(place)))
+        return "LOAD" in map(first_access, places)
 
 
 def taking_turns() -> Statement | None:

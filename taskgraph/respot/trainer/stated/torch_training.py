@@ -3,8 +3,10 @@ the optimizers were built."""
 
 from __future__ import annotations
 
+import gc
+import sys
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -33,6 +35,7 @@ class Training:
             int, object
         ] = {}  # by optimizer, its gradients as its last step left them
         self.steps = 0
+        self._accelerators = _accelerators(anchors.values())
         for optimizer in self._optimizers:
             handle = optimizer.register_step_post_hook(_noting(weakref.ref(self)))
             weakref.finalize(self, handle.remove)
@@ -63,6 +66,9 @@ class Training:
             "gradients": {name: gradient for name, gradient in own if gradient is not None},
             "flags": {path: flags.saved() for path, flags in self._flags.items()},
             "built": self._built.saved(),
+            "accelerators": [
+                (a.step, a.scaler and a.scaler.state_dict()) for a in self._accelerators
+            ],
         }
 
     def make_room(self) -> None:
@@ -75,6 +81,10 @@ class Training:
     def finish(self, saved: State) -> None:
         for change in self._built.win([0] * self._count):
             differs(*change, is_asked=True)
+        for one, (step, scaler) in zip(self._accelerators, saved["accelerators"], strict=False):
+            one.step = step
+            if scaler and one.scaler:
+                one.scaler.load_state_dict(scaler)
         for path, flags in self._flags.items():
             flags.restore(saved["flags"].get(path, {}))
         for name, parameter in self.named_parameters():
@@ -82,6 +92,14 @@ class Training:
 
     def note_step(self, optimizer: Any) -> None:
         self._spent[id(optimizer)], self.steps = _marks(optimizer), self.steps + 1
+
+
+def _accelerators(stated: Iterable[Any]) -> list[Any]:
+    """They count the accumulation and hold the scaler. What they prepare does not name them."""
+    own = [one for one in stated if type(one).__name__ == "AcceleratedOptimizer"]
+    kind = sys.modules["accelerate"].Accelerator if own else None
+    found = (one for one in gc.get_objects() if issubclass(type(one), kind)) if kind else ()
+    return [one for one in found if any(optimizer in own for optimizer in one._optimizers)]
 
 
 def _noting(training: weakref.ref[Training]) -> Any:

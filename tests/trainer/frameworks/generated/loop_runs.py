@@ -136,4 +136,4 @@ def train(options, on_leaving):
         if options["end"] == "break" and state.seen == 8:
             break
     rest = [torch.tensor([state.best, *state.sums, scaler.get_scale(), random.random()])]
-    probe.at("end", model, optimizer, rest + [*(average.parameters() if average else ())])
+    probe.at("end", model, optimizer, [*rest, *(average.parameters() if average else ())])

@@ -74,3 +74,24 @@ def test_a_task_that_continues_has_more_epochs_at_its_own_rate(box, script):
     found = own.trail()
     assert list(found) == list(straight)[3:]
     assert [row["groups"] for row in found.values()] == [straight[s]["groups"] for s in found]
+
+
+@pytest.mark.gpu
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("loop", {"scaler": True, "accumulation": 2}),
+        ("loop", {"strategy": "fsdp2", "ranks": 2}),
+        ("huggingface", {"bf16": True}),
+        ("lightning", {"precision": "bf16-mixed"}),
+    ],
+)
+def test_mixed_precision_and_shards_resume_exactly(box, script, name, options):
+    expected = (own := script(name, plain(name) | options)).alone()
+    for notice in list(expected)[2::3][:2]:
+        assert own.attempt("--every=0.001", notices=notice) == 75
+    assert own.attempt() == 0
+
+    assert own.trail()["end"]["weights"] == expected["end"]["weights"]
+    assert {attempt["resume"] for attempt in box.attempts()[1:]} == {"same"}

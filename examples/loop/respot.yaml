@@ -1,0 +1,7 @@
+name: loop
+vars:
+  epochs: 20
+
+tasks:
+  train:
+    run: python train.py --epochs {{ epochs }}

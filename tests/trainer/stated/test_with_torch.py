@@ -1,0 +1,188 @@
+"""`task.state` with PyTorch and JAX, beyond what the generated loops show."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.trainer.stated.test_loops import attempt, said, write
+
+pytestmark = pytest.mark.e2e
+
+
+def alone(box):
+    return subprocess.check_output([sys.executable, "job.py"], cwd=box.dir, env=box.env, text=True)
+
+
+def test_no_batch_is_loaded_again_and_the_files_load_without_respot(box):
+    write(
+        box,
+        """
+        import torch
+
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self): return 12
+            def __getitem__(self, index):
+                print("loads", index)
+                return torch.randn(3)
+
+        torch.manual_seed(0)
+        model = torch.nn.Linear(3, 1, dtype=torch.bfloat16)
+        optimizer = torch.optim.Adam(model.parameters())
+        schedule = torch.optim.lr_scheduler.StepLR(optimizer, 100)
+        state = task.state(model=model, optimizer=optimizer, best=None, odd=torch.eye(2).to_sparse())
+        for index, x in task.enumerate(torch.utils.data.DataLoader(Rows(), 2, shuffle=True)):
+            model(x.bfloat16()).sum().backward()
+            optimizer.step(), optimizer.zero_grad(), schedule.step()
+            state.best = state.best or __import__("copy").deepcopy(model)
+            at(index)
+        print("result", model.weight.tolist(), state.best.weight.tolist())
+        """,
+    )
+    first, second, whole = attempt(box, notices="2"), attempt(box), alone(box)
+    box.respot("checkpoints", "get", "--key=job", "--to=got")
+    load = "from safetensors.torch import load_file as f; print(f('rank-0.safetensors')['model.weight'].tolist())"
+    weights = subprocess.check_output([sys.executable, "-c", load], cwd=box.dir / "got/step-6")
+
+    assert said(second, ("loads", "result")) == said(whole, ("loads", "result"))[6:]
+    assert said(whole, "result")[0].startswith(f"result {json.loads(weights)}")
+    assert said(first, "respot: warning") == [
+        "respot: warning: a scheduler (StepLR) is not in `task.state`, so it starts anew at a resume"
+    ]
+
+
+@pytest.mark.thorough
+def test_an_optimizer_a_scaler_and_a_model_that_are_left_out_are_named(box):
+    write(
+        box,
+        """
+        import torch
+        models = [torch.nn.Linear(3, 1) for _ in range(2)]
+        first, second = torch.optim.SGD(models[0].parameters()), torch.optim.Adam(models[1].parameters())
+        scaler = torch.amp.GradScaler("cpu")
+        task.state(first=first)
+        for _ in task.each(range(2)):
+            scaler.scale(sum(model(torch.ones(3)).sum() for model in models)).backward()
+            first.step(), second.step()
+        """,
+    )
+    text = attempt(box)
+
+    for what in (
+        "optimizer (Adam)",
+        "a scaler (GradScaler)",
+        "model that an optimizer (SGD) trains",
+    ):
+        assert f"{what} is not in `task.state`" in text
+
+
+@pytest.mark.thorough
+def test_accelerates_own_accumulation_goes_on(box):
+    write(
+        box,
+        """
+        import accelerate, torch
+        torch.manual_seed(0)
+        wrapper, model = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3), torch.nn.Linear(3, 1)
+        loader = torch.utils.data.DataLoader(torch.randn(14, 3), 2, shuffle=True)
+        model, optimizer, loader = wrapper.prepare(model, torch.optim.Adam(model.parameters()), loader)
+        task.state(model=model, optimizer=optimizer)
+        for epoch in task.each(range(2)):
+            for index, x in task.enumerate(loader):
+                with wrapper.accumulate(model):
+                    wrapper.backward(model(x).square().sum())
+                    optimizer.step(), optimizer.zero_grad()
+                at(f"{epoch}.{index}")
+        print("result", model.weight.tolist())
+        """,
+    )
+    text = "".join(attempt(box, notices=point) for point in ("0.3", "1.5", ""))
+
+    assert said(text, ("at", "result")) == alone(box).splitlines()
+
+
+def test_jax_pytrees_come_back_with_their_keys_types_and_shardings(box):
+    write(
+        box,
+        """
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+        import dataclasses, functools, jax, jax.numpy as jnp, optax
+
+        @functools.partial(jax.tree_util.register_dataclass, data_fields=["weights", "moments"], meta_fields=["rule"])
+        @dataclasses.dataclass(frozen=True)
+        class Trained:
+            weights: dict
+            moments: tuple
+            rule: optax.GradientTransformation
+
+        mesh = jax.sharding.Mesh(jax.devices(), "x")
+        rows = jax.device_put(jnp.ones((4, 2)), jax.NamedSharding(mesh, jax.P("x")))
+        weights, rule = {"w": rows, "b": jnp.ones(2, jnp.bfloat16)}, optax.adam(0.1)
+        first = Trained(weights, rule.init(weights), rule)
+        state = task.state(own=first, average=weights, key=jax.random.key(0))
+
+        @jax.jit
+        def step(own, key):
+            slope = jax.grad(lambda w: ((w["w"] + w["b"] + jax.random.normal(key)) ** 2).sum())(own.weights)
+            change, moments = own.rule.update(slope, own.moments)
+            return Trained(optax.apply_updates(own.weights, change), moments, own.rule)
+
+        for turn in task.each(range(5)):
+            state.key, key = jax.random.split(state.key)
+            state.own = step(state.own, key)
+            state.average = jax.tree.map(lambda a, b: (a + b) / 2, state.average, state.own.weights)
+            at(turn)
+        devices = len(state.own.weights["w"].devices())
+        print("result", jax.tree.map(lambda a: (a.tolist(), a.dtype), [state.average, weights]), devices)
+        """,
+    )
+    text = attempt(box, notices="2") + attempt(box)
+
+    assert said(text, ("at", "result")) == alone(box).splitlines()
+
+
+@pytest.mark.thorough
+def test_with_no_room_for_a_copy_it_saves_in_place_and_says_so(box):
+    write(
+        box,
+        """
+        import numpy, resource
+        state = task.state(weights=numpy.zeros(50 << 20))
+        for turn in task.each(range(2)):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20), -1))
+            time.sleep(0.01)
+        """,
+    )
+
+    assert "no room in memory for a copy of the state (419 MB)" in attempt(box, "--every=0.001")
+    assert box.checkpoints()[-1]["step"] == 2
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_rounding_is_no_difference_and_a_lost_state_is(box, pytestconfig):
+    if not pytestconfig.getoption("--gpu"):
+        pytest.skip("it needs a GPU")
+    write(
+        box,
+        """
+        import torch
+        torch.manual_seed(0)
+        values, places = torch.rand(1 << 22, device="cuda"), torch.zeros(1 << 22, dtype=int, device="cuda")
+        weight = torch.ones(1, device="cuda")
+        task.state(**({"weight": weight} if os.environ["RESPOT_KEY"] == "keeps" else {}))
+        for turn in task.each(range(2)):
+            weight += 1
+        for turn in task.each(range(3)):
+            loss = torch.zeros(1, device="cuda").index_add(0, places, values * weight).item()
+            print("loss", loss), task.log({"loss": loss})  # Its sum has another order each time.
+            if os.environ["RESPOT_ATTEMPT"] == "0":
+                sys.exit(1)
+        """,
+    )
+    for key, verdict in (("keeps", "same"), ("forgets", "differs")):
+        first, second = attempt(box, key=key, code=1), attempt(box, key=key)
+
+        assert said(first, "loss")[0] != said(second, "loss")[0]
+        assert box.attempts(key)[1]["resume"] == verdict
