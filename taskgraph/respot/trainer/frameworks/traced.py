@@ -12,8 +12,9 @@ import torch
 
 from respot.trainer import channel, ranks
 from respot.trainer.channel import Message
+from respot.trainer.digests import digest
 from respot.trainer.frameworks import witness
-from respot.trainer.frameworks.torch_state import random_state
+from respot.trainer.randomness import random_state
 
 _OF_A_BATCH = 512  # values
 
@@ -31,7 +32,7 @@ class Tracer:
         if ranks.is_lead(os.environ, "first"):
             values = witness.of_state(None, [optimizer])
             with suppress(Exception):  # such as a sparse one
-                values["next batch"] = witness.digest(self._batch, _OF_A_BATCH)
+                values["next batch"] = digest(self._batch, _OF_A_BATCH)
             for name, state in random_state().items():  # One that is unused need not be seeded.
                 data = marshal.dumps(state.tolist() if torch.is_tensor(state) else state, 2)
                 values[f"random state of {name}"] = f"{zlib.crc32(data):08x}"
