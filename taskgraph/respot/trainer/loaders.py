@@ -20,6 +20,7 @@ from respot.trainer.randomness import State, random_state, set_random_state
 
 # What accelerate, Fabric, tqdm and the usual prefetchers keep a loader in.
 _INNER = ("base_dataloader", "_dataloader", "iterable", "loader")
+_OF_ORDER = ("batch_sampler", "sampler", "dataset", "_sampler")  # and a sampler
 _COUNTS = ("iteration", "_num_iter_calls")  # of accelerate's and Fabric's passes
 _SLOT = 1 << 16  # bytes for a worker's random state
 _workers_states: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -45,11 +46,8 @@ def generators_of(loader: Any, *, only_of_items: bool = False) -> list[Any]:
     """Those of its dataset and its collator, and those that give its order."""
     owners = [*_within(loader.dataset, "dataset"), loader.collate_fn]
     if not only_of_items:
-        owners += [
-            loader,
-            loader.sampler,
-            *_within(loader.batch_sampler, "batch_sampler", "sampler"),
-        ]
+        owners += [loader, *_within(loader.sampler, *_OF_ORDER)]
+        owners += _within(loader.batch_sampler, *_OF_ORDER)
     values = (value for owner in owners for value in getattr(owner, "__dict__", {}).values())
     return list(filter(randomness.is_generator, values))
 
@@ -89,13 +87,12 @@ def followed(loader: Any, states: Iterable[bytes] = ()) -> Iterator[None]:
     file = _workers_states[loader] = tempfile.TemporaryFile()  # noqa: SIM115
     for number, state in enumerate(states):
         os.pwrite(file.fileno(), state, number * _SLOT)
-    path, plain = f"/proc/{os.getpid()}/fd/{file.fileno()}", dict(vars(loader))
-    loader.collate_fn = functools.partial(_collate_and_tell, path, loader.collate_fn)
-    loader.worker_init_fn = functools.partial(_start_as_told, path, loader.worker_init_fn)
+    path, plain = f"/proc/{os.getpid()}/fd/{file.fileno()}", loader.worker_init_fn
+    loader.worker_init_fn = functools.partial(_start_followed, path, plain)
     try:
         yield
     finally:
-        loader.collate_fn, loader.worker_init_fn = plain["collate_fn"], plain["worker_init_fn"]
+        loader.worker_init_fn = plain
 
 
 def can_skip(loader: Any) -> bool:
@@ -214,22 +211,20 @@ def _is_accelerates(batches: Any) -> bool:
 
 def _within(owner: Any, *names: str) -> Iterator[Any]:
     yield owner
-    for name in getattr(owner, "__dict__", {}).keys() & names:
+    for name in (name for name in names if name in getattr(owner, "__dict__", ())):
         yield from _within(vars(owner)[name], *names)
 
 
-def _of_this_worker() -> tuple[int, list[Any]]:
-    info = sys.modules["torch.utils.data"].get_worker_info()
-    values = (
-        v for one in _within(info.dataset, "dataset") for v in getattr(one, "__dict__", {}).values()
-    )
-    return info.id, list(filter(randomness.is_generator, values))
+def _workers_generators() -> list[Any]:
+    owners = _within(sys.modules["torch.utils.data"].get_worker_info().dataset, "dataset")
+    values = (value for owner in owners for value in getattr(owner, "__dict__", {}).values())
+    return list(filter(randomness.is_generator, values))
 
 
 def _workers_state() -> State:
     """Without the GPU's, which a forked process must not touch."""
     state, torch = randomness.of_the_cpu(), sys.modules["torch"]
-    own = list(map(randomness.state_of, _of_this_worker()[1]))
+    own = list(map(randomness.state_of, _workers_generators()))
     plain = [one.numpy() if isinstance(one, torch.Tensor) else one for one in own]
     return state | {"torch": state["torch"].numpy(), "own": plain}
 
@@ -239,23 +234,36 @@ def _random_state_after(collate: Callable[[Any], Any], rows: Any) -> str:
     return digest(_workers_state(), OF_A_BATCH)
 
 
-def _collate_and_tell(path: str, collate: Callable[[Any], Any], rows: Any) -> Any:
-    batch = collate(rows)
-    with open(path, "r+b", buffering=0) as file:
-        os.pwrite(
-            file.fileno(), pickle.dumps(_workers_state())[:_SLOT], _of_this_worker()[0] * _SLOT
-        )
-    return batch
+def _start_followed(path: str, start: Callable[[int], None] | None, number: int) -> None:
+    """In a worker. One that is told its state has an empty pass first, which may draw too."""
+    kinds, file = sys.modules["torch.utils.data"]._DatasetKind, os.open(path, os.O_RDWR)
+    create, told = kinds.create_fetcher, os.pread(file, _SLOT, number * _SLOT)
+    due = [pickle.loads(told)] if told.strip(b"\0") else []
+    info = sys.modules["torch.utils.data"].get_worker_info()
+    object.__setattr__(info, "seed", due[0]["seed"] if due else info.seed)
 
+    def fetch_and_tell(fetch: Callable[[Any], Any], indices: Any) -> Any:
+        try:
+            return fetch(indices)
+        finally:
+            state = _workers_state() | {"seed": info.seed}
+            os.pwrite(file, pickle.dumps(state)[:_SLOT], number * _SLOT)
 
-def _start_as_told(path: str, start: Callable[[int], None] | None, number: int) -> None:
+    def begin_pass(*arguments: Any) -> Any:
+        fetcher = create(*arguments)
+        fetcher.fetch = functools.partial(fetch_and_tell, fetcher.fetch)
+        if due:
+            _set_workers_state(due.pop())
+        return fetcher
+
+    kinds.create_fetcher = begin_pass
     if start:
         start(number)
-    with open(path, "rb") as file:
-        told = os.pread(file.fileno(), _SLOT, number * _SLOT)
-    if told.strip(b"\0"):
-        state, torch = pickle.loads(told), sys.modules["torch"]
-        set_random_state(state | {"torch": torch.from_numpy(state["torch"])})
-        for generator, own in zip(_of_this_worker()[1], state["own"], strict=False):
-            is_torchs = isinstance(generator, torch.Generator)
-            randomness.set_state(generator, torch.from_numpy(own) if is_torchs else own)
+
+
+def _set_workers_state(state: State) -> None:
+    torch = sys.modules["torch"]
+    set_random_state(state | {"torch": torch.from_numpy(state["torch"])})
+    for generator, own in zip(_workers_generators(), state["own"], strict=False):
+        is_torchs = isinstance(generator, torch.Generator)
+        randomness.set_state(generator, torch.from_numpy(own) if is_torchs else own)

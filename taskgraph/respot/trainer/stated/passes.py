@@ -63,7 +63,7 @@ class Pass:
     def go_back(self, place: State) -> Any:
         """Gives the item at that place."""
         self._start, stateful = place["start"], self._stateful()
-        if stateful and "own" in place:
+        if stateful and "own" in place and not (self.layers and loaders.workers_draw(self.layers[-1])):
             item = self._begin(place, 0, lambda: stateful.load_state_dict(place["own"]))
         elif self._is_dealt_anew(place):
             self._dealt = place["index"], place["done"]

@@ -77,7 +77,7 @@ def train(options, on_leaving):
     elif prepared == "fabric":
         os.environ |= {"TORCHELASTIC_RUN_ID": "forked"} if strategy == "ddp" else {}
         wrapper = lightning.fabric.Fabric(
-            device, {"one": "auto"}.get(strategy, strategy), options["ranks"]
+            accelerator=device, strategy=strategy.replace("one", "auto"), devices=options["ranks"]
         )
         wrapper.launch()
         (net, optimizer), loader = (

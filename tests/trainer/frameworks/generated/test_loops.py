@@ -49,7 +49,7 @@ def test_another_number_of_ranks_has_each_sample_once(
         pytest.skip("NCCL takes one rank on each GPU")
     options = plain("loop") | {"strategy": strategy, "prepared": prepared, "rows": 48, "epochs": 2}
     said = ""
-    for ranks, notice in zip(counts, ("0.0", "0.1", ""), strict=True):
+    for ranks, notice in zip(counts, ("0.0", "0.2", ""), strict=True):
         own = script("loop", options | {"ranks": ranks})
         assert own.attempt(notices=notice) == (75 if notice else 0)
         said += own.said
