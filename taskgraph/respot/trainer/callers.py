@@ -90,6 +90,13 @@ def script_loops() -> list[object]:
     return [value for frame in own for value in filter(is_mark, loop_values(frame))]
 
 
+def script_variables() -> Iterator[tuple[str, object]]:
+    """Of the script's own frames that this call comes through, and of their modules."""
+    for frame in (frame for frame, _ in _outside_respot() if not is_library(frame)):
+        for name, value in (frame.f_globals | dict(frame.f_locals)).items():
+            yield f"{frame.f_code.co_name}:{name}", value
+
+
 def is_mark(value: object) -> bool:
     """Paths differ from one machine to the next."""
     return isinstance(value, int | float) or (isinstance(value, str) and "/" not in value)

@@ -11,7 +11,7 @@ import os, random, signal, sys, time, respot
 task = respot.current()
 
 def at(point):
-    print("at", point, flush=True)
+    os.write(1, f"at {point}\\n".encode())
     if str(point) in os.environ.get("NOTICES", "").split():
         flag = open(os.environ["RESPOT_CHANNEL"] + "/notice", "rb", buffering=0)
         os.kill(int(os.environ["ENTRYPOINT"]), signal.SIGTERM)
@@ -166,19 +166,24 @@ def test_mistakes_are_named_in_the_first_turns(box):
         box,
         """
         step, best, losses, began, fine = 0, 9, [], time.time(), 0
-        state, out = task.state(best=best), open(task.output / "out.txt", "w")
+        rest, chance = iter("abc"), __import__("random").Random(0)
+        seen, text = __import__("collections").Counter(), bytearray()
+        state = task.state(best=best, seen=seen, text=text)
+        out = open(task.output / "out.txt", "w")
         for i, x in enumerate(task.each(range(3))):
             step += 1
             best, fine = min(best, x), x
-            losses.append(fine)
+            losses.append(fine), seen.update(next(rest)), text.append(chance.randrange(9))
             took, began = time.time() - began, time.time()
+            print(took, file=out)
         print(took)
         """,
     )
     warnings = said(attempt(box), "respot: warning")
 
-    parts = ['open with "w"', "`took`", "`task.enumerate`", "`best`", "`losses`", "`step`"]
-    assert [part in line for part, line in zip(parts, warnings, strict=True)] == [True] * 6
+    parts = ['open with "w"', "`took`", "`task.enumerate`", "`best`", "`chance`", "`losses`"]
+    parts += ["items from `rest`", "`step`", "replaces `state.text`"]
+    assert [part in line for part, line in zip(parts, warnings, strict=True)] == [True] * 9
 
 
 @pytest.mark.parametrize(

@@ -24,14 +24,15 @@ def test_no_batch_is_loaded_again_and_the_files_load_without_respot(box):
         class Rows(torch.utils.data.Dataset):
             def __len__(self): return 12
             def __getitem__(self, index):
-                print("loads", index)
+                os.write(1, f"loads {index}\\n".encode())
                 return torch.randn(3)
 
         torch.manual_seed(0)
         model = torch.nn.Linear(3, 1, dtype=torch.bfloat16)
         optimizer = torch.optim.Adam(model.parameters())
         schedule = torch.optim.lr_scheduler.StepLR(optimizer, 100)
-        state = task.state(model=model, optimizer=optimizer, best=None, odd=torch.eye(2).to_sparse())
+        odd = torch.eye(2).to_sparse()
+        state = task.state(model=model, optimizer=optimizer, best=None, odd=odd)
         for index, x in task.enumerate(torch.utils.data.DataLoader(Rows(), 2, shuffle=True)):
             model(x.bfloat16()).sum().backward()
             optimizer.step(), optimizer.zero_grad(), schedule.step()
@@ -42,14 +43,14 @@ def test_no_batch_is_loaded_again_and_the_files_load_without_respot(box):
     )
     first, second, whole = attempt(box, notices="2"), attempt(box), alone(box)
     box.respot("checkpoints", "get", "--key=job", "--to=got")
-    load = "from safetensors.torch import load_file as f; print(f('rank-0.safetensors')['model.weight'].tolist())"
+    load = "from safetensors.torch import load_file\n"
+    load += "print(load_file('rank-0.safetensors')['model.weight'].tolist())"
     weights = subprocess.check_output([sys.executable, "-c", load], cwd=box.dir / "got/step-6")
 
     assert said(second, ("loads", "result")) == said(whole, ("loads", "result"))[6:]
     assert said(whole, "result")[0].startswith(f"result {json.loads(weights)}")
-    assert said(first, "respot: warning") == [
-        "respot: warning: a scheduler (StepLR) is not in `task.state`, so it starts anew at a resume"
-    ]
+    [warning] = said(first, "respot: warning")
+    assert "a scheduler (StepLR) is not in `task.state`" in warning
 
 
 @pytest.mark.thorough
@@ -59,12 +60,14 @@ def test_an_optimizer_a_scaler_and_a_model_that_are_left_out_are_named(box):
         """
         import torch
         models = [torch.nn.Linear(3, 1) for _ in range(2)]
-        first, second = torch.optim.SGD(models[0].parameters()), torch.optim.Adam(models[1].parameters())
+        first = torch.optim.SGD(models[0].parameters())
+        second, average = torch.optim.Adam(models[1].parameters()), torch.nn.Linear(3, 1)
         scaler = torch.amp.GradScaler("cpu")
         task.state(first=first)
         for _ in task.each(range(2)):
             scaler.scale(sum(model(torch.ones(3)).sum() for model in models)).backward()
             first.step(), second.step()
+            average.weight.data.lerp_(models[0].weight.data, 0.1)
         """,
     )
     text = attempt(box)
@@ -75,6 +78,7 @@ def test_an_optimizer_a_scaler_and_a_model_that_are_left_out_are_named(box):
         "model that an optimizer (SGD) trains",
     ):
         assert f"{what} is not in `task.state`" in text
+    assert "the loop carries `average`" in text
 
 
 @pytest.mark.thorough
@@ -84,9 +88,10 @@ def test_accelerates_own_accumulation_goes_on(box):
         """
         import accelerate, torch
         torch.manual_seed(0)
-        wrapper, model = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3), torch.nn.Linear(3, 1)
+        wrapper = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3)
+        optimizer = torch.optim.Adam((model := torch.nn.Linear(3, 1)).parameters())
         loader = torch.utils.data.DataLoader(torch.randn(14, 3), 2, shuffle=True)
-        model, optimizer, loader = wrapper.prepare(model, torch.optim.Adam(model.parameters()), loader)
+        model, optimizer, loader = wrapper.prepare(model, optimizer, loader)
         task.state(model=model, optimizer=optimizer)
         for epoch in task.each(range(2)):
             for index, x in task.enumerate(loader):
@@ -107,14 +112,14 @@ def test_jax_pytrees_come_back_with_their_keys_types_and_shardings(box):
         box,
         """
         os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
-        import dataclasses, functools, jax, jax.numpy as jnp, optax
+        import dataclasses, jax, jax.numpy as jnp, optax
 
-        @functools.partial(jax.tree_util.register_dataclass, data_fields=["weights", "moments"], meta_fields=["rule"])
+        @jax.tree_util.register_dataclass
         @dataclasses.dataclass(frozen=True)
         class Trained:
             weights: dict
             moments: tuple
-            rule: optax.GradientTransformation
+            rule: optax.GradientTransformation = dataclasses.field(metadata={"static": True})
 
         mesh = jax.sharding.Mesh(jax.devices(), "x")
         rows = jax.device_put(jnp.ones((4, 2)), jax.NamedSharding(mesh, jax.P("x")))
@@ -124,7 +129,8 @@ def test_jax_pytrees_come_back_with_their_keys_types_and_shardings(box):
 
         @jax.jit
         def step(own, key):
-            slope = jax.grad(lambda w: ((w["w"] + w["b"] + jax.random.normal(key)) ** 2).sum())(own.weights)
+            loss = lambda w: ((w["w"] + w["b"] + jax.random.normal(key)) ** 2).sum()
+            slope = jax.grad(loss)(own.weights)
             change, moments = own.rule.update(slope, own.moments)
             return Trained(optax.apply_updates(own.weights, change), moments, own.rule)
 
@@ -134,7 +140,8 @@ def test_jax_pytrees_come_back_with_their_keys_types_and_shardings(box):
             state.average = jax.tree.map(lambda a, b: (a + b) / 2, state.average, state.own.weights)
             at(turn)
         devices = len(state.own.weights["w"].devices())
-        print("result", jax.tree.map(lambda a: (a.tolist(), a.dtype), [state.average, weights]), devices)
+        values = jax.tree.map(lambda a: (a.tolist(), a.dtype), [state.average, weights])
+        print("result", values, devices)
         """,
     )
     text = attempt(box, notices="2") + attempt(box)
@@ -169,7 +176,8 @@ def test_on_a_gpu_rounding_is_no_difference_and_a_lost_state_is(box, pytestconfi
         """
         import torch
         torch.manual_seed(0)
-        values, places = torch.rand(1 << 22, device="cuda"), torch.zeros(1 << 22, dtype=int, device="cuda")
+        values = torch.rand(1 << 22, device="cuda")
+        places = torch.zeros_like(values, dtype=int)
         weight = torch.ones(1, device="cuda")
         task.state(**({"weight": weight} if os.environ["RESPOT_KEY"] == "keeps" else {}))
         for turn in task.each(range(2)):

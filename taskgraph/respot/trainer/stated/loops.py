@@ -16,9 +16,10 @@ from respot.trainer.loop import vote
 from respot.trainer.loop.process import TrainerProcess
 from respot.trainer.randomness import State
 from respot.trainer.stated import saver, statements
+from respot.trainer.stated.idle_loaders import IdleLoaders
 from respot.trainer.stated.mistakes import Mistakes
 from respot.trainer.stated.open_files import OpenFiles
-from respot.trainer.stated.passes import END, KnownLoaders, Pass, mark_of, random_state
+from respot.trainer.stated.passes import END, Pass, mark_of, random_state
 from respot.trainer.stated.tensor_files import Piece
 from respot.trainer.stated.things import Things
 from respot.trainer.stated.turns import Loop, Position, Turn, edition, key_of_call, prefix_of
@@ -42,8 +43,8 @@ class Loops:
         self._tell_step = channel.step_writer(ends.events, process.name or "main")
         self._told, self._telling = 0.0, _TELLING * (channel.DRILL_VARIABLE not in os.environ)
         saved = saver.read(home.resume_from) if home.resume_from else None
-        self._loaders = KnownLoaders(saved.own["loaders"] if saved else {})
-        self._way = WayBack(saved, position, self._files) if saved else None
+        self._loaders = IdleLoaders(saved.own["loaders"] if saved else {})
+        self._way = WayBack(saved, position, self._files, self._loaders) if saved else None
         atexit.register(self._say_if_never_back, os.getpid())
         if home.resume_from and not saved:
             name = home.resume_from.name
@@ -70,6 +71,8 @@ class Loops:
 
     def run(self, iterable: Any) -> Iterator[tuple[int, Any]]:
         loop, depth = Loop(key_of_call(), Pass(iterable)), len(self._stack)
+        if not depth:
+            self._loaders.look_for_more()
         self._loaders.meet(loop.key[0], loop.items.layers)
         if self.way and self.way.skips(loop.key):
             self._is_new_step = False
@@ -173,7 +176,7 @@ class Loops:
                 "steps": (position.step, position.own_step),
                 "finished": "" if place else os.environ[channel.KEY_VARIABLE],
                 "random": random_state(),
-                "loaders": self._loaders.saved({loop.key[0] for loop in self._stack}),
+                "loaders": self._loaders.saved(looped),
                 "files": self._files.flush(),
                 "edition": edition(),
             }

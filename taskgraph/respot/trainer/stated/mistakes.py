@@ -7,10 +7,14 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from respot.trainer import randomness
 from respot.trainer.channel import warn
+from respot.trainer.digests import OF_A_BATCH, digest
 from respot.trainer.stated import statements
+from respot.trainer.stated.arrays import bare
 from respot.trainer.stated.open_files import OpenFiles
 from respot.trainer.stated.statements import Statement
 from respot.trainer.stated.things import is_stateful
@@ -18,6 +22,7 @@ from respot.trainer.stated.turns import Position
 
 _TURNS = 2  # of each loop, as a first one may only set things up
 _AGAIN_AFTER = 30.0  # seconds, for an optimizer that has yet to step
+_Mark = tuple[int, object]  # an object, and what is in it
 _LOST = "so it starts anew at a resume"
 
 
@@ -25,9 +30,7 @@ class Mistakes:
     def __init__(self, position: Position, files: OpenFiles) -> None:
         self._position, self._files = position, files
         self._turns: dict[str, int] = {}  # by a loop's lines
-        self._before: dict[
-            str, dict[str, tuple[int, int]]
-        ] = {}  # each variable's object and length
+        self._before: dict[str, dict[str, _Mark]] = {}  # of the variables that a loop uses
         self._looks = [0.0, time.monotonic() + _AGAIN_AFTER]
         self._said = set[str]()
 
@@ -37,10 +40,9 @@ class Mistakes:
         self._turns[lines] = 0
         self._files.warn_of_emptied()
         if statement := statements.taking_turns():
+            stated = self._stated()
             values = ((name, statement.value_of(name)) for name in statement.used)
-            self._before[lines] = {
-                name: _mark(value) for name, value in values if value is not None
-            }
+            self._before[lines] = {n: _mark(v, stated) for n, v in values if v is not None}
             for name in statement.used_after if len(self._position.loops) == 1 else ():
                 if name not in statement.carried and statement.value_of(name) is None:
                     self._say(
@@ -64,23 +66,24 @@ class Mistakes:
             del self._looks[0]
             self._look_at_objects()
 
-    def _look_at_variables(self, statement: Statement, before: dict[str, tuple[int, int]]) -> None:
+    def _look_at_variables(self, statement: Statement, before: dict[str, _Mark]) -> None:
         stated, carried = self._stated(), statement.carried
-        for name in sorted(before):
-            value = statement.value_of(name)
-            if (
-                id(value) in stated
-                and _mark(value)[0] == before[name][0]
-                and not isinstance(value, int | float | str | tuple)
-            ):
+        for name, (identity, content) in sorted(before.items()):
+            value, start = statement.value_of(name), f"{statement.where}: "
+            owners = (things.name_if_replaced(value) for things in self._position.states)
+            if (own := next(filter(None, owners), None)) and name not in statement.stored:
+                text = f"a resume replaces `state.{own}`, and `{name}` would be the old one"
+                self._say(name, f"{start}{text}. Use `state.{own}`")
+            is_same = id(value) == identity
+            if is_same and id(value) in stated and not isinstance(value, int | float | str | tuple):
                 continue
-            has_grown = _mark(value)[0] == before[name][0] and _mark(value) != before[name]
-            if (name in carried or has_grown) and not _is_time(value):
-                self._say(
-                    name,
-                    f"{statement.where}: the loop carries `{name}` from turn to turn, {_LOST}. "
-                    f"Give it to `task.state`, and use `state.{name}`",
-                )
+            has_changed = is_same and _mark(value, stated)[1] != content
+            if isinstance(value, Iterator) and "r" in str(getattr(value, "mode", "r")):
+                text = f"the loop takes items from `{name}`, which starts anew at a resume"
+                self._say(name, f"{start}{text}. Give it to `task.each`, in a `zip` if need be")
+            elif (name in carried or has_changed) and not _is_time(value):
+                text = f"the loop carries `{name}` from turn to turn, {_LOST}"
+                self._say(name, f"{start}{text}. Give it to `task.state`, and use `state.{name}`")
 
     def _look_at_objects(self) -> None:
         torch, stated = sys.modules["torch"], self._stated()
@@ -153,8 +156,19 @@ def _is_in_use(one: Any) -> bool:
     return getattr(one, "_scale", True) is not None
 
 
-def _mark(value: object) -> tuple[int, int]:
-    return id(value), len(value) if type(value) in (list, dict, set, deque) else 0  # type: ignore[arg-type]
+def _mark(value: Any, stated: set[int]) -> _Mark:
+    """Only of what can be looked at with no effect on it."""
+    torch = sys.modules.get("torch")
+    content: object = None
+    if isinstance(value, list | dict | set | deque):
+        content = len(value)
+    elif randomness.is_generator(value):
+        content = digest(randomness.state_of(value), OF_A_BATCH)
+    elif torch and isinstance(value, torch.nn.Module) and id(bare(value)) not in stated:
+        with suppress(Exception):
+            own = (*value.parameters(), *value.buffers())
+            content = digest([tensor for tensor in own if id(tensor) not in stated])
+    return id(value), content
 
 
 def _is_time(value: object) -> bool:

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
@@ -63,7 +62,11 @@ class Pass:
     def go_back(self, place: State) -> Any:
         """Gives the item at that place."""
         self._start, stateful = place["start"], self._stateful()
-        if stateful and "own" in place and not (self.layers and loaders.workers_draw(self.layers[-1])):
+        if (
+            stateful
+            and "own" in place
+            and not (self.layers and loaders.workers_draw(self.layers[-1]))
+        ):
             item = self._begin(place, 0, lambda: stateful.load_state_dict(place["own"]))
         elif self._is_dealt_anew(place):
             self._dealt = place["index"], place["done"]
@@ -138,34 +141,6 @@ class Pass:
 
     def _generators(self) -> list[Any]:
         return loaders.generators_of(self.layers[-1], only_of_items=True) if self.layers else []
-
-
-class KnownLoaders:
-    """A loader that is not in a pass at a save still has to go on with its next one."""
-
-    def __init__(self, expected: dict[str, tuple[str, State]]) -> None:
-        self._expected = expected
-        self._met: dict[str, tuple[list[weakref.ref[Any]], str]] = {}  # by a loop's lines
-
-    def meet(self, lines: str, layers: list[Any]) -> None:
-        if not layers:
-            return
-        if lines in self._met:
-            if self._met[lines][0] and self._met[lines][0][-1]() is not layers[-1]:
-                self._met[lines] = [], ""  # It is made anew for each pass.
-            return
-        first = digest(loaders.between_passes(layers)["generators"], OF_A_BATCH)
-        self._met[lines] = list(map(weakref.ref, layers)), first
-        if (expected := self._expected.pop(lines, None)) and expected[0] == first:
-            loaders.put_back(layers, expected[1])
-
-    def saved(self, in_a_pass: Collection[str]) -> dict[str, tuple[str, State]]:
-        found = dict(self._expected)
-        for lines, (references, first) in self._met.items():
-            layers = [layer for reference in references if (layer := reference()) is not None]
-            if layers and lines not in in_a_pass:
-                found[lines] = first, loaders.between_passes(layers)
-        return found
 
 
 def mark_of(item: Any) -> str:

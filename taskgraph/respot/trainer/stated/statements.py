@@ -21,7 +21,7 @@ class Statement:
         self.where = f"{frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}"
         self._end = next(n for n, one in enumerate(code) if one.offset >= code[head].argval)
         self._body = [pair for one in code[head + 1 : self._end] for pair in _accesses(one)]
-        self._stored = dict.fromkeys(name for how, name in self._body if how == "STORE")
+        self.stored = dict.fromkeys(name for how, name in self._body if how == "STORE")
 
     def value_of(self, name: str) -> object:
         return self.frame.f_locals.get(name, self.frame.f_globals.get(name))
@@ -33,12 +33,12 @@ class Statement:
     @property
     def carried(self) -> list[str]:
         """The variables that a turn sets, and that the next one reads before it sets them."""
-        return [name for name in self._stored if self._reads(name, self._head + 1, self._end)]
+        return [name for name in self.stored if self._reads(name, self._head + 1, self._end)]
 
     @property
     def used_after(self) -> list[str]:
         """Those that it sets, and that the code after it reads."""
-        return [name for name in self._stored if self._reads(name, self._end, len(self._code))]
+        return [name for name in self.stored if self._reads(name, self._end, len(self._code))]
 
     @property
     def is_enumerated(self) -> bool:

@@ -11,7 +11,7 @@ import io
 import pickle
 import sys
 import weakref
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -22,6 +22,7 @@ from respot.trainer.stated.tensor_files import Piece
 
 _DEEPEST, _WIDEST = 12, 5000
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
+_CONTAINERS = {list, dict, set, deque, Counter, OrderedDict, defaultdict}
 
 
 class State:
@@ -62,6 +63,13 @@ class Things:
     def anchors(self) -> Iterator[tuple[str, Any]]:
         found = ((path, reference()) for path, reference in self._anchors.items())
         return ((path, value) for path, value in found if value is not None)
+
+    def name_if_replaced(self, value: Any) -> str | None:
+        """The name of an object that may change, and that a resume cannot restore in place."""
+        is_fixed = type(value) in _PLAIN or isinstance(value, tuple) or arrays.is_array(value)
+        if is_fixed or _has_content(value) or _is_filled(value):
+            return None
+        return next((name for name, one in self._values.items() if one is value), None)
 
     def let_go(self) -> None:
         """Of what the script has replaced. A resume may need that until it is back."""
@@ -210,10 +218,11 @@ def _has_content(value: Any) -> bool:
 def _is_filled(value: Any) -> bool:
     """A list, an array or a plain object that the script changes in place comes back in place."""
     kind = type(value)
-    if kind in (list, dict, set, deque) or (kind.__name__ == "ndarray" and arrays.is_array(value)):
+    if kind in _CONTAINERS or (kind.__name__ == "ndarray" and arrays.is_array(value)):
         return True
-    ways = ("__reduce__", "__reduce_ex__", "__getstate__", "__setattr__", "__new__", "__slots__")
+    ways = ("__reduce__", "__reduce_ex__", "__getstate__", "__setattr__", "__new__")
     is_plain = all(getattr(kind, way, None) is getattr(object, way, None) for way in ways)
+    is_plain &= not any(vars(base).get("__slots__") for base in kind.__mro__)
     return is_plain and hasattr(value, "__dict__") and not _has_content(value)
 
 

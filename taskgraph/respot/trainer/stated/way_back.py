@@ -10,6 +10,7 @@ from respot.trainer.channel import Message
 from respot.trainer.frameworks.client import differs, of_all_ranks
 from respot.trainer.loop import vote
 from respot.trainer.randomness import set_random_state
+from respot.trainer.stated.idle_loaders import IdleLoaders
 from respot.trainer.stated.open_files import OpenFiles
 from respot.trainer.stated.passes import mark_of, random_state
 from respot.trainer.stated.saver import Saved
@@ -19,8 +20,10 @@ _MOST_SKIPS = 20_000
 
 
 class WayBack:
-    def __init__(self, saved: Saved, position: Position, files: OpenFiles) -> None:
-        self.has_arrived = False
+    def __init__(
+        self, saved: Saved, position: Position, files: OpenFiles, idle: IdleLoaders
+    ) -> None:
+        self.has_arrived, self._idle = False, idle
         self._saved, self._own, self._position, self._files = saved, saved.own, position, files
         self._is_edited, self._skips = saved.own["edition"] != edition(), 0
 
@@ -81,6 +84,7 @@ class WayBack:
             for key, things in turn.states.items():
                 self.load(depth, key)
                 things.let_go()
+        self._idle.put_back()
         self._files.put_right(self._own["files"])
         set_random_state(now if batch is None else self._own["random"])
         position.step, position.own_step = self._own["steps"]

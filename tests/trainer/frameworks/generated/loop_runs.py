@@ -71,6 +71,7 @@ def train(options, on_leaving):
     optimizer = torch.optim.AdamW(model.parameters(), options.get("rate", 0.003))
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
     loader = loader_of(options, is_spread)
+    held_out = loader_of(options | {"noisy": False, "loader": "own generator"}, False)
     if prepared == "accelerate":
         wrapper = accelerate.Accelerator(cpu=device == "cpu")
         net, optimizer, loader = wrapper.prepare(model, optimizer, loader)
@@ -130,7 +131,7 @@ def train(options, on_leaving):
         schedule.step()
         state.best = min(state.best, state.sums[-1])
         net.eval()
-        for x in task.each(torch.randn(2, 4)) if options["validates"] else ():
+        for x in task.each(torch.randn(2, 4)) if options["validates"] else next(iter(held_out)):
             with torch.no_grad():
                 state.best += net(x.to(device)).item() + random.random()
         if options["end"] == "break" and state.seen == 8:
