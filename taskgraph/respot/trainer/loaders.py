@@ -1,29 +1,21 @@
-"""What a PyTorch DataLoader holds between its passes, and how a pass begins in its middle."""
+"""What a PyTorch DataLoader is made of, and how a pass begins in its middle."""
 
 from __future__ import annotations
 
 import copy
-import functools
 import itertools
-import os
-import pickle
 import sys
-import tempfile
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from respot.trainer import randomness
-from respot.trainer.digests import OF_A_BATCH, digest
-from respot.trainer.randomness import State, random_state, set_random_state
 
 # What accelerate, Fabric, tqdm and the usual prefetchers keep a loader in.
 _INNER = ("base_dataloader", "_dataloader", "iterable", "loader")
-_OF_ORDER = ("batch_sampler", "sampler", "dataset", "_sampler")  # and a sampler
-_COUNTS = ("iteration", "_num_iter_calls")  # of accelerate's and Fabric's passes
-_SLOT = 1 << 16  # bytes for a worker's random state
-_workers_states: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+_WIDEST, _MOST = 50, 2000  # members of a list, and objects, that are looked at
 
 
 def layers_of(iterable: Any) -> list[Any]:
@@ -37,93 +29,40 @@ def layers_of(iterable: Any) -> list[Any]:
     return []
 
 
-def has_lasting_workers(loader: Any) -> bool:
-    """Persistent ones take a random number only as they start."""
-    return getattr(loader, "_iterator", None) is not None
-
-
 def generators_of(loader: Any, *, only_of_items: bool = False) -> list[Any]:
     """Those of its dataset and its collator, and those that give its order."""
-    owners = [*_within(loader.dataset, "dataset"), loader.collate_fn]
-    if not only_of_items:
-        owners += [loader, *_within(loader.sampler, *_OF_ORDER)]
-        owners += _within(loader.batch_sampler, *_OF_ORDER)
-    values = (value for owner in owners for value in getattr(owner, "__dict__", {}).values())
-    return list(filter(randomness.is_generator, values))
+    order = () if only_of_items else (loader.generator, loader.sampler, loader.batch_sampler)
+    return generators_in([loader.dataset, loader.collate_fn, *order])
 
 
-def between_passes(layers: list[Any]) -> State:
-    loader = layers[-1]
-    counts = [{n: vars(layer)[n] for n in _COUNTS if n in vars(layer)} for layer in layers]
-    found: State = {"generators": list(map(randomness.state_of, generators_of(loader)))}
-    if loader.persistent_workers and has_lasting_workers(loader):
-        file = _workers_states.get(loader)
-        slots = range(0, loader.num_workers * _SLOT, _SLOT)
-        found["workers"] = [os.pread(file.fileno(), _SLOT, at) for at in slots] if file else []
-    return found | {"counts": counts}
+def generators_in(owner: Any) -> list[Any]:
+    """Also in what it wraps, and in its transforms."""
+    found, seen, due = [], set[int](), deque([owner])
+    while due and len(seen) < _MOST:
+        if id(one := due.popleft()) in seen or isinstance(one, type | ModuleType):
+            continue
+        seen.add(id(one))
+        if randomness.is_generator(one):
+            found.append(one)
+        elif isinstance(one, list | tuple):
+            due.extend(one if len(one) <= _WIDEST else ())
+        else:
+            due.extend(getattr(one, "__dict__", {}).values())
+    return found
 
 
-def put_back(layers: list[Any], state: State) -> None:
-    loader = layers[-1]
-    if loader.persistent_workers:
-        loader._iterator = None
-    if "workers" in state:
-        now = random_state()
-        with followed(loader, state["workers"]), beginning_with(loader, lambda _: iter(())):
-            iter(loader)
-        set_random_state(now)
-    for layer, counts in zip(layers, state["counts"], strict=False):
-        vars(layer).update(counts)
-    for generator, own in zip(generators_of(loader), state["generators"], strict=False):
-        randomness.set_state(generator, own)
-
-
-@contextmanager
-def followed(loader: Any, states: Iterable[bytes] = ()) -> Iterator[None]:
-    """Persistent workers that start in the block begin with these, and tell of their states."""
-    if not loader.persistent_workers or has_lasting_workers(loader):
-        yield
-        return
-    file = _workers_states[loader] = tempfile.TemporaryFile()  # noqa: SIM115
-    for number, state in enumerate(states):
-        os.pwrite(file.fileno(), state, number * _SLOT)
-    path, plain = f"/proc/{os.getpid()}/fd/{file.fileno()}", loader.worker_init_fn
-    loader.worker_init_fn = functools.partial(_start_followed, path, plain)
-    try:
-        yield
-    finally:
-        loader.worker_init_fn = plain
+def set_states(generators: list[Any], states: Sequence[Any]) -> None:
+    """Not if a dataset has made more of them on its first use."""
+    for generator, state in zip(generators, states, strict=False):
+        if len(generators) == len(states):
+            randomness.set_state(generator, state)
 
 
 def can_skip(loader: Any) -> bool:
-    """Whether a batch is the same if those before it were never loaded."""
+    """Whether its batches are made from the indices of its sampler, one by one."""
     data = sys.modules["torch.utils.data"]
     is_plain = type(loader).__iter__ is data.DataLoader.__iter__
-    return (
-        is_plain
-        and not isinstance(loader.dataset, data.IterableDataset)
-        and not workers_draw(loader)
-    )
-
-
-def workers_draw(loader: Any) -> bool:
-    """A worker is asked, as a dataset may open files on first use that must not be inherited."""
-    data = sys.modules["torch.utils.data"]
-    if not loader.num_workers or isinstance(loader.dataset, data.IterableDataset):
-        return False
-    try:
-        first, second = data.DataLoader(
-            loader.dataset,
-            batch_sampler=[[0], [0]],
-            num_workers=1,
-            collate_fn=functools.partial(_random_state_after, loader.collate_fn),
-            worker_init_fn=loader.worker_init_fn,
-            multiprocessing_context=loader.multiprocessing_context,
-            generator=sys.modules["torch"].Generator(),
-        )
-    except Exception:  # It takes other indices, or larger batches.
-        return True
-    return bool(first != second)
+    return is_plain and not isinstance(loader.dataset, data.IterableDataset)
 
 
 @contextmanager
@@ -132,6 +71,8 @@ def beginning_with(loader: Any, rest: Callable[[Any], Iterator[Any]]) -> Iterato
     name = "sampler" if loader.batch_sampler is None else "batch_sampler"
     plain = vars(loader)[name]
     vars(loader)[name] = stand_in = _Sampler(plain, rest)
+    if loader.persistent_workers and loader._iterator is not None:
+        loader._iterator._index_sampler = stand_in
     try:
         yield
     finally:
@@ -207,63 +148,3 @@ class _Sampler:
 
 def _is_accelerates(batches: Any) -> bool:
     return type(batches).__name__ == "BatchSamplerShard"
-
-
-def _within(owner: Any, *names: str) -> Iterator[Any]:
-    yield owner
-    for name in (name for name in names if name in getattr(owner, "__dict__", ())):
-        yield from _within(vars(owner)[name], *names)
-
-
-def _workers_generators() -> list[Any]:
-    owners = _within(sys.modules["torch.utils.data"].get_worker_info().dataset, "dataset")
-    values = (value for owner in owners for value in getattr(owner, "__dict__", {}).values())
-    return list(filter(randomness.is_generator, values))
-
-
-def _workers_state() -> State:
-    """Without the GPU's, which a forked process must not touch."""
-    state, torch = randomness.of_the_cpu(), sys.modules["torch"]
-    own = list(map(randomness.state_of, _workers_generators()))
-    plain = [one.numpy() if isinstance(one, torch.Tensor) else one for one in own]
-    return state | {"torch": state["torch"].numpy(), "own": plain}
-
-
-def _random_state_after(collate: Callable[[Any], Any], rows: Any) -> str:
-    collate(rows)
-    return digest(_workers_state(), OF_A_BATCH)
-
-
-def _start_followed(path: str, start: Callable[[int], None] | None, number: int) -> None:
-    """In a worker. One that is told its state has an empty pass first, which may draw too."""
-    kinds, file = sys.modules["torch.utils.data"]._DatasetKind, os.open(path, os.O_RDWR)
-    create, told = kinds.create_fetcher, os.pread(file, _SLOT, number * _SLOT)
-    due = [pickle.loads(told)] if told.strip(b"\0") else []
-    info = sys.modules["torch.utils.data"].get_worker_info()
-    object.__setattr__(info, "seed", due[0]["seed"] if due else info.seed)
-
-    def fetch_and_tell(fetch: Callable[[Any], Any], indices: Any) -> Any:
-        try:
-            return fetch(indices)
-        finally:
-            state = _workers_state() | {"seed": info.seed}
-            os.pwrite(file, pickle.dumps(state)[:_SLOT], number * _SLOT)
-
-    def begin_pass(*arguments: Any) -> Any:
-        fetcher = create(*arguments)
-        fetcher.fetch = functools.partial(fetch_and_tell, fetcher.fetch)
-        if due:
-            _set_workers_state(due.pop())
-        return fetcher
-
-    kinds.create_fetcher = begin_pass
-    if start:
-        start(number)
-
-
-def _set_workers_state(state: State) -> None:
-    torch = sys.modules["torch"]
-    set_random_state(state | {"torch": torch.from_numpy(state["torch"])})
-    for generator, own in zip(_workers_generators(), state["own"], strict=False):
-        is_torchs = isinstance(generator, torch.Generator)
-        randomness.set_state(generator, torch.from_numpy(own) if is_torchs else own)

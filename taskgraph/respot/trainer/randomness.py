@@ -68,8 +68,10 @@ def state_of(generator: Any) -> Any:
 def set_state(generator: Any, state: Any) -> None:
     if isinstance(generator, random.Random):
         generator.setstate(state)
+    elif hasattr(generator, "manual_seed"):
+        generator.set_state(sys.modules["torch"].as_tensor(state, device="cpu"))
     elif hasattr(generator, "set_state"):
-        generator.set_state(state.cpu() if hasattr(state, "cpu") else state)
+        generator.set_state(state)
     else:
         generator.bit_generator.state = state
 

@@ -194,3 +194,38 @@ def test_on_a_gpu_rounding_is_no_difference_and_a_lost_state_is(box, pytestconfi
 
         assert said(first, "loss")[0] != said(second, "loss")[0]
         assert box.attempts(key)[1]["resume"] == verdict
+
+
+@pytest.mark.parametrize("lasts", [pytest.param(False, marks=pytest.mark.thorough), True])
+def test_workers_that_draw_go_on_at_any_batch_and_load_none_again(box, lasts):
+    write(
+        box,
+        f"""
+        import numpy, torch, types
+
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self): return 14
+            def __getitem__(self, index):
+                os.write(1, f"loads {{index}}\\n".encode())
+                own = self.transform.steps[0].random() + torch.utils.data.get_worker_info().seed % 7
+                return torch.rand(1) + (random.random() + numpy.random.rand()) * (index % 2) + own
+
+        torch.manual_seed(0)
+        rows = Rows()
+        rows.transform = types.SimpleNamespace(steps=[numpy.random.default_rng(0)])
+        loader = torch.utils.data.DataLoader(rows, num_workers=3, persistent_workers={lasts})
+        for epoch in task.each(range(3)):
+            for index, x in task.enumerate(loader):
+                os.write(1, f"has {{x.item()}}\\n".encode())
+                for _ in task.each(range(2 * (index == 8))):
+                    at(f"{{epoch}}.inner")
+                at(f"{{epoch}}.{{index}}")
+        """,
+    )
+    texts = [attempt(box, notices=point) for point in ("0.0", "0.3", "0.4", "1.inner", "2.6", "")]
+
+    found = [*dict.fromkeys(said("".join(texts), "has"))]
+    assert found == said(alone(box), "has")
+    assert min(int(line.split()[1]) for line in said(texts[-1], "loads")) == 7
+    assert said(texts[4], "loads")[0] in ("loads 8", "loads 9", "loads 10")
+    assert {attempt["resume"] for attempt in box.attempts()[1:]} == {"same"}

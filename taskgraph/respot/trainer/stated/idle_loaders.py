@@ -10,6 +10,7 @@ from respot.trainer import loaders
 from respot.trainer.callers import script_variables
 from respot.trainer.digests import OF_A_BATCH, digest
 from respot.trainer.randomness import State
+from respot.trainer.stated.passes import between_passes, put_back
 
 Saved = dict[str, tuple[str, State]]  # how each was when it was first met, and at the save
 _MOST = 200  # members of a variable that are looked at
@@ -38,7 +39,7 @@ class IdleLoaders:
         if name in self._met:  # It is made anew for each pass.
             self._met[name] = [], ""
             return
-        first = digest(loaders.between_passes(layers)["generators"], OF_A_BATCH)
+        first = digest(between_passes(layers)["generators"], OF_A_BATCH)
         self._met[name] = list(map(weakref.ref, layers)), first
         if self._is_back:
             self.put_back()
@@ -47,11 +48,11 @@ class IdleLoaders:
         self._is_back = True
         for name, layers, first in self._living():
             if (expected := self._expected.pop(name, None)) and expected[0] == first:
-                loaders.put_back(layers, expected[1])
+                put_back(layers, expected[1])
 
     def saved(self, in_a_pass: Collection[int]) -> Saved:
         idle = (one for one in self._living() if id(one[1][-1]) not in in_a_pass)
-        now = {name: (first, loaders.between_passes(layers)) for name, layers, first in idle}
+        now = {name: (first, between_passes(layers)) for name, layers, first in idle}
         return self._expected | now
 
     def _living(self) -> Iterator[tuple[str, list[Any], str]]:

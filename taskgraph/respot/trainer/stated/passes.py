@@ -7,16 +7,17 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
-from respot.trainer import channel, loaders, randomness
+from respot.trainer import channel, loaders, randomness, workers
 from respot.trainer.channel import Message
 from respot.trainer.digests import OF_A_BATCH, digest
 from respot.trainer.loop import vote
 from respot.trainer.randomness import State, set_random_state
 
 END: Any = object()  # what comes after the last item
+_COUNTS = ("iteration", "_num_iter_calls")  # of accelerate's and Fabric's passes
 random_state = functools.partial(randomness.random_state, of_every_gpu=True)
 
 
@@ -25,6 +26,7 @@ class Pass:
         self.iterable, self.layers = iterable, loaders.layers_of(iterable)
         self.index = -1  # of the item that was fetched last
         self._start: State = {}
+        self._last: list[Any] = []  # that item, while its turn lasts
         self._items: Iterator[Any] = iter(())
         self._randoms = deque[State](maxlen=2)  # from before the last fetches
         self._dealt = (0, 0)  # an index, and the samples that all ranks had had before it
@@ -32,19 +34,20 @@ class Pass:
     def first(self) -> Any:
         self._start = {"random": random_state()}
         if self.layers:
-            self._start["loader"] = loaders.between_passes(self.layers)
+            self._start["loader"] = between_passes(self.layers)
         with self._starting():
             return self.fetch()
 
     def fetch(self) -> Any:
         self._randoms.append(random_state())
-        self.index += 1
-        return next(self._items, END)
+        self.index, self._last = self.index + 1, []
+        self._last = [next(self._items, END)]
+        return self._last[0]
 
     def pass_over(self) -> None:
         """After a `break`, the place is that of the item that would have come."""
         self._randoms.append(random_state())
-        self.index += 1
+        self.index, self._last = self.index + 1, []
 
     def before_fetch(self) -> State:
         """What only a save needs, from before the fetch of the item that a resume begins with."""
@@ -57,60 +60,62 @@ class Pass:
         turn = loaders.samples_a_turn(self.layers[-1]) if self.layers else 0
         done = self._dealt[1] + (self.index - self._dealt[0]) * turn
         own = {"index": self.index, "randoms": [*self._randoms], "turn": turn, "done": done}
-        return own | {"start": self._start, "is_dealt": self._dealt != (0, 0)}
+        own |= {"start": self._start, "is_dealt": self._dealt != (0, 0)}
+        if self._last and self.layers and loaders.can_skip(self.layers[-1]):
+            states = workers.before(self.layers[-1], self._first_loaded(self.index))
+            own |= {} if states is None else {"workers": states, "mark": mark_of(self._last[0])}
+        return own
 
     def go_back(self, place: State) -> Any:
         """Gives the item at that place."""
         self._start, stateful = place["start"], self._stateful()
-        if (
-            stateful
-            and "own" in place
-            and not (self.layers and loaders.workers_draw(self.layers[-1]))
-        ):
+        if stateful and "own" in place and not (self.layers and workers.draw(self.layers[-1])):
             item = self._begin(place, 0, lambda: stateful.load_state_dict(place["own"]))
         elif self._is_dealt_anew(place):
             self._dealt = place["index"], place["done"]
             rest = functools.partial(loaders.dealt_anew, place["done"])
-            item = self._begin(place, 0, within=loaders.beginning_with(self.layers[-1], rest))
+            item = self._begin(place, 0, rest=rest)
         else:
-            can_skip = "next" in place and bool(self.layers) and loaders.can_skip(self.layers[-1])
-            item = self._skip(place) if can_skip else self._begin(place, place["index"])
-            is_other = can_skip and mark_of(item) != place["next"]
-            if "next" in place and vote.highest(is_other)[0] and can_skip:
+            can_skip = "mark" in place and bool(self.layers) and loaders.can_skip(self.layers[-1])
+            can_skip = not vote.highest(not can_skip)[0]  # A wrapper's start is a collective.
+            item = self._skip(place) if can_skip else None
+            if not can_skip or vote.highest(mark_of(item) != place["mark"])[0]:
                 item = self._begin(place, place["index"])
-        self.index = place["index"]
+        self.index, self._last = place["index"], [item]
         self._randoms.extend(place["randoms"])
         return item
 
-    def _skip(self, place: State) -> Any:
-        if len(self.layers) > 1:  # A wrapper may be a batch ahead.
-            again = min(2, place["index"])
-            rest = loaders.after(place["index"] - again)
-            return self._begin(place, again, within=loaders.beginning_with(self.layers[-1], rest))
+    def _first_loaded(self, index: int) -> int:
+        """By a resume. A wrapper may be a batch ahead."""
+        return max(0, index - 2) if len(self.layers) > 1 else index
 
+    def _skip(self, place: State) -> Any:
         def as_before() -> None:
             set_random_state(place["randoms"][-1])
-            for generator, state in zip(self._generators(), place.get("draws", ()), strict=False):
-                randomness.set_state(generator, state)
+            loaders.set_states(self._generators(), place.get("draws", ()))
 
-        rest = loaders.after(place["index"], as_before)
-        return self._begin(place, 0, within=loaders.beginning_with(self.layers[-1], rest))
+        first = self._first_loaded(place["index"])
+        is_here = len(self.layers) == 1 and not self.layers[0].num_workers
+        rest = loaders.after(first, as_before if is_here else bool)
+        return self._begin(place, place["index"] - first, None, rest, (first, place["workers"]))
 
     def _begin(
         self,
         place: State,
         dropped: int,
         prepare: Callable[[], object] | None = None,
-        within: AbstractContextManager[None] | None = None,
+        rest: Callable[[Any], Iterator[Any]] | None = None,
+        of_workers: tuple[int, workers.States] = (0, ()),
     ) -> Any:
         """Start as the pass was started, drop some items, and give the next."""
         self._items = iter(())  # Its workers end first.
         if self.layers and "loader" in self._start:
-            loaders.put_back(self.layers, self._start["loader"])
+            put_back(self.layers, self._start["loader"])
         if prepare:
             prepare()
         set_random_state(self._start["random"])
-        with within or nullcontext(), self._starting():
+        within = loaders.beginning_with(self.layers[-1], rest) if rest else nullcontext()
+        with within, self._starting(*of_workers):
             # The first fetch may draw the order, so it keeps the random state of the start.
             randoms = place["randoms"][-max(dropped, 1) :] if dropped or prepare else []
             _drop(self._items, dropped + 1 - max(len(randoms), 1))
@@ -121,10 +126,10 @@ class Pass:
                 set_random_state(randoms[-1])
             return next(self._items, END)
 
-    def _starting(self) -> ExitStack:
+    def _starting(self, batch: int = 0, states: workers.States = ()) -> ExitStack:
         with ExitStack() as stack:
             if self.layers:
-                stack.enter_context(loaders.followed(self.layers[-1]))
+                stack.enter_context(workers.followed(self.layers[-1], batch, states))
             self._items = iter(self.iterable)
             return stack.pop_all()
 
@@ -141,6 +146,21 @@ class Pass:
 
     def _generators(self) -> list[Any]:
         return loaders.generators_of(self.layers[-1], only_of_items=True) if self.layers else []
+
+
+def between_passes(layers: list[Any]) -> State:
+    return {
+        "generators": list(map(randomness.state_of, loaders.generators_of(layers[-1]))),
+        "workers": workers.last(layers[-1]),
+        "counts": [{n: vars(layer)[n] for n in _COUNTS if n in vars(layer)} for layer in layers],
+    }
+
+
+def put_back(layers: list[Any], state: State) -> None:
+    workers.restart(layers[-1], state["workers"])
+    for layer, counts in zip(layers, state["counts"], strict=False):
+        vars(layer).update(counts)
+    loaders.set_states(loaders.generators_of(layers[-1]), state["generators"])
 
 
 def mark_of(item: Any) -> str:

@@ -18,6 +18,7 @@ from typing import Any
 
 from respot.trainer import loaders, randomness
 from respot.trainer.stated import arrays
+from respot.trainer.stated.passes import between_passes, put_back
 from respot.trainer.stated.tensor_files import Piece
 
 _DEEPEST, _WIDEST = 12, 5000
@@ -232,7 +233,7 @@ def _content_of(value: Any) -> Any:
     if randomness.is_generator(value):
         return randomness.state_of(value)
     if layers := loaders.layers_of(value):
-        return loaders.between_passes(layers)
+        return between_passes(layers)
     if is_stateful(value):
         return arrays.bare(value).state_dict()
     if arrays.is_array(value):
@@ -249,7 +250,7 @@ def _load_into(value: Any, content: Any) -> None:
     elif randomness.is_generator(value):
         randomness.set_state(value, content)
     elif layers := loaders.layers_of(value):
-        loaders.put_back(layers, content)
+        put_back(layers, content)
     elif is_stateful(value):
         arrays.bare(value).load_state_dict(content)
     elif arrays.is_array(value):

@@ -12,13 +12,15 @@ import io
 import itertools
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, cast
 
 import torch
 import transformers.trainer
 from torch.utils.data import DataLoader
 
-from respot.trainer.loaders import has_lasting_workers, workers_draw
+from respot.trainer import workers
+from respot.trainer.loaders import after, beginning_with, can_skip, layers_of
 from respot.trainer.loop import vote
 from respot.trainer.randomness import State, random_state, set_random_state
 
@@ -41,7 +43,7 @@ def lasting_workers(trainer: Any) -> list[str]:
         "": trainer.callback_handler.train_dataloader,
         **vars(trainer).get("_eval_dataloaders", {}),
     }
-    return [name for name, one in loaders.items() if has_lasting_workers(one)]
+    return [name for name, one in loaders.items() if workers.are_lasting(one)]
 
 
 def start_lasting_workers(trainer: Any, own: State) -> None:
@@ -96,29 +98,60 @@ class Epochs(Place):
         self._skip, self._load = transformers.trainer.skip_first_batches, trainer._load_rng_state
         self._skipped: int | None = None  # until it has caught up
         self._has_loaded = False
+        layers = layers_of(trainer.callback_handler.train_dataloader)
+        is_shard = len(layers) == 2 and type(layers[0]).__name__ == "DataLoaderShard"
+        self._loader = layers[-1] if is_shard and can_skip(layers[-1]) else None
         self.patches = [
             (transformers.trainer, "skip_first_batches", self._skip_first_batches),
             (trainer, "get_batch_samples", self._get_batch_samples),
             (trainer, "_load_rng_state", self._load_rng_state),
         ]
 
+    def saved(self) -> str:
+        if self._loader is not None:
+            self._place["workers now"] = workers.last(self._loader)
+        return super().saved()
+
+    def begin_pass(self) -> None:
+        super().begin_pass()
+        if self._loader is not None:
+            self._place["workers at start"] = workers.last(self._loader)
+
     def _skip_first_batches(self, loader: Any, count: int) -> Any:
         saved = self._saved or {}
         is_other = saved.get("batches") != count or not isinstance(loader, DataLoader)
-        is_other_anywhere, reads_all = vote.highest(is_other, is_other or workers_draw(loader))
+        reads_all = is_other or (saved.get("workers at last") is None and workers.draw(loader))
+        is_other_anywhere, reads_all_anywhere = vote.highest(is_other, reads_all)
         if is_other_anywhere:
             return self._skip(loader, count)
-        self._place, self._skipped = saved, 0 if reads_all else max(0, count - saved["last"] - 1)
+        self._place = saved
+        self._skipped = 0 if reads_all_anywhere else max(0, count - saved["last"] - 1)
+        if self._loader is not None:
+            workers.restart(self._loader, saved.get("workers at start"))
         set_random_state(saved["at start"])  # for the order, and the workers' seeds
-        return self._skip(loader, self._skipped)
+        return self._skip(loader, self._skipped) if self._loader is None else loader
 
     def _get_batch_samples(self, batches: Iterator[Any], *arguments: Any, **named: Any) -> Any:
-        if self._skipped is not None:
-            self._catch_up(batches, self._skipped)
-            self._skipped, self._has_loaded = None, True
-        return self._fetched(batches, *arguments, **named)
+        """The iterator that it is given first has yet to start."""
+        loader, place = self._loader, self._place
+        with ExitStack() as stack:
+            if loader is not None and (skipped := self._skipped):
+                stack.enter_context(beginning_with(loader, after(skipped)))
+                states = place.get("workers at last") or ()
+                stack.enter_context(workers.followed(loader, skipped, states))
+            elif loader is not None and (self._skipped == 0 or not place["batches"]):
+                stack.enter_context(workers.followed(loader))
+            if self._skipped is not None:
+                self._catch_up(batches, self._skipped)
+                self._skipped, self._has_loaded = None, True
+            if loader is not None:
+                place["workers at last"] = workers.before(loader, place["batches"] - 1)
+            return self._fetched(batches, *arguments, **named)
 
     def _load_rng_state(self, folder: Any) -> None:
+        states = self._saved and self._saved.get("workers now")
+        if states and self._loader is not None and not self._place["batches"]:
+            workers.restart(self._loader, states)
         if not self._has_loaded:
             self._load(folder)
         if not self._place["batches"]:

@@ -12,15 +12,9 @@ from unittest.mock import patch
 
 import torch
 
+from respot.trainer import workers
 from respot.trainer.digests import OF_A_BATCH, digest
-from respot.trainer.loaders import (
-    after,
-    beginning_with,
-    can_skip,
-    generators_of,
-    has_lasting_workers,
-    layers_of,
-)
+from respot.trainer.loaders import after, beginning_with, can_skip, generators_of, layers_of
 from respot.trainer.randomness import State, random_state, set_random_state
 
 
@@ -62,10 +56,13 @@ class Data:
                 return None
             states = []
         val = getattr(self._loops["val"]._combined_loader, "flattened", ())
-        lasting = [has_lasting_workers(loader) for loader in val]
+        lasting = [workers.are_lasting(loader) for loader in val]
         randoms = [one["random"] for one in again]
         own = {"skipped": skipped, "states": states, "randoms": randoms, "made": dict(self._made)}
         own["next"] = again[0].get("next")
+        own["workers"] = (
+            None if (one := self._only_loader()) is None else workers.before(one, skipped)
+        )
         return self._pass | own | {"marks": dict(self._pass["marks"]), "lasting": lasting}
 
     def expect(self, place: State) -> None:
@@ -88,17 +85,25 @@ class Data:
             with suppress(StopIteration):
                 fetcher.batches.append(self._next(fetcher))
 
-    def _can_skip(self, place: State) -> bool:
+    def _only_loader(self) -> Any:
+        """If a pass over it can begin at any batch."""
         first, *others = self._fit._combined_loader.flattened
         is_one = not others and len(layers_of(first)) == 1 and self._fit._data_fetcher.length
-        is_of_use = is_one and place.get("next") and place["skipped"] and not place["states"]
-        return bool(is_of_use) and not generators_of(first, only_of_items=True) and can_skip(first)
+        return first if is_one and can_skip(first) else None
+
+    def _can_skip(self, place: State) -> bool:
+        is_of_use = place.get("next") and place["skipped"] and not place["states"]
+        if not is_of_use or place.get("workers") is None or (one := self._only_loader()) is None:
+            return False
+        return bool(one.num_workers) or not generators_of(one, only_of_items=True)
 
     def _go_back(self, place: State, *, skips: bool) -> None:
         fetcher, loaders = self._fit._data_fetcher, self._fit._combined_loader
-        for loader in loaders.flattened:
-            if place.get("is_first") and getattr(loader, "persistent_workers", False):
-                loader._iterator = None  # New workers take one more random number.
+        lasts = place.get("last") or [None] * len(loaders.flattened)
+        for loader, states in zip(loaders.flattened, lasts, strict=False):
+            # New workers take one more random number.
+            if (states or place.get("is_first")) and layers_of(loader) == [loader]:
+                workers.restart(loader, states)
         if place["states"]:
             loaders._load_state_dicts(place["states"])
         for generator, state in zip(self._generators(), place.get("generators", ()), strict=False):
@@ -106,7 +111,7 @@ class Data:
         set_random_state(place["random"])
         count, first = 0 if place["states"] else place["skipped"], loaders.flattened[0]
         with beginning_with(first, after(count)) if skips and first.num_workers else nullcontext():
-            self._iter(fetcher)
+            self._iter(fetcher, *((count, place["workers"]) if skips else ()))
         if skips:
             loaders._iterator._idx = count
             if not first.num_workers:  # It draws its order only now.
@@ -146,18 +151,26 @@ class Data:
 
         return make_as_before
 
-    def _iter(self, fetcher: Any) -> Any:
-        if fetcher is self._fit._data_fetcher:
-            loaders = self._fit._combined_loader.flattened
+    def _iter(self, fetcher: Any, batch: int = 0, states: workers.States = ()) -> Any:
+        if fetcher is not self._fit._data_fetcher:
+            return self._plain_iter(fetcher)
+        loaders = self._fit._combined_loader.flattened
+        plain = [isinstance(loader, torch.utils.data.DataLoader) for loader in loaders]
+        with ExitStack() as stack:
             self._pass = {
+                "last": [
+                    workers.last(o) if p else None for o, p in zip(loaders, plain, strict=True)
+                ],
                 "random": random_state(),
                 "generators": [generator.get_state() for generator in self._generators()],
-                "is_first": not any(map(has_lasting_workers, loaders)),
+                "is_first": not any(map(workers.are_lasting, loaders)),
                 "fetches": 0,
                 "marks": {},  # by loader, the last fetch that began it, with its random state
             }
             self._recent.clear()
-        return self._plain_iter(fetcher)
+            for loader in itertools.compress(loaders, plain):
+                stack.enter_context(workers.followed(loader, batch, states))
+            return self._plain_iter(fetcher)
 
     def _next(self, fetcher: Any) -> Any:
         if fetcher is not self._fit._data_fetcher:
