@@ -24,7 +24,7 @@ VERSIONED ?= $(addprefix tests/,files formats journal pipeline settings shell tr
 	tracking/wandb/test_run.py store/test_store.py store/test_json_records.py store/test_credentials.py \
 	attempt/test_hidden_ends.py cli/test_completion.py orchestrators/test_render.py report test_modules.py)
 
-.PHONY: demo servers test test-oldest test-newest docs e2e thorough kubelet kills bench lint format newest-frameworks
+.PHONY: demo servers test test-oldest test-newest docs e2e thorough gpu kubelet kills bench lint format newest-frameworks
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py

@@ -8,8 +8,8 @@ from respot.journal.interval import choose_interval
 from respot.journal.records import Checkpoint, Claimant, FileSet, Retention, State
 
 SAVES, LIVES = (1, 2, 5, 15, 60), (1800, 3600, 3 * 3600, 12 * 3600)  # seconds
-# As shares of a save in place, from the benchmark `stated`: the stall, and what the steps lose.
-STALL, BEHIND = 0.1, 0.1
+# Seconds for each GiB, from the benchmark `stated`: the stall, and what the steps behind it lose.
+STALL, BEHIND = 0.0875, 0.245
 
 
 def machines(mean, count):
@@ -56,13 +56,12 @@ def main():
             best, every = best_fixed(save, save, lives)
             figures = f"{ours:.1%} | {ten:.1%} | {best:.1%} at {every:.0f} s"
             print(f"| {save} s | {mean / 3600:g} h | {figures} | {100 * (best - ours):.2f} |")
-    print("\n| save and upload | a kill every | in place | behind the loop |")
-    for save, mean in ((2, 3600), (60, 1800), (60, 12 * 3600)):
-        lives, cost = machines(mean, 1000), save * BEHIND
-        behind = useful_if_auto(save * STALL, 2 * save, lives, cost)
-        print(
-            f"| {save} s | {mean / 3600:g} h | {useful_if_auto(save, save, lives):.1%} | {behind:.1%} |"
-        )
+    print("\n| state | save and upload | a kill every | in place | behind the loop |")
+    for size, save, mean in ((2, 2, 3600), (12, 60, 1800), (12, 60, 43200), (120, 60, 1800)):
+        lives = machines(mean, 1000)
+        plain = useful_if_auto(save, save, lives)
+        behind = useful_if_auto(size * STALL, 2 * save, lives, size * BEHIND)
+        print(f"| {size} GiB | {save} s | {mean / 3600:g} h | {plain:.1%} | {behind:.1%} |")
 
 
 if __name__ == "__main__":

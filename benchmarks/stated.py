@@ -10,13 +10,15 @@ import sys
 
 from benchmarks.measuring import medians, report, sandbox, timed
 
-ROUNDS = 5
+ROUNDS = 9
 SAVES = """
 import json, os, shutil, sys, threading, time, torch, respot
 import torch.distributed.checkpoint as dcp
 
 device, rounds = sys.argv[1], int(sys.argv[2])
-model = torch.nn.ParameterList(torch.randn(1024, 1024, device=device) for _ in range(171))
+block = [(3072, 1024), (1024, 1024), (4096, 1024), (1024, 4096), *[(1024,)] * 4]
+shapes = [(1024, 1024)] * 171 if sys.argv[3] == "even" else [(51 * 1024, 1024), *block * 10]
+model = torch.nn.ParameterList(torch.randn(shape, device=device) for shape in shapes)
 optimizer = torch.optim.AdamW(model.parameters())
 sum(p.sum() for p in model).backward(), optimizer.step(), optimizer.zero_grad()
 whole = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
@@ -68,26 +70,61 @@ for number in range(rounds + 1):
 json.dump(found, open("found.json", "w"))
 os._exit(1)
 """
-RESUMES = """
-import sys, time, torch, respot
+ROWS = """
+import os, sys, time, torch, respot
+stop, is_resumed = int(sys.argv[1]), os.environ["RESPOT_ATTEMPT"] != "0"
 
 class Rows(torch.utils.data.Dataset):
     def __len__(self): return 8 * 10_100
     def __getitem__(self, index):
-        time.sleep(0.0002 * bool(task.resume_from))
-        return torch.full([4], float(index))
+        is_resumed and time.sleep(0.001)
+        return {"x": torch.randn(4) + index / 1e5}
+
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return {"loss": super().forward(x).square().mean()}
+
+def at(batch):
+    if is_resumed:
+        sys.exit(abs(batch - stop) < 2)  # It fails, so that it can be tried again.
+    if batch == stop - 1:
+        print("at the batch", flush=True)
+        time.sleep(1)
 
 torch.manual_seed(0)
-task, model, stop = respot.current(), torch.nn.Linear(4, 1), int(sys.argv[1])
-task.state(model=model)
-for index, batch in task.enumerate(torch.utils.data.DataLoader(Rows(), 8, shuffle=True)):
-    if task.resume_from:
-        assert index == stop
-        sys.exit(3)
-    if index == stop - 1:
-        print("there", flush=True)
-        time.sleep(1)
+model, loader = Model(4, 1), torch.utils.data.DataLoader(Rows(), 8, shuffle=True, num_workers=2)
 """
+RESUMES = {
+    "`task.each`": """
+respot.current().state(model=model)
+for index, _ in respot.current().enumerate(loader):
+    at(index)
+""",
+    "Lightning": """
+import lightning
+
+class Module(lightning.LightningModule):
+    def configure_optimizers(self): return torch.optim.SGD(self.parameters())
+    def training_step(self, batch, index):
+        at(index)
+        return self.model(**batch)
+
+(module := Module()).model = model
+lightning.Trainer(max_epochs=1, logger=False, enable_progress_bar=False).fit(module, loader)
+""",
+    "Hugging Face": """
+import transformers
+
+class Callback(transformers.TrainerCallback):
+    def on_step_begin(self, args, state, control, **_): at(state.global_step)
+
+settings = transformers.TrainingArguments(
+    os.environ["RESPOT_CHECKPOINT_DIR"], num_train_epochs=1, dataloader_num_workers=2,
+    disable_tqdm=True, save_strategy="no",
+)
+transformers.Trainer(model, settings, train_dataset=Rows(), callbacks=[Callback()]).train()
+""",
+}
 TURNS = """
 import sys, time, torch, respot
 task, began = respot.current(), time.monotonic()
@@ -99,12 +136,13 @@ for _ in task.each(range(100_000)):
 """
 
 
-def saves(device):
+def saves(device, shapes):
+    print(f"| {shapes} tensors |")
     with sandbox() as box:
         box.write("saves.py", SAVES)
         box.write("stored", "")
         flags = ["--every=0.5", "--keep=1"]
-        attempt = box.start_exec(*flags, "python", "saves.py", device, ROUNDS)
+        attempt = box.start_exec(*flags, "python", "saves.py", device, ROUNDS, shapes)
         for number in range(ROUNDS + 1):
             attempt.expect("is in the store")
             (box.dir / "stored").write_text("x" * (number + 1))
@@ -119,31 +157,38 @@ def saves(device):
     report("what the steps behind it lose", own["lost"], "the write", own["write"])
 
 
-def resumes():
+def resumes(name):
     with sandbox() as box:
-        box.write("resumes.py", RESUMES)
+        box.write("resumes.py", ROWS + RESUMES[name])
 
         def resume(stop):
             attempt = box.start_exec("python", "resumes.py", stop, key=f"at-{stop}")
-            attempt.expect("there")
+            attempt.expect("at the batch")
             attempt.process.terminate()
             assert attempt.wait() == 75
             line = ["respot", "exec", f"--key=at-{stop}", "--retries=100", "python", "resumes.py"]
-            return lambda _: timed([*line, stop], box, codes=(1, 3, 75))
+            return lambda _: timed([*line, stop], box, codes=(75,))
 
-        found = medians({stop: resume(stop) for stop in (10, 10_000)}, 3)
-        report("a resume at batch 10,000", found[10_000], "at batch 10", found[10], 1.2)
+        found = medians({stop: resume(stop) for stop in (10, 10_000)}, 5)
+    report(f"{name}: a resume at batch 10,000", found[10_000], "at batch 10", found[10], 1.2)
+
+
+def turns():
+    with sandbox() as box:
         box.write("turns.py", TURNS)
-        said = subprocess.check_output(
-            ["respot", "exec", "--key=t", "python", "turns.py"], cwd=box.dir, env=box.env
-        )
-        print(f"| a turn | {float(said.split()[-1]):.0f} µs |")
+        line = ["respot", "exec", "--key=t", "python", "turns.py"]
+        said = subprocess.check_output(line, cwd=box.dir, env=box.env)
+    print(f"| a turn | {float(said.split()[-1]):.0f} µs |")
 
 
 def main():
-    saves(device := sys.argv[1] if sys.argv[1:] else "cpu")
+    device = sys.argv[1] if sys.argv[1:] else "cpu"
+    for shapes in ("a transformer's", "even"):
+        saves(device, shapes)
     if device == "cpu":
-        resumes()
+        for name in RESUMES:
+            resumes(name)
+        turns()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 
@@ -17,3 +18,15 @@ def test_the_demo_learns_and_its_interruptions_leave_no_trace(box):
     assert done.stdout.count("identical") == 2
     assert float(re.search(r"lr=1e-3: accuracy ([\d.]+)%", done.stdout)[1]) > 96
     assert_printed("".join(blocks(README, "text")).splitlines(), done.stdout)
+
+
+@pytest.mark.e2e
+@pytest.mark.thorough
+@pytest.mark.timeout(400)
+def test_the_loop_passes_the_drill(box):
+    shutil.copytree(ROOT / "examples/loop", box.dir, dirs_exist_ok=True)
+
+    said = box.respot("drill", "--set=epochs=6").stdout
+
+    assert "left no trace" in said and "warning" not in said
+    assert set(re.findall(r"notice .* same +(\d+)", said)) == {"0"}

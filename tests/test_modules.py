@@ -8,8 +8,8 @@ import respot
 
 # They need what only some users have, or act as they are imported.
 OTHERS = re.compile(
-    r"huggingface|lightning|keras|orbax|torch|witness|traced|new_settings|mlflow|taskgraph|loader"
-    r"|__main__"
+    r"huggingface|lightning|keras|orbax|torch|witness|traced|new_settings|mlflow|taskgraph"
+    r"|\.loader$|__main__"
 )
 
 
