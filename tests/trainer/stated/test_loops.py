@@ -1,5 +1,6 @@
 """`task.state` and `task.each`, in scripts that need no framework."""
 
+import gzip
 import subprocess
 import sys
 import textwrap
@@ -89,22 +90,26 @@ def test_a_job_that_appends_has_each_line_once_after_a_notice_and_a_crash(box):
     write(
         box,
         """
-        with open(task.output / "out.txt", "a") as out:
-            print("header", file=out)
+        import gzip
+        with open(task.output / "out.txt", "a") as out, gzip.open(task.output / "gz", "at") as gz:
+            print("header", file=out), print("header", file=gz)
             for line in task.each(open("in.txt")):
-                out.write(line)
+                out.write(line), gz.write(line)
                 if line == "700\\n":
                     at(700)
                 if line == "1500\\n" and os.environ["RESPOT_ATTEMPT"] == "1":
                     out.flush(), os._exit(1)
         """,
     )
-    attempt(box, notices="700")
+    assert "warning" not in attempt(box, notices="700")
     attempt(box, "--every=0.001", code=1)
     attempt(box)
     box.respot("get", "--key=job", "--to=got")
 
     assert (box.dir / "got/out.txt").read_text() == "header\n" + (box.dir / "in.txt").read_text()
+    assert (
+        gzip.decompress((box.dir / "got/gz").read_bytes()) == (box.dir / "got/out.txt").read_bytes()
+    )
 
 
 def test_the_rest_of_a_checkpoint_is_as_it_stood_at_the_copy(box):
@@ -170,6 +175,7 @@ def test_mistakes_are_named_in_the_first_turns(box):
         seen, text = __import__("collections").Counter(), bytearray()
         state = task.state(best=best, seen=seen, text=text)
         out = open(task.output / "out.txt", "w")
+        packed = __import__("bz2").open(task.output / "z", "a")
         for i, x in enumerate(task.each(range(3))):
             step += 1
             best, fine = min(best, x), x
@@ -181,9 +187,9 @@ def test_mistakes_are_named_in_the_first_turns(box):
     )
     warnings = said(attempt(box), "respot: warning")
 
-    parts = ['open with "w"', "`took`", "`task.enumerate`", "`best`", "`chance`", "`losses`"]
-    parts += ["items from `rest`", "`step`", "replaces `state.text`"]
-    assert [part in line for part, line in zip(parts, warnings, strict=True)] == [True] * 9
+    parts = ['open with "w"', "compressed output/z", "`took`", "`task.enumerate`", "`best`"]
+    parts += ["`chance`", "`losses`", "items from `rest`", "`step`", "replaces `state.text`"]
+    assert [part in line for part, line in zip(parts, warnings, strict=True)] == [True] * 10
 
 
 @pytest.mark.parametrize(

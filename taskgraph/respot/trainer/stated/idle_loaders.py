@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Collection, Iterator
+from types import ModuleType
 from typing import Any
 
 from respot.trainer import loaders
@@ -25,6 +26,8 @@ class IdleLoaders:
 
     def look_for_more(self) -> None:
         for name, value in script_variables():
+            if isinstance(value, ModuleType | type):
+                continue
             inner = value if type(value) is dict else getattr(value, "__dict__", {})
             if type(value) is list or type(value) is tuple:
                 inner = dict(enumerate(value[:_MOST]))

@@ -38,7 +38,7 @@ class Mistakes:
         if lines in self._turns:
             return
         self._turns[lines] = 0
-        self._files.warn_of_emptied()
+        self._files.warn_of_what_cannot_go_on()
         if statement := statements.taking_turns():
             stated = self._stated()
             values = ((name, statement.value_of(name)) for name in statement.used)
@@ -78,7 +78,7 @@ class Mistakes:
             if is_same and id(value) in stated and not isinstance(value, int | float | str | tuple):
                 continue
             has_changed = is_same and _mark(value, stated)[1] != content
-            if isinstance(value, Iterator) and "r" in str(getattr(value, "mode", "r")):
+            if isinstance(value, Iterator) and not _is_for_writing(value):
                 text = f"the loop takes items from `{name}`, which starts anew at a resume"
                 self._say(name, f"{start}{text}. Give it to `task.each`, in a `zip` if need be")
             elif (name in carried or has_changed) and not _is_time(value):
@@ -169,6 +169,12 @@ def _mark(value: Any, stated: set[int]) -> _Mark:
             own = (*value.parameters(), *value.buffers())
             content = digest([tensor for tensor in own if id(tensor) not in stated])
     return id(value), content
+
+
+def _is_for_writing(value: Any) -> bool:
+    with suppress(Exception):
+        return bool(value.closed or value.writable())
+    return False
 
 
 def _is_time(value: object) -> bool:

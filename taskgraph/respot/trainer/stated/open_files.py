@@ -8,12 +8,18 @@ import io
 import os
 import stat
 import weakref
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from gzip import GzipFile
 from pathlib import Path
+from typing import Any
 
 from respot.trainer.channel import warn
 from respot.trainer.frameworks.client import differs
+
+Extent = tuple[int, tuple[int, int] | None]  # its size, and what gzip is to end it with
+_UNFLUSHABLE = ("BZ2File", "LZMAFile", "ZstdFile")
 
 
 class OpenFiles:
@@ -21,40 +27,51 @@ class OpenFiles:
         self._folders = {name: f"{os.path.realpath(path)}/" for name, path in folders.items()}
         self._writers: dict[tuple[int, str], list[weakref.ref[io.IOBase]]] = {}
 
-    def flush(self) -> dict[str, int]:
-        """Gives their sizes."""
+    def flush(self) -> dict[str, Extent]:
         found = dict(self._descriptors())
         if not all(map(self._is_known, found.items())):
             self._find_writers(found)
         self._writers = {pair: own for pair, own in self._writers.items() if pair in found.items()}
-        for writer in [one() for own in self._writers.values() for one in own] * 2:  # in any order
-            with suppress(ValueError):
-                if writer:
-                    writer.flush()
-        return {name: os.fstat(descriptor).st_size for descriptor, name in found.items()}
+        for _, writer in [*self._open_writers()] * 2:  # in any order
+            # What follows must not refer back to what a resume takes away.
+            writer.flush(*[zlib.Z_FULL_FLUSH] * isinstance(writer, GzipFile))
+        packers = ((n, vars(w)) for n, w in self._open_writers() if isinstance(w, GzipFile))
+        sums = {name: (own["crc"], own["size"]) for name, own in packers}
+        return {name: (os.fstat(number).st_size, sums.get(name)) for number, name in found.items()}
 
-    def put_right(self, sizes: Mapping[str, int]) -> None:
+    def put_right(self, saved: Mapping[str, Extent]) -> None:
         """Take back what the script has written a second time on its way here, such as a header."""
         now = self.flush()
         for descriptor, name in self._descriptors():
-            if now[name] > sizes.get(name, now[name]):
-                os.ftruncate(descriptor, sizes[name])
-                os.lseek(descriptor, sizes[name], os.SEEK_SET)
-            elif now[name] < sizes.get(name, 0):
-                differs(f"size of {name}", str(sizes[name]), str(now[name]))
+            size = saved.get(name, now[name])[0]
+            if now[name][0] > size:
+                os.ftruncate(descriptor, size)
+                os.lseek(descriptor, size, os.SEEK_SET)
+            elif now[name][0] < size:
+                differs(f"size of {name}", str(size), str(now[name][0]))
+        for name, writer in self._open_writers():
+            if isinstance(writer, GzipFile) and (sums := saved.get(name, (0, None))[1]):
+                vars(writer).update(crc=sums[0], size=sums[1])
 
-    def warn_of_emptied(self) -> None:
+    def warn_of_what_cannot_go_on(self) -> None:
+        self.flush()
+        packed = {n for n, w in self._open_writers() if type(w).__name__ in _UNFLUSHABLE}
         for descriptor, name in self._descriptors():
-            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-            if (
-                flags & os.O_ACCMODE == os.O_WRONLY
-                and not flags & os.O_APPEND
-                and "tfevents" not in name
-            ):
+            mode = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+            if name in packed:
+                warn(f"a resume cannot go on within the compressed {name}. Use gzip, or none")
+            elif mode == os.O_WRONLY and "tfevents" not in name:
                 warn(
                     f'{name} is open with "w" across a loop, so a resume would empty it. '
                     'Open it with "a"'
                 )
+
+    def _open_writers(self) -> Iterator[tuple[str, Any]]:
+        for (_, name), references in self._writers.items():
+            for writer in (reference() for reference in references):
+                with suppress(ValueError):  # It is detached.
+                    if writer is not None and not writer.closed:
+                        yield name, writer
 
     def _is_known(self, file: tuple[int, str]) -> bool:
         """It may have been closed and opened again."""
