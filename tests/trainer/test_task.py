@@ -108,7 +108,7 @@ respot.current().log({"text": "last"}, step=40)
     ]
 
 
-def test_a_task_has_six_public_members_and_leaves_logging_to_the_trainer(box):
+def test_a_task_has_ten_public_members_and_leaves_logging_to_the_trainer(box):
     script = """
 import pickle, sys, respot
 task = respot.current()
@@ -116,6 +116,6 @@ print(*(name for name in dir(task) if name[0] != "_"))
 print("logging" in sys.modules, b"respot.task" in pickle.dumps(task))
 """
     assert box.exec(sys.executable, "-S", "-c", script).stdout.splitlines() == [
-        "checkpoint heartbeat log output resume_from should_save",
+        "checkpoint each enumerate heartbeat log output resume_from should_save state step",
         "False True",
     ]

@@ -15,7 +15,7 @@ HOOKS = {
 }
 # Python's, classes, PyTorch's, and those of TRL's that are written only where they were found.
 OTHERS = {"_getframe", "_DataFetcher", "_LRFinder"}
-OTHERS |= {"_iterator"}
+OTHERS |= {"_iterator", "_sampler_iter"}
 OTHERS |= {"_metrics", "_total_train_tokens", "_buffered_inputs", "_step"}
 
 

@@ -35,6 +35,7 @@ PRIVATE_NAMES = {
         "trainer.connectors.logger_connector.result:_ResultMetric": "_computed _defaults "
         "_update_count",
         "utilities:CombinedLoader": "_state_dicts _load_state_dicts _iterator",
+        "utilities.combined_loader:_ModeIterator": "_idx",
         "plugins:AsyncCheckpointIO": "_executor _error",
     },
     "keras": {

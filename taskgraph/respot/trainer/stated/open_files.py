@@ -6,6 +6,7 @@ import fcntl
 import gc
 import io
 import os
+import re
 import stat
 import weakref
 import zlib
@@ -19,6 +20,7 @@ from respot.trainer.channel import warn
 from respot.trainer.frameworks.client import differs
 
 Extent = tuple[int, tuple[int, int] | None]  # its size, and what gzip is to end it with
+_OF_A_SAVE = re.compile(r"/\.?step-\d+(\.\w+\.tmp)?/rank-\d+\.")  # respot's own thread writes it
 _UNFLUSHABLE = ("BZ2File", "LZMAFile", "ZstdFile")
 
 
@@ -83,7 +85,11 @@ class OpenFiles:
             with suppress(OSError):
                 path = os.readlink(f"/proc/self/fd/{descriptor}")
                 inside = [(n, top) for n, top in self._folders.items() if path.startswith(top)]
-                is_file = inside and stat.S_ISREG(os.fstat(descriptor).st_mode)
+                is_file = (
+                    inside
+                    and not _OF_A_SAVE.search(path)
+                    and stat.S_ISREG(os.fstat(descriptor).st_mode)
+                )
                 if is_file and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE:
                     yield descriptor, inside[0][0] + path.removeprefix(inside[0][1])
 
