@@ -148,3 +148,23 @@ def test_data_does_not_seem_changed_whichever_listing_is_bad(s3, found, said, at
         s3.proxy.fault = fault
         assert list_bucket_data(f"{s3.url}/corpus").content == sound, bad
         assert harmed == [True] * at_once
+
+
+@pytest.mark.parametrize(("right", "wrong"), [(b",", b"-"), (b"2.5", b"3.5")])
+def test_a_bad_read_of_the_rows_neither_fails_a_resume_nor_makes_it_differ(box, s3, right, wrong):
+    script = """
+import respot
+task = respot.current()
+if not task.resume_from:
+    with task.checkpoint(1) as folder:
+        (folder / "model").write_text("1")
+task.log({"loss": 2.5}, step=2)
+raise SystemExit(not task.resume_from)
+"""
+    box.exec("python", "-c", script, code=1)
+    s3.proxy.fault = harming(
+        lambda request: "/0000/rows/" in request.path,
+        lambda status, headers, body: (status, headers, body.replace(right, wrong)),
+    )
+
+    assert "warning" not in box.exec("python", "-c", script).stderr

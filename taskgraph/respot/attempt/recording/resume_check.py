@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from respot.journal.records import Checkpoint, Difference, State
 from respot.journal.resumes import DIFFERS, SAME, SOFTWARE, START, UNCHECKED
 from respot.store.curve.rows import rows_after
 from respot.store.paths import task_path
+from respot.store.rereading import DamagedError, agreed
 from respot.trainer.callers import without_dates
 from respot.trainer.channel import Message
 from respot.trainer.questions import VERDICT, answer
@@ -75,7 +77,9 @@ class ResumeCheck:
                 resumed.attempt,
                 claim.state.wandb_id,
             ):
-                self._saved_step, self._redone = rows_after(claim.store, key, one, resumed)
+                read = partial(rows_after, claim.store, key, one, resumed)
+                with best_effort("reading the rows that will be redone", DamagedError):
+                    self._saved_step, self._redone = agreed(read, read())
         files = [
             entry
             for entry in listing

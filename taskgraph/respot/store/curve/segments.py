@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from respot.base.errors import StoreUnavailableError
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import row_index_of, rows_of, stream_path
-from respot.store.rereading import read_listed
+from respot.store.rereading import DamagedError, read_listed, reread
 from respot.store.streams import StreamReader, StreamWriter
 
 _REMEMBERED = 6  # segments
@@ -102,15 +103,24 @@ class RecentSegments:
         """Those in its first `size` bytes, or in all that it has now, after that size."""
         known, rows = self._recent.pop(path, (0, []))
         if known != size:
-            data = read_listed(self.store, path)[:size]
-            if size and len(data) < size:
-                raise StoreUnavailableError(f"{self.store.url}/{path} is shorter than it was")
-            known, rows = (known, rows) if known <= len(data) else (0, [])
-            known, rows = len(data), rows + _decode(data[known:])
+            known, rows = reread(self.store, partial(self._read, path, size, known, rows))
         self._recent[path] = (known, rows)
         if len(self._recent) > _REMEMBERED:
             self._recent.popitem(last=False)
         return known, rows
+
+    def _read(
+        self, path: str, size: int | None, known: int, rows: list[StoredRow]
+    ) -> tuple[int, list[StoredRow]]:
+        data = read_listed(self.store, path)[:size]
+        if size and len(data) < size:
+            raise StoreUnavailableError(f"{self.store.url}/{path} is shorter than it was")
+        known, rows = (known, rows) if known <= len(data) else (0, [])
+        try:
+            return len(data), rows + _decode(data[known:])
+        except ValueError as error:
+            problem = f"{self.store.url}/{path} is damaged: {error}"
+            raise DamagedError(problem, size=len(data)) from None
 
 
 class RowSegments:
