@@ -205,3 +205,21 @@ def test_what_cannot_work_fails_at_once(box, line, error):
     write(box, line)
 
     assert error in attempt(box, code=1)
+
+
+def test_a_file_that_is_changed_in_place_is_not_cut_on_a_resume(box):
+    write(
+        box,
+        """
+        import sqlite3
+        table = sqlite3.connect(task.output / "rows.db", isolation_level=None)
+        table.execute("create table if not exists starts (text)")
+        table.execute("insert into starts values (?)", ["x" * 20_000])
+        for turn in task.each(range(3)):
+            at(turn)
+        print("result", *sqlite3.connect(task.output / "rows.db").execute("pragma integrity_check"))
+        """,
+    )
+    attempt(box, notices="0")
+
+    assert said(attempt(box), "result") == ["result ('ok',)"]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.servers import free_ports
 from tests.trainer.stated.test_loops import attempt, said, write
 
 pytestmark = pytest.mark.e2e
@@ -229,3 +230,33 @@ def test_workers_that_draw_go_on_at_any_batch_and_load_none_again(box, lasts):
     assert min(int(line.split()[1]) for line in said(texts[-1], "loads")) == 7
     assert said(texts[4], "loads")[0] in ("loads 8", "loads 9", "loads 10")
     assert {attempt["resume"] for attempt in box.attempts()[1:]} == {"same"}
+
+
+@pytest.mark.thorough
+def test_ranks_that_append_to_one_file_have_each_line_once(box):
+    write(
+        box,
+        """
+        import io, torch.distributed as dist
+        dist.init_process_group("gloo")
+        rank = dist.get_rank()
+
+        class Late(io.TextIOWrapper):
+            def flush(self):
+                time.sleep(0.2 * rank), super().flush()
+
+        with Late(open(task.output / "out", "ab")) as out:
+            for turn in task.each(range(4)):
+                out.write(f"{rank}/{turn}\\n")
+                rank or at(turn)
+        """,
+    )
+    box.dir.joinpath("job.py").rename(box.dir / "rank.py")
+    [port] = free_ports(1)
+    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", "rank.py"]
+    box.write("job.py", f"import torch.distributed.run as run; run.main({flags})")
+    attempt(box, notices="1"), attempt(box)
+    box.respot("get", "--key=job", "--to=got")
+    lines = (box.dir / "got/out").read_text().split()
+
+    assert sorted(lines) == [f"{rank}/{turn}" for rank in (0, 1) for turn in range(4)]

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from respot.trainer import channel
@@ -182,6 +183,12 @@ class Loops:
             }
             return found, pieces, position.witness(place.get("next"))
 
+        if (
+            self._process.voters > 1
+        ):  # Ranks may share a file, and its size must have all of theirs.
+            with suppress(OSError):
+                self._files.flush()
+            vote.highest(0)
         self._tell()
         step = position.step if position.own_step is None else position.own_step
         self._saver.save(step, take, waits=waits)

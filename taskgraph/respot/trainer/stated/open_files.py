@@ -46,7 +46,7 @@ class OpenFiles:
         now = self.flush()
         for descriptor, name in self._descriptors():
             size = saved.get(name, now[name])[0]
-            if now[name][0] > size:
+            if now[name][0] > size and _mode_of(descriptor) != os.O_RDWR:  # as a database is open
                 os.ftruncate(descriptor, size)
                 os.lseek(descriptor, size, os.SEEK_SET)
             elif now[name][0] < size:
@@ -59,10 +59,9 @@ class OpenFiles:
         self.flush()
         packed = {n for n, w in self._open_writers() if type(w).__name__ in _UNFLUSHABLE}
         for descriptor, name in self._descriptors():
-            mode = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
             if name in packed:
                 warn(f"a resume cannot go on within the compressed {name}. Use gzip, or none")
-            elif mode == os.O_WRONLY and "tfevents" not in name:
+            elif _mode_of(descriptor) == os.O_WRONLY and "tfevents" not in name:
                 warn(
                     f'{name} is open with "w" across a loop, so a resume would empty it. '
                     'Open it with "a"'
@@ -90,7 +89,7 @@ class OpenFiles:
                     and not _OF_A_SAVE.search(path)
                     and stat.S_ISREG(os.fstat(descriptor).st_mode)
                 )
-                if is_file and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE:
+                if is_file and _mode_of(descriptor) & os.O_ACCMODE:
                     yield descriptor, inside[0][0] + path.removeprefix(inside[0][1])
 
     def _find_writers(self, descriptors: Mapping[int, str]) -> None:
@@ -101,3 +100,7 @@ class OpenFiles:
         for one in (one for one in objects if type(one) in kinds):
             with suppress(Exception):
                 self._writers[one.fileno(), descriptors[one.fileno()]].append(weakref.ref(one))
+
+
+def _mode_of(descriptor: int) -> int:
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)

@@ -86,6 +86,7 @@ class WayBack:
                 things.let_go()
         self._idle.put_back()
         self._files.put_right(self._own["files"])
+        vote.highest(0)  # Ranks may share a file, so none writes before all have cut it.
         set_random_state(now if batch is None else self._own["random"])
         position.step, position.own_step = self._own["steps"]
         self.has_arrived = True
