@@ -53,8 +53,8 @@ def generators_in(owner: Any) -> list[Any]:
 
 def set_states(generators: list[Any], states: Sequence[Any]) -> None:
     """Not if a dataset has made more of them on its first use."""
-    for generator, state in zip(generators, states, strict=False):
-        if len(generators) == len(states):
+    if len(generators) == len(states):
+        for generator, state in zip(generators, states, strict=True):
             randomness.set_state(generator, state)
 
 

@@ -169,8 +169,9 @@ class Loops:
                     states[key], own = things.dump(prefix_of(depth, number), looped)
                     pieces += own
                 turns.append({"step": turn.step, "states": states, "ends": turn.ends})
-            loops = [{"key": loop.key} | loop.items.place() for loop in self._stack]
-            loops[-1] |= place
+            *outer, inner = self._stack
+            loops = [{"key": loop.key} | loop.items.place() for loop in outer]
+            loops.append({"key": inner.key} | inner.items.place(place.get("next")) | place)
             found = {
                 "turns": turns,
                 "loops": loops,

@@ -55,15 +55,16 @@ class Pass:
             return {"own": stateful.state_dict()}
         return {"draws": list(map(randomness.state_of, self._generators()))}
 
-    def place(self) -> State:
-        """Of the item that was fetched last."""
+    def place(self, mark: str | None = None) -> State:
+        """Of the item that was fetched last, whose `mark` may be known."""
         turn = loaders.samples_a_turn(self.layers[-1]) if self.layers else 0
         done = self._dealt[1] + (self.index - self._dealt[0]) * turn
         own = {"index": self.index, "randoms": [*self._randoms], "turn": turn, "done": done}
         own |= {"start": self._start, "is_dealt": self._dealt != (0, 0)}
         if self._last and self.layers and loaders.can_skip(self.layers[-1]):
             states = workers.before(self.layers[-1], self._first_loaded(self.index))
-            own |= {} if states is None else {"workers": states, "mark": mark_of(self._last[0])}
+            if states is not None:
+                own |= {"workers": states, "mark": mark or mark_of(self._last[0])}
         return own
 
     def go_back(self, place: State) -> Any:
