@@ -1,6 +1,11 @@
 import signal
+import time
+from contextlib import suppress
 
+import psutil
 import pytest
+
+from tests.sandbox import until
 
 PUBLISH = 'touch "$PROBE/published"'
 
@@ -57,6 +62,40 @@ def test_whatever_reads_the_trainer_through_a_pipe_is_spared(box, reader):
 
     assert "last words" in output
     assert not (box.probe / "published").exists()
+
+
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_signal_to_every_process_is_not_sent_again_however_late_the_reaper_is(box, has_left):
+    script = f"""
+import os, pathlib, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])
+print("ready")
+signal.sigwait([signal.SIGTERM])
+print("heard")
+{has_left} or signal.sigwait([signal.SIGUSR1])
+pathlib.Path("out/step-7.txt").write_text("7")
+os._exit(signal.SIGTERM in signal.sigpending())
+"""
+    attempt = box.start_exec("--checkpoint-dir", "out", "python", "-c", script)
+    attempt.expect("ready")
+    [reaper] = box.processes(lambda words: "respot.attempt.process.reaper" in words)
+    [trainer] = reaper.children()
+    reaper.suspend()
+    threads = [psutil.Process(thread.id) for thread in reaper.threads()]
+    until(lambda: {thread.status() for thread in threads} == {"stopped"}, "the reaper to stop")
+    trainer.terminate()
+    attempt.expect("heard")
+    until(lambda: not has_left or trainer.status() == "zombie", "the trainer to leave")
+    reaper.terminate()
+    attempt.signal(signal.SIGTERM)
+    attempt.expect("the command has")
+    time.sleep(0.3)  # This is the lateness.
+    reaper.resume()
+    with suppress(psutil.NoSuchProcess):
+        trainer.send_signal(signal.SIGUSR1)
+
+    assert attempt.wait() == 75
+    assert "step 7 is in the store" in attempt.output
 
 
 def test_a_loop_that_uses_respot_saves_and_publishes_nothing(box):

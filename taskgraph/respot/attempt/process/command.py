@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ import psutil
 
 from respot.attempt.context import Context
 from respot.attempt.process import reaper
-from respot.attempt.process.tree import kill_descendants
+from respot.attempt.process.tree import among, kill_descendants
 from respot.attempt.workspace import Workspace
 from respot.base import linux
 from respot.base.errors import RespotError
@@ -36,7 +37,7 @@ class Command:
         """Start it. The reaper holds the workspace's lock until the last process has gone."""
         self.status: int | None = None  # negative for a signal
         self.signalled: set[int] = set()  # what somebody has sent to every process
-        self._buffer, self._is_gone = b"", False
+        self._buffer, self._is_gone, self._is_asked = b"", False, False
         self._reaper, self._line = context.reaper
         linux.adopt_orphans()  # In case the reaper is the one that gets killed.
         self.root = psutil.Process(self._reaper.pid)
@@ -56,7 +57,7 @@ class Command:
             os.close(pipe)
         while "signalled" in (reply := self._receive(None)):
             pass  # The command had not started, so it did not get that.
-        self.pid, self.status = reply.get("pid"), reply.get("status")
+        self.pid, self.status = reply.get("pid", 0), reply.get("status")
         if error := reply.get("error"):
             self.close()
             raise RespotError(f'cannot run "{arguments[0]}": {error}')
@@ -67,8 +68,20 @@ class Command:
             select.select([], [], [], seconds)
         elif "status" in (reply := self._receive(seconds, others)):
             self.status = reply["status"] if self.status is None else self.status
-        elif reply:
+        elif "signalled" in reply:
             self.signalled.add(reply["signalled"])
+        elif reply:
+            self._is_asked = False
+
+    def catch_up(self, deadline: float) -> None:
+        """Learn what the reaper knows by now. On a busy machine its turn may come late."""
+        self._is_asked = True
+        with suppress(OSError):  # A reaper that has been killed shows in the reply.
+            self._line.sendall(reaper.ASK)
+        while not self._is_gone and (left := deadline - time.monotonic()) > 0:
+            if not self._is_asked and (self.status is not None or among(self.root, {self.pid})):
+                return
+            self.wait(left)
 
     def close(self) -> None:
         """End every process of the command."""

@@ -19,7 +19,7 @@ import respot
 from respot.base import linux
 from respot.base.notice_signals import on_notice
 
-RELEASE, CLEAR = b"release\n", b"clear\n"
+ASK, RELEASE, CLEAR = b"ask\n", b"release\n", b"clear\n"
 
 
 def start() -> tuple[subprocess.Popen[bytes], socket.socket]:
@@ -71,7 +71,9 @@ def main(line: socket.socket) -> None:
         waiter.start()
         released = False
         with suppress(ConnectionResetError):  # The entrypoint was killed.
-            released = requests.readline() == RELEASE
+            while (order := requests.readline()) == ASK:
+                _reply(line, is_all=True)  # The handler of a signal from before has run by now.
+            released = order == RELEASE
     if waiter.is_alive():  # Otherwise no child is left, and the import can be spared.
         from respot.attempt.process.tree import kill_descendants
 

@@ -93,6 +93,7 @@ class WindDown:
     def _terminate(self, trainers: Sequence[Process], deadline: float) -> set[int]:
         """See that each has had one signal. Gives the exit statuses that would then be clean."""
         # Many trainers take a second SIGTERM for an order to stop without saving.
+        self._command.catch_up(deadline)
         signalled = self._command.signalled
         due = [
             trainer
@@ -143,7 +144,7 @@ class WindDown:
         others = [head for head in heads if head.pid != command.pid]
         statuses = [tree.zombie_status(head) for head in others]
         if len(others) < len(heads) or not heads:
-            command.wait(1 if heads and command.status is None else 0)
+            command.catch_up(deadline)
             statuses.append(command.status)
         return statuses
 
