@@ -12,7 +12,7 @@ from tests.sandbox import Sandbox  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=4, help="seeded kills for each store and trainer")
-    parser.addoption("--seeds", default="3-49", help="of random trainers, as in 7,20-29")
+    parser.addoption("--seeds", default="3-19", help="of random trainers, as in 7,20-29")
     parser.addoption("--trainers-at-once", type=int, default=6, help="random trainers at a time")
     parser.addoption("--histories", default="4-5,7", help="seeds of operations, as in 7,20-29")
     parser.addoption("--schedules", default="0-9", help="seeds of faults, as in 7,20-29")

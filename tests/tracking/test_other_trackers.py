@@ -43,7 +43,11 @@ def mlflow_history(mlflow, run, name="by"):
 
 
 @pytest.mark.parametrize(
-    "beside", ["disabled", pytest.param("online", marks=pytest.mark.thorough), "hanging"]
+    "beside",
+    [
+        *(pytest.param(mode, marks=pytest.mark.thorough) for mode in ("disabled", "online")),
+        "hanging",
+    ],
 )
 def test_both_get_each_step_once_alone_or_beside_wandb(box, wandb, mlflow, beside):
     wandb.set_fault(hang=beside == "hanging")

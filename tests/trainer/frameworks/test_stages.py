@@ -99,6 +99,7 @@ def test_a_call_knows_whether_it_is_in_a_loop(code, is_loop):
 @pytest.mark.e2e
 @pytest.mark.timeout(600)
 class TestWithRealTrainers:
+    @pytest.mark.thorough
     def test_hugging_face_keeps_its_stage_its_place_in_a_stream_and_its_patience(self, box):
         signals = "step-3:TERM step-10:KILL step-17:TERM step-22:TERM step-37:TERM export:TERM"
         task = {"run": "python hf_stages.py --datasets"}

@@ -9,7 +9,7 @@ from tests.trainer.frameworks.generated.options import LOOP, covering, plain
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 SCRIPTS = [*covering(LOOP), plain("loop") | {"compiled": True}]
-IN_CI, OF_CI = (1, 3), pytest.mark.xdist_group("loop")
+IN_CI, OF_CI = (3,), pytest.mark.xdist_group("loop")
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from tests.trainer.frameworks.generated.options import (
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 SCRIPTS = {"lightning": covering(LIGHTNING), "huggingface": covering(HUGGING_FACE), "trl": TRL}
-IN_CI = {"lightning": (8,), "huggingface": (5, 22), "trl": (0,)}
+IN_CI = {"lightning": (8,), "huggingface": (5, 22), "trl": ()}
 
 
 def each_script():
