@@ -6,12 +6,15 @@ import dis
 import functools
 import hashlib
 import numbers
+import os
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from types import CodeType, FrameType
+
+from respot.trainer.channel import EDITION_VARIABLE
 
 _LIBRARY = re.compile(r"-packages/|/lib/python|^<frozen")
 _STARTERS = ("fire", "click", "pluggy", "_pytest")  # Their loops call a script once.
@@ -29,8 +32,9 @@ def calling_lines() -> str:
     return repr([(frame.f_code.co_name, line) for frame, line in _outside_respot()])
 
 
-def is_library(frame: FrameType) -> bool:
-    return bool(_LIBRARY.search(frame.f_code.co_filename))
+def script_frames() -> Iterator[FrameType]:
+    """Those of this call that are neither respot's nor a library's, from the innermost."""
+    return (own for own, _ in _outside_respot() if not _LIBRARY.search(own.f_code.co_filename))
 
 
 def loop_turn() -> str:
@@ -74,25 +78,23 @@ def reachable(
     return seen
 
 
-def script_digest() -> str:
-    """Of the script's own files that this call comes through."""
+def edition() -> str:
+    """Of the task, and of the script's own files that this call comes through."""
     found = hashlib.sha256()
-    for name in sorted({frame.f_code.co_filename for frame, _ in _outside_respot()}):
-        if not _LIBRARY.search(name):
-            with suppress(OSError), open(name, "rb") as file:
-                found.update(file.read())
-    return found.hexdigest()[:12]
+    for name in sorted({frame.f_code.co_filename for frame in script_frames()}):
+        with suppress(OSError), open(name, "rb") as file:
+            found.update(file.read())
+    return os.environ[EDITION_VARIABLE] + found.hexdigest()[:12]
 
 
 def script_loops() -> list[object]:
     """The values of the script's own `for` loops that this call is in."""
-    own = (frame for frame, _ in _outside_respot() if not is_library(frame))
-    return [value for frame in own for value in filter(is_mark, loop_values(frame))]
+    return [value for frame in script_frames() for value in filter(is_mark, loop_values(frame))]
 
 
 def script_variables() -> Iterator[tuple[str, object]]:
     """Of the script's own frames that this call comes through, and of their modules."""
-    for frame in (frame for frame, _ in _outside_respot() if not is_library(frame)):
+    for frame in script_frames():
         for name, value in (frame.f_globals | dict(frame.f_locals)).items():
             yield f"{frame.f_code.co_name}:{name}", value
 

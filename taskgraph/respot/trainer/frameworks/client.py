@@ -24,7 +24,7 @@ from typing import Any, TypeVar, cast
 from respot.base import folders
 from respot.base.addresses import is_within
 from respot.trainer import channel
-from respot.trainer.callers import is_in_loop, loop_turn, script_digest
+from respot.trainer.callers import edition, is_in_loop, loop_turn
 from respot.trainer.channel import Message, warn
 from respot.trainer.frameworks import stages
 from respot.trainer.frameworks.stages import Stage, Stages
@@ -114,9 +114,8 @@ class CallbackClient:
         `owns` says whether a save that no stage announced is evidently of this one.
         """
         named = self.name_of(Path(given)) if given else None
-        edition = os.environ[channel.EDITION_VARIABLE] + script_digest()
         new = replace(
-            new, turn=loop_turn(), is_in_loop=is_in_loop(), edition=edition, words=self._words()
+            new, turn=loop_turn(), is_in_loop=is_in_loop(), edition=edition(), words=self._words()
         )
         number, is_new = -1, False
 

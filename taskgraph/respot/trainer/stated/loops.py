@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from respot.trainer import channel
+from respot.trainer.callers import edition
 from respot.trainer.channel import warn
 from respot.trainer.frameworks.client import differs
 from respot.trainer.loop import vote
@@ -23,7 +24,7 @@ from respot.trainer.stated.open_files import OpenFiles
 from respot.trainer.stated.passes import END, Pass, mark_of, random_state
 from respot.trainer.stated.tensor_files import Piece
 from respot.trainer.stated.things import Things
-from respot.trainer.stated.turns import Loop, Position, Turn, edition, key_of_call, prefix_of
+from respot.trainer.stated.turns import Loop, Position, Turn, key_of_call, prefix_of
 from respot.trainer.stated.way_back import WayBack
 
 _MOST_RANDOMS = 100  # of the loops that have ended in one turn

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from types import FrameType
 
-from respot.trainer.callers import is_library, reachable
+from respot.trainer.callers import reachable, script_frames
 
 _ACCESS = re.compile(r"(LOAD|STORE)_(?:FAST(?!_AND_CLEAR)|NAME|GLOBAL|DEREF)")
 
@@ -65,7 +65,7 @@ class Statement:
 
 
 def taking_turns() -> Statement | None:
-    frame = _scripts_frame()
+    frame = next(script_frames(), None)
     code = list(dis.get_instructions(frame.f_code)) if frame else []
     head = max(
         (n for n, one in enumerate(code) if frame and one.offset <= frame.f_lasti), default=0
@@ -81,15 +81,6 @@ def is_at_break() -> bool:
     return bool(
         frame and dis.opname[frame.f_code.co_code[frame.f_lasti]] in ("POP_TOP", "POP_ITER")
     )
-
-
-def _scripts_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and (
-        is_library(frame) or str(frame.f_globals.get("__name__")).startswith("respot.")
-    ):
-        frame = frame.f_back
-    return frame
 
 
 def _accesses(instruction: dis.Instruction) -> Iterator[tuple[str, str]]:

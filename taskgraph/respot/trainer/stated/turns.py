@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 
-from respot.trainer import channel
-from respot.trainer.callers import calling_lines, script_digest, script_loops
+from respot.trainer.callers import calling_lines, script_loops
 from respot.trainer.digests import OF_A_BATCH, digest
 from respot.trainer.randomness import State
 from respot.trainer.stated.passes import Pass, random_state
@@ -59,11 +57,6 @@ class Position:
 
 def key_of_call() -> Key:
     return calling_lines(), repr(script_loops())
-
-
-def edition() -> str:
-    """While it is the same, so are the keys."""
-    return os.environ[channel.EDITION_VARIABLE] + script_digest()
 
 
 def prefix_of(depth: int, number: int) -> str:

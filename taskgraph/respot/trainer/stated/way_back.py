@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from respot.trainer import channel
+from respot.trainer.callers import edition
 from respot.trainer.channel import Message
 from respot.trainer.frameworks.client import differs, of_all_ranks
 from respot.trainer.loop import vote
@@ -14,7 +15,7 @@ from respot.trainer.stated.idle_loaders import IdleLoaders
 from respot.trainer.stated.open_files import OpenFiles
 from respot.trainer.stated.passes import mark_of, random_state
 from respot.trainer.stated.saver import Saved
-from respot.trainer.stated.turns import Key, Loop, Position, edition, prefix_of
+from respot.trainer.stated.turns import Key, Loop, Position, prefix_of
 
 _MOST_SKIPS = 20_000
 
