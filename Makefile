@@ -4,9 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= checkpoints distant earlier graphs intervals listing overhead notices scaling stated round_trip sender watching
+BENCHMARKS ?= checkpoints cpu distant earlier graphs intervals listing overhead notices scaling stated round_trip sender watching
 TOOLS := .tools
-SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/azurite/node_modules/.bin/azurite-blob
+SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/s3-servers/bin/minio $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
 OLDER := $(TOOLS)/transformers-4.57 $(TOOLS)/lightning-2.2
 TRANSLATORS := $(TOOLS)/marian $(TOOLS)/sockeye $(TOOLS)/eole
@@ -69,7 +69,7 @@ kills: $(VENV)/.frameworks $(SERVERS)
 	$(BIN)/pytest -n 4 --histories 0-499 tests/history/model
 
 # One of them: make bench BENCHMARKS=graphs
-bench: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/peers
+bench: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/peers $(TOOLS)/crt
 	@for name in $(BENCHMARKS); do $(BIN)/python -u -m benchmarks.$$name || exit; done
 
 lint: $(VENV)/.dev
@@ -164,6 +164,13 @@ $(TOOLS)/skypilot: | $(BIN)/uv
 $(TOOLS)/seaweedfs/bin/weed:
 	@command -v micromamba >/dev/null || { echo "The S3 server comes from conda-forge: install micromamba."; exit 1; }
 	micromamba create --quiet --yes --prefix $(abspath $(TOOLS))/seaweedfs --channel conda-forge 'seaweedfs>=4.18'
+
+$(TOOLS)/s3-servers/bin/minio:
+	micromamba create --quiet --yes --prefix $(abspath $(TOOLS))/s3-servers --channel conda-forge minio-server garage
+
+# Beside botocore it would change how that signs, so it is kept apart.
+$(TOOLS)/crt: | $(BIN)/uv
+	$(INSTALL) --target $@ awscrt
 
 $(TOOLS)/peers:
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge rclone s5cmd

@@ -17,9 +17,8 @@ from tests.standins.taskcluster_server import Taskcluster
 class Place:
     """A store, and the means to harm it."""
 
-    def __init__(self, url, proxy):
-        self.url = url
-        self.proxy = proxy
+    def __init__(self, url, proxy, kind):
+        self.url, self.proxy, self.kind = url, proxy, kind
 
     @property
     def objects(self):
@@ -63,28 +62,41 @@ def azure_port():
         yield port
 
 
+@pytest.fixture(scope="session")
+def minio_port():
+    with servers.minio() as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def garage_port():
+    with servers.garage() as port:
+        yield port
+
+
 @contextmanager
 def _place(kind, request, box, monkeypatch):
     with ExitStack() as stack:
         url, proxy, env, prefix = str(box.top / "store"), None, {}, f"a test/{uuid.uuid4().hex}"
-        if kind in ("s3", "gs"):
-            proxy = stack.enter_context(Proxy(request.getfixturevalue("s3_port")))
-        if kind == "s3":
-            url = f"s3://{servers.BUCKET}/{prefix}"
+        if kind in ("s3", "gs", "minio", "garage", "az"):
+            port = {"gs": "s3", "az": "azure"}.get(kind, kind)
+            proxy = stack.enter_context(Proxy(request.getfixturevalue(f"{port}_port")))
+        if kind in ("s3", "minio", "garage"):
+            url, is_garage = f"s3://{servers.BUCKET}/{prefix}", kind == "garage"
             env = {
                 "AWS_ENDPOINT_URL": proxy.url,
-                "AWS_ACCESS_KEY_ID": servers.S3_KEY,
-                "AWS_SECRET_ACCESS_KEY": servers.S3_SECRET,
+                "AWS_ACCESS_KEY_ID": servers.GARAGE_KEY if is_garage else servers.S3_KEY,
+                "AWS_SECRET_ACCESS_KEY": servers.GARAGE_SECRET if is_garage else servers.S3_SECRET,
             }
         elif kind == "gs":
             url, proxy.fault = f"gs://{servers.OPEN_BUCKET}/{prefix}", as_google
             env = {"GOOGLE_BASE_URL": proxy.url, "GOOGLE_BEARER_TOKEN": "dummy-token"}
         elif kind == "az":
-            url, port = f"az://{servers.BUCKET}/{prefix}", request.getfixturevalue("azure_port")
+            url = f"az://{servers.BUCKET}/{prefix}"
             env = {
                 "AZURE_STORAGE_CONNECTION_STRING": f"AccountName={servers.AZURE_ACCOUNT};"
                 f"AccountKey={servers.AZURE_KEY};"
-                f"BlobEndpoint=http://127.0.0.1:{port}/{servers.AZURE_ACCOUNT}"
+                f"BlobEndpoint={proxy.url}/{servers.AZURE_ACCOUNT}"
             }
         elif kind == "artifacts":  # as seen from inside a run
             queue, url = stack.enter_context(Taskcluster()), "taskcluster://private/test"
@@ -96,7 +108,7 @@ def _place(kind, request, box, monkeypatch):
         for name, value in box.env.items():
             if name != "PROBE":
                 monkeypatch.setenv(name, value)
-        yield Place(url, proxy)
+        yield Place(url, proxy, kind)
 
 
 def _on(*kinds):
@@ -111,7 +123,10 @@ def _on(*kinds):
 
 
 anywhere = _on("folder", "s3", "gs", "az")
-any_store = _on("folder", "s3", "gs", "az", "artifacts")
+any_store = _on("folder", "s3", "gs", "az", "artifacts", "minio", "garage")
+any_bucket = _on("s3", "gs", "az", "minio", "garage")
+minio = _on("minio")
+garage = _on("garage")
 artifacts = _on("artifacts")
 bucket = _on("s3", "gs", "az")
 place = _on("folder", "s3")

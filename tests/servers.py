@@ -1,12 +1,15 @@
-"""Real servers on loopback: SeaweedFS for S3, Azurite for Azure, and MLflow."""
+"""Real servers on loopback: SeaweedFS, MinIO and Garage for S3, Azurite for Azure, and MLflow."""
 
 import base64
+import datetime
 import hashlib
 import hmac
+import ipaddress
 import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import tempfile
 import urllib.request
@@ -17,6 +20,9 @@ from pathlib import Path
 import botocore.config
 import botocore.exceptions
 import botocore.session
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.sandbox import BIN, ROOT, until
 
@@ -24,6 +30,7 @@ TOOLS = ROOT / ".tools"
 BUCKET = "models"
 OPEN_BUCKET = "open"  # It asks for no credentials.
 S3_KEY, S3_SECRET = "tester", "dummy-secret"
+GARAGE_KEY, GARAGE_SECRET = "GK" + "0" * 24, "d" * 64
 AZURE_ACCOUNT, AZURE_KEY = "tester", base64.b64encode(b"dummy-secret").decode()
 
 
@@ -61,13 +68,14 @@ def _serving(command, folder, prepare, env=None):
         server.wait()
 
 
-def s3_client(port):
+def s3_client(port, key=S3_KEY, secret=S3_SECRET, authority=None):
     return botocore.session.Session().create_client(
         "s3",
         region_name="us-east-1",
-        endpoint_url=f"http://127.0.0.1:{port}",
-        aws_access_key_id=S3_KEY,
-        aws_secret_access_key=S3_SECRET,
+        endpoint_url=f"http{'s' * bool(authority)}://127.0.0.1:{port}",
+        verify=authority,
+        aws_access_key_id=key,
+        aws_secret_access_key=secret,
         config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}, read_timeout=10),
     )
 
@@ -113,6 +121,98 @@ def seaweedfs():
         ]
         with _serving(command, folder, prepare, env={"HOME": folder, "GOGC": "400"}):
             yield ports[0]
+
+
+@contextmanager
+def minio(certificates=None):
+    """Yields the port of an S3 server that has the bucket. `certificates` is a folder."""
+    port, console = free_ports(2)
+    command = [TOOLS / "s3-servers/bin/minio", "server", "data", f"--address=127.0.0.1:{port}"]
+    command += [f"--console-address=127.0.0.1:{console}"]
+    command += [f"--certs-dir={certificates}"] * bool(certificates)
+    env = {"MINIO_ROOT_USER": S3_KEY, "MINIO_ROOT_PASSWORD": S3_SECRET, "MINIO_CI_CD": "1"}
+    env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    env["MINIO_KMS_SECRET_KEY"] = f"ours:{base64.b64encode(bytes(32)).decode()}"
+    client = s3_client(port, authority=certificates and f"{certificates}/ca.pem")
+    with (
+        tempfile.TemporaryDirectory(prefix="minio-") as folder,
+        _serving(
+            command, folder, lambda: client.create_bucket(Bucket=BUCKET), env | {"HOME": folder}
+        ),
+    ):
+        yield port
+
+
+@contextmanager
+def garage():
+    """Likewise, with Garage's own keys."""
+    port, inner = free_ports(2)
+    config = f"""
+metadata_dir = "meta"
+data_dir = "data"
+replication_factor = 1
+rpc_bind_addr = "127.0.0.1:{inner}"
+rpc_public_addr = "127.0.0.1:{inner}"
+rpc_secret = "{"0" * 64}"
+[s3_api]
+s3_region = "us-east-1"
+api_bind_addr = "127.0.0.1:{port}"
+"""
+    program = [TOOLS / "s3-servers/bin/garage", "--config=garage.toml"]
+
+    def run(*words):
+        return subprocess.check_output([*program, *words], cwd=folder, stderr=subprocess.DEVNULL)
+
+    with tempfile.TemporaryDirectory(prefix="garage-") as folder:
+        Path(folder, "garage.toml").write_text(config)
+
+        def connect():
+            socket.create_connection(("127.0.0.1", port)).close()
+
+        with _serving([*program, "server"], folder, connect, {}):
+            run("layout", "assign", "-z=here", "-c=1G", run("node", "id", "-q")[:16])
+            run("layout", "apply", "--version=1")
+            run("key", "import", "--yes", GARAGE_KEY, GARAGE_SECRET)
+            run("bucket", "create", BUCKET)
+            run("bucket", "allow", "--read", "--write", BUCKET, "--key", GARAGE_KEY)
+            yield port
+
+
+def write_certificates(folder, *names):
+    """An authority's `ca.pem`, and a server's `public.crt` and `private.key` for loopback."""
+    key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.timezone.utc)
+    name, day = x509.Name.from_rfc4514_string, datetime.timedelta(days=1)
+
+    def certificate(subject, *extensions):
+        builder = x509.CertificateBuilder(
+            name("CN=ours"), name(subject), key.public_key(), 1, now - day, now + day
+        )
+        for extension in extensions:
+            is_critical = isinstance(extension, x509.BasicConstraints)
+            builder = builder.add_extension(extension, is_critical)
+        return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+    here = [x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    here += map(x509.DNSName, ("localhost", *names))
+    signs = x509.KeyUsage(*[False] * 5, True, *[False] * 3)
+    own = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+    issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+    files = {
+        "ca.pem": certificate("CN=ours", x509.BasicConstraints(True, None), signs, own),
+        "public.crt": certificate("CN=server", x509.SubjectAlternativeName(here), issuer),
+        "private.key": pem(key),
+    }
+    for file, content in files.items():
+        Path(folder, file).write_bytes(content)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(
+        Path(folder, "public.crt"), Path(folder, "private.key")
+    )
+    return tls
+
+
+def pem(key):
+    plain = serialization.NoEncryption()
+    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, plain)
 
 
 @contextmanager

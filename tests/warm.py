@@ -27,8 +27,8 @@ _IMPORTED = (
     "respot.attempt.finished",
     "respot.orchestrators.slurm.orchestrator",
     "respot.orchestrators.taskcluster.orchestrator",
-    "respot.store.backends.bucket",
-    "respot.store.backends.s3_multipart",
+    "respot.store.backends.store_bucket",
+    "respot.store.backends.s3_service",
     "botocore.session",
 )
 

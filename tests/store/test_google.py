@@ -37,7 +37,7 @@ def test_federated_credentials_are_exchanged_for_a_token(box, gs):
 
 
 def test_two_nodes_stay_under_one_write_a_second_to_a_name(box, bucket):
-    if not bucket.proxy:
+    if bucket.url.startswith("az:"):
         pytest.skip("Azure has no such limit")
     written, refused, serve = defaultdict(float), [], bucket.proxy.fault
 

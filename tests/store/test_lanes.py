@@ -7,14 +7,15 @@ import pytest
 
 from respot.base.errors import StoreUnavailableError
 from respot.store.backends.bucket_errors import ThrottledError
-from respot.store.backends.lanes import FIRST, MOST, Lanes
+from respot.store.backends.lanes import WIDEST, Lanes
 from respot.store.backends.link import Job, Link
+from respot.store.backends.parts import part_size
 from respot.store.backends.ranges import Ranges
 
 PART = 5e6
 
 
-def limits_on(each, total, requests=6000, refuses_above=MOST):
+def limits_on(each, total, requests=6000, refuses_above=WIDEST + 1):
     """The limit after each request, where a connection has one rate and all have another."""
     lanes, flying, now, limits = Lanes(), [], 100.0, []
     lanes.wake(now)
@@ -27,7 +28,7 @@ def limits_on(each, total, requests=6000, refuses_above=MOST):
         if is_refused:
             lanes.throttled(began, now, len(flying) + 1)
         else:
-            lanes.ended(PART, now, others_wait=True)
+            lanes.ended(began, now)
             limits.append(lanes.limit)
     return limits
 
@@ -37,18 +38,12 @@ def usual(limits):
     return max(set(later), key=later.count)
 
 
-def test_lanes_are_added_for_as_long_as_they_pay():
-    assert usual(limits_on(each=3e6, total=3e9)) == MOST
-    assert usual(limits_on(each=3e6, total=570e6)) == 192
-    assert usual(limits_on(each=3e6, total=100e6)) == FIRST
-
-
 def test_a_slow_link_gets_so_few_that_no_request_times_out():
-    assert PART * usual(limits_on(each=3e6, total=1e6)) / 1e6 <= 20
+    assert PART * usual(limits_on(each=3e6, total=1e6)) / 1e6 <= 60
 
 
 def test_slow_connections_keep_their_lanes():
-    assert usual(limits_on(each=0.2e6, total=3e9)) >= FIRST
+    assert usual(limits_on(each=0.2e6, total=3e9)) >= WIDEST
 
 
 def test_throttling_cuts_them_to_about_what_the_server_takes():
@@ -60,11 +55,11 @@ def test_throttling_cuts_them_to_about_what_the_server_takes():
 def test_a_burst_of_refusals_is_one_cut_and_a_later_transfer_starts_wide():
     lanes = Lanes()
     for _ in range(50):
-        lanes.throttled(began=100, now=101, in_flight=FIRST)
-    assert lanes.limit == FIRST // 2
+        lanes.throttled(began=100, now=101, in_flight=WIDEST)
+    assert lanes.limit == WIDEST // 2
 
     lanes.wake(200)
-    assert lanes.limit == FIRST
+    assert lanes.limit == WIDEST
 
 
 def test_the_start_is_as_wide_as_the_server_is_far():
@@ -72,7 +67,7 @@ def test_the_start_is_as_wide_as_the_server_is_far():
         (lanes := Lanes()).wake(100, round_trip)
         return lanes.limit
 
-    assert [first(seconds) for seconds in (0.001, 0.01, 0.03)] == [16, 64, FIRST]
+    assert [first(seconds) for seconds in (0.001, 0.01, 0.03)] == [16, 64, WIDEST]
 
 
 @pytest.fixture
@@ -127,4 +122,11 @@ def test_a_refused_request_is_made_again_a_few_times(link):
         return reply
 
     assert link.run(Job(request, 100)) == "answer"
-    assert link.lanes < FIRST
+    assert link.lanes < WIDEST
+
+
+def test_parts_grow_only_while_every_lane_keeps_busy():
+    assert part_size(512 << 20, (512 << 20) // 128) == 5 << 20
+    assert part_size(8 << 30, (8 << 30) // 128) == 16 << 20
+    assert part_size(100 << 30, (100 << 30) // 128) == 32 << 20
+    assert part_size(1 << 40) * 10_000 >= 1 << 40

@@ -1,15 +1,17 @@
-"""Large files, on the S3 server behind a proxy that holds up or changes single requests."""
+"""Large files, on each server behind a proxy that holds up or changes single requests."""
 
+import base64
 import os
-import re
 import threading
 from collections import Counter
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 from respot.files.listing import scan
 from respot.files.reading import ChangedError
 from respot.store.backends.parts import MEMORY
+from respot.store.opening import open_store
 from respot.store.transfers import fetching
 from respot.store.transfers.sending import upload
 from tests.standins.proxy import refusal
@@ -25,8 +27,8 @@ def source(tmp_path):
 
 
 def part_of(request):
-    found = re.search(r"partNumber=(\d+)", request.path)
-    return found and int(found[1])
+    query = dict(parse_qsl(urlsplit(request.path).query))
+    return int(query.get("partNumber") or base64.b64decode(query.get("blockid", ""))[-8:] or 0)
 
 
 def round_trip(store, source):
@@ -35,8 +37,9 @@ def round_trip(store, source):
     assert (copy / "model").read_bytes() == (source / "model").read_bytes()
 
 
-def test_all_parts_fly_at_once_and_one_that_hangs_is_replaced(s3, source):
+def test_all_parts_fly_at_once_and_one_that_hangs_is_replaced(any_bucket, source):
     together, over, hung = threading.Barrier(6, timeout=60), threading.Event(), []
+    serve = any_bucket.proxy.fault
 
     def fault(request, forward):
         is_range = request.headers.get("range", "").startswith("bytes=0-")
@@ -46,13 +49,70 @@ def test_all_parts_fly_at_once_and_one_that_hangs_is_replaced(s3, source):
             hung.append(request.method)
             over.wait()
             return None
+        return serve(request, forward)
+
+    any_bucket.proxy.fault = fault
+    round_trip(open_store(any_bucket.url.replace(" ", "-")), source)  # Azure is signed for these.
+    over.set()
+
+    assert hung == ["PUT", "GET"]
+
+
+def test_behind_a_proxy_and_with_a_kms_key_parts_take_the_same_way(minio, source, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://bucket.invalid")
+    monkeypatch.setenv("HTTP_PROXY", minio.proxy.url.replace("//", "//us%40er:dummy@"))
+    monkeypatch.setenv("AWS_SSE_KMS_KEY_ID", "ours")
+    logins, keys, over, sent = set(), set(), threading.Event(), Counter()
+
+    def fault(request, forward):
+        logins.add(request.headers.pop("proxy-authorization", None))
+        sent[part_of(request)] += 1
+        if part_of(request) == 2 and sent[2] == 1:
+            return over.wait() and None
+        status, headers, body = forward(request)
+        if request.method == "GET":
+            keys.add(headers.get("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id"))
+        return status, headers, body
+
+    minio.proxy.fault = fault
+    round_trip(minio.objects, source)
+    over.set()
+
+    assert logins == {f"Basic {base64.b64encode(b'us@er:dummy').decode()}"}
+    assert keys - {None} == {"arn:aws:kms:ours"}
+
+
+def test_a_part_that_the_server_has_lost_is_sent_again(s3, source):
+    """As R2 does, when a second copy of the part is cut off."""
+    sent = Counter()
+
+    def fault(request, forward):
+        sent[part_of(request)] += 1
+        if part_of(request) == 2 and sent[2] == 1:
+            return 200, {"ETag": '"forgotten"'}, b""
+        if b"forgotten" in request.body[:2000] and request.method == "POST":
+            return refusal(400, "InvalidPart")
         return forward(request)
 
     s3.proxy.fault = fault
     round_trip(s3.objects, source)
-    over.set()
 
-    assert hung == ["PUT", "GET"]
+    assert sent[2] >= 2
+
+
+def test_a_part_that_is_garbled_on_its_way_is_refused(minio, source):
+    garbled = []
+
+    def fault(request, forward):
+        if part_of(request) == 2 and not garbled:
+            garbled.append(request)
+            request.body = bytes([request.body[0] ^ 1]) + request.body[1:]
+        return forward(request)
+
+    minio.proxy.fault = fault
+    round_trip(minio.objects, source)
+
+    assert garbled
 
 
 def test_a_denial_costs_only_the_part_that_met_it(s3, source):
@@ -67,7 +127,7 @@ def test_a_denial_costs_only_the_part_that_met_it(s3, source):
     round_trip(s3.objects, source)
 
     assert met[3, False] >= 3
-    assert met[None, True] == 1
+    assert met[0, True] == 1
 
 
 def test_a_part_that_has_another_etag_by_the_end_is_looked_up(s3, source):

@@ -1,23 +1,19 @@
 """A store that says no: when that is an outage, and when it is final."""
 
 import base64
-import datetime
 import itertools
 import json
 import os
 import re
-import ssl
 from urllib.parse import parse_qs
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from respot.base.errors import StoreUnavailableError
 from respot.base.retry import Patience
 from respot.store.opening import open_store
-from tests.servers import S3_KEY, S3_SECRET
+from tests.servers import S3_KEY, S3_SECRET, pem, write_certificates
 from tests.standins.proxy import Server, refusal
 
 pytestmark = pytest.mark.e2e
@@ -28,11 +24,6 @@ KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
 @pytest.fixture(autouse=True)
 def saver(box):
     box.add("saver.py")
-
-
-def pem(key):
-    plain = serialization.NoEncryption()
-    return key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, plain)
 
 
 def for_the_first(count, reply):
@@ -158,41 +149,37 @@ def test_a_denial_that_lasts_is_final_only_for_a_task_that_never_ran(box, s3, si
 
 
 @pytest.mark.parametrize(
-    ("reply", "message"),
+    ("reply", "message", "requests"),
     [
-        (refusal(403, "InvalidAccessKeyId"), "denies access (403 InvalidAccessKeyId)"),
-        (refusal(301, "PermanentRedirect"), "is in another region. Set AWS_REGION"),
+        (refusal(403, "InvalidAccessKeyId"), "denies access (403 InvalidAccessKeyId)", 1),
+        (refusal(301, "PermanentRedirect"), "is in another region", 2),
         (
             refusal(400, "AuthorizationHeaderMalformed", "<Region>eu-west-3</Region>"),
-            "is in the region eu-west-3. Set AWS_REGION",
+            "is in the region eu-west-3",
+            2,
         ),
     ],
 )
-def test_what_is_plainly_wrong_is_named_after_one_request(box, reply, message):
+def test_what_is_plainly_wrong_is_named_at_once(box, reply, message, requests):
     asked = []
     with Server(lambda request: asked.append(request) or reply) as server:
         env = KEYS | {"AWS_ENDPOINT_URL": server.url}
         [line] = box.exec("--store", "s3://b", "true", env=env, code=78).stderr.splitlines()
 
-    assert (message in line, len(asked)) == (True, 1)
+    assert (message in line, len(asked)) == (True, requests)
+
+
+def test_a_server_without_create_if_absent_is_named_at_once(box, s3):
+    box.exec("true")
+    lacks, plain = refusal(501, "NotImplemented"), s3.proxy.fault
+    s3.proxy.fault = lambda r, f: lacks if "if-none-match" in r.headers else plain(r, f)
+    [line] = box.exec("true", key="other", code=78).stderr.splitlines()
+
+    assert "does not support create-if-absent" in line
 
 
 def test_an_unknown_certificate_authority_is_named_and_the_remedy_works(box):
-    key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.timezone.utc)
-    name, day = x509.Name.from_rfc4514_string, datetime.timedelta(days=1)
-
-    def certificate(subject, extension):
-        builder = x509.CertificateBuilder(
-            name("CN=ours"), name(subject), key.public_key(), 1, now - day, now + day
-        )
-        signed = builder.add_extension(extension, critical=False).sign(key, hashes.SHA256())
-        return signed.public_bytes(serialization.Encoding.PEM)
-
-    here = x509.SubjectAlternativeName([x509.DNSName("localhost")])
-    (box.top / "ca.pem").write_bytes(certificate("CN=ours", x509.BasicConstraints(True, None)))
-    (box.top / "server.pem").write_bytes(certificate("CN=server", here) + pem(key))
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(box.top / "server.pem")
+    tls = write_certificates(box.top)
     server = Server(lambda request: refusal(404, "NoSuchBucket"))
     server.socket = tls.wrap_socket(server.socket, server_side=True)
 

@@ -22,7 +22,13 @@ from respot.store.transfers.sending import upload
 
 @pytest.fixture
 def store(any_store):
-    return open_store(any_store.url, write=True, holder="key")
+    return open_store(any_store.url, write=any_store.kind != "garage", holder="key")
+
+
+@pytest.fixture
+def creating(any_store):
+    if any_store.kind == "garage":
+        pytest.skip("Garage has no create-if-absent")
 
 
 def test_objects_are_written_listed_and_deleted(store):
@@ -54,7 +60,7 @@ def test_an_artifact_too_large_for_one_request_comes_back_whole(artifacts, monke
     assert store.names("big") == ["file"]
 
 
-def test_create_never_overwrites(store):
+def test_create_never_overwrites(store, creating):
     assert (store.create("once", b"first"), store.create("once", b"second")) == (True, False)
     assert store.read("once") == b"first"
 
@@ -97,7 +103,7 @@ def test_a_file_that_is_deleted_once_it_is_open_is_still_stored(store, tmp_path)
     assert store.read("b/files/old.pt") == b"model"
 
 
-def test_a_lost_reply_to_a_journal_write_is_known_for_its_own(store):
+def test_a_lost_reply_to_a_journal_write_is_known_for_its_own(store, creating):
     class Resending:
         """A client that never hears the first reply, and sends its request again."""
 
@@ -115,7 +121,7 @@ def test_a_lost_reply_to_a_journal_write_is_known_for_its_own(store):
     assert store.names("tasks/key/journal") == ["00000000.json"]
 
 
-def test_racing_writers_each_get_their_own_record(store):
+def test_racing_writers_each_get_their_own_record(store, creating):
     def count(_):
         change = lambda state, _: replace(state, next_attempt=state.next_attempt + 1)  # noqa: E731
         return Journal(store, "key").append("claim", change).next_attempt

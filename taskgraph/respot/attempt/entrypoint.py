@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import tempfile
 import threading
@@ -64,7 +63,7 @@ def _run(
     settings: ExecSettings, runtime: Runtime, reaper: Reaper, notices: Notices, console: Console
 ) -> int:
     TRAFFIC.rate = parse_rate(settings.transfer_rate) if settings.transfer_rate else None
-    TRAFFIC.is_urgent = lambda: notices.received
+    TRAFFIC.is_urgent, TRAFFIC.say = lambda: notices.received, console.say_once
     try:
         if (code := runtime.hand_over(settings, notices, console.say)) is not None:
             return code
@@ -106,10 +105,8 @@ def _claim_and_run(
     store = retry_store(
         lambda: open_store(settings.store, write=True, holder=key, patience=settings.store_timeout)
     )
-    if store.url.startswith("s3://"):  # The first large upload may come at a notice.
-        module = ["respot.store.backends.s3_multipart"]
-        (timer := threading.Timer(_IDLE_AFTER, importlib.import_module, module)).daemon = True
-        timer.start()
+    (timer := threading.Timer(_IDLE_AFTER, store.prepare)).daemon = True
+    timer.start()  # The first large upload may come at a notice.
     if not settings.key:
         key = retry_store(lambda: own_key(store, settings, identity))
         console.say(f"no --key, so the key is {key}; a new {identity.noun} would start afresh")

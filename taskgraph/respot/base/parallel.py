@@ -7,7 +7,7 @@ import operator
 import queue
 import threading
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
@@ -44,6 +44,13 @@ def in_parallel(
     if errors:
         raise errors[0]
     return results
+
+
+def few_or_parallel(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], workers: int
+) -> list[_Result]:
+    """For what is itself done for many tasks at once, and is mostly of one or two items."""
+    return in_parallel(work, items, min(workers, 64)) if items[2:] else list(map(work, items))
 
 
 class _Background:

@@ -39,7 +39,7 @@ CI_FILES = Registry("CI", taskcluster="orchestrators.taskcluster.ci:decision_fil
 STORES = Registry(  # by the scheme of an address
     "kind of store",
     file="store.backends.folder:Folder",
-    **dict.fromkeys(("s3", "gs", "az"), "store.backends.bucket:Bucket"),
+    **dict.fromkeys(("s3", "gs", "az"), "store.backends.store_bucket:StoreBucket"),
     taskcluster="orchestrators.taskcluster.store.artifacts:Artifacts",
 )
 TRACKERS = Registry(

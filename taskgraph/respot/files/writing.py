@@ -81,9 +81,13 @@ class NewFile:
             written = self._retry(write)
             at, rest = at + written, rest[written:]
 
+    def read(self, start: int, end: int) -> Iterator[bytes]:
+        for at in range(start, end, CHUNK):
+            yield os.pread(self._descriptor, min(CHUNK, end - at), at)
+
     def _read_back(self, checksum: Checksum, end: int) -> None:
-        for at in range(checksum.size, end, CHUNK):
-            checksum.add(os.pread(self._descriptor, min(CHUNK, end - at), at))
+        for chunk in self.read(checksum.size, end):
+            checksum.add(chunk)
 
 
 def with_offsets(chunks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:

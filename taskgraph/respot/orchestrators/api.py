@@ -217,6 +217,9 @@ def check_all(orchestrator: Orchestrator) -> Iterator[Check]:
         if store.is_browsable:
             probe(store)
             yield Check(f"the store {graph.store}, from this machine")
+        if setting := store.keeps_deleted():
+            billed = f"it has {setting}, so the checkpoints that `keep` deletes are still billed"
+            yield Check("the store's bucket", billed, is_fatal=False)
     except RespotError as error:
         yield Check("the store", str(error))
     wandb = graph.tracking.wandb

@@ -90,6 +90,14 @@ class Store(Protocol):
         """Where an object lies, if that is in a file system."""
         return None
 
+    def prepare(self) -> None:
+        """Do now what would delay the first large upload."""
+        return
+
+    def keeps_deleted(self) -> str:
+        """The setting by which what is deleted is still billed, if it may be read."""
+        return ""
+
     def names(self, prefix: str) -> list[str]:
         """The names of the objects directly under a prefix, in order."""
 

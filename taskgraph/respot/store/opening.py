@@ -15,8 +15,9 @@ from respot.store.api import Store
 from respot.store.rereading import DamagedError, agreed, reread
 
 # A store has the second only once a task has an input in place, or its checkpoints at an address.
-FIRST_FORMAT, WITH_ADDRESSES = 1, 2
-FORMAT = WITH_ADDRESSES
+# It has the third only once a task keeps very many checkpoints.
+FIRST_FORMAT, WITH_ADDRESSES, WITH_SHELVES = 1, 2, 3
+FORMAT = WITH_SHELVES
 
 
 class _Marker(Struct, frozen=True):

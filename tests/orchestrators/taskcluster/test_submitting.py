@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from collections import Counter
 import pytest
 
 from respot.orchestrators.taskcluster.ids import chain_id
+from tests import servers
 from tests.sandbox import until
 from tests.wheels import offline_requirements
 
@@ -211,3 +213,14 @@ def test_a_thousand_tasks_are_accepted_and_a_graph_past_the_limits_is_not_sent(d
     fan_in(999)
     assert "Made 2000 tasks" in deployment.submit(timeout=250).stdout
     assert len(deployment.queue.named("join")[0].definition["dependencies"]) == 999
+
+
+def test_check_notes_that_deleted_checkpoints_are_billed_and_passes(deployment, box, minio):
+    client, bucket = servers.s3_client(minio.proxy.port), f"b-{os.urandom(4).hex()}"
+    client.create_bucket(Bucket=bucket)
+    deployment.pipeline(CHAIN, {"store": f"s3://{bucket}"})
+    assert "versioning" not in box.respot("check", "--on=taskcluster").stdout
+    client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+
+    said = box.respot("check", "--on=taskcluster").stdout
+    assert "note     the store's bucket: it has versioning" in said

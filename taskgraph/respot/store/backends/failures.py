@@ -17,6 +17,14 @@ _PERMISSIONS = {
 }
 
 
+class UnsupportedError(StoreRefusedError):
+    """The server does not implement a request."""
+
+
+class RefusedForNowError(StoreUnavailableError):
+    """A refusal of a kind of request that has worked."""
+
+
 class Requests:
     """A store's requests. Once one of a kind has worked, a refusal of that kind is an outage."""
 
@@ -32,7 +40,9 @@ class Requests:
         except RespotError as error:
             said = _SECRET_IN_URL.sub("", str(error))
             _log.debug("%s %s failed: %s", operation, path or ".", said)
-            if isinstance(error, StoreRefusedError) and permission and permission in self._granted:
-                raise StoreUnavailableError(str(error)) from None
+            # A server that takes a write may still not know a condition on it.
+            kind = operation if isinstance(error, UnsupportedError) else permission
+            if isinstance(error, StoreRefusedError) and kind and kind in self._granted:
+                raise RefusedForNowError(str(error)) from None
             raise
-        self._granted.add(permission)
+        self._granted |= {permission, operation}

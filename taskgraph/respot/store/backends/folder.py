@@ -71,6 +71,9 @@ class Folder(Store):
 
     def _open(self, path: str) -> BinaryIO:
         try:
+            with suppress(FileNotFoundError):
+                return open(self.root / path, "rb", buffering=0)
+            self._look_again(path)
             return open(self.root / path, "rb", buffering=0)
         except PermissionError:
             info = os.stat(self.root / path)
@@ -81,6 +84,13 @@ class Folder(Store):
                 ) from None
             raise
 
+    def _look_again(self, path: str) -> None:
+        """NFS remembers for up to a minute that a name is absent, unless its folder is read."""
+        for parent in Path(path).parents:
+            with suppress(OSError), os.scandir(self.root / parent) as found:
+                next(found, None)
+                return
+
     def names(self, prefix: str) -> list[str]:
         return self._list(prefix, of_folders=False)
 
@@ -90,6 +100,8 @@ class Folder(Store):
     def _list(self, prefix: str, *, of_folders: bool) -> list[str]:
         with self._request("list", prefix):
             try:
+                if not os.path.exists(self.root / prefix):
+                    self._look_again(prefix)
                 with os.scandir(self.root / prefix) as found:
                     names = sorted(entry.name for entry in found if entry.is_dir() == of_folders)
             except FileNotFoundError:

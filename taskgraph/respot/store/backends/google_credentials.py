@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _OBSTORES_OWN = ("service_account", "authorized_user")
 _STATED = ("GOOGLE_SERVICE_ACCOUNT", "GOOGLE_BEARER_TOKEN")  # obstore's own, which come first
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
 def google_settings() -> dict[str, Any]:
@@ -46,7 +46,7 @@ def google_settings() -> dict[str, Any]:
     try:
         # Given scopes now, it would also ask for the project, which few identities may.
         loaded: Any = google.auth.load_credentials_from_dict(info)[0]  # type: ignore[no-untyped-call]
-        credentials = loaded.with_scopes(_SCOPES) if hasattr(loaded, "with_scopes") else loaded
+        credentials = loaded.with_scopes(SCOPES) if hasattr(loaded, "with_scopes") else loaded
         provide()
     except (exceptions.GoogleAuthError, ValueError, OSError) as error:
         is_away = isinstance(error, exceptions.TransportError) or getattr(error, "retryable", False)

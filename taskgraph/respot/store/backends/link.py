@@ -138,8 +138,10 @@ class Link:
             except StoreUnavailableError as error:
                 began, error.went_on = began or job.began, self._went_on
                 seconds = time.monotonic() - max(began, self._went_on if job.patience else 0)
-                if seconds >= job.patience and (tries >= _BRIEF_TRIES or seconds > _BRIEF_SECONDS):
-                    raise
+                if tries >= _BRIEF_TRIES or seconds > _BRIEF_SECONDS:
+                    if seconds >= job.patience:
+                        raise
+                    TRAFFIC.say(f"warning: {error}; trying again")
             time.sleep(backoff.failed())
 
     def _try(self, job: Job[Any]) -> None:
@@ -183,7 +185,7 @@ class Link:
                 self._went_on = time.monotonic() if job.size else self._went_on
                 self._durations.add(job.size, seconds)
                 self._quickest = min(self._quickest, seconds)
-                self._lanes.ended(job.size, time.monotonic(), others_wait=bool(self._waiting))
+                self._lanes.ended(time.monotonic() - seconds, time.monotonic())
             self._open.discard(job)
             self._flying.discard(job)
             self._lane_freed.notify()

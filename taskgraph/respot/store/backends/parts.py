@@ -7,18 +7,23 @@ import os
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
+
+import anycrc
 
 from respot.files.checksums import Checksum
-from respot.files.reading import ChangedError
+from respot.files.reading import CHUNK, ChangedError
 
 SMALLEST_PART, _MOST_PARTS = 5 << 20, 10_000  # S3's limits
 _MEMORY, _SPARE = 256 << 20, 96 << 20
-_SLICE = 256 << 10
+_LARGE_PART, _ROUNDS = 32 << 20, 4
+_crc32 = anycrc.Model("CRC32").calc
 
 
-def part_size(size: int) -> int:
-    return max(SMALLEST_PART, math.ceil(size / _MOST_PARTS))
+def part_size(size: int, for_each_lane: int = 0) -> int:
+    """Each request costs CPU, so parts grow while every lane still has a few of them to send."""
+    wanted = min(_LARGE_PART, for_each_lane // _ROUNDS >> 20 << 20)
+    return max(SMALLEST_PART, wanted, math.ceil(size / _MOST_PARTS))
 
 
 class _Memory:
@@ -56,17 +61,27 @@ class _Memory:
 MEMORY = _Memory()
 
 
+class Plan(NamedTuple):
+    size: int  # of the file
+    room: int  # of each part
+    source: BinaryIO | None
+    needs_crc: bool
+
+
 class Part:
-    """It is held in memory while there is some, as the trainer may soon write over its file.
+    """One of a small file is held while there is memory, as the trainer may soon write over it.
 
     Otherwise each try reads it from the file again, so memory sets no limit to the parts in flight.
     """
 
-    def __init__(self, start: int, room: int, source: BinaryIO | None) -> None:
-        self._start, self._source = start, source
-        self._taken = MEMORY.take_spare(room) if source else MEMORY.take(room)
+    def __init__(self, start: int, plan: Plan) -> None:
+        self._start, self._source = start, plan.source
+        if not plan.source:
+            self._taken = MEMORY.take(plan.room)
+        else:
+            self._taken = MEMORY.take_spare(plan.room) if plan.size <= _SPARE else 0
         self._held: list[memoryview] | None = [] if self._taken else None
-        self._checksum = Checksum()
+        self._checksum, self.crc32 = Checksum(), 0 if plan.needs_crc else None
 
     @property
     def size(self) -> int:
@@ -74,6 +89,8 @@ class Part:
 
     def add(self, chunk: memoryview) -> None:
         self._checksum.add(chunk)
+        if self.crc32 is not None:
+            self.crc32 = _crc32(chunk, self.crc32)
         if self._held is not None:
             self._held.append(chunk)
 
@@ -84,10 +101,10 @@ class Part:
         if not (source := self._source):
             raise ChangedError("the upload has ended")
         again, end = Checksum(), self._start + self.size
-        for at in range(self._start, end, _SLICE):
-            again.add(chunk := os.pread(source.fileno(), min(_SLICE, end - at), at))
+        for at in range(self._start, end, CHUNK):
+            again.add(chunk := os.pread(source.fileno(), min(CHUNK, end - at), at))
             # Before the last slice, so that the server never has all of a wrong part.
-            if at + _SLICE >= end and again.value != self._checksum.value:
+            if at + CHUNK >= end and again.value != self._checksum.value:
                 raise ChangedError(f"{source.name} changed while it was being read")
             yield chunk
 
@@ -96,17 +113,15 @@ class Part:
         MEMORY.give_back(taken)
 
 
-def parts_of(
-    chunks: Iterable[bytes], size: int, source: BinaryIO | None
-) -> Generator[Part, None, None]:
+def parts_of(chunks: Iterable[bytes], plan: Plan) -> Generator[Part, None, None]:
     """At least one, and all but the last of one size. The caller releases each that it gets."""
-    room, start = part_size(size), 0
-    part: Part | None = Part(0, room, source)
+    room, start = plan.room, 0
+    part: Part | None = Part(0, plan)
     try:
         for chunk in chunks:
             rest = memoryview(chunk)
             while rest:
-                part = part or Part(start, room, source)
+                part = part or Part(start, plan)
                 own, rest = rest[: room - part.size], rest[room - part.size :]
                 part.add(own)
                 if part.size == room:

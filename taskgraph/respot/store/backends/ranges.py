@@ -11,7 +11,7 @@ from functools import partial
 from respot.base.errors import StoreUnavailableError
 from respot.base.retry import Retry
 from respot.store.api import Pieces
-from respot.store.backends.lanes import FIRST
+from respot.store.backends.lanes import WIDEST
 from respot.store.backends.link import Job, Link
 
 SMALLEST_RANGE, _LARGEST_RANGE = 4 << 20, 16 << 20
@@ -30,7 +30,7 @@ class Ranges:
     def __init__(self, link: Link, get: Get, size: int, retry: Retry) -> None:
         """One range takes the object as it is. For more, `size` must be its true size."""
         self._link, self._get = link, get
-        step = min(max(size // FIRST, SMALLEST_RANGE), _LARGEST_RANGE)
+        step = min(max(size // WIDEST, SMALLEST_RANGE), _LARGEST_RANGE)
         starts = range(0, size, step)
         ranges = [_Range(at, min(at + step, size)) for at in starts] if starts[1:] else []
         self._jobs = [

@@ -7,7 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from respot.base.errors import StoreRefusedError
 from respot.store.backends.bucket_errors import ThrottledError
+from respot.store.backends.failures import RefusedForNowError
 
 _SPACE = 1.0
 
@@ -27,11 +29,15 @@ class Spacing:
             last = self._written.get(path)
         if last and self._is_on:
             time.sleep(last + _SPACE - now)
+        is_counted = True
         try:
             yield
         except ThrottledError:
             self._is_on |= bool(last)
             raise
+        except (StoreRefusedError, RefusedForNowError):
+            is_counted = False
+            raise
         finally:
             with self._lock:
-                self._written[path] = time.monotonic()
+                self._written |= {path: time.monotonic()} if is_counted else {}

@@ -14,6 +14,7 @@ class _Traffic:
     def __init__(self) -> None:
         self.rate: float | None = None  # the most bytes a second
         self.is_urgent: Callable[[], bool] = bool  # A notice has come, so training is at its end.
+        self.say: Callable[[str], object] = bool  # that a transfer is waiting
         self._free_at = 0.0
         self._turn = threading.Lock()
 

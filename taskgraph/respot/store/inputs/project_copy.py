@@ -64,12 +64,12 @@ def get_code(
 
     def unpack() -> None:
         folders.remove(folder)
-        size = None
+        size, checksum = None, ""
         try:
             with tempfile.TemporaryFile(dir=folder.parent) as file:
                 target = NewFile(file.fileno(), str(folder.parent), retry)
-                got = fetch_into(target, store, wanted, unwatched, retry, hashing=False)
-                size = got.size
+                got = fetch_into(target, store, wanted, unwatched, retry)
+                size, checksum = got.size, got.value
                 with zipfile.ZipFile(file) as archive:
 
                     def fill(entry: Entry, file: NewFile) -> None:
@@ -95,7 +95,7 @@ def get_code(
                 f"{store.url}/{path} is missing or damaged. "
                 f"Delete {paths.code_listing_path(digest)} beside it, and submit again."
             )
-            raise DamagedError(problem, path, size) from None
+            raise DamagedError(problem, path, size, checksum) from None
 
     reread(store, unpack, retry)
 

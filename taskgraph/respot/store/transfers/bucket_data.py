@@ -12,11 +12,13 @@ from respot.base.retry import Retry
 from respot.files.checksums import digest
 from respot.files.listing import Entry, folders_of, is_inner_path
 from respot.files.writing import NewFile, writing
-from respot.store.api import Object
+from respot.store.api import SMALL, Object
 from respot.store.backends.bucket import Bucket
-from respot.store.rereading import AbsentError, agreed_listing
+from respot.store.backends.service import Stated
+from respot.store.rereading import AbsentError, DamagedError, agreed_listing, reread
 from respot.store.transfers.fetching import fetch_into, fetch_small
 from respot.store.transfers.sending import Progress
+from respot.store.transfers.stated_checksums import Read, worked_out
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,45 @@ class BucketData:
             message = f"the data {self.bucket.url} changed while it was being read"
             raise StoreUnavailableError(message)
 
-        def fill_patiently(entry: Entry, file: NewFile) -> None:
-            retry(lambda: fill(self.objects[entry.path], file))
+        def fill_until_sure(entry: Entry, file: NewFile) -> None:
+            wanted, seen = self.objects[entry.path], set()
+
+            def fill_and_verify() -> None:
+                retry(lambda: fill(wanted, file))
+                if not (wrong := retry(lambda: self._mismatch(wanted, file.read))):
+                    return
+                if wrong in seen and wrong.part_size:  # Its parts may be of several sizes.
+                    return
+                seen.add(wrong)
+                name, value = f"{self.bucket.url}/{wanted.path}", wrong.value.hex()
+                problem = (
+                    f"{name} has the {wrong.algorithm} {value}, and its service states another"
+                )
+                raise DamagedError(problem, size=wanted.size)
+
+            reread(self.bucket, fill_and_verify)
+
+        def is_sound(found: Object, data: bytes) -> bool:
+            with suppress(RespotError):
+                return not self._mismatch(found, lambda start, end: [data[start:end]])
+            return False
 
         wanted = [(Entry(path, "file"), found) for path, found in self.objects.items()]
         with writing([entry for entry, _ in wanted], folder, retry) as write:
-            left = fetch_small(self.bucket, wanted, write, progress, retry)
-            in_parallel(lambda entry: write(entry, fill_patiently), left, self.bucket.files_at_once)
+            left = fetch_small(self.bucket, wanted, write, progress, retry, is_sound)
+            in_parallel(
+                lambda entry: write(entry, fill_until_sure), left, self.bucket.files_at_once
+            )
+
+    def _mismatch(self, found: Object, read: Read) -> Stated | None:
+        """The checksum of what was read, if the service has another."""
+        md5 = found.size <= SMALL and worked_out(Stated("MD5", b""), read, found.size).hex()
+        if md5 == found.version.strip('"'):  # An ETag mostly is that, which saves a request.
+            return None
+        if not (stated := self.bucket.checksum(found)):
+            return None
+        value = worked_out(stated, read, found.size)
+        return None if value == stated.value else stated._replace(value=value)
 
 
 def list_bucket_data(url: str) -> BucketData:

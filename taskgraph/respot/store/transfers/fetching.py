@@ -63,13 +63,15 @@ def fetch_small(
     write: Callable[[Entry, Fill], None],
     progress: Progress,
     retry: Retry,
+    is_sound: Callable[[Object, bytes], bool] = lambda *_: True,
 ) -> list[Entry]:
     """Write those that the store's quick way gives sound, and return the others."""
     small, written = [pair for pair in wanted if pair[1].size <= SMALL], set()
 
     def take(index: int, data: bytes) -> None:
         entry, found = small[index]
-        if len(data) == found.size and entry.checksum in ("", checksum_of([data])):
+        is_whole = len(data) == found.size and entry.checksum in ("", checksum_of([data]))
+        if is_whole and is_sound(found, data):
             write(entry, lambda _, file: file.write(0, data))
             written.add(id(entry))
             progress(len(data))
@@ -111,7 +113,7 @@ def verify(got: Checksum, entry: Entry, name: str) -> None:
         problem = f"{name} has {got.size:,} bytes, and should have {entry.size:,}"
         raise DamagedError(problem, entry.object, got.size)
     if got.value != entry.checksum:
-        raise DamagedError(f"{name} has the wrong checksum", entry.object, got.size)
+        raise DamagedError(f"{name} has the wrong checksum", entry.object, got.size, got.value)
 
 
 def _heeding(progress: Progress, retry: Retry) -> Retry:
