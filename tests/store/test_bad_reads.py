@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import pytest
 
+from respot.store import rereading
+from respot.store.backends.folder import Folder
 from respot.store.journal import Journal
 from respot.store.transfers.bucket_data import list_bucket_data
 from tests.standins.proxy import refusal
@@ -168,3 +170,17 @@ raise SystemExit(not task.resume_from)
     )
 
     assert "warning" not in box.exec("python", "-c", script).stderr
+
+
+def test_reads_that_are_each_wrong_in_another_way_are_no_damage(tmp_path, monkeypatch):
+    def decode(data):
+        if data != b"right":
+            raise rereading.DamagedError("it has the wrong checksum")
+        return data
+
+    (store := Folder(str(tmp_path))).write("a/b", b"right")
+    reads = iter([b"Right", b"rIght", b"riGht", b"right"])
+    monkeypatch.setattr(store, "read", lambda path: next(reads))
+    monkeypatch.setattr(rereading, "_LEAST", 0)
+
+    assert rereading.require(store, "a/b", decode) == b"right"

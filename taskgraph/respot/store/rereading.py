@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from respot.base.errors import RespotError, StoreUnavailableError
 from respot.base.retry import Backoff, Retry, once
+from respot.files.checksums import checksum_of
 from respot.store.api import Store
 
 _Result = TypeVar("_Result")
@@ -20,10 +21,12 @@ _LEAST, _LEAST_IF_ABSENT, _MOST = 0.5, 5.0, 8.0
 class DamagedError(RespotError):
     """What the store holds is not what was recorded."""
 
-    def __init__(self, message: str, path: str = "", size: int | None = None) -> None:
-        """`size` is how much was read of the object at `path`, or None if it was missing."""
+    def __init__(
+        self, message: str, path: str = "", size: int | None = None, checksum: str = ""
+    ) -> None:
+        """Those of what was read of the object at `path`. It has no size if it was missing."""
         super().__init__(message)
-        self.path, self.size = path, size
+        self.path, self.size, self.checksum = path, size, checksum
 
 
 class AbsentError(RespotError):
@@ -42,12 +45,12 @@ def read_listed(store: Store, path: str) -> bytes:
 def reread(store: Store, read: Callable[[], _Result], retry: Retry = once) -> _Result:
     """Repeat a read for as long as the damage that it raises is in doubt."""
     began, backoff = None, Backoff(0.1, 2)
-    seen: list[tuple[str, int | None]] = []
+    seen: list[tuple[str, int | None, str]] = []
     while True:
         try:
             return read()
         except DamagedError as error:
-            seen.append((str(error), error.size))
+            seen.append((str(error), error.size, error.checksum))
             began = began or time.monotonic()
             seconds = time.monotonic() - began
             least = _LEAST_IF_ABSENT if error.size is None else _LEAST
@@ -74,7 +77,7 @@ def require(
         try:
             return decode(data)
         except DamagedError as error:
-            raise DamagedError(str(error), path, len(data)) from None
+            raise DamagedError(str(error), path, len(data), checksum_of([data])) from None
 
     return reread(store, read, retry)
 
