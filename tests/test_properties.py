@@ -39,6 +39,7 @@ FORMED = {
     "transfer_rate": ["200MB/s", "1.5Gbit"],
     "cache": ["/a cache", "~/c"],
     "key": ["k", "a.b-c"],
+    "nodes": [1, 2, 1024],
     "code": ["0" * 32],
     "inputs": ["f" * 32],
     "checkpoint_format": ["auto", "marian", "marker:done"],

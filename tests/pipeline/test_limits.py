@@ -39,6 +39,14 @@ def test_a_users_own_job_template_is_bounded_too(box):
     )
 
 
+def test_nodes_are_limited(box):
+    box.pipeline(f"{HEAD}x\n    nodes: 100000000")
+    said = box.respot("check", code=2).stderr
+
+    assert said.startswith("respot.yaml:5: ") and "at most 1,024" in said
+    assert "at most 1,024" in box.exec("--nodes=1025", "true", code=2).stderr
+
+
 def test_a_file_with_no_end_is_refused(box):
     box.pipeline(f"include: /dev/zero\n{HEAD}x")
 

@@ -15,7 +15,7 @@ from respot.store.curve.segments import RowWriter
 
 
 class Memory:
-    url = "memory"
+    url, files_at_once = "memory", 1
 
     def __init__(self):
         self.objects, self.bytes_read = {}, 0

@@ -154,6 +154,7 @@ class Attempt(Extensible):
     resume: str = ""  # "same" or "differs", once something has been compared
     differences: tuple[Difference, ...] = ()
     witnessed: int = 0  # of its checkpoints, so that a late witness makes a record
+    earlier: str = ""  # `previous` of the last few attempts, so that they can be read together
 
     @property
     def nodes(self) -> int:
@@ -338,3 +339,4 @@ class Record(Extensible):
     nonce: str
     time: float
     state: State
+    shelves: tuple[str, ...] = ()  # Only as it is stored: the last of `checkpoints`, and of `lent`.

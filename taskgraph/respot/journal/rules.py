@@ -23,6 +23,8 @@ from respot.journal.records import (
 from respot.journal.retention import add, is_reserved, pass_over
 from respot.journal.retries import Ending, Exit, Policy, doubt, judge, tally
 
+_MOST_EARLIER = 63
+
 
 def refuse(state: State, problem: str) -> State:
     return replace(state, failed=True, note=problem)
@@ -120,6 +122,7 @@ def claim(
         started=now,
         wandb_id=state.wandb_id,
         previous=after if state.attempt else None,
+        earlier=_earlier(state.attempt),
         resumed=state.checkpoint,
         gang=group,
         version=VERSION,
@@ -130,6 +133,12 @@ def claim(
     state = replace(state, about=about or state.about, is_deleted=False)
     state = replace(state, failed=False, note="", may_reset=False, command=command)
     return replace(state, label=label, attempt=attempt, next_attempt=attempt.number + 1)
+
+
+def _earlier(last: Attempt | None) -> str:
+    if not last or last.previous is None:
+        return ""
+    return " ".join([str(last.previous), *last.earlier.split()][:_MOST_EARLIER])
 
 
 def commit(state: State, checkpoint: Checkpoint, keep: Retention) -> State:

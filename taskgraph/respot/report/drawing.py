@@ -107,17 +107,3 @@ def layout(needs: Mapping[str, Iterable[str]]) -> Layout:
     return Layout(
         boxes, edges, (len(columns) - 1) * _COLUMN + BOX_WIDTH, (rows - 1) * _ROW + BOX_HEIGHT
     )
-
-
-def thinned(points: Points) -> list[tuple[int, float]]:
-    """The lowest and highest of each stretch, so that no spike is lost, and both ends."""
-    size = math.ceil(len(points) / WIDTH)
-    stretches = (points[start : start + size] for start in range(0, len(points), size))
-    extremes = (pick(s, key=lambda p: p[1]) for s in stretches for pick in (min, max))
-    return sorted({points[0], *extremes, points[-1]})
-
-
-def averaged(points: Points) -> Points:
-    size = math.ceil(len(points) / (WIDTH / 2))
-    stretches = (points[start : start + size] for start in range(0, len(points), size))
-    return [(s[-1][0], sum(value for _, value in s) / len(s)) for s in stretches]

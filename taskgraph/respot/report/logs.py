@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
+from respot.base.parallel import few_or_parallel
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
 from respot.store.paths import role_log
 from respot.store.streams import StreamReader
+
+_AT_ONCE = 32  # attempts
 
 
 class Logs:
@@ -22,12 +26,15 @@ class Logs:
         store, own = self.journal.store, self.journal.key
         history = [(key, attempt.number) for key, attempt in self.journal.history()]
         newest = max((at for at, one in enumerate(history) if one in self._readers), default=0)
-        for key, number in history[newest:]:
-            if self._only is None or (key, number) == (own, self._only):
-                new = StreamReader(store, key, number, self._kind)
+        due = [one for one in history[newest:] if self._only is None or one == (own, self._only)]
+        for at in range(0, len(due), _AT_ONCE):
+            some = due[at : at + _AT_ONCE]
+            new = ((one, StreamReader(store, *one, self._kind)) for one in some)
+            parts = [self._readers.setdefault(one, reader).read() for one, reader in new]
+            firsts = few_or_parallel(lambda own: next(own, b""), parts, store.files_at_once)
+            for (key, number), first, rest in zip(some, firsts, parts, strict=True):
                 name = f"attempt {number}" + f" of {key}" * (key != own)
-                reader = self._readers.setdefault((key, number), new)
-                yield from ((name, data) for data in reader.read() if data)
+                yield from ((name, data) for data in itertools.chain([first], rest) if data)
 
     def is_growing(self) -> bool:
         return is_live(self.journal.store, self.journal.state())

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from respot.base.parallel import few_or_parallel
 from respot.base.run_names import RunName
 from respot.journal.records import Attempt, Difference, Divergence, position
 from respot.journal.resumes import verdict_of
@@ -92,7 +93,11 @@ def task_status(journal: Journal, *, with_past: bool = False) -> TaskStatus:
     state = journal.state()
     history = journal.history() if with_past else [(journal.key, a) for a in journal.attempts()]
     live, attempts = is_live(journal.store, state), [attempt for _, attempt in history]
-    beats = [None if a.end else read_heartbeat(journal.store, key, a.number) for key, a in history]
+
+    def beat_of(key: str, attempt: Attempt) -> Heartbeat | None:
+        return None if attempt.end else read_heartbeat(journal.store, key, attempt.number)
+
+    beats = few_or_parallel(lambda pair: beat_of(*pair), history, journal.store.files_at_once)
     opened = {base: read_opened(journal.store, base) for base in {a.wandb_id for a in attempts}}
     healthy = [checkpoint for checkpoint in state.checkpoints if not checkpoint.health]
     origin = state.origin if state.origin and state.origin.key != state.key else None

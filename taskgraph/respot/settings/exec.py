@@ -29,6 +29,7 @@ from respot.settings.values import (
     Limit,
     Line,
     Listed,
+    Nodes,
     Positive,
     Truth,
     Variable,
@@ -85,7 +86,7 @@ class ExecSettings:
         metavar="DIR",
         help="a folder that attempts share, so that each input is fetched once",
     )
-    nodes: Positive = _task(
+    nodes: Nodes = _task(
         1, key="nodes", help="how many machines run the task together (%(default)s)"
     )
     node_rank: Count | None = _task(

@@ -19,6 +19,7 @@ TASK_NAME = r"\w[\w.-]{0,99}"
 KEY = r"(?a)\w[\w.-]{0,199}"
 _TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
+_MOST_NODES = 1024
 _Item = TypeVar("_Item")
 
 
@@ -73,6 +74,12 @@ def checked_by(parse: Callable[[str], object]) -> Callable[[str], str]:
 
 def count(text: str) -> int:
     return int(matching(r"[0-9]{1,9}", "a whole number, 0 or more")(text))
+
+
+def _not_too_many(nodes: int) -> int:
+    if nodes > _MOST_NODES:
+        raise _mismatch(str(nodes), f"at most {_MOST_NODES:,}")
+    return nodes
 
 
 def positive(text: str) -> int:
@@ -168,6 +175,7 @@ Limit = Annotated[float | None, one_value, _limit]
 Truth = Annotated[bool, one_value, _truth]
 Count = Annotated[int, one_value, count]
 Positive = Annotated[int, one_value, positive]
+Nodes = Annotated[int, one_value, positive, _not_too_many]
 Amount = Annotated[float, one_value, amount]
 Size = Annotated[Line, _size]
 Name = Annotated[Line, matching(TASK_NAME, "a name of letters, digits, _, - and .")]

@@ -7,8 +7,10 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from respot.base.errors import RespotError, StoreUnavailableError
+from respot.base.parallel import in_parallel
 from respot.base.version import VERSION
 from respot.journal.records import Attempt, Record, State
 from respot.journal.rules import as_a_line
@@ -17,6 +19,7 @@ from respot.store.api import Store
 from respot.store.index_entries import write_entry
 from respot.store.paths import journal_path, record_path
 from respot.store.rereading import DamagedError, agreed, require
+from respot.store.shelves import Shelves
 
 
 class Journal:
@@ -26,6 +29,7 @@ class Journal:
         self._newest: Record | None = None
         self._confirmed: Record | None = None
         self._is_proven = store.url.startswith("gs://")  # The proof would cost it a second.
+        self._shelves, self._attempts = Shelves(store, key), dict[int, Attempt | None]()
         self._lock = threading.RLock()
 
     def state(self) -> State:
@@ -63,12 +67,15 @@ class Journal:
     def attempts(self, at: int | None = None) -> list[Attempt]:
         """The attempts since the key last started from nothing, as of a record, oldest first."""
         attempts = []
-        attempt = (self.state() if at is None else self.at(at)).attempt
+        attempt = self.state().attempt if at is None else self._attempt_at(at)
         while attempt:
             attempts.append(attempt)
             if attempt.previous is None:
                 break
-            attempt = self.at(attempt.previous).attempt
+            if attempt.previous not in self._attempts and attempt.earlier:
+                ahead = [attempt.previous, *map(int, re.findall(r"\d+", attempt.earlier))]
+                in_parallel(self._read_ahead, ahead, self.store.files_at_once)
+            attempt = self._attempt_at(attempt.previous)
         return attempts[::-1]
 
     def history(self, at: int | None = None) -> list[tuple[str, Attempt]]:
@@ -97,9 +104,21 @@ class Journal:
             record = self.at(record).earlier_record
         return list(found)
 
+    def _attempt_at(self, record: int) -> Attempt | None:
+        if record not in self._attempts:
+            self._attempts[record] = self._require_stored(record).state.attempt
+        return self._attempts[record]
+
+    def _read_ahead(self, record: int) -> None:
+        with suppress(DamagedError):  # It is raised if that record is needed.
+            if record not in self._attempts and (
+                data := self.store.read(record_path(self.key, record))
+            ):
+                self._attempts[record] = self._decode(record, data).state.attempt
+
     def _create(self, record: Record) -> bool:
         path = record_path(self.key, record.number)
-        data = json_records.encode(record, indent=1) + b"\n"
+        data = json_records.encode(self._shelves.put_away(record), indent=1) + b"\n"
         if not self.store.create(path, data):
             # A resent request conflicts with itself when the first reply was lost.
             winner = self._read(record.number)
@@ -146,6 +165,14 @@ class Journal:
         return self._require(last) if last >= 0 else Record(-1, "", "", 0, State(self.key))
 
     def _require(self, number: int) -> Record:
+        try:
+            return self._shelves.whole(self._require_stored(number))
+        except DamagedError as error:
+            if "/shelves/" not in error.path:
+                raise
+        return self._shelves.whole(self._require_stored(number))  # Its name may have been misread.
+
+    def _require_stored(self, number: int) -> Record:
         path = record_path(self.key, number)
         missing = f"the journal record {self.store.url}/{path} is missing"
         return require(self.store, path, lambda data: self._decode(number, data), missing)
@@ -153,7 +180,7 @@ class Journal:
     def _read(self, number: int) -> Record | None:
         data = self.store.read(record_path(self.key, number))
         try:
-            return None if data is None else self._decode(number, data)
+            return None if data is None else self._shelves.whole(self._decode(number, data))
         except DamagedError:
             return self._require(number)
 

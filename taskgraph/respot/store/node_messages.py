@@ -21,6 +21,12 @@ class Join(Struct, frozen=True):
     host: str = ""
 
 
+class Alarm(Struct, frozen=True):
+    """Node 0 is to read every report often from now on. The first node to raise it has the word."""
+
+    noticed: bool = False
+
+
 @dataclass(frozen=True)
 class Report:
     """Where a node stands in an attempt."""
@@ -41,6 +47,7 @@ class Report:
     replaced: Sequence[str] = ()
     step: int | None = None
     roles: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_left: bool = False  # node 0's: another process has taken its place, or it has withdrawn
     activity: float = 0  # changes with each sign of life from its command
 
 
@@ -50,6 +57,14 @@ def write_join(store: Store, key: str, node: int, join: Join) -> None:
 
 def read_join(store: Store, key: str, node: int) -> Join | None:
     return json_records.read(store, paths.join_path(key, node), Join)
+
+
+def raise_alarm(store: Store, key: str, attempt: int, alarm: Alarm) -> None:
+    store.create(paths.alarm_path(key, attempt), json_records.encode(alarm))
+
+
+def read_alarm(store: Store, key: str, attempt: int) -> Alarm | None:
+    return json_records.read(store, paths.alarm_path(key, attempt), Alarm)
 
 
 def write_report(store: Store, key: str, attempt: int, node: int, report: Report) -> None:

@@ -21,6 +21,10 @@ def record_path(key: str, number: int) -> str:
     return f"{journal_path(key)}/{number:08}.json"
 
 
+def shelf_path(key: str, name: str) -> str:
+    return f"{journal_path(key)}/shelves/{name}.json"
+
+
 def join_path(key: str, node: int) -> str:
     return f"{task_path(key)}/joins/{node}.json"
 
@@ -80,6 +84,10 @@ def heartbeat_path(key: str, attempt: int) -> str:
 
 def report_path(key: str, attempt: int, node: int) -> str:
     return f"{attempt_path(key, attempt)}/nodes/{node}.json"
+
+
+def alarm_path(key: str, attempt: int) -> str:
+    return f"{attempt_path(key, attempt)}/nodes/alarm.json"
 
 
 def offline_path(key: str, attempt: int) -> str:

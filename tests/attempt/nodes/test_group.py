@@ -113,6 +113,22 @@ def test_a_checkpoint_that_lacks_a_nodes_files_is_not_committed(box):
     nodes[1].wait()
 
 
+def test_while_nothing_happens_a_node_asks_for_little_but_one_object(box, s3):
+    def count(request, forward):
+        asked.append((request.method, request.path.rpartition("/")[2]))
+        return forward(request)
+
+    nodes, asked = idle(box), []
+    s3.proxy.fault = count
+    until(lambda: [name for _, name in asked[-8:]].count("alarm.json") == 4, "them to settle")
+    asked.clear()
+    until(lambda: asked.count(("GET", "alarm.json")) >= 10, "ten polls")
+
+    assert len(asked) < 35 and [method for method, _ in asked].count("PUT") < 6
+    (box.probe / "go").touch()
+    assert [node.wait() for node in nodes] == [0, 0]
+
+
 def test_a_node_that_waits_alone_claims_nothing_and_heeds_a_notice(box):
     [node] = start(box, "true", ranks=[0])
     node.expect("waiting for node 1")

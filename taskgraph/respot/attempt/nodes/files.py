@@ -135,6 +135,5 @@ class FileCollector:
 
     def _check(self) -> None:
         self._claim.check()
-        self._group.hurry()
         if self._notices.expired:
             raise CutShortError(Ending(Outcome.INTERRUPTED, "the grace ran out"))

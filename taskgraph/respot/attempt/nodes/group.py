@@ -2,6 +2,9 @@
 
 Node 0 hears from every other node, and they hear from node 0. A node is lost when its reports stop
 changing, by the reader's own clock.
+
+A bucket bills each request. So while nothing happens, each node asks for one object at each poll:
+the others for node 0's report, and node 0 for an alarm that any of them may raise.
 """
 
 from __future__ import annotations
@@ -22,10 +25,10 @@ from respot.files.reading import ChangedError
 from respot.journal.records import Outcome
 from respot.journal.retries import Ending
 from respot.store import heartbeat, node_messages
-from respot.store.node_messages import Report
+from respot.store.node_messages import Alarm, Report
 
 _POLL, _HURRIED_POLL = 0.5, 0.05
-_HURRIED_BEAT = 1.0
+_BEAT, _HURRIED_BEAT = 25.0, 1.0
 _LAST_SILENCE = 10.0  # Once a node has ended, the others have reason to answer at once.
 _log = logging.getLogger(__name__)
 
@@ -53,7 +56,10 @@ class NodeGroup:
         self._claim, self._recorder, self._notices = claim, recorder, notices
         self._own, self._written, self._written_at = Report(), Report(), -math.inf
         self._heard = dict.fromkeys(peers, time.monotonic())
-        self._hurry_until = 0.0
+        self._hurry_until = self._news = self._read_all = 0.0
+        self._is_alarmed = False  # It has raised the alarm, or has heard it.
+        stall = context.settings.stall_timeout
+        self._beat = min(_BEAT, stall / 4) if stall else _BEAT
         self._concluded: Ending | None = None
         self._lock, self._wake = threading.Lock(), threading.Event()
         if self.reports:
@@ -75,13 +81,19 @@ class NodeGroup:
 
     def hurry(self) -> None:
         """Listen closely for a while, as news is due."""
-        self._hurry_until = time.monotonic() + 3
+        self._news = time.monotonic()
+        self.go_on_listening()
         self._wake.set()
+
+    def go_on_listening(self) -> None:
+        """Ever less closely, the longer the news takes."""
+        self._hurry_until = time.monotonic() + 3
 
     def await_all(self, has: Callable[[Report], object], check: Callable[[], None]) -> None:
         """Wait for something in each peer's report. `check` ends the wait by raising."""
         while waited := {node for node, report in self.reports.items() if not has(report)}:
             check()
+            self.go_on_listening()
             if lost := waited & self.lost:
                 raise CutShortError(Ending(Outcome.INTERRUPTED, f"node {min(lost)} is lost"))
             time.sleep(0.01)
@@ -132,17 +144,22 @@ class NodeGroup:
             self._wake.clear()
             is_ending = self._own.ending or self._notices.received or self.trouble
             try:
-                self._report(_HURRIED_BEAT if is_ending else heartbeat.INTERVAL)
-                self._listen()
+                self._report(_HURRIED_BEAT if is_ending else self._beat)
+                self._listen(is_due=bool(is_ending) or time.monotonic() < self._hurry_until)
             except (RespotError, OSError) as error:  # Their silence may be our own outage.
                 _log.debug("cannot hear the other nodes: %s", error)
                 self._heard = dict.fromkeys(self._heard, time.monotonic())
-            is_hurried = is_ending or time.monotonic() < self._hurry_until
-            self._wake.wait(_HURRIED_POLL if is_hurried else _POLL)
+            pause = _POLL
+            if is_ending or time.monotonic() < self._hurry_until:
+                pause = min(_POLL, max(_HURRIED_POLL, (time.monotonic() - self._news) / 10))
+            self._wake.wait(_HURRIED_POLL if self._notices.received or self.trouble else pause)
 
     def _report(self, interval: float) -> None:
         claim, recorder = self._claim, self._recorder
         own = replace(self._own, noticed=self._notices.received)
+        if claim.node and not self._is_alarmed and (own.noticed or own.ending or own.late):
+            node_messages.raise_alarm(claim.store, claim.key, claim.number, Alarm(own.noticed))
+            self._is_alarmed = True
         if own != self._written or time.monotonic() - self._written_at >= interval:
             roles = dict(recorder.roles) if claim.node else {}
             beat, step = time.monotonic_ns(), recorder.step
@@ -151,8 +168,17 @@ class NodeGroup:
             node_messages.write_report(claim.store, claim.key, claim.number, claim.node, report)
             self._written, self._written_at = own, time.monotonic()
 
-    def _listen(self) -> None:
+    def _listen(self, *, is_due: bool) -> None:
         claim = self._claim
+        if not (claim.node or self._is_alarmed or self._notices.received):
+            if alarm := node_messages.read_alarm(claim.store, claim.key, claim.number):
+                self._is_alarmed = True
+                self.hurry()
+                if alarm.noticed:
+                    self._notices.give("another node has a notice")
+            elif not is_due and time.monotonic() - self._read_all < self._beat / 2:
+                return
+        self._read_all = time.monotonic()
 
         def read(node: int) -> Report | None:
             return node_messages.read_report(claim.store, claim.key, claim.number, node)
@@ -178,7 +204,13 @@ class NodeGroup:
         if self._own.ending and min(silence, time.time() - self._own.ended) > _LAST_SILENCE:
             return True
         # Its replacement, or its last word, is quicker proof than silence.
-        join = silence > 1 and node_messages.read_join(self._claim.store, self._claim.key, node)
+        is_in_doubt = self.reports[0].is_left if self._claim.node else self._is_alarmed
+        is_in_doubt = is_in_doubt or self._notices.received or bool(self._own.ending)
+        join = (
+            silence > 1
+            and is_in_doubt
+            and node_messages.read_join(self._claim.store, self._claim.key, node)
+        )
         return silence > heartbeat.FRESH or bool(join and join.nonce != self._nonces[node])
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from respot.base.debug import best_effort
 from respot.base.errors import RespotError, name_some
 from respot.store import node_messages
 from respot.store.journal import Journal
-from respot.store.node_messages import Join
+from respot.store.node_messages import Alarm, Join, Report
 
 
 class Rendezvous:
@@ -52,7 +53,21 @@ class Rendezvous:
     def _join(self, join: Join) -> None:
         if join != self._written:
             node_messages.write_join(self._journal.store, self._journal.key, self._node, join)
+            if not self._written or not join.nonce:
+                self._tell_the_old_group()
             self._written = join
+
+    def _tell_the_old_group(self) -> None:
+        """It looks at the joins only then."""
+        store, state = self._journal.store, self._journal.state()
+        if not (state.attempt and state.is_open and state.attempt.gang):
+            return
+        where = store, state.key, state.attempt.number
+        if self._node:
+            node_messages.raise_alarm(*where, Alarm())
+        else:
+            report = node_messages.read_report(*where, 0) or Report()
+            node_messages.write_report(*where, 0, replace(report, is_left=True))
 
     def _waiting_for(self, whom: str) -> None:
         if time.monotonic() - self._began > 5:

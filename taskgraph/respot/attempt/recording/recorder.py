@@ -28,6 +28,8 @@ from respot.trainer.channel import Message
 
 _LEAST_PAUSE = 0.2  # A script imports its modules one by one, and each is news.
 _AFTER_A_SAVE = 20  # rows
+# Seconds between two writes with several nodes, as a bucket bills each: node 0's, and the others'.
+_FIRST_OF_SEVERAL, _FURTHER = 15.0, 90.0
 
 
 class Recorder:
@@ -53,7 +55,7 @@ class Recorder:
         self._scratch = scratch
         self._claim = claim
         self._console = console
-        self._is_stopped = self._has_named_metric = False
+        self._is_stopped = self._has_named_metric = self._wants_all = False
         self.handlers: Handlers = {
             Message.ROW: self._row,
             Message.STEP: lambda m: self._stepped(m["step"], m["role"]),
@@ -94,9 +96,10 @@ class Recorder:
 
     def hurry(self) -> None:
         """Have the next heartbeat come now."""
+        self._wants_all = True
         self._console.warned.set()
 
-    def flush(self) -> None:
+    def flush(self, *, with_roles: bool = True) -> None:
         claim, attempt = self._claim, self._claim.attempt
         if bad := self.readings.diverged:
             self._console.say_once(f"warning: {bad}. The last healthy checkpoint stays")
@@ -107,7 +110,8 @@ class Recorder:
             claim.append("warning", lambda state: rules.warn(state, warnings))
         if not (claim.node or claim.attempt.end) and self.check.is_unrecorded:
             claim.append("check", lambda state: state)
-        for stream in (self.rows, self.log, *(log for log, _ in list(self._role_logs.values()))):
+        roles = [log for log, _ in list(self._role_logs.values()) if with_roles]
+        for stream in (self.rows, self.log, *roles):
             stream.flush()
 
     def report_losses(self) -> None:
@@ -160,7 +164,7 @@ class Recorder:
             self._newest, self._rows_since = newest, 0
         self._rows_since += 1
         if self._rows_since <= _AFTER_A_SAVE:
-            self.hurry()
+            self._console.warned.set()
 
     def _stepped(self, step: int, role: str) -> None:
         self.reach(step)
@@ -193,29 +197,44 @@ class Recorder:
         writer, masker = self._role_logs[role]
         writer.append(masker.feed(text.encode(errors="backslashreplace")))
 
+    def _beat_and_flush(self, *, with_roles: bool) -> None:
+        claim = self._claim
+        linux.release_buffers()  # What a transfer has left is the trainer's to use.
+        claim.renew()
+        self.beat(f"node-{claim.node}" if claim.node else "respot", {"phase": self.phase})
+        if not claim.node:
+            roles, trackers = dict(self.roles), masked(dict(self.trackers))
+            step = self.logged_step if self.step is None else self.step
+            beat = heartbeat.Heartbeat(time.time(), step, roles, trackers, self.reads.store())
+            heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
+        self.flush(with_roles=with_roles)
+
     def _run(self) -> None:
-        claim, troubled, pause = self._claim, False, 0.0
+        claim, troubled, due, roles_due = self._claim, False, 0.0, 0.0
+        pause = roles_pause = heartbeat.INTERVAL
+        if claim.attempt.nodes > 1:
+            pause, roles_pause = _FURTHER if claim.node else _FIRST_OF_SEVERAL, _FURTHER
+        warnings = 0
         while True:
-            self._console.warned.wait(pause)
+            self._console.warned.wait(due - time.monotonic())
             self._console.warned.clear()
             if self._is_stopped:
                 return
-            pause = heartbeat.INTERVAL
-            linux.release_buffers()  # What a transfer has left is the trainer's to use.
+            has_news = self._wants_all or warnings != len(self._console.warnings)
+            self._wants_all, warnings, now = False, len(self._console.warnings), time.monotonic()
             try:
-                claim.renew()
-                self.beat(f"node-{claim.node}" if claim.node else "respot", {"phase": self.phase})
-                if not claim.node:
-                    roles, trackers = dict(self.roles), masked(dict(self.trackers))
-                    step = self.logged_step if self.step is None else self.step
-                    beat = heartbeat.Heartbeat(
-                        time.time(), step, roles, trackers, self.reads.store()
+                if now >= due or has_news:
+                    due = now + min(pause, heartbeat.INTERVAL)  # unless it works
+                    self._beat_and_flush(with_roles=now >= roles_due)
+                    due, roles_due = (
+                        now + pause,
+                        now + roles_pause if now >= roles_due else roles_due,
                     )
-                    heartbeat.write_heartbeat(claim.store, claim.key, claim.number, beat)
-                self.flush()
-                if troubled:
-                    self._console.say("the store is back")
-                troubled = False
+                    if troubled:
+                        self._console.say("the store is back")
+                    troubled = False
+                else:
+                    self.rows.flush()
             except SupersededError:
                 return
             except (RespotError, OSError) as error:

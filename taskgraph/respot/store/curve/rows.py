@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from respot.base.parallel import few_or_parallel
 from respot.base.recount import Before
 from respot.journal.readings import LAG
 from respot.journal.records import Attempt, Checkpoint, Outcome
@@ -55,6 +56,7 @@ class Curves:
     ) -> None:
         """`copies` are those of what a script has logged to its own W&B run."""
         recent, self._has_copies = RecentSegments(store), copies
+        self._recent = recent
         self._attempts = [attempt for _, attempt in lineage]
         end = self._attempts[-1].end if lineage else None
         self.is_done = bool(end and end.outcome is Outcome.DONE)
@@ -65,6 +67,7 @@ class Curves:
         # For each attempt, by role and by whether they are copies.
         self._places: list[dict[tuple[str, bool], list[_Place]]] = []
         self._has_stages: list[bool] = []  # by the end of each attempt
+        self._cut = functools.cache(self._cut_by)
         self._highest = functools.lru_cache(4096)(self._highest_until)
 
     @property
@@ -77,12 +80,19 @@ class Curves:
         """Whether the steps go back within an attempt."""
         return any(self._has_stages)
 
+    @property
+    def size(self) -> int:
+        return sum(one.size for own in self._segments for node in own for one in node.summaries)
+
     def read(self) -> None:
         """Learn what has reached the store since the last call."""
-        for at in range(max(0, len(self._places) - 1), len(self._attempts)):
+        due = range(max(0, len(self._places) - 1), len(self._attempts))
+        streams = [segments for at in due for segments in self._segments[at]]
+        few_or_parallel(RowSegments.refresh, streams, min(32, self._recent.store.files_at_once))
+        self._cut.cache_clear()
+        for at in due:
             places: dict[tuple[str, bool], list[_Place]] = {}
             for segments in self._segments[at]:
-                segments.refresh()
                 for summary in segments.summaries:
                     for span in (s for s in summary.spans if self._has_copies or not s.is_copy):
                         place = _Place(span, summary, segments)
@@ -142,6 +152,7 @@ class Curves:
         found: dict[bool, dict[int, Row]] = {True: {}, False: {}}  # by whether they are copies
         # Beside steps that are known, a count of calls would put values in the wrong place.
         needs_axis, size = not self._has_only_copies(role), 0
+        self._read_ahead(role, start, below)
         for at, is_copy in itertools.product(range(len(self._places)), found):
             places = [p for p in self._places[at].get((role, is_copy), ()) if p.span.high >= start]
             cuts = self._cuts(role, is_copy, at) if places else []
@@ -173,6 +184,18 @@ class Curves:
             _add(merged, own)
         return [merged[step] for step in sorted(merged)], below
 
+    def _read_ahead(self, role: str, start: float, below: float) -> None:
+        """About one batch."""
+        kinds = itertools.product(self._places, (True, False))
+        places = (place for own, is_copy in kinds for place in own.get((role, is_copy), ()))
+        wanted = (place for place in places if place.span.high >= start and place.span.low < below)
+        sizes: dict[str, int] = {}
+        for _, summary, segments in wanted:
+            if sum(sizes.values()) > _BATCH:
+                break
+            sizes[segments.path_of(summary)] = summary.size
+        self._recent.read_ahead(sizes)
+
     def _cuts(self, role: str, is_copy: bool, at: int) -> list[_Cut]:
         """Those that the rows of one attempt must pass."""
         later = range(at + 1, len(self._attempts))
@@ -185,7 +208,7 @@ class Curves:
         resumed = (self._attempts[one].resumed for one in range(at + 1, last + 1))
         return [_Cut(-1, math.nextafter(c.written, math.inf) if c else 0) for c in resumed]
 
-    def _cut(self, role: str, at: int) -> _Cut:
+    def _cut_by(self, role: str, at: int) -> _Cut:
         if not (checkpoint := self._attempts[at].resumed):
             return _Cut(-1)
         own = self._places[at].get((role, False))  # Its first row tells where it is.

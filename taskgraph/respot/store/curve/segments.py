@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,15 @@ from msgspec import Struct
 
 from respot.base.debug import best_effort
 from respot.base.errors import StoreUnavailableError
+from respot.base.parallel import few_or_parallel
+from respot.files.checksums import checksum_of
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.paths import row_index_of, rows_of, stream_path
 from respot.store.rereading import DamagedError, read_listed, reread
 from respot.store.streams import StreamReader, StreamWriter
 
-_REMEMBERED = 6  # segments
+_REMEMBERED = 1600 << 10  # bytes
 
 
 class _FromScript(Struct, frozen=True):
@@ -98,21 +101,37 @@ class RecentSegments:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._recent: OrderedDict[str, tuple[int, list[StoredRow]]] = OrderedDict()
+        self._ahead: dict[str, bytes] = {}
+        self._size, self._lock = 0, threading.Lock()
 
     def rows(self, path: str, size: int | None = None) -> tuple[int, list[StoredRow]]:
         """Those in its first `size` bytes, or in all that it has now, after that size."""
-        known, rows = self._recent.pop(path, (0, []))
+        with self._lock:
+            known, rows = self._recent.pop(path, (0, []))
+            self._size -= known
         if known != size:
             known, rows = reread(self.store, partial(self._read, path, size, known, rows))
-        self._recent[path] = (known, rows)
-        if len(self._recent) > _REMEMBERED:
-            self._recent.popitem(last=False)
+        with self._lock:
+            self._recent[path], self._size = (known, rows), self._size + known
+            while self._size > _REMEMBERED and len(self._recent) > 1:
+                self._size -= self._recent.popitem(last=False)[1][0]
         return known, rows
+
+    def read_ahead(self, sizes: Mapping[str, int]) -> None:
+        """These are about to be asked for."""
+
+        def read(path: str) -> bytes:
+            data = self._ahead.get(path) or read_listed(self.store, path)
+            return data if len(data) >= sizes[path] else b""
+
+        due = [path for path, size in sizes.items() if self._recent.get(path, [0])[0] != size]
+        found = few_or_parallel(read, due, self.store.files_at_once)
+        self._ahead = dict(zip(due, found, strict=True))
 
     def _read(
         self, path: str, size: int | None, known: int, rows: list[StoredRow]
     ) -> tuple[int, list[StoredRow]]:
-        data = read_listed(self.store, path)[:size]
+        data = ((size and self._ahead.pop(path, b"")) or read_listed(self.store, path))[:size]
         if size and len(data) < size:
             raise StoreUnavailableError(f"{self.store.url}/{path} is shorter than it was")
         known, rows = (known, rows) if known <= len(data) else (0, [])
@@ -120,7 +139,7 @@ class RecentSegments:
             return len(data), rows + _decode(data[known:])
         except ValueError as error:
             problem = f"{self.store.url}/{path} is damaged: {error}"
-            raise DamagedError(problem, size=len(data)) from None
+            raise DamagedError(problem, size=len(data), checksum=checksum_of([data])) from None
 
 
 class RowSegments:
@@ -146,4 +165,7 @@ class RowSegments:
             self.summaries.append(summary)
 
     def rows(self, summary: Summary) -> list[StoredRow]:
-        return self._recent.rows(f"{self._prefix}/{summary.name}", summary.size)[1]
+        return self._recent.rows(self.path_of(summary), summary.size)[1]
+
+    def path_of(self, summary: Summary) -> str:
+        return f"{self._prefix}/{summary.name}"

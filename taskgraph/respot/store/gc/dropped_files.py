@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from respot.base.errors import RespotError
+from respot.base.parallel import few_or_parallel
 from respot.files.listing import Listing
 from respot.journal import lines
 from respot.journal.records import FileSet, State
@@ -116,7 +117,8 @@ def _objects_if_listed(
 
 def _objects(file_sets: Iterable[FileSet], listing_of: Callable[[FileSet], Listing]) -> set[str]:
     paths = set()
-    for file_set in file_sets:
+    own = list(file_sets)
+    for file_set, listing in zip(own, few_or_parallel(listing_of, own, 32), strict=True):
         paths.add(listing_path(file_set.path))
-        paths.update(entry.object for entry in listing_of(file_set) if entry.object)
+        paths.update(entry.object for entry in listing if entry.object)
     return paths

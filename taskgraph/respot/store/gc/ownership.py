@@ -32,10 +32,10 @@ _LARGEST_ENTRY = 1 << 20
 _UNFINISHED_WRITE = re.compile(rf"(?s).*/{re.escape(paths.TEMPORARY)}[0-9a-f]{{16}}(\.link)?")
 # From a key's folder, and from an attempt's.
 _OF_KEY = re.compile(
-    rf"(journal/\d{{8,}}|about|tracking|(joins|given)/\d+|(inputs|read)/{_DIGEST})\.json"
+    rf"(journal/\d{{8,}}|about|tracking|(joins|given)/\d+|(inputs|read|journal/shelves)/{_DIGEST})\.json"
 )
 _OF_ATTEMPT = re.compile(
-    r"heartbeat\.json|sent-to-\w+|nodes/\d+\.json|wandb/[^/]+/synced"
+    r"heartbeat\.json|sent-to-\w+|nodes/(\d+|alarm)\.json|wandb/[^/]+/synced"
     r"|(log|roles/[^/]+)/\d{8,}\.txt|(nodes/\d+/)?(index/)?rows/\d{8,}\.jsonl"
 )
 _IN_UPLOAD = re.compile(

@@ -119,7 +119,9 @@ def _doomed(store: Store, inventory: Inventory, key: Key) -> Doomed:
     if others or not state.is_deleted or inventory.time - key.active < _JOURNALS_STAY:
         return Doomed(key, others, foreign)
     last = paths.record_path(name, key.record.number)
-    return Doomed(key, [one for one in objects if one.path <= last], foreign)
+    return Doomed(
+        key, [one for one in objects if one.path <= last or "/shelves/" in one.path], foreign
+    )
 
 
 def _mark_deleted(

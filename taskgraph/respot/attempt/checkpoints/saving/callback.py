@@ -22,10 +22,11 @@ from respot.trainer import channel
 
 
 class CallbackSaves:
-    def __init__(self, folders: TaskFolders) -> None:
+    def __init__(self, context: Context, folders: TaskFolders) -> None:
         self.format: Format = AUTO
         self._folders = folders
-        self._save: Save | None = None
+        self._wants_each = bool(context.settings.keep_every or context.claim.state.loans)
+        self._saves: list[Save] = []
         self._announced: tuple[int, Listing] | None = None
 
     def saved(self, name: str, said: Fields) -> None:
@@ -45,12 +46,13 @@ class CallbackSaves:
         save = replace(save, seconds=said["seconds"], seconds_behind=said.get("behind", 0))
         save = placed(replace(save, is_announced=True), name)
         # Stages may share a folder, and each counts its steps from 0.
-        self._save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
-        folders.finder.adopt(self._save)
+        save = replace(save, series=f"{save.series} of stage {stage}") if stage else save
+        self._saves = [*(other for other in self._saves if other.name != name), save]
+        folders.finder.adopt(save)
 
-    def take(self) -> Save | None:
-        save, self._save = self._save, None
-        return save
+    def take(self) -> list[Save]:
+        saves, self._saves = self._saves, []
+        return saves if self._wants_each else saves[-1:]
 
     def _beside(self, own: Listing, said: Fields) -> tuple[Snapshot, float]:
         """The folders as they were at the save, and when that was."""
@@ -80,7 +82,7 @@ class OwnLoopSaves(CallbackSaves):
     """The checkpoints that `task.checkpoint` makes. These are respot's to tidy up."""
 
     def __init__(self, context: Context, folders: TaskFolders) -> None:
-        super().__init__(folders)
+        super().__init__(context, folders)
         self._copy = _Moment()
         self._keep, self._has_without = context.settings.keep, bool(context.settings.without)
         kept = (one.name for one in context.claim.state.checkpoints if one.is_announced)

@@ -185,6 +185,7 @@ class Checkpoints:
                 self._tell_steps()
 
     def _pass_on(self, saves: Iterable[Save | None]) -> None:
+        is_new = False
         for save in filter(None, saves):
             self.last_save = time.monotonic()
             contents = save.contents(self._settings.globs)
@@ -205,4 +206,6 @@ class Checkpoints:
             if not ahead or save.is_label:
                 self._to.offer(save, contents)
             self._in_last = {entry.path for entry in contents.listing if entry.kind == "folder"}
+            is_new = True
+        if is_new:
             self.tidy()

@@ -33,7 +33,10 @@ class FolderSource(Source):
         self._finder, self._open_files = folders.finder, folders.open_files
         self._is_shared, self._next_look = is_shared, 0.0
         self._stepping, self._count = set[psutil.Process](), 0  # and their optimizers' last step
-        self._callback, self._own_loop = CallbackSaves(folders), OwnLoopSaves(context, folders)
+        self._callback, self._own_loop = (
+            CallbackSaves(context, folders),
+            OwnLoopSaves(context, folders),
+        )
         self._accounting = None if context.claim.node else Accounting(context, workspace, folders)
 
     @property
@@ -65,7 +68,7 @@ class FolderSource(Source):
     def poll(self) -> Iterator[Save | None]:
         if self._folders.is_watched:
             yield self._look()
-        yield from (self._callback.take(), self._own_loop.take())
+        yield from (*self._callback.take(), *self._own_loop.take())
 
     def is_between_saves(self) -> bool:
         if not self._folders.is_watched:
@@ -78,7 +81,7 @@ class FolderSource(Source):
     def finish(self, *, clean_exit: bool, finished: bool) -> Iterator[Save | None]:
         if self._folders.is_watched:
             yield self._finder.finish(time.monotonic(), clean_exit=clean_exit, finished=finished)
-        yield from (self._callback.take(), self._own_loop.take())
+        yield from (*self._callback.take(), *self._own_loop.take())
         if self._accounting:
             self._accounting.finish(finished=finished)
 

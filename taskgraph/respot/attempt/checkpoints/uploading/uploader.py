@@ -6,8 +6,10 @@ Earlier files that the store lacks follow a save, and give way to the next.
 
 from __future__ import annotations
 
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,14 +25,14 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError, explain
 from respot.base.retry import Backoff
 from respot.files.contents import Contents
-from respot.files.listing import Entry
+from respot.files.listing import Entry, total_size
 from respot.files.reading import ChangedError
 from respot.formats.save import Save
 from respot.journal import retention
 from respot.journal.records import Checkpoint
 from respot.store.transfers.sending import UploadedFiles
 
-_MOST_WANTED = 16  # saves that wait on the disk for their turn
+_COMPARED = 16  # of the saves that wait on the disk for their turn
 _FIRST_PART = 8 << 20
 
 
@@ -64,6 +66,7 @@ class Uploader:
         self._recorder, self._others, self._keep = recorder, others, context.settings.retention
         self._committer = Committer(context, workspace, recorder, others)
         self._note = UnsentNote(context, workspace, self._unsent_rows)
+        self._disk = workspace.checkpoints
         self._last: Offer | None = None  # the supervisor's own
         self._queue, self._changed = _Queue(), threading.Condition()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -103,9 +106,15 @@ class Uploader:
     def finish(self) -> None:
         """Return once the newest save is committed. After an error it may be called again."""
         self._change(is_closed=True)
-        self._thread.join()  # The caller takes its place.
-        while offer := self._take():
-            self._send(offer)
+        threading.Thread(
+            target=self._say_if_late, args=[ended := threading.Event()], daemon=True
+        ).start()
+        try:
+            self._thread.join()  # The caller takes its place.
+            while offer := self._take():
+                self._send(offer)
+        finally:
+            ended.set()
         self._committer.close()
         if (saved := self._claim.attempt.saved) and saved.lacks and self._notices.received:
             self._console.warn(saved.lack_text)
@@ -113,6 +122,16 @@ class Uploader:
     def known(self) -> UploadedFiles:
         """The files of the newest checkpoint. Call it after `finish`."""
         return self._committer.known()
+
+    def _say_if_late(self, ended: threading.Event) -> None:
+        while not ended.wait(0.1):
+            if self._notices.is_nearly_over and not self._notices.hurried:
+                if offer := self._queue.newest:
+                    late = self._describe(offer.save)
+                    self._console.say_once(
+                        f"warning: the grace is nearly over, and {late} is not in the store yet"
+                    )
+                return
 
     def _change(self, **changes: Any) -> None:
         with self._changed:
@@ -127,16 +146,40 @@ class Uploader:
 
     def _is_wanted(self, due: Sequence[Offer]) -> bool:
         """Whether the last but one is to be stored, though the last has overtaken it."""
-        has_room = self._others.is_alone and len(due) - 2 < _MOST_WANTED
-        if not has_room or due[-2].save.name == due[-1].save.name:
+        older = due[-2].save
+        described = [self._describe(offer.save) for offer in due[-_COMPARED:]]
+        if older.written == due[-1].save.written or not retention.is_wanted(
+            self._claim.state, described, self._keep
+        ):
             return False
-        described = [self._describe(offer.save) for offer in due]
-        return retention.is_wanted(self._claim.state, described, self._keep)
+        if older.name == due[-1].save.name:
+            self._miss(due[-2], "the next save has the same name")
+        elif not self._others.is_alone:
+            self._miss(due[-2], "several nodes store only their newest save")
+        elif len(due) > _COMPARED and self._free_space() < 2 * total_size(due[-1].listing):
+            self._miss(due[-2], "the disk has no room for more that wait")
+        else:
+            return True
+        return False
+
+    def _free_space(self) -> float:
+        with suppress(OSError):
+            return shutil.disk_usage(self._disk).free
+        return 0
+
+    def _miss(self, offer: Offer, why: str) -> None:
+        if offer is not self._queue.active:
+            self._console.warn(
+                f"{self._describe(offer.save)} was to be kept, and is not stored: saves come "
+                f"faster than the store takes them, and {why}"
+            )
 
     def _take(self) -> Offer | None:
         with self._changed:
             queue, is_noticed = self._queue, self._notices.received
             offer = _next_save(queue, self._committer.begun, is_noticed=is_noticed)
+            for older in queue.wanted if offer and is_noticed else ():
+                self._miss(older, "a notice leaves time only for the newest")
             if offer:  # An early file that waits by now is of this save.
                 self._change(active=offer, wanted=() if is_noticed else queue.wanted, early=())
             elif offer := self._rest():
@@ -199,6 +242,9 @@ class Uploader:
                 self._console.say(
                     f"warning: {offer.save.name} is skipped: {error}. Later saves are copied first"
                 )
+            elif offer in self._queue.wanted:
+                name = self._describe(offer.save)
+                self._console.warn(f"{name} was to be kept, and is not stored: {error}")
             self._committer.skip()
             settled()
         with self._changed:
