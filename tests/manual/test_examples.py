@@ -106,6 +106,7 @@ def test_its_job_is_valid_and_its_command_resumes_and_can_be_looked_at(box):
 
 @pytest.mark.e2e
 @pytest.mark.timeout(400)
+@pytest.mark.thorough
 def test_its_pytorch_loop_passes_the_drill(box):
     page = DOCS / "how-to/script.md"
     box.write("train.py", *blocks(page, "python", "Plain PyTorch"))

@@ -98,7 +98,7 @@ def test_a_tracker_that_is_down_or_missing_stops_nothing(box):
     ("how", "steps"),
     [
         ("plain", range(1, 21)),
-        ("lightning", range(20)),
+        pytest.param("lightning", range(20), marks=pytest.mark.thorough),
         pytest.param("huggingface", range(1, 21), marks=pytest.mark.thorough),
     ],
 )

@@ -58,6 +58,7 @@ def test_the_example_outlasts_an_eviction_a_drain_and_a_vanished_node(cluster, b
     assert not cluster.task_jobs()
 
 
+@pytest.mark.thorough
 def test_ten_evictions_use_no_retry_and_meet_no_back_off(cluster, box):
     cluster.add_nodes()
     cluster.pipeline("train: {run: python stepper.py, retries: 0}")

@@ -121,6 +121,7 @@ def test_what_cannot_run_gets_one_message(sky, box):
     assert not sky.unfinished()
 
 
+@pytest.mark.thorough
 def test_a_task_goes_on_from_slurm_in_the_same_run(sky, site, box):
     script = (box.dir / "stepper.py").read_text()
     box.write("stepper.py", script.replace("print(f", "task.log({'loss': step}, step)\nprint(f"))

@@ -24,6 +24,7 @@ HOLD = """
 """
 
 
+@pytest.mark.thorough
 def test_the_digits_outlast_a_time_limit_a_preemption_and_a_lost_node(site, box):
     shutil.copytree(ROOT / "examples/digits", box.dir, dirs_exist_ok=True)
     script = (box.dir / "train.py").read_text()

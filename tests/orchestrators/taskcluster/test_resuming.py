@@ -27,6 +27,7 @@ for step in range(1, 100):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.thorough
 def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deployment, box):
     shutil.copytree(ROOT / "examples/translation", box.dir, dirs_exist_ok=True)
     example = yaml.safe_load((box.dir / "respot.yaml").read_text())

@@ -18,6 +18,7 @@ CALLBACKS = (
 )
 
 
+@pytest.mark.thorough
 def test_it_can_be_turned_off_and_leaves_a_users_sitecustomize_working(box):
     box.write("own/sitecustomize.py", "import builtins; builtins.greeting = 'hello'")
     command, env = ("python", "-c", f"{CALLBACKS}; print(greeting)"), {"PYTHONPATH": "own"}

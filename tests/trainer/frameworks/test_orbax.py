@@ -11,6 +11,7 @@ from tests.trainer.frameworks.exactness import undisturbed_and_interrupted
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(600)]
 
 
+@pytest.mark.thorough
 def test_a_save_at_a_notice_is_never_the_best_and_displaces_none(box):
     box.add("orb.py")
     signals = "step-13:TERM step-25:TERM step-28:KILL"

@@ -50,7 +50,8 @@ for epoch in task.each(range(2)):
             break
     state.best = min(state.best, state.total)
 at("export")
-print("result", task.step, state.best, counters[0].count, history, grid, random.random())
+result = task.step, state.best, counters[0].count, history, grid, random.random()
+os.write(1, f"result {result}\\n".encode())  # whole, as respot's own lines may come at any time
 """
 
 
