@@ -1,4 +1,4 @@
-"""Checkpoints of three shapes over a distant link, beside tuned s5cmd and rclone.
+"""Checkpoints of three shapes over a distant link, beside tuned s5cmd, rclone and AWS's CRT.
 
 The files are ready, and at the notice the trainer only moves them into its checkpoint, so respot
 gains nothing by uploading during a save. A restore is the whole of `checkpoints get`.
@@ -31,6 +31,7 @@ PEERS = {
     "s5cmd -c 64 -p 8": "s5cmd cp -c 64 -p 8",
     "s5cmd -c 128 -p 5": "s5cmd cp -c 128 -p 5",
     "rclone": f"rclone {RCLONE}",
+    "the CRT": "crt",
 }
 TRAINER = """
 import os, time, respot
@@ -50,6 +51,8 @@ EXEC = ["--grace=5m", "--checkpoint-dir=out", "python", "-c", TRAINER]
 def peer(name, way, folder, count):
     program, *words = PEERS[name].format(parts=max(1, 128 // count)).split()
     prefix = f"{s3.BUCKETS['peer']}/model"
+    if program == "crt":
+        return s3.crt(way, folder, prefix)
     if program == "rclone":
         ends = [folder, f":s3:{prefix}"][:: 1 if way == "up" else -1]
     else:
@@ -127,6 +130,7 @@ def main():
         for link in options.links:
             with distant(port, *LINKS[link]) as far:
                 s3.point_at(box, far)
+                box.env["FAR"] = "1"
                 for shape in options.shapes:
                     measure(box, port, link, shape, options.rounds)
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 from benchmarks.measuring import sandbox
 from tests import servers
@@ -48,3 +49,14 @@ def renew(port, role):
 
 def store():
     return f"--store=s3://{BUCKETS['store']}"
+
+
+def crt(way, folder, prefix):
+    return [
+        sys.executable,
+        Path(__file__).with_name("crt.py"),
+        servers.TOOLS / "crt",
+        way,
+        folder,
+        prefix,
+    ]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import psutil
 
+from benchmarks import month
 from benchmarks.graphs import PIPELINE
 from benchmarks.measuring import medians, report, sandbox, timed
 from respot.store.journal import Journal
@@ -95,3 +96,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    month.main()
