@@ -4,6 +4,7 @@ import itertools
 import random
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -184,3 +185,24 @@ def test_reads_that_are_each_wrong_in_another_way_are_no_damage(tmp_path, monkey
     monkeypatch.setattr(rereading, "_LEAST", 0)
 
     assert rereading.require(store, "a/b", decode) == b"right"
+
+
+def test_bad_reads_with_outages_between_them_do_not_use_up_the_patience(tmp_path, monkeypatch):
+    def decode(data):
+        if data != b"right":
+            raise rereading.DamagedError("it has the wrong checksum")
+        return data
+
+    (store := Folder(str(tmp_path))).write("a/b", b"right")
+    reads, clock = iter([None, b"rig", None, b"Right", b"right"]), itertools.count(1, 60)
+    monkeypatch.setattr(store, "read", lambda path: next(reads))
+    slow = SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda seconds: None)
+    monkeypatch.setattr(rereading, "time", slow)
+
+    assert rereading.require(store, "a/b", decode) == b"right"
+
+
+@pytest.mark.parametrize("reads", ["rr", "Arr", "rArBrr", "ArArArr"])
+def test_bad_reads_between_good_ones_are_not_believed(reads):
+    rest = iter(reads[1:])
+    assert rereading.agreed(lambda: next(rest), reads[0]) == "r"

@@ -14,6 +14,7 @@ from respot.store.api import Store
 _Result = TypeVar("_Result")
 _Listing = TypeVar("_Listing", bound=Sized)
 _READS = 3
+_READS_TO_AGREE = 8  # The last is taken unchecked, so a few bad ones must not use them up.
 # Seconds for which an object is read again. A spell of wrong 404s can meet a short listing.
 _LEAST, _LEAST_IF_ABSENT, _MOST = 0.5, 5.0, 8.0
 
@@ -44,7 +45,7 @@ def read_listed(store: Store, path: str) -> bytes:
 
 def reread(store: Store, read: Callable[[], _Result], retry: Retry = once) -> _Result:
     """Repeat a read for as long as the damage that it raises is in doubt."""
-    began, backoff = None, Backoff(0.1, 2)
+    began, paused, backoff = None, 0.0, Backoff(0.1, 2)
     seen: list[tuple[str, int | None, str]] = []
     while True:
         try:
@@ -57,9 +58,10 @@ def reread(store: Store, read: Callable[[], _Result], retry: Retry = once) -> _R
             stays = seen[-_READS:] == seen[-1:] * _READS and seconds >= least
             if stays and _is_as_listed(store, error, retry):
                 raise
-            if len(seen) > _READS and seconds >= _MOST:
+            if paused >= _MOST:  # Time that an outage has taken proves nothing.
                 raise UnreadableError(f"{error}, though that may be a bad read") from None
-        time.sleep(backoff.failed())
+        time.sleep(pause := backoff.failed())
+        paused += pause
 
 
 def require(
@@ -84,7 +86,7 @@ def require(
 
 def agreed(read: Callable[[], _Result], first: _Result) -> _Result:
     """What two reads in a row give, where no checksum could tell. Failing that, the last."""
-    for _ in range(_READS):
+    for _ in range(_READS_TO_AGREE):
         before, first = first, read()
         if first == before:
             break
