@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCH ?= torch==2.13.0
-BENCHMARKS ?= checkpoints cpu distant earlier graphs intervals listing overhead notices scaling stated round_trip sender watching
+BENCHMARKS ?= bundle checkpoints cpu distant earlier graphs intervals listing overhead notices scaling stated round_trip sender watching
 TOOLS := .tools
 SERVERS := $(TOOLS)/seaweedfs/bin/weed $(TOOLS)/s3-servers/bin/minio $(TOOLS)/azurite/node_modules/.bin/azurite-blob
 CONTROL_PLANE := $(TOOLS)/kubernetes/bin/kube-apiserver
@@ -24,7 +24,7 @@ VERSIONED ?= $(addprefix tests/,files formats journal pipeline settings shell tr
 	tracking/wandb/test_run.py store/test_store.py store/test_json_records.py store/test_credentials.py \
 	attempt/test_hidden_ends.py cli/test_completion.py orchestrators/test_render.py report test_modules.py)
 
-.PHONY: demo servers test test-oldest test-newest docs e2e thorough gpu kubelet kills bench lint format newest-frameworks
+.PHONY: bundle demo servers test test-oldest test-newest docs e2e thorough gpu kubelet kills bench lint format newest-frameworks
 
 demo: $(VENV)/.example
 	@$(BIN)/python -u examples/demo.py
@@ -40,10 +40,16 @@ test-oldest test-newest: test-%: $(TOOLS)/%/.installed
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
+# respot with a Python of its own, as the folder dist/respot and as an archive of it.
+bundle: dist/respot/bin/respot
+
+dist/respot/bin/respot: k8s/bundle.sh pyproject.toml $(shell find taskgraph templates -type f -not -name '*.pyc')
+	k8s/bundle.sh dist
+
 servers: $(SERVERS) $(CONTROL_PLANE)
 
 # Real servers on loopback, and what is too slow for `make test`.
-e2e: $(VENV)/.frameworks servers $(TOOLS)/s3fs $(TOOLS)/skypilot
+e2e: $(VENV)/.frameworks servers bundle $(TOOLS)/s3fs $(TOOLS)/skypilot
 	$(BIN)/$(PYTEST) -n 4 --dist loadgroup --one-s3 -m 'e2e and not kubelet and not thorough'
 
 # What CI has no time for: further frameworks, versions and ranks, and very large graphs.
@@ -69,7 +75,7 @@ kills: $(VENV)/.frameworks $(SERVERS)
 	$(BIN)/pytest -n 4 --histories 0-499 tests/history/model
 
 # One of them: make bench BENCHMARKS=graphs
-bench: $(VENV)/.frameworks $(SERVERS) $(TOOLS)/peers $(TOOLS)/crt
+bench: $(VENV)/.frameworks $(SERVERS) bundle $(TOOLS)/peers $(TOOLS)/crt
 	@for name in $(BENCHMARKS); do $(BIN)/python -u -m benchmarks.$$name || exit; done
 
 lint: $(VENV)/.dev

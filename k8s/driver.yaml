@@ -12,9 +12,14 @@ metadata:
   labels:
     app.kubernetes.io/name: respot
 rules:
+  # Patching is for its own Job, which it fails when a task has failed.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, list, watch, patch, delete]
+  # Only an event says why a Job gets no Pod.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # Deleting is for a Pod whose node has vanished.
   - apiGroups: [""]
     resources: [pods]

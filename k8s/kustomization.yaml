@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
   - task-account.yaml
   - driver.yaml
+  - submitter.yaml

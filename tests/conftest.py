@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 pytest.register_assert_rewrite("tests.sandbox", "tests.outside_data")
-pytest_plugins = ["tests.places", "tests.outside_data"]
+pytest_plugins = ["tests.places", "tests.inbox", "tests.outside_data"]
 
 from tests.sandbox import Sandbox  # noqa: E402
 

@@ -18,6 +18,7 @@ from tests import warm
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = Path(__file__).parent / "scripts"
+BUNDLE = ROOT / "dist/respot"
 BIN = Path(sys.executable).parent
 RESPOT = [str(BIN / "respot")]
 OUR_TRACEBACK = re.compile(r'File ".*/respot/[\w/]+\.py", line')
@@ -150,6 +151,11 @@ class Sandbox:
     def status(self, *arguments):
         tasks = json.loads(self.respot("status", *self.store, "--json", *arguments).stdout)["tasks"]
         return {task["label"]: task for task in tasks}
+
+    def submissions(self, *arguments):
+        """By id, newest first."""
+        listed = json.loads(self.respot("submissions", "--json", *arguments).stdout)
+        return {one["id"]: one for one in listed["submissions"]}
 
     def attempts(self, key="job"):
         [task] = self.status("--key", key).values()

@@ -13,7 +13,7 @@ from tests.sandbox import ROOT
 OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 @pytest.mark.e2e
 def test_an_installed_respot_renders_and_runs_a_pipeline(box, source):
     def call(*command, cwd=box.dir):

@@ -47,6 +47,8 @@ FORMED = {
     "cloud_endpoint": ["http://127.0.0.1:1"],
     "tensorboard_dir": ["/boards"],
     "mlflow_uri": ["http://127.0.0.1:1/a"],
+    "notify": [["A"], ["A", "B_2"]],
+    "notify_when": [["done"], ["failed", "stuck"]],
 }
 
 

@@ -17,7 +17,7 @@ def test_bash_completes_commands_flags_choices_and_paths(box):
         words = ["bash", "-c", COMPLETE, "bash", "respot", *line.split()]
         return subprocess.check_output(words, cwd=box.dir, text=True).split()
 
-    assert offered("su") == ["submit"]
+    assert offered("su") == ["submit", "submissions"]
     assert offered("submit --to sl") == ["slurm"]
     assert offered("run sw") == ["sweep.yaml"]
     assert offered("checkpoints rollback --u") == ["--undo"]

@@ -20,6 +20,7 @@ SETTINGS = {
     "pipeline": [("", ()), ("task", ())],
     "trainers": [("task.checkpoint", ["from"])],
     "history": [("task.checkpoint.keep", ())],
+    "teams": [("notify", ())],
     "exec": [("task", None)],
     "tracking": [("tracking.wandb", ()), ("tracking", None)],
     **{name: [(name, ())] for name in ("slurm", "kubernetes", "skypilot", "taskcluster")},

@@ -23,6 +23,10 @@ class Harness(ABC):
     def pipeline(self, tasks):
         """Write a pipeline with these tasks, and all the settings that they need here."""
 
+    def add_secret(self, name, value):
+        """Give it to the tasks that name it."""
+        self.box.env[name] = value
+
     @abstractmethod
     def add_machines(self):
         """Have somewhere for tasks to run."""

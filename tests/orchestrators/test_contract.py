@@ -104,25 +104,30 @@ def test_a_branch_starts_from_its_source_and_a_rollback_holds(harness, box):
     assert box.curve("tune")[0]["metrics"]["rate"] == 2
 
 
-def test_a_failure_for_good_stops_its_dependants_alone_until_the_next_submit(harness, box):
+def test_a_failure_for_good_is_told_once_and_stops_its_dependants_alone(harness, box, inbox):
+    harness.add_secret("HOOK", inbox.address)
+    box.env["HOOK"] = inbox.address
     harness.pipeline(
         {
-            "bad": {"run": 'test -e "$PROBE/mended"', "retries": 1},
+            "bad": {"run": 'cat "$PROBE/mended"', "retries": 1, "notify": "HOOK"},
             "after": {"run": NOTE, "needs": "bad"},
             "other": {"run": NOTE},
-            "lacking": {"run": NOTE, **harness.without_respot},
+            "lacking": {"run": NOTE, "notify": "HOOK", **harness.without_respot},
         }
     )
     said = harness.submit("--wait", code=1).stdout
 
     assert "bad: failed (the command exited with 1; no retries left)" in said
+    assert re.search(r"  \| cat: .*/mended: No such file", said)
     assert "1 done, 2 failed, 1 skipped" in said
     assert outcomes(box.status()["bad"]) == ["failed", "failed"]
     assert "respot" in box.respot("logs", "lacking").stdout
     until(lambda: not harness.unfinished(), "all to end")
+    assert sorted(inbox.titles) == ["p: bad has failed", "p: lacking has failed"]
     (box.probe / "mended").touch()
     assert "2 done" in harness.submit("--wait", "--only=after").stdout
     assert box.lines("ran") == ["other", "after"]
+    assert [one["state"] for one in box.submissions().values()] == ["done", "failed"]
 
 
 def test_cancel_saves_first_and_leaves_nothing_and_submit_goes_on_from_there(harness, box):
@@ -171,6 +176,39 @@ def test_cancel_stops_only_the_keys_that_it_is_given_and_says_how_to_stop_the_ot
     assert running() == keys[:1]
     assert "left running" not in box.respot("cancel", "--all").stdout
     assert running() == []
+    until(lambda: not harness.unfinished(), "all to end")
+
+
+def test_a_submission_has_a_name_by_which_it_is_superseded_shown_and_cancelled(harness, box):
+    def submit(user, rate, *flags):
+        train = {"run": f"python stepper.py {rate}"}
+        harness.pipeline(
+            {"train": train, "kept": {"run": "python stepper.py"}}
+            if user == "ann"
+            else {"train": train}
+        )
+        said = harness.submit(*flags, env={"RESPOT_USER": user}).stdout
+        until(lambda: len(box.lines("starts")) == rate + 1, "its start")
+        return re.search(r"Submission (\w+)\.", said)[1], said
+
+    def states(id):
+        return [task["state"] for task in box.status("--submission", id).values()]
+
+    first, _ = submit("ann", 1)
+    other, said = submit("bob", 2)
+    assert f"{first} (by ann" in said
+    second, said = submit("ann", 3, "--supersede")
+    assert "train: superseded; step 1 is in the store" in said
+    assert f"{other} (by bob" in said and "kept: superseded" not in said
+    assert states(first) in (["cancelled", "running"], ["stopped", "running"])
+    assert states(other) == ["running"]
+    assert list(box.submissions()) == [second, other, first]
+
+    assert "train: cancelled" in box.respot("cancel", "--submission", other[:5]).stdout
+    assert states(second) == ["running", "running"]
+    box.respot("cancel", env={"RESPOT_USER": "ann"})
+    assert box.lines("starts").count("kept") == 1
+    assert not {one["state"] for one in box.submissions().values()} & {"running", "waiting"}
     until(lambda: not harness.unfinished(), "all to end")
 
 

@@ -239,7 +239,7 @@ def test_awkward_values_reach_the_command_as_typed_under_distinct_names(box, orc
         names = {job["metadata"]["name"] for job in rendered}
         labels = {job["metadata"]["labels"]["respot/key"] for job in rendered}
         assert len(names) == len(AWKWARD) + 1
-        assert all(re.fullmatch("[a-z]([a-z0-9-]{0,55}[a-z0-9])?", name) for name in names | labels)
+        assert all(re.fullmatch("[a-z]([a-z0-9-]{0,56}[a-z0-9])?", name) for name in names | labels)
         commands = map(as_the_kubelet_runs, rendered)
     else:
         commands = [task["payload"]["command"] for task in tasks(box, "--upload", *word).values()]
@@ -268,7 +268,9 @@ def test_a_template_that_only_extends_ours_changes_no_job(box):
     rendered = []
     for own in ("", "template: job.j2"):
         box.pipeline(text.replace("OWN", own))
-        rendered.append(box.respot("render", "--to=kubernetes", "--set", f"word={WORD}").stdout)
+        text_of_jobs = box.respot("render", "--to=kubernetes", "--set", f"word={WORD}").stdout
+        nameless = re.sub(r"(-[0-9a-f]{16})-[0-9a-f]{4}\b", r"\1", text_of_jobs)
+        rendered.append(list(yaml.safe_load_all(nameless)))
 
     assert rendered[0] == rendered[1]
 

@@ -12,11 +12,13 @@ from tests.release.pins import EXAMPLES, RENDERED, cut_to, pinned, rendered_file
 
 FAST = {("torchrun", "kubernetes"), ("digits", "taskcluster")}
 EACH = [pytest.param(*pair, marks=[pytest.mark.e2e] * (pair not in FAST)) for pair in RENDERED]
+LATER = ("respot/key", "kubectl.kubernetes.io/default-container")  # labels that more objects have
 
 
 def definitions(text, orchestrator):
     if orchestrator == "kubernetes":
-        return list(yaml.safe_load_all(text))
+        # A Job's name has since gained a digest of the Job.
+        return list(yaml.safe_load_all(re.sub(r"(-[0-9a-f]{16})-[0-9a-f]{4}\b", r"\1", text)))
     # A submission's digest, and so a follow-up's id, depends on the order of `exec`'s flags.
     tasks = json.loads(re.sub(r"--submission=\w+", "--submission=DIGEST", text))
     for task in tasks.values():
@@ -39,7 +41,7 @@ def with_flags_as_sets(value):
         flags -= {"--every=600", "--every=auto"}  # The default of each.
         return [*value[:start], flags, *value[end:]]
     if isinstance(value, dict):
-        return {name: with_flags_as_sets(item) for name, item in value.items()}
+        return {name: with_flags_as_sets(v) for name, v in value.items() if name not in LATER}
     return list(map(with_flags_as_sets, value)) if isinstance(value, list) else value
 
 

@@ -18,7 +18,7 @@ from respot.planning.submission import Submission
 from respot.settings import flags
 from respot.settings.exec import CHECKPOINTS, ExecSettings
 from respot.settings.fields import keys_of, setting, values_for, with_keys_of
-from respot.settings.task import Keep
+from respot.settings.task import Keep, Notify
 from respot.settings.tracking import TrackingSettings
 from respot.settings.values import Line, Listed
 from tests.settings.parsing import settings_from
@@ -46,6 +46,7 @@ def test_one_field_makes_a_new_setting():
     @with_keys_of(Later)
     class Task:
         checkpoint: Checkpoint = setting(Checkpoint)
+        notify: Notify = setting(Notify)
 
     node = parse_document(b"checkpoint: {without: '*.tmp'}", "respot.yaml")
     values = values_for(Later, validate(Task, value_of(node, {}), node))

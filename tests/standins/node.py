@@ -2,8 +2,9 @@
 
 Each command is the first process of its own namespaces, with its Pod's host name, service account
 and working folder. There are no images: every one has this machine's programs, except that
-`bare` lacks respot and `missing` cannot be pulled. Its messages are those of a real kubelet,
-which `make kubelet` checks.
+`bare` lacks respot and `missing` cannot be pulled. `runtime` has `make bundle`'s folder, and
+`empty` has nothing on its PATH. A sidecar runs nothing, and never ends. Its messages are those of a
+real kubelet, which `make kubelet` checks.
 """
 
 import base64
@@ -19,6 +20,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 import psutil
+
+from tests.sandbox import BUNDLE
 
 UNSHARE = [
     "unshare",
@@ -47,6 +50,7 @@ class Running:
     deadline: float | None = None
     reason: str = "Error"
     has_ended: bool = False
+    outlived: dict | None = None  # how its container has ended, while a sidecar goes on
     ended: object = ()
     status: object = ()
 
@@ -135,10 +139,14 @@ class Nodes:
 
     def _tend(self, pod):
         meta = pod["metadata"]
-        todo = [*pod["spec"].get("initContainers", []), *pod["spec"]["containers"]]
+        own = (one for one in pod["spec"]["containers"] if one["name"] != "sidecar")
+        todo = [*pod["spec"].get("initContainers", []), *own]
         running = self._pods.setdefault(meta["uid"], Running(pod, self._folder / meta["uid"], todo))
         is_deleted = "deletionTimestamp" in meta
-        if running.has_ended or (is_deleted and not running.process):
+        if running.outlived and not running.has_ended:
+            if is_deleted:
+                self._report(running, "Failed", running.outlived)
+        elif running.has_ended or (is_deleted and not running.process):
             if is_deleted and not running.has_ended:
                 self._report(running, "Failed", {"waiting": {"reason": "ContainerCreating"}})
             if is_deleted and meta["deletionGracePeriodSeconds"]:
@@ -166,11 +174,13 @@ class Nodes:
             running.process = None
         else:
             ended["message"] = said[-2048:] if code else ""
-            self._report(
-                running,
-                "Failed" if code else "Succeeded",
+            state, phase = (
                 {"terminated": ended | dict(running.ended)},
+                "Failed" if code else "Succeeded",
             )
+            if running.pod["spec"]["containers"][1:] and not running.todo[1:]:
+                running.outlived, phase = state, "Running"
+            self._report(running, phase, state)
 
     def _start(self, running):
         pod, container, folder = running.pod, running.todo[0], running.folder
@@ -187,6 +197,11 @@ class Nodes:
             message = 'exec: "respot": executable file not found in $PATH'
             ended = {"exitCode": 128, "reason": "StartError", "message": message}
             return self._report(running, "Failed", {"terminated": ended})
+        if container["image"] == "runtime":
+            words = [re.sub(r"^/opt/respot\b", str(BUNDLE), word) for word in words]
+            env["PATH"] = f"{BUNDLE}/bin:/bin"
+        if container["image"] == "empty":  # Its own variables suit another Python.
+            words = ["env", "PATH=/nowhere", "PYTHONHOME=/nowhere", *words]
         if (hosts := self._hosts(pod)) is None:
             return None
         (folder / "work/home").mkdir(parents=True, exist_ok=True)
@@ -218,8 +233,9 @@ class Nodes:
                     raise LookupError(f'secret "{secret["name"]}" not found')
                 env[item["name"]] = base64.b64decode(found["data"][secret["key"]]).decode()
             elif field := source.get("fieldRef"):
-                kind, name = re.fullmatch(r"metadata\.(\w+)\['(.*)'\]", field["fieldPath"]).groups()
-                env[item["name"]] = pod["metadata"][kind][name]
+                path = re.fullmatch(r"metadata\.(\w+)(?:\['(.*)'\])?", field["fieldPath"])
+                value = pod["metadata"][path[1]]
+                env[item["name"]] = value[path[2]] if path[2] else value
             else:
                 env[item["name"]] = _expanded(item["value"], env)
         return env
@@ -250,6 +266,11 @@ class Nodes:
             "containerStatuses" if is_last else "initContainerStatuses": [own],
             "conditions": [{"type": "Ready", "status": str(phase == "Running")}],
         }
+        if is_last and running.pod["spec"]["containers"][1:]:
+            sidecar = {"running": {}} if phase == "Running" else {"terminated": {"exitCode": 143}}
+            status["containerStatuses"].insert(
+                0, {"name": "sidecar", "image": "x", "state": sidecar}
+            )
         path = f"{self._space.core}/pods/{running.pod['metadata']['name']}/status"
         self._plane.call("PATCH", path, {"status": status | dict(running.status)}, allow=(404,))
         running.has_ended = phase in ("Failed", "Succeeded")

@@ -19,7 +19,7 @@ from respot.attempt.admission import (
     own_key,
     settle_inputs,
 )
-from respot.attempt.claim import Claim
+from respot.attempt.claim import Claim, SupersededError
 from respot.attempt.command_line import command_for
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
@@ -80,7 +80,15 @@ def _run(
         return Exit.AGAIN
     except (RespotError, OSError) as error:
         console.say(explain(error))
-        return Exit.STORE_UNAVAILABLE if may_pass(error) else Exit.SETUP_ERROR
+        if may_pass(error):
+            return Exit.STORE_UNAVAILABLE
+        is_ours = not (settings.node or (settings.code and runtime.is_reconciled))
+        if settings.notify and is_ours and not isinstance(error, SupersededError):
+            from respot.attempt.alerts import tell_of_false_start
+
+            identity = find_runtime(os.environ, settings.nodes)[1]
+            tell_of_false_start(settings, identity, explain(error), console)
+        return Exit.SETUP_ERROR
 
 
 def _claim_and_run(

@@ -49,15 +49,20 @@ _LOGGERS = {  # the modules that each hook is for
 def note_secrets(settings: ExecSettings) -> None:
     """From now on these are masked in all that goes to the store."""
     for environment in (os.environ, settings.env):
-        secrets.declare(environment.get(name, "") for name in settings.secrets)
+        secrets.declare(environment.get(name, "") for name in (*settings.secrets, *settings.notify))
         secrets.discover_in(environment)
     secrets.discover([api_key(settings.environment)])
 
 
 def require_secrets(settings: ExecSettings) -> None:
-    for name in settings.secrets:
+    for name in (*settings.secrets, *settings.notify):
         if name not in os.environ:
             raise RespotError(f"the secret {name} is not set in this task's environment")
+    if settings.notify:
+        from respot.notifying.teller import NO_APPRISE, has_apprise
+
+        if not has_apprise():
+            raise RespotError(NO_APPRISE)
 
 
 def environment_for(

@@ -24,6 +24,7 @@ from respot.attempt.command_line import command_for, with_addresses
 from respot.attempt.console import KeepRow
 from respot.attempt.context import Context
 from respot.attempt.environment import environment_for, lend_again, node_variables, require_secrets
+from respot.attempt.holding import hold_for, stay
 from respot.attempt.nodes.files import FileCollector
 from respot.attempt.nodes.group import CutShortError, NodeGroup
 from respot.attempt.notices import NoticedError
@@ -73,8 +74,17 @@ class Node(ABC):
         self.group = NodeGroup(context, self.recorder, host)
 
     def run(self, sources: Sequence[Source]) -> int:
+        alerts = None
+        if self.settings.notify and not self.claim.node:
+            from respot.attempt.alerts import Alerts  # Few tasks need it.
+
+            alerts = Alerts(self.context, self.recorder)
         with closing(self.recorder), closing(self.sender):
-            return self._conclude(self._attempt(sources))
+            code = self._conclude(self._attempt(sources))
+        if alerts:
+            alerts.finish()
+        stay(self.context)
+        return code
 
     def _attempt(self, sources: Sequence[Source]) -> Ending:
         try:
@@ -318,11 +328,13 @@ class FirstNode(Node):
         output = self._output if ending.outcome is Outcome.DONE else None
         is_at_start = bool(self.claim.ready) and self.recorder.is_at_start()
         ending = replace(ending, reason=masked(ending.reason), is_at_start=is_at_start)
+        hold = hold_for(self.context, self.workspace.cwd if self.workspace else Path.cwd())
 
         def close(state: State) -> State:
             state = rules.end(state, ending, self.settings.policy, output, time.time())
             state = replace(state, passes_on_saves=self._passes_on_saves) if output else state
             state = replace(state, work_files=self._work_files or state.work_files)
+            state = replace(state, hold=hold) if state.failed else state
             # Only a submission takes that mark away, and a bare `exec` has none.
             is_cancelled = self.notices.is_cancel and self.settings.code and not state.output
             return rules.cancel(state) if is_cancelled else state

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from respot.attempt.notices import Notices
@@ -12,7 +14,15 @@ from respot.base.registry import RUNTIMES
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
 
-__all__ = ["CHILD_VARIABLE", "Identity", "Notices", "Runtime", "find_runtime", "open_runtime"]
+__all__ = [
+    "CHILD_VARIABLE",
+    "Identity",
+    "Notices",
+    "Runtime",
+    "find_runtime",
+    "open_runtime",
+    "shell_in",
+]
 
 CHILD_VARIABLE = "RESPOT_IS_CHILD"  # Another respot has started this one, and restarts it itself.
 
@@ -33,6 +43,8 @@ class Identity(NamedTuple):
 
 class Runtime(Protocol):
     """One imports its orchestrator's client only once it is running there."""
+
+    is_reconciled: bool = True  # A driver or a follow-up sees a pipeline's job fail there.
 
     def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity | None:
         """None if this process is not running here."""
@@ -55,12 +67,22 @@ class Runtime(Protocol):
         """Start any polling for deadlines and cancels. An exit code if it is too late to begin."""
         return None
 
+    def way_in(self, folder: Path) -> str:
+        """A command that gives the user a shell on this machine, in that folder if it can."""
+        return shlex.join(["ssh", "-t", os.uname().nodename, shell_in(folder)])
+
     def finish(self, code: int, notices: Notices) -> int:
         """Have the task run again, where the orchestrator does not go by exit codes."""
         return code
 
 
+def shell_in(folder: Path) -> str:
+    return f"cd {shlex.quote(str(folder))}; exec $(command -v bash || echo sh)"
+
+
 class _Bare(Runtime):
+    is_reconciled = False
+
     def identity(self, environment: Mapping[str, str], *, nodes: int) -> Identity:
         return Identity(f"{os.uname().nodename}:{os.getpid()}")
 

@@ -35,7 +35,12 @@ RUNTIMES = Registry(  # in the order in which they are asked
     skypilot="orchestrators.skypilot.runtime:SkypilotRuntime",  # It may run on a Slurm.
     slurm="orchestrators.slurm.runtime:SlurmRuntime",
 )
-CI_FILES = Registry("CI", taskcluster="orchestrators.taskcluster.ci:decision_file")
+CI_FILES = Registry(
+    "CI",
+    github="orchestrators.workflows:github",
+    gitlab="orchestrators.workflows:gitlab",
+    taskcluster="orchestrators.taskcluster.ci:decision_file",
+)
 STORES = Registry(  # by the scheme of an address
     "kind of store",
     file="store.backends.folder:Folder",

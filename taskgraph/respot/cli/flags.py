@@ -118,3 +118,13 @@ def add_earlier_state(parser: ArgumentParser) -> None:
 def add_listing(parser: ArgumentParser) -> None:
     add_selection(parser)
     add(parser, "--json", "print JSON")
+
+
+def add_hold(parser: ArgumentParser) -> None:
+    about = "keep the machine and the folder of a task that has failed for good, for this long"
+    add(parser, "--hold-on-failure TIME", about, values.duration)
+
+
+def add_submission(parser: ArgumentParser, verb: str) -> None:
+    about = f"{verb} the tasks of this submission; the start of its id is enough if it is unique"
+    add(parser, "--submission ID", about, values.matching("[0-9a-f]{1,8}", "a submission's id"))

@@ -31,6 +31,7 @@ COMMANDS = {
     "render": "print the definitions for an orchestrator",
     "submit": "send the graph to an orchestrator",
     "cancel": "stop submitted tasks, keeping their checkpoints",
+    "submissions": "list who has submitted the pipeline, where, and how it stands",
     "status": "show each task's attempts",
     "runs": "list every key that a store holds, newest first",
     "logs": "print a task's stored output, or its curve",

@@ -6,10 +6,12 @@ import shlex
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 
 from respot.base.errors import name_some
 from respot.base.units import count_text
 from respot.cli.text import table
+from respot.orchestrators.api import IsTaken, Planned
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Graph, Task
 from respot.planning import branches
@@ -56,6 +58,26 @@ def apply_and_show(
                 "Its batches will differ from an undisturbed run's."
             )
     return plans
+
+
+def plan_for_sending(
+    planner: Planner,
+    tasks: Sequence[Task],
+    overrides: Overrides,
+    is_taken: IsTaken,
+    leases: ExitStack,
+) -> Planned:
+    """Apply the plan, under a lease that outlasts `leases` if anything is to run."""
+    hand_over = leases.enter_context(planner.submission.lease(planner.store, tasks))
+    before = planner.plan(tasks)
+    plans = apply_and_show(planner, before, overrides, is_taken)
+    is_changed = any(
+        old.state.failed or old.state.cancelled or old.undo or old.kind is not new.kind
+        for old, new in zip(before, plans, strict=True)
+    ) or any(old.state.attempt and old.state.has_gone_back for old in before)
+    if (planned := Planned(plans, is_changed)).due:
+        hand_over()
+    return planned
 
 
 def summarise(phases: Mapping[str, Phase]) -> None:

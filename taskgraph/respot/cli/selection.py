@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from respot.base import folders
-from respot.base.errors import UsageError, name_some
+from respot.base.errors import UsageError, name_some, suggest
 from respot.cli.loading import find_file, load_graph, open_planner
+from respot.files.globs import label_pattern
 from respot.store.api import Store
 from respot.store.catalog.keys import find_key
 from respot.store.catalog.last_submission import read_last_run
+from respot.store.catalog.submissions import Sent, SentTask, find_sent
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 
@@ -29,6 +31,7 @@ class SelectedTask:
     outdated: str = ""  # why what the store has is not of today's settings and inputs
     earlier: Journal | None = None  # its label's last key, if the current one has not run
     source: tuple[Planner, Task] | None = None  # unless it was named by its key
+    sent: Sent | None = None  # if it was named by its submission
 
     @property
     def latest(self) -> Journal:
@@ -36,11 +39,17 @@ class SelectedTask:
 
 
 def selected_tasks(arguments: Namespace) -> list[SelectedTask]:
+    if vars(arguments).get("submission"):
+        return _by_submission(arguments)
     return [_by_key(arguments)] if arguments.key else _by_label(arguments)
 
 
 def orchestrator_of(tasks: Sequence[SelectedTask], arguments: Namespace) -> Orchestrator | None:
     """Where they were submitted, or where `--on` says."""
+    if (sent := tasks[0].sent) and find_file(arguments):
+        from respot.orchestrators.api import find_place_of
+
+        return find_place_of(sent, open_planner(load_graph(arguments)), arguments.context)
     if not (source := tasks[0].source):
         if arguments.on:
             raise UsageError("--on needs the pipeline file, so it cannot go with --key")
@@ -68,6 +77,29 @@ def _by_label(arguments: Namespace) -> list[SelectedTask]:
             SelectedTask(task.label, planner.journal(task.key), why, earlier, (planner, task))
         )
     return found
+
+
+def _by_submission(arguments: Namespace) -> list[SelectedTask]:
+    if arguments.key:
+        raise UsageError("give --key or --submission, not both")
+    graph = load_graph(arguments) if find_file(arguments) else None
+    store = open_store(graph.store) if graph else store_of(arguments)
+    sent = find_sent(store, graph.name if graph else None, arguments.submission)
+    tasks = named_in(sent, arguments.only)
+    return [SelectedTask(task.label, Journal(store, task.key), sent=sent) for task in tasks]
+
+
+def named_in(sent: Sent, patterns: Sequence[str]) -> list[SentTask]:
+    """The tasks of a submission that these patterns name, or all."""
+    chosen: set[SentTask] = set()
+    for pattern in patterns:
+        is_named = label_pattern(pattern).fullmatch
+        found = {t for t in sent.tasks if is_named(t.label) or is_named(t.label.partition("[")[0])}
+        if not found:
+            hint = suggest(pattern, (task.label for task in sent.tasks))
+            raise UsageError(f'no task of the submission {sent.id} matches "{pattern}".{hint}')
+        chosen |= found
+    return [task for task in sent.tasks if not patterns or task in chosen]
 
 
 def _by_key(arguments: Namespace) -> SelectedTask:

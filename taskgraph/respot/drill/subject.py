@@ -38,7 +38,9 @@ def of_task(submission: Submission, task: Task, scratch: Path) -> Subject:
             raise task.place.error(
                 f'a drill would write to "checkpoint.dir", {own}. Make it relative.'
             )
-        arguments = functools.partial(submission.local_arguments, task, key=key, retries=0)
+        arguments = functools.partial(
+            submission.local_arguments, task, key=key, retries=0, notify=()
+        )
         return [
             (arguments(str(folder), node_rank=node if nodes > 1 else None), folder)
             for node, folder in enumerate(workdirs)

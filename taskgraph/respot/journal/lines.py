@@ -19,7 +19,7 @@ def run_id(key: str, salt: str) -> str:
 def resubmit(state: State, *, may_reset: bool) -> State:
     """Give an unfinished task its retries afresh."""
     state = replace(state, failed=False, cancelled=False, on_demand=False, note="")
-    state = replace(state, may_reset=may_reset)
+    state = replace(state, may_reset=may_reset, hold=None)
     return replace(state, failures=0, interruptions=0, doubts=0, unloaded=0, suspected=None)
 
 

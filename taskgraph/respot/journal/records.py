@@ -225,6 +225,15 @@ class About(Extensible):
 
 
 @dataclass(frozen=True)
+class Hold(Extensible):
+    """A failed attempt's machine, kept to be looked at."""
+
+    until: float
+    command: str  # to get in
+    folder: str
+
+
+@dataclass(frozen=True)
 class State(Extensible):
     """All that is known of a key."""
 
@@ -273,6 +282,7 @@ class State(Extensible):
     start: Start | None = None
     passes_on_saves: bool | None = None  # Its output is its checkpoint folder.
     work_files: FileSet | None = None  # that its attempts wrote in their copies of the project
+    hold: Hold | None = None
     # The last that were logged. They are no cause for a record, and go with the next.
     step: int | None = field(default=None, compare=False)
     metrics: Metrics = field(default_factory=dict, compare=False)
@@ -302,6 +312,10 @@ class State(Extensible):
     def is_open(self) -> bool:
         """Whether its attempt may be running."""
         return bool(self.attempt and not self.attempt.end and not self.attempt.gone)
+
+    def held(self, now: float) -> Hold | None:
+        is_held = self.hold and self.failed and not self.cancelled and now < self.hold.until
+        return self.hold if is_held else None
 
     @property
     def word(self) -> str:

@@ -131,7 +131,7 @@ def claim(
         code=code,
     )
     state = replace(state, about=about or state.about, is_deleted=False)
-    state = replace(state, failed=False, note="", may_reset=False, command=command)
+    state = replace(state, failed=False, note="", may_reset=False, command=command, hold=None)
     return replace(state, label=label, attempt=attempt, next_attempt=attempt.number + 1)
 
 

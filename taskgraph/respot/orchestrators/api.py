@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import functools
+import getpass
 import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
-from respot.base.errors import RespotError, name_some
+from msgspec import structs
+
+from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.base.registry import ORCHESTRATORS
 from respot.journal import rules
 from respot.journal.records import State
+from respot.notifying.teller import has_apprise, problem_with
 from respot.orchestrators import own_target
-from respot.orchestrators.reconcile import Phase, Phases
+from respot.orchestrators.lookout import Lookout
+from respot.orchestrators.reconcile import Phase, Phases, still_due
 from respot.pipeline.graph import Graph, Task
 from respot.planning.plan import Plan, PlanKind, Planner
 from respot.planning.submission import Submission
@@ -22,9 +29,12 @@ from respot.planning.submitted import Submitted, SubmittedTask, get_submitted, p
 from respot.store.api import Store
 from respot.store.catalog.descriptions import read_description
 from respot.store.catalog.last_submission import LastTarget, read_last_target, write_last_target
+from respot.store.catalog.submissions import Sent, write_sent
 from respot.store.opening import open_store, probe
 
 IsTaken = Callable[[str], bool]  # whether the orchestrator is at work on a key
+USER_VARIABLE = "RESPOT_USER"
+_MOST_NAMED = 50  # submissions, in a store that cannot be listed
 _UNREADABLE = "a driver whose submission cannot be read"
 
 
@@ -41,6 +51,7 @@ class Check:
     subject: str
     problem: str = ""
     is_fatal: bool = True
+    is_unchecked: bool = False  # `problem` says why.
 
 
 @dataclass(frozen=True)
@@ -62,23 +73,59 @@ class CiFile:
     """What `init --ci` writes."""
 
     name: str
-    starter_settings: str  # for a new pipeline file
-    render: Callable[[Graph, str], str]  # from the graph, and its file's path
+    render: Callable[[Graph, str, str], str]  # from the graph, its file's path and the orchestrator
+    orchestrators: Sequence[str]  # that it can submit to, the usual one first
+    next_step: str
 
 
 @dataclass
 class Orchestrator(ABC):
     """One opens the store and imports its client only on first use, as `render` needs neither."""
 
+    name: ClassVar[str]
+    lists_everybodys: ClassVar[bool] = True  # jobs, in that place
+
     submission: Submission
     context: str | None = None
     last: LastTarget | None = None  # this user's own
     will_follow: bool = False  # after `submit`
     needs_following: bool = False  # What `submit` has begun cannot finish without `follow`.
+    sent: Sent | None = None  # what `submit` is to put on record, once it has its plan
+    is_elsewhere: bool = False  # Only `last` says where to look, and not the pipeline file.
 
     @functools.cached_property
     def planner(self) -> Planner:
         return Planner(self.submission, open_store(self.submission.graph.store))
+
+    @functools.cached_property
+    def lookout(self) -> Lookout:
+        return Lookout(self.planner.store, self.submission.say)
+
+    @functools.cached_property
+    def user(self) -> str:
+        """Whose submissions are the user's own."""
+        return os.environ.get(USER_VARIABLE) or self._who_is(_login())
+
+    def _who_is(self, login: str) -> str:
+        """Many people have one login name, such as root."""
+        return f"{login}@{os.uname().nodename}"
+
+    @property
+    def target(self) -> LastTarget:
+        return LastTarget(self.name)
+
+    def sees(self, sent: Sent) -> bool:
+        """Whether that submission went to the place where it looks."""
+        return sent.target.orchestrator == self.name
+
+    def owns(self, sent: Sent) -> bool:
+        return self.sees(sent) and sent.user == self.user
+
+    def render_driver(
+        self, tasks: Sequence[Task], schedule: str | None, plan: Callable[[IsTaken], Planned] | None
+    ) -> str:
+        """What runs them all. With a `plan`, also store all that it reads."""
+        raise UsageError(f"only Kubernetes has a driver to render. Submit to {self.name} instead.")
 
     @abstractmethod
     def render(self, tasks: Sequence[Task], *, upload: bool) -> str:
@@ -89,10 +136,13 @@ class Orchestrator(ABC):
         """Find what would stop these tasks, without starting any."""
 
     @abstractmethod
-    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
-        """Refuse what cannot run, call `plan` once the store can be written, and start what is due.
+    def submit(
+        self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
+    ) -> str:
+        """Refuse what cannot run, `prepare`, look at what is there, `plan`, and start what is due.
 
-        Return what was done, in a sentence, or "" if nothing was due.
+        The store can be written by the time of `plan`. Return what was done, in a sentence, or ""
+        if nothing was due.
         """
 
     @abstractmethod
@@ -100,11 +150,11 @@ class Orchestrator(ABC):
         """Where the tasks of `submit` stand, again and again until nothing more will run."""
 
     @abstractmethod
-    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
+    def describe(self, keys: Sequence[str]) -> Mapping[str, RemoteStatus]:
         """By key, for the tasks that the orchestrator has something to say of."""
 
     @abstractmethod
-    def log(self, task: Task | None) -> bytes:
+    def log(self, key: str | None) -> bytes:
         """The orchestrator's own copy of a task's last output, or of reconcile's."""
 
     @abstractmethod
@@ -115,6 +165,10 @@ class Orchestrator(ABC):
     def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
         """Stop those of these keys that are at work, and no others. Return them, with labels."""
 
+    def release(self, keys: Collection[str]) -> None:
+        """Leave these keys to a submission elsewhere, if it can take them over by itself."""
+        return
+
     @staticmethod
     def reconcile(
         store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
@@ -122,12 +176,21 @@ class Orchestrator(ABC):
         """Keep a submission going, from inside. `after` is a key whose task has just ended."""
         raise RespotError(f"{submitted.orchestrator} orders tasks itself, so it needs no reconcile")
 
-    def send(self, due: Sequence[Task], submitted: Submitted | None, target: LastTarget) -> None:
+    def send(
+        self, due: Sequence[Task], submitted: Submitted | None, target: LastTarget | None = None
+    ) -> None:
         """Store all that the tasks and reconcile will read, and where they can be found."""
-        self.submission.send(self.planner.store, due)
+        store, name, target = self.planner.store, self.submission.graph.name, target or self.target
+        self.submission.send(store, due)
         if submitted:
-            put_submitted(self.planner.store, submitted)
-        write_last_target(self.planner.store, self.submission.graph.name, target)
+            put_submitted(store, submitted)
+        if self.sent:
+            write_sent(store, self.sent)
+        if not store.is_browsable:
+            last = read_last_target(store, name) or target
+            ids = dict.fromkeys([*last.sent, self.sent.id] if self.sent else last.sent)
+            target = structs.replace(target, sent=tuple(ids)[-_MOST_NAMED:])
+        write_last_target(store, name, target)
         own_target.remember(self.submission, target)
 
     @property
@@ -142,17 +205,9 @@ class Orchestrator(ABC):
 
     def due_in(self, name: str) -> dict[str, str]:
         """The keys that a stored submission's reconcile has yet to finish, with their labels."""
-        due, lost, tasks = {}, set[str](), self.tasks_of(name)
-        if not tasks:  # It can still be stopped, by its own name.
+        if not (tasks := self.tasks_of(name)):  # It can still be stopped, by its own name.
             return {name: _UNREADABLE}
-        states = in_parallel(lambda task: self.planner.journal(task.key).state(), tasks)
-        for task, state in zip(tasks, states, strict=True):
-            is_cached = state.output and not state.may_reset
-            if state.failed or state.cancelled or (lost.intersection(task.needs) and not is_cached):
-                lost.add(task.label)
-            elif not is_cached:
-                due[task.key] = task.label
-        return due
+        return still_due(tasks, in_parallel(lambda t: self.planner.journal(t.key).state(), tasks))
 
     def tasks_of(self, name: str) -> Sequence[SubmittedTask]:
         submitted = self.stored(name)
@@ -188,6 +243,13 @@ class Orchestrator(ABC):
         return all(key in keys for key in rest)
 
 
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"user {os.getuid()}"
+
+
 def connect(name: str, submission: Submission, context: str | None = None) -> Orchestrator:
     orchestrator: Orchestrator = ORCHESTRATORS.load(name)(submission, context)
     return orchestrator
@@ -209,6 +271,17 @@ def find(name: str | None, planner: Planner, context: str | None) -> Orchestrato
     return orchestrator
 
 
+def find_place_of(sent: Sent, planner: Planner, context: str | None) -> Orchestrator:
+    """Where a submission went, whatever the pipeline file says by now."""
+    submission = Submission(
+        replace(planner.submission.graph, name=sent.pipeline), planner.submission.say
+    )
+    orchestrator = connect(sent.target.orchestrator, submission, context)
+    orchestrator.planner = Planner(submission, planner.store)
+    orchestrator.last, orchestrator.is_elsewhere = sent.target, True
+    return orchestrator
+
+
 def check_all(orchestrator: Orchestrator) -> Iterator[Check]:
     graph, store = orchestrator.submission.graph, orchestrator.planner.store
     tasks = list(graph.tasks.values())
@@ -222,6 +295,9 @@ def check_all(orchestrator: Orchestrator) -> Iterator[Check]:
             yield Check("the store's bucket", billed, is_fatal=False)
     except RespotError as error:
         yield Check("the store", str(error))
+    for name in dict.fromkeys(name for task in tasks for name in task.settings.notify.to):
+        if name in os.environ and has_apprise():
+            yield Check(f"the address in {name}, on this machine", problem_with(name))
     wandb = graph.tracking.wandb
     if wandb.mode == "online" or (wandb.mode == "auto" and wandb.project):
         keyless = dict.fromkeys(t.name for t in tasks if "WANDB_API_KEY" not in t.settings.secrets)

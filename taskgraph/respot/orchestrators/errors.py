@@ -1,4 +1,4 @@
-"""A request to an orchestrator that has failed."""
+"""A request to an orchestrator that has failed, and a pipeline that has."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +11,10 @@ class RequestError(RespotError):
         super().__init__(message)
         self.status = status  # 0 for no answer
         self.may_pass = status in (0, 408, 429) or status >= 500
+
+
+class TasksFailedError(Exception):
+    """Reconcile has done its work, and its job is to fail all the same."""
 
 
 @contextmanager

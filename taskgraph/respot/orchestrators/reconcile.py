@@ -13,9 +13,11 @@ from respot.base.retry import Backoff
 from respot.journal import rules
 from respot.journal.records import State
 from respot.journal.retries import should_move
+from respot.orchestrators.lookout import Lookout
 from respot.planning.submitted import SubmittedTask
 from respot.store.ancestry import Line
 from respot.store.api import Store
+from respot.store.catalog.submissions import SentTask
 from respot.store.heartbeat import is_live
 from respot.store.inputs.sources import current_fingerprint
 from respot.store.journal import Journal
@@ -80,6 +82,18 @@ def with_dependants(tasks: Sequence[SubmittedTask], labels: Iterable[str]) -> li
         if found.intersection(task.needs):
             found.add(task.label)
     return [task for task in tasks if task.label in found]
+
+
+def still_due(tasks: Sequence[SubmittedTask | SentTask], states: Sequence[State]) -> dict[str, str]:
+    """The keys that may yet run, with their labels."""
+    due, lost = {}, set[str]()
+    for task, state in zip(tasks, states, strict=True):
+        is_cached = state.output and not state.may_reset
+        if state.failed or state.cancelled or (lost.intersection(task.needs) and not is_cached):
+            lost.add(task.label)
+        elif not is_cached:
+            due[task.key] = task.label
+    return due
 
 
 class Journals:
@@ -158,7 +172,7 @@ def observed(
     tasks: Sequence[SubmittedTask],
     cached: Iterable[str],
     visit: Callable[[SubmittedTask], tuple[Phase, str]],
-    say: Callable[[str], None],
+    lookout: Lookout,
     look: Callable[[], None] = lambda: None,
 ) -> Iterator[Phases]:
     """Each label's phase and note, in rounds that begin with `look`. Outages are waited out."""
@@ -167,6 +181,10 @@ def observed(
 
     def noting(task: SubmittedTask) -> Phase:
         phase, notes[task.label] = visit(task)
+        if not phase.is_over:
+            lookout.see_unfinished(task, lambda: notes[task.label])
+        elif phase is not phases.get(task.label):
+            lookout.see_ended(task)
         return phase
 
     while True:
@@ -176,11 +194,12 @@ def observed(
         except RespotError as error:
             if not error.may_pass:
                 raise
-            say(f"{error}; trying again")
+            lookout.say(f"{error}; trying again")
             time.sleep(backoff.failed())
             continue
         backoff.succeeded()
         yield {label: (phase, notes.get(label, "")) for label, phase in phases.items()}
         if not goes_on:
+            lookout.finish()
             return
         time.sleep(_POLL)

@@ -10,9 +10,17 @@ from respot.pipeline.graph import Task
 from respot.settings.task import TaskSettings
 
 
-def shared_secrets(tasks: Sequence[Task]) -> list[str]:
-    """Those that all tasks have, and so the ones that the store may need."""
-    return [n for n in tasks[0].settings.secrets if all(n in t.settings.secrets for t in tasks)]
+def reconciles_secrets(
+    tasks: Sequence[Task], source_of: Callable[[TaskSettings], str | None]
+) -> list[str]:
+    """Those that all tasks have, which the store may need, and the addresses to notify.
+
+    They come from the first task's source.
+    """
+    first = tasks[0].settings
+    shared = (n for n in first.secrets if all(n in task.settings.secrets for task in tasks))
+    alike = (task.settings for task in tasks if source_of(task.settings) == source_of(first))
+    return list(dict.fromkeys([*shared, *(name for own in alike for name in own.notify.to)]))
 
 
 def secrets_by_source(

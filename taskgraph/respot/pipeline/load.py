@@ -11,7 +11,6 @@ from pathlib import Path
 from respot.base import folders
 from respot.base.addresses import is_bucket, resolve_store
 from respot.base.errors import UsageError, suggest
-from respot.base.registry import ORCHESTRATORS
 from respot.files.globs import matching
 from respot.pipeline.code_files import CodeFinder, Found
 from respot.pipeline.document import Map, Place, Text, as_map, as_texts, merged, read_document
@@ -26,7 +25,7 @@ from respot.pipeline.variables import read_variables
 from respot.pipeline.warnings import of_commands, of_project
 from respot.rendering.limits import OUT_OF_MEMORY, bounded
 from respot.settings.fields import keys_of
-from respot.settings.task import PIPELINE_KEYS, TASK_KEYS, Header, TaskSettings
+from respot.settings.task import FOR_ALL_TASKS, PIPELINE_KEYS, TASK_KEYS, Header, TaskSettings
 from respot.settings.values import TASK_NAME
 
 MAX_INCLUDES, MAX_INCLUDE_DEPTH = 1000, 32
@@ -88,10 +87,10 @@ def _read_with_includes(
 
 
 def _definitions(document: Map) -> dict[Text, Map]:
-    """Each task, with the orchestrators' blocks and the defaults merged in beneath it."""
+    """Each task, with the top-level blocks and the defaults merged in beneath it."""
     defaults = as_map(document.get("defaults"), '"defaults"', document.place)
     check_keys(defaults, TASK_KEYS)
-    defaults = merged(document.only(*ORCHESTRATORS.names), defaults)
+    defaults = merged(document.only(*FOR_ALL_TASKS), defaults)
     tasks = as_map(document.get("tasks"), '"tasks"', document.place)
     if not tasks:
         raise tasks.place.error('there are no tasks. Add one under "tasks", with a "run".')

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from respot.base.errors import suggest
 from respot.pipeline.document import Items, Map, Node, Text
-from respot.settings.fields import is_required, keys_of, shape_of
+from respot.settings.fields import declaration_of, is_required, keys_of, shape_of
 from respot.settings.scalars import is_null
 from respot.settings.values import BadValueError
 
@@ -79,6 +79,8 @@ def _block(block: Any, values: Mapping[str, Any], path: _Path) -> Any:
     for key, field in keys_of(block).items():
         if not is_null(values.get(key)):
             given[field.name] = _checked(field.type, values[key], (*path, key))
+        elif key in values and declaration_of(field).takes_null:
+            given[field.name] = None
         elif is_required(field):
             raise _FaultError((*path, key), "is missing")
     return block(**given)

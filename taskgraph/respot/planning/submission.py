@@ -14,6 +14,7 @@ from respot.base.parallel import in_parallel
 from respot.base.version import VERSION
 from respot.files.checksums import digest
 from respot.files.listing import total_size
+from respot.journal.records import About
 from respot.pipeline.graph import Graph, Task
 from respot.planning.local_data import list_data
 from respot.planning.submitted import SubmittedTask
@@ -32,12 +33,23 @@ from respot.store.transfers.progress import Meter
 
 
 class Submission:
-    def __init__(self, graph: Graph, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, graph: Graph, say: Callable[[str], None], hold_on_failure: float | None = None
+    ) -> None:
+        """`hold_on_failure` is in place of each task's own."""
+        self.hold_on_failure = hold_on_failure
+        self.warn = functools.cache(lambda text: say(f"warning: {text}"))  # once
         self.graph = graph
         self.say = say
         self.scope = digest([graph.store, graph.name])[:16]
         self._shared = functools.lru_cache(256)(self._shared_arguments)
         self._data = functools.cache(lambda address: list_data(Path(address), graph.project.root))
+
+    @functools.cached_property
+    def about(self) -> About:
+        project = self.graph.project
+        checkout = checkout_of(project.root, project.files - project.withheld)
+        return replace(checkout, values=dict(self.graph.overrides))
 
     def inputs(self, task: Task) -> list[Input]:
         tasks = self.graph.tasks
@@ -72,8 +84,7 @@ class Submission:
         lists = {inputs_name(found): found for found in map(self.inputs, tasks) if found}
         in_parallel(lambda wanted: put_inputs(store, wanted), lists.values())
         if tasks and store.is_browsable:
-            checkout = checkout_of(project.root, project.files - project.withheld)
-            about = replace(checkout, values=dict(self.graph.overrides))
+            about = self.about
 
             def describe(task: Task) -> None:
                 variables, recipe = {**task.variables, **task.matrix}, task.recipe._asdict()
@@ -106,6 +117,8 @@ class Submission:
 
     def submitted_task(self, task: Task, definition: Mapping[str, Any]) -> SubmittedTask:
         needs = [need.label for need in task.needs]
+        if (notify := task.settings.notify).to:
+            definition = {**definition, "notify": vars(notify) | {"pipeline": self.graph.name}}
         return SubmittedTask(
             task.label, task.key, needs, self.inputs(task), task.settings.retries, definition
         )
@@ -156,5 +169,9 @@ class Submission:
         tracking = flags.to_values(self.graph.tracking.placed(root))
         values = values_for(ExecSettings, settings) | tracking | {"wandb_group": self.graph.name}
         values["checkpoint_from"] = None
+        if not (values | more)["notify"]:
+            values |= {"notify_when": None, "notify_stuck_after": None}
+        hold = self.hold_on_failure or settings.hold_on_failure
+        values["hold_on_failure"] = None if root else hold  # This machine keeps the folder anyway.
         values["env"] = {} if root else {SUBMITTED_BY: VERSION}
         return flags.from_values(ExecSettings, values | more).to_arguments()

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from respot.base.parallel import few_or_parallel
 from respot.base.run_names import RunName
-from respot.journal.records import Attempt, Difference, Divergence, position
+from respot.journal.records import Attempt, Difference, Divergence, Hold, position
 from respot.journal.resumes import verdict_of
+from respot.notifying import events
 from respot.store.curve.wandb_runs import Opened, read_opened
 from respot.store.heartbeat import Heartbeat, is_live, read_heartbeat
 from respot.store.journal import Journal
@@ -60,6 +61,9 @@ class TaskStatus:
     last_healthy: int | str | None = None  # if it has diverged
     origin: str = ""  # KEY@STEP, if it began with another's checkpoint
     is_rolled_back: bool = False  # and no attempt has begun since
+    unsaved_seconds: float | None = None  # of running since its last checkpoint, if it runs now
+    stuck: str = ""  # why
+    hold: Hold | None = None
 
     @property
     def remarks(self) -> list[str]:
@@ -88,7 +92,9 @@ def _named(position: int | str | None) -> str:
     return f"step {position}" if isinstance(position, int) else str(position)
 
 
-def task_status(journal: Journal, *, with_past: bool = False) -> TaskStatus:
+def task_status(
+    journal: Journal, *, with_past: bool = False, stuck_after: float | None = None
+) -> TaskStatus:
     """`with_past` adds the attempts of the keys that it continues."""
     state = journal.state()
     history = journal.history() if with_past else [(journal.key, a) for a in journal.attempts()]
@@ -105,6 +111,10 @@ def task_status(journal: Journal, *, with_past: bool = False) -> TaskStatus:
         _attempt_status(a, beat, live and a is attempts[-1], _run_id(a, opened[a.wandb_id]))
         for a, beat in zip(attempts, beats, strict=True)
     )
+    unsaved = events.unsaved_seconds(journal, time.time()) if live else None
+    stuck = str(state.diverged) if live and state.diverged else ""
+    if unsaved and unsaved >= (stuck_after or events.STUCK_AFTER):
+        stuck = stuck or events.unsaved(state, unsaved).cause
     return TaskStatus(
         label=state.label,
         key=journal.key,
@@ -117,6 +127,9 @@ def task_status(journal: Journal, *, with_past: bool = False) -> TaskStatus:
         diverged=state.diverged,
         last_healthy=position(healthy[-1]) if healthy and state.diverged else None,
         origin=str(origin or ""),
+        unsaved_seconds=unsaved,
+        stuck=stuck,
+        hold=state.held(time.time()),
         is_rolled_back=state.has_gone_back and state.rolled_back is not None,
     )
 

@@ -43,6 +43,7 @@ _FORMATS = [known.name for known in RECOGNISED]
 _task = functools.partial(setting, group="the task")
 _checkpoints = functools.partial(setting, group=CHECKPOINTS)
 _limits = functools.partial(setting, group="retries and limits")
+_failures = functools.partial(setting, group="when it fails")
 _rendered = functools.partial(setting, group="flags that `respot render` writes for you")
 
 _Digest = Annotated[Line, values.digest]
@@ -247,6 +248,26 @@ class ExecSettings:
         None,
         pipeline_default=GIVE_UP_AFTER,
         help="fail after N interruptions in a row without progress",
+    )
+
+    notify: Listed[Annotated[Line, values.secret_name]] = _failures(
+        (),
+        key="notify.to",
+        help="send messages to the Apprise address in this environment variable",
+        about="Names of secrets. Each holds an Apprise address, for Slack, mail or a webhook.",
+    )
+    notify_when: Listed[Literal["failed", "stuck", "done"]] = _failures(
+        (), key="notify.when", help="an event to send a message for (failed and stuck)"
+    )
+    notify_stuck_after: Limit = _failures(
+        None,
+        key="notify.stuck_after",
+        help="how long a task may go without starting, or without a checkpoint (1h)",
+    )
+    hold_on_failure: Limit = _failures(
+        None,
+        key="hold_on_failure",
+        help="keep the machine and the folder for this long when the task has failed for good",
     )
 
     metric_formats: Listed[Annotated[Line, values.checked_by(parse_metrics)]] = setting(

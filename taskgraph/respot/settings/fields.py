@@ -25,6 +25,7 @@ class Declaration(NamedTuple):
     attribute: str = ""  # its name for templates, if not the last part of its key
     pipeline_default: object = MISSING  # if not that of a bare `exec`
     in_file: bool = True
+    takes_null: bool = False  # In a file, null then means none, and not the default.
 
     group: str = ""  # the heading in `--help`. A setting that has one has a flag.
     flag: str = ""  # if not its name, with hyphens

@@ -8,9 +8,8 @@ from dataclasses import is_dataclass
 from typing import Any, Literal
 
 from respot.base.defaults import Automatic
-from respot.base.registry import ORCHESTRATORS
 from respot.settings.fields import declaration_of, keys_of, shape_of
-from respot.settings.task import Header, TaskSettings, Wiring
+from respot.settings.task import FOR_ALL_TASKS, Header, TaskSettings, Wiring
 
 Json = dict[str, Any]
 
@@ -32,7 +31,7 @@ def pipeline_schema() -> Json:
         ),
     }
     one_task = {"$ref": "#/definitions/task"}
-    top = _fields(Header) | {name: task[name] for name in ORCHESTRATORS.names}
+    top = _fields(Header) | {name: task[name] for name in FOR_ALL_TASKS}
     top |= {
         "include": _described("files to merge first. This file wins", _listed(_SCALAR)),
         "vars_from": _described("YAML files to load as variables", _listed(_SCALAR)),

@@ -39,4 +39,7 @@ class Slurm:
     options: Listed[_Option] = ()
     setup: Listed[Line] = ()
     container: Literal["apptainer", "pyxis", "none"] = "apptainer"
+    runtime: (
+        Annotated[Line, matching(r"/.+(?<!\.gz)", "the absolute path of an unpacked bundle")] | None
+    ) = None
     workdir: Line | None = None

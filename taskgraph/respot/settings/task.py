@@ -101,6 +101,22 @@ class Checkpoint:
         return self.kept.last
 
 
+def _notify(value: object) -> object:
+    notify = value if isinstance(value, dict) else {"to": value}
+    if "to" not in notify:
+        raise ValueError('needs "to": the names of the secrets that hold its addresses')
+    return notify
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+@with_keys_of(ExecSettings, "notify")
+class Notify:
+    if TYPE_CHECKING:
+        to: Sequence[str]
+        when: Sequence[str]
+        stuck_after: float | None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Price:
     spot: Amount = setting(help="the price of one spot machine for an hour")
@@ -187,9 +203,11 @@ class TaskSettings:
         nodes: int
         retries: int
         own_grace: float | None
+        hold_on_failure: float | None
 
     watch: Listed[Line] = setting((), help="globs of further files that count in its key")
     checkpoint: Checkpoint = setting(Checkpoint, help="where it saves, and how it resumes")
+    notify: Annotated[Notify, _notify] = setting(Notify, help="who is told of it, and when")
     image: Image | None = setting(None, help="the container image")
     resources: Resources = setting(Resources, help="what it needs of a machine")
     spot: Literal["prefer", "require", "never"] = setting(
@@ -206,14 +224,19 @@ class TaskSettings:
         "resume", help="what a new `run` or `submit` does if the task has run before"
     )
 
+    def __post_init__(self) -> None:
+        if self.notify.to:
+            object.__setattr__(self, "secrets", [*dict.fromkeys([*self.secrets, *self.notify.to])])
+
     @property
     def grace(self) -> float:
         return DEFAULT_GRACE if self.own_grace is None else self.own_grace
 
 
+FOR_ALL_TASKS = ("notify", *ORCHESTRATORS.names)  # blocks of a task that may stand at the top too
 PIPELINE_KEYS = (
     *keys_of(Header),
     *("include", "vars", "vars_from", "defaults", "tasks"),
-    *ORCHESTRATORS.names,
+    *FOR_ALL_TASKS,
 )
 TASK_KEYS = ("run", "env", "matrix", *keys_of(Wiring), *keys_of(TaskSettings))

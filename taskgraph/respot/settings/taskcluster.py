@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from respot.settings.values import Duration, Image, Line, Listed, Variable, matching
+from respot.settings.values import (
+    Duration,
+    Image,
+    Line,
+    Listed,
+    PipArguments,
+    Variable,
+    matching,
+    server,
+)
 
 Queue = Annotated[
     Line, matching(r"[a-zA-Z0-9_-]{1,38}/[a-z]([-a-z0-9]{0,36}[a-z0-9])?", "like proj-x/gpu-spot")
@@ -25,7 +34,8 @@ class Taskcluster:
         | None
     ) = None
     env: Mapping[Variable, Line] = field(default_factory=dict)
-    install: Listed[Line] = ()
+    install: PipArguments = ()
+    runtime: Annotated[Line, server] | None = None
     template: Line | None = None
     scheduler_id: Annotated[Line, matching(r"[a-zA-Z0-9_-]{1,38}", "a scheduler id")] = "-"
     owner: Annotated[Line, matching(r".{1,255}", "at most 255 characters")] = "respot"

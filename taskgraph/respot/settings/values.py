@@ -4,6 +4,7 @@ A kind is a type, and the functions in its `Annotated` parse it, in order.
 """
 
 import re
+import shlex
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -130,6 +131,14 @@ def server(text: str) -> str:
     return text
 
 
+def secret_name(text: str) -> str:
+    """What is given in its place may well be the secret itself, so no message repeats it."""
+    if not re.fullmatch(VARIABLE_NAME, text):
+        problem = "must name the environment variable that holds the address, which is a secret"
+        raise BadValueError(problem, problem)
+    return text
+
+
 def _truth(text: str) -> bool:
     if (truth := _TRUTHS.get(text.lower())) is None:
         raise _mismatch(text, "true or false")
@@ -162,6 +171,41 @@ def _size(text: str) -> str:
     return match[1] + ("k" if unit == "K" else unit)
 
 
+def passed_on(*truths: str) -> Callable[[object], object]:
+    """As YAML has it, since it is the orchestrator that judges it. `truths` are no texts there."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, dict):
+            return {str(name): plain(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        if is_null(value) or isinstance(value, bool):
+            return value if isinstance(value, bool) else None
+        if isinstance(value, str) and type(value) is not str and value.lower() in truths:
+            return bool(value)
+        if isinstance(value, int):  # A file's mode is written 0440.
+            return int(str(value), 8) if re.fullmatch("0[0-7]+", str(value)) else int(value)
+        # A plain str, and no subclass that YAML would tag.
+        return float(value) if isinstance(value, float) else "".join(str(value))
+
+    return plain
+
+
+def _pip_arguments(value: object) -> object:
+    """One string is split as a shell would. `NAME @ URL` and `NAME >= 1` stay one argument."""
+    if not isinstance(value, str) or (";" in value and not value.startswith("-")):
+        return value
+    try:
+        words = shlex.split(value)
+    except ValueError as error:
+        raise ValueError(f"cannot be split into arguments: {error}".lower()) from None
+    arguments: list[str] = []
+    for word in words:
+        goes_on = arguments and (word[:1] in set("@<>=!") or arguments[-1][-1:] in set("@<>=,"))
+        arguments.append(f"{arguments.pop()} {word}" if goes_on else word)
+    return arguments
+
+
 key = matching(KEY, "a key: use letters, digits, _, - and .")
 digest = matching(r"[0-9a-f]{32}", "a digest from `respot render`")
 
@@ -181,3 +225,4 @@ Size = Annotated[Line, _size]
 Name = Annotated[Line, matching(TASK_NAME, "a name of letters, digits, _, - and .")]
 Variable = Annotated[Line, matching(VARIABLE_NAME, "a variable's name")]
 Image = Annotated[Line, matching(r"\S+", "an image's name")]
+PipArguments = Annotated[Sequence[Line], _pip_arguments, listed]

@@ -5,6 +5,7 @@ from respot.files.checksums import digest
 MARKER = "respot.json"
 PROBES = "probes"
 TASKS, INDEX, LEASES, COLLECTING = "tasks", "index", "leases", "gc"
+SENT = "sent"
 TEMPORARY = ".respot-tmp-"  # in a folder store, a write that is under way
 SYNCED = "synced"  # beside the copies of an offline W&B folder
 
@@ -56,6 +57,10 @@ def read_files_path(key: str, name: str) -> str:
 def given_path(key: str, node: int) -> str:
     """Only releases before 0.4.0 write it."""
     return f"{task_path(key)}/given/{node}.json"
+
+
+def told_path(key: str, message: str, number: int) -> str:
+    return f"{task_path(key)}/told/{message}-{number}.json"
 
 
 def attempts_path(key: str) -> str:
@@ -166,6 +171,14 @@ def inputs_path(name: str) -> str:
 
 def submission_path(name: str) -> str:
     return f"submissions/{name}.json"
+
+
+def sent_path_of(pipeline: str, id: str) -> str:
+    return f"{SENT}/{digest(pipeline)[:8]}-{id}.json"
+
+
+def end_path_of(sent: str) -> str:
+    return f"{sent.removesuffix('.json')}.end.json"
 
 
 def label_path(pipeline: str, label: str) -> str:

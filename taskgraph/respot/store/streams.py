@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 import threading
 from collections import deque
@@ -17,6 +18,7 @@ from respot.store.rereading import read_listed
 
 # The open segment is written again as it grows, so weeks of short lines stay few objects.
 _SEGMENT = 256 << 10
+_LONGEST_LINE = 500  # that is shown
 _USUAL_MEMORY, _MOST_MEMORY = 2 << 20, 32 << 20
 
 
@@ -133,3 +135,17 @@ class StreamReader:
                 start = self._offset if name == self._segment else 0
                 self._segment, self._offset = name, len(data)
                 yield data[start:]
+
+
+def last_lines(store: Store, key: str, attempt: int, count: int) -> list[str]:
+    """The end of an attempt's log."""
+    prefix = stream_path(key, attempt, "log")
+    parts = [store.read(f"{prefix}/{name}") or b"" for name in store.names(prefix)[-2:]]
+    return as_lines(b"".join(parts))[-count:]
+
+
+def as_lines(log: bytes) -> list[str]:
+    """As a terminal would leave them, with no colours and no earlier states of a progress bar."""
+    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log.decode(errors="replace"))
+    lines = (line.rstrip().rpartition("\r")[2] for line in text.split("\n"))
+    return [line[:_LONGEST_LINE] for line in lines if line]

@@ -236,10 +236,20 @@ def test_saves_that_are_not_stored_are_named_in_the_log_the_status_and_the_repor
 
 
 def test_at_the_latest_the_end_of_the_attempt_says_that_nothing_was_stored(box):
-    done = box.exec(*trainer("put('state.yaml'); exit(1)"), code=1)
+    script = "put('state.yaml'); print('written', flush=True); signal.pause()"
+    (attempt := box.start_exec("--grace=1", *trainer(script))).expect("written")
+    attempt.signal(signal.SIGTERM)
 
-    assert "It has written state.yaml, but none of that is a save" in done.stderr
+    assert "It has written state.yaml, but none of that is a save" in attempt.expect("warning")
+    attempt.wait()
     assert "state.yaml" in box.attempts()[0]["warnings"][0]
+
+
+def test_no_advice_on_saves_follows_the_error_of_a_command_that_never_saves(box):
+    done = box.exec(*trainer("put('state.yaml'); exit('no such corpus')"), code=1)
+
+    assert done.stderr.splitlines()[-2] == "no such corpus"
+    assert not box.attempts()[0]["warnings"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--checkpoint-dir=saves"]])

@@ -38,9 +38,9 @@ class Cluster(Namespace, Harness):
         box.add("trainer.py", "stepper.py")
 
     def add_nodes(self, spot=1):
-        self.nodes.add(f"{self.name}-steady")
+        self.nodes.add(f"{self.name}-steady", {"team": self.name})
         for number in range(spot):
-            self.nodes.add(f"{self.name}-spot-{number}", SPOT, [TAINT])
+            self.nodes.add(f"{self.name}-spot-{number}", SPOT | {"team": self.name}, [TAINT])
 
     def pipeline(self, tasks, **block):
         """Write a pipeline with these tasks, given as YAML, or as a whole file's content."""
@@ -55,6 +55,35 @@ class Cluster(Namespace, Harness):
             yaml.safe_dump(whole | {"kubernetes": own, "defaults": defaults}, sort_keys=False)
         )
 
+    def add_secret(self, name, value):
+        self.plane.call("PATCH", f"{self.core}/secrets/keys", {"stringData": {name: value}})
+
+    def log_in(self, user, role="respot-submitter"):
+        """From now on, the project's commands have only that Role, in this namespace."""
+        self.create("serviceaccounts", user)
+        self.kubectl(
+            "create", "rolebinding", user, f"--role={role}", f"--serviceaccount={self.name}:{user}"
+        )
+        config = yaml.safe_load(self.plane.kubeconfig.read_text())
+        config["users"][0]["user"]["token"] = self.token(user)
+        (path := self.box.top / f"{user}.kubeconfig").write_text(yaml.safe_dump(config))
+        self.box.env["KUBECONFIG"] = str(path)
+
+    def role_that_only_submits(self):
+        """It lacks the rights that are for `check`."""
+        rules = [
+            {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create", "list", "delete"]},
+            {"apiGroups": [""], "resources": ["pods", "services"], "verbs": ["list", "delete"]},
+            {"apiGroups": [""], "resources": ["events"], "verbs": ["list"]},
+            {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
+        ]
+        roles = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{self.name}/roles"
+        self.plane.call("POST", roles, {"metadata": {"name": "least"}, "rules": rules})
+        return "least"
+
+    def drivers(self):
+        return [j for j in self.items("jobs") if "respot/submission" in j["metadata"]["labels"]]
+
     def add_machines(self):
         self.add_nodes()
 
@@ -65,7 +94,10 @@ class Cluster(Namespace, Harness):
         return {job["metadata"]["uid"] for job in self.items("jobs")}
 
     def unfinished(self):
-        return [job for job in self.items("jobs") if not job["status"].get("succeeded")]
+        def has_ended(job):
+            return {c["type"] for c in job["status"].get("conditions", ())} & {"Complete", "Failed"}
+
+        return [job for job in self.items("jobs") if not has_ended(job)]
 
     def left_by_cancel(self):
         return [item for kind in ("jobs", "pods", "services") for item in self.items(kind)]

@@ -55,6 +55,12 @@ def kind(job, pods, *, nodes=1, seen=None, spot_wait=60):
         ({}, [{"unschedulable_since": NOW - 59}], None),
         ({}, [{"unschedulable_since": NOW - 61}], Kind.STARVED),
         ({}, [{"is_stuck": True}], None),
+        ({}, [{"is_stuck": True, "is_invalid": True}], Kind.FAILED),
+        ({"is_suspended": True, "queued_since": NOW - 59}, [], None),
+        ({"is_suspended": True, "queued_since": NOW - 61}, [], Kind.STARVED),
+        ({}, [exited(0, lingers=True)], Kind.COMPLETE),
+        ({}, [exited(1, lingers=True)], Kind.FAILED),
+        *(({}, [exited(code, lingers=True)], Kind.INTERRUPTED) for code in (69, 75)),
         ({}, [{"is_stuck": True, "created": NOW - STUCK_FOR - 1}], Kind.FAILED),
     ],
 )

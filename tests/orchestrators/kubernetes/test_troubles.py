@@ -33,7 +33,11 @@ def test_status_names_each_cause(cluster, box):
         ("unbuilt", "pending", "the image missing cannot be pulled"),
         ("locked", "pending", 'secret "absent" not found'),
         ("greedy", "pending", "exceeded quota: small"),
-        ("lacking", "failed", 'the image bare has no respot. Add it, or set "kubernetes.install"'),
+        (
+            "lacking",
+            "failed",
+            'the image bare has no respot. Add it, or set "kubernetes.runtime_image"',
+        ),
         ("blind", "failed", "denies access"),
     ]:
         cluster.noting(label, cause)
@@ -102,14 +106,16 @@ def test_a_quota_on_the_drivers_pod_is_reported_by_submit_and_by_wait(cluster, b
     cluster.add_nodes()
     cluster.create("resourcequotas", "cores", spec={"hard": {"limits.cpu": "100m"}})
     cluster.pipeline("t: {run: 'true'}")
+    cluster.log_in("ann", cluster.role_that_only_submits())
     waiting = cluster.start_waiting()
     assert "waits for room: exceeded quota: cores" in waiting.expect("The driver")
     waiting.expect("t: waiting (the driver: its Pod is refused: exceeded quota: cores")
 
     cluster.kubectl("patch", "quota", "cores", "-p", '{"spec": {"hard": {"limits.cpu": "2"}}}')
-    waiting.expect("t: waiting (its Pod is refused: failed quota: cores: must specify limits.cpu")
-    box.respot("cancel")
-    waiting.wait()
+    waiting.expect("t: failed (its Pod is refused: failed quota: cores: must specify limits.cpu")
+    assert waiting.wait() == 1
+    cluster.log_in("bob")
+    assert "would refuse the Pod of task t: failed quota" in cluster.submit(code=1).stderr
 
 
 def test_check_finds_what_the_cluster_would_refuse(cluster, box):
@@ -118,12 +124,24 @@ def test_check_finds_what_the_cluster_would_refuse(cluster, box):
     cluster.pipeline("t: {run: 'true', secrets: [TOKEN]}", **block)
     said = box.respot("check", "--on", "kubernetes", code=1).stdout
 
-    assert "problem  the rights of respot-task: missing: create jobs" in said
+    assert "problem  the rights of respot-task: missing: create jobs, get jobs" in said
     assert 'violates PodSecurity "restricted:latest". Set "kubernetes.restricted" to true' in said
     assert "problem  the secret keys: it has no TOKEN" in said
     assert "problem  the claim absent: it does not exist" in said
+    cluster.log_in("ann", cluster.role_that_only_submits())
+    said = box.respot("check", "--on", "kubernetes", code=1).stdout
+    assert 'problem  the Job of task t: it violates PodSecurity "restricted:latest"' in said
+    assert "the secret keys: you lack the right to get secrets" in said
+    cluster.pipeline("t: {run: 'true'}", restricted=True, user=None)
+    said = box.respot("check", "--on", "kubernetes").stdout
+    assert "unchecked the Pod of task t: you lack the right to create pods" in said
+
+    cluster.log_in("bob")
     cluster.pipeline("t: {run: 'true', nodes: 2}", restricted=True, install="x", queue="gpus")
-    assert "problem" not in box.respot("check", "--on", "kubernetes").stdout
+    lines = box.respot("check", "--on", "kubernetes").stdout.splitlines()[1:]
+    assert [line for line in lines if not line.startswith("ok")] == [
+        "unchecked the secret keys: you lack the right to get secrets"
+    ]
     assert not cluster.items("jobs")
 
 

@@ -22,6 +22,7 @@ class Deployment(Harness):
     def pipeline(self, tasks, top=(), **block):
         tasks = yaml.safe_load(tasks) if isinstance(tasks, str) else tasks
         block = {"queue": "p/spot", "control_queue": "p/control"} | block
+        block |= {"secret": "keys"} if "keys" in self.queue.secrets else {}
         whole = {"name": "p", "store": "taskcluster", "taskcluster": block, "tasks": tasks}
         self.box.pipeline(yaml.safe_dump(whole | dict(top), sort_keys=False))
 
@@ -29,6 +30,9 @@ class Deployment(Harness):
         """The name of a user's template that makes the budget small."""
         text = '{% extends "taskcluster/task.json.j2" %}{% block task %}retries: N{% endblock %}'
         return self.box.write("few.j2", text.replace("N", str(count))).name
+
+    def add_secret(self, name, value):
+        self.queue.secrets["keys"] = {name: value}
 
     def add_machines(self):
         self.workers.queues = list(QUEUES)

@@ -35,6 +35,7 @@ def _check_on(graph: Graph, arguments: Namespace) -> int:
     is_sound = True
     for check in check_all(connect(arguments.on, Submission(graph, note), arguments.context)):
         word = "ok" if not check.problem else "problem" if check.is_fatal else "note"
+        word = "unchecked" if check.is_unchecked else word
         print(f"{word:8} {check.subject}" + f": {check.problem}" * bool(check.problem))
         is_sound = is_sound and word != "problem"
     return 0 if is_sound else 1

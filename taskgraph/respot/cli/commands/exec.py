@@ -68,6 +68,8 @@ def run(arguments: Namespace) -> NoReturn:
         raise UsageError(f"--keep-best {settings.keep_best} needs --keep-best-mode min or max")
     if not settings.keep_best and (settings.keep_best_mode or settings.keep_best_count > 1):
         raise UsageError("--keep-best-mode and --keep-best-count need --keep-best METRIC")
+    if not settings.notify and (settings.notify_when or settings.notify_stuck_after):
+        raise UsageError("--notify-when and --notify-stuck-after need --notify NAME")
     from respot.attempt.entrypoint import run_attempt
 
     # This process may live for weeks, and must not grow.

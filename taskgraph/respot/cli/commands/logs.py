@@ -20,6 +20,7 @@ from respot.store.journal import Journal
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_selection(parser)
+    flags.add_submission(parser, "read")
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
     flags.add(parser, "--driver", "print the log of the driver, or of Taskcluster's follow-up task")
     flags.add(parser, "--attempt N", "print only this attempt", values.count)
@@ -76,7 +77,7 @@ def _print_false_starts(tasks: Sequence[SelectedTask], arguments: Namespace) -> 
     """What an entrypoint said before it could claim an attempt is with the orchestrator alone."""
     orchestrator, has_printed = orchestrator_of(tasks, arguments), False
     for task in tasks:
-        output = orchestrator.log(task.source[1]) if orchestrator and task.source else b""
+        output = orchestrator.log(task.journal.key) if orchestrator else b""
         if output := output or task.journal.state().note.encode():
             print(f"==> {task.label}, before its first attempt <==", file=sys.stderr)
             sys.stdout.buffer.write(output.rstrip(b"\n") + b"\n")

@@ -17,12 +17,15 @@ from respot.cli import flags
 from respot.cli.text import note
 from respot.journal.retries import Exit
 from respot.orchestrators.api import Orchestrator
+from respot.orchestrators.errors import TasksFailedError
+from respot.orchestrators.lookout import require_apprise
 from respot.orchestrators.reconcile import Phase
 from respot.planning.submitted import Submitted, VersionError, get_submitted
 from respot.settings import values
 from respot.store.api import Store
 from respot.store.opening import open_store
 
+_TASKS_FAILED = 3  # 1 and 2 mean that reconcile itself cannot run.
 _log = logging.getLogger(__name__)
 
 
@@ -50,6 +53,9 @@ def run(arguments: Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         counts = Counter(phase.value for phase in _reconcile(arguments).values())
+    except TasksFailedError as error:
+        note(str(error))
+        return _TASKS_FAILED
     except VersionError as error:
         note(f"{error.problem}. Upgrade respot in the driver's or control image.")
         return 2 if arguments.unknown else 1
@@ -74,6 +80,7 @@ def _reconcile(arguments: Namespace) -> Mapping[str, Phase]:
         raise VersionError(
             f'it knows no orchestrator "{submitted.orchestrator}"', submitted.version
         )
+    require_apprise(submitted)
     orchestrator: type[Orchestrator] = ORCHESTRATORS.load(submitted.orchestrator)
     try:
         return orchestrator.reconcile(store, submitted, after=arguments.after, say=note)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
@@ -15,9 +16,13 @@ from respot.base.units import duration_text
 from respot.cli import flags
 from respot.cli.selection import SelectedTask, orchestrator_of, selected_tasks
 from respot.cli.text import note, or_dash, pairs, table
+from respot.notifying.events import STUCK_AFTER, waited
+from respot.report.prometheus import exposition
 from respot.report.status import AttemptStatus, TaskStatus, task_status
 from respot.store import json_records, paths
 from respot.store.catalog.keys import current_entry
+from respot.store.catalog.submissions import read_sent
+from respot.store.heartbeat import last_seen
 from respot.store.journal import Journal
 
 if TYPE_CHECKING:
@@ -42,13 +47,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     flags.add_listing(parser)
     flags.add_orchestrator(parser, "--on", flags.LAST_SUBMITTED)
     flags.add(parser, "--watch -w", "keep updating until no task is running or waiting")
+    flags.add_submission(parser, "show")
+    parser.add_argument(
+        "--format", choices=("text", "json", "prometheus"), help="what to print (text)"
+    )
 
 
 def run(arguments: Namespace) -> int:
     tasks = selected_tasks(arguments)
+    form = arguments.format or ("json" if arguments.json else "text")
     if arguments.watch:
-        if arguments.json:
-            raise UsageError("--watch cannot be combined with --json")
+        if form != "text":
+            flag = "--json" if arguments.json else f"--format {form}"
+            raise UsageError(f"--watch cannot be combined with {flag}")
         from respot.cli.watch import watch  # rich is slow to import.
 
         watch(tasks, lambda: _remote_statuses(tasks, arguments))
@@ -57,7 +68,12 @@ def run(arguments: Namespace) -> int:
     if any(status.state != "done" for status in statuses):
         remotes = _remote_statuses(tasks, arguments)
         statuses = [_merged(status, remotes.get(status.key)) for status in statuses]
-    if arguments.json:
+        statuses = _with_long_waits(tasks, statuses, remotes)
+    if form == "prometheus":
+        source, sent = tasks[0].source, tasks[0].sent
+        pipeline = source[0].submission.graph.name if source else sent.pipeline if sent else ""
+        print(exposition(pipeline, statuses), end="")
+    elif form == "json":
         print(json_records.encode({"tasks": list(map(asdict, statuses))}, indent=2).decode())
     else:
         print("\n".join(map(_text, statuses)))
@@ -89,7 +105,8 @@ def _point_to_runs(tasks: Sequence[SelectedTask], labels: Sequence[str], *, is_a
 
 
 def stored_status(task: SelectedTask, *, with_past: bool = False) -> TaskStatus:
-    status = replace(task_status(task.journal, with_past=with_past), label=task.label)
+    status = task_status(task.journal, with_past=with_past, stuck_after=_stuck_after(task))
+    status = replace(status, label=task.label)
     if not task.outdated:
         return status
     why = task.outdated
@@ -105,8 +122,7 @@ def _remote_statuses(
 ) -> Mapping[str, RemoteStatus]:
     try:
         orchestrator = orchestrator_of(tasks, arguments)
-        wanted = [task.source[1] for task in tasks if task.source]
-        return orchestrator.describe(wanted) if orchestrator else {}
+        return orchestrator.describe([task.journal.key for task in tasks]) if orchestrator else {}
     except RespotError as error:
         if arguments.on:
             raise
@@ -126,11 +142,51 @@ def _merged(status: TaskStatus, remote: RemoteStatus | None) -> TaskStatus:
     return replace(status, state=remote.state, note=remote.note or status.note)
 
 
+def _stuck_after(task: SelectedTask) -> float | None:
+    return task.source[1].settings.notify.stuck_after if task.source else None
+
+
+def _with_long_waits(
+    tasks: Sequence[SelectedTask], statuses: list[TaskStatus], remotes: Mapping[str, RemoteStatus]
+) -> list[TaskStatus]:
+    """A task can have waited only since it was submitted, its needs ended, and it last ran."""
+    held_up = {
+        s.key
+        for s in statuses
+        if s.key in remotes and (s.state == "pending" or (s.state == "waiting" and s.note))
+    }
+    source, store, since = tasks[0].source, tasks[0].journal.store, dict[str, float]()
+    pipeline = source[0].submission.graph.name if source else None
+    for sent, _ in read_sent(store, pipeline, ended=False) if held_up else ():
+        keys = {task.label: task.key for task in sent.tasks}
+        for task in (task for task in sent.tasks if task.key in held_up):
+            states = [
+                Journal(store, keys[one]).state()
+                for one in (task.label, *task.needs)
+                if one in keys
+            ]
+            if all(state.output for state in states[1:]):
+                since[task.key] = max(sent.time, *(last_seen(store, state) for state in states))
+
+    def judged(task: SelectedTask, status: TaskStatus) -> TaskStatus:
+        seconds = time.time() - since.get(status.key, math.inf)
+        is_long = seconds >= (_stuck_after(task) or STUCK_AFTER)
+        return replace(status, stuck=waited(seconds)) if is_long else status
+
+    return list(map(judged, tasks, statuses))
+
+
 def _text(status: TaskStatus) -> str:
     lines = [f"{status.label}: {status.state}  (key {status.key})"]
     lines += [f"  {remark}" for remark in status.remarks]
     if status.on_demand:
         lines.append("  it has moved to on-demand machines")
+    if status.stuck and not status.diverged:
+        lines.append(f"  {status.stuck}")
+    if hold := status.hold:
+        left = duration_text(max(0, hold.until - time.time()))
+        lines.append(f"  its machine and {hold.folder} are kept for {left}. To get in:")
+        lines.append(f"    {hold.command}")
     if status.note:
         lines.append(f"  {status.note}")
     if beat := status.heartbeat:

@@ -2,80 +2,115 @@
 
 from __future__ import annotations
 
+import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from respot.base.errors import name_some
+from respot.base.parallel import in_parallel
 from respot.cli import flags
 from respot.cli.loading import load_graph
-from respot.cli.planning import apply_and_show, summarise, wanted, with_needs
+from respot.cli.planning import plan_for_sending, wanted, with_needs
+from respot.cli.stopping import describe, show_stopped
 from respot.cli.text import note
+from respot.cli.waiting import wait
+from respot.orchestrators import submissions
 from respot.orchestrators.api import IsTaken, Orchestrator, Planned, connect
-from respot.orchestrators.reconcile import Phase, Phases
+from respot.orchestrators.submissions import Standing
+from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
+from respot.settings import values
+from respot.store.catalog.submissions import end_sent
+
+_MOST_NAMED = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     flags.add_earlier_state(parser)
     flags.add_orchestrator(parser, "--to", "the orchestrator", required=True)
+    about = "stop what your earlier submissions run and this one does not need, after a save"
+    flags.add(parser, "--supersede", about)
     flags.add(parser, "--wait", "wait for the pipeline to end, and exit 1 if a task fails")
+    flags.add(
+        parser, "--wait-timeout TIME", "wait at most this long, then exit 124", values.duration
+    )
+    about = "wait, and cancel the submission if a signal or --wait-timeout ends the wait"
+    flags.add(parser, "--cancel-on-exit", about)
+    flags.add_hold(parser)
 
 
 def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     tasks, overrides = wanted(graph, arguments)
-    orchestrator = connect(arguments.to, submission := Submission(graph, note), arguments.context)
-    orchestrator.will_follow = arguments.wait
+    submission = Submission(graph, note, arguments.hold_on_failure)
+    orchestrator = connect(arguments.to, submission, arguments.context)
+    has_limit = arguments.wait_timeout is not None
+    orchestrator.will_follow = arguments.wait or arguments.cancel_on_exit or has_limit
     tasks = with_needs(graph, tasks, overrides, lambda: orchestrator.planner)
-    leases = ExitStack()
+    leases, others = ExitStack(), list[Standing]()
 
     def plan(is_taken: IsTaken) -> Planned:
-        hand_over = leases.enter_context(submission.lease(orchestrator.planner.store, tasks))
-        before = orchestrator.planner.plan(tasks)
-        plans = apply_and_show(orchestrator.planner, before, overrides, is_taken)
-        is_changed = any(
-            old.state.failed or old.state.cancelled or old.undo or old.kind is not new.kind
-            for old, new in zip(before, plans, strict=True)
-        ) or any(old.state.attempt and old.state.has_gone_back for old in before)
-        if (planned := Planned(plans, is_changed)).due:
-            hand_over()
+        planned = plan_for_sending(orchestrator.planner, tasks, overrides, is_taken, leases)
+        if planned.due:
+            orchestrator.sent = submissions.name_for(orchestrator, tasks, others)
         return planned
 
+    def prepare() -> None:
+        others[:] = submissions.at_work(orchestrator)
+        _end_holds(orchestrator, tasks)
+        if arguments.supersede and overrides.continued:  # It goes on from what they save.
+            others[:] = _supersede(orchestrator, tasks, others)
+
     with leases:
-        done = orchestrator.submit(tasks, plan)
-    if not done:
-        print("Nothing to do.")
-        return 0
-    print(done)
-    if not arguments.wait:
+        done = orchestrator.submit(tasks, prepare, plan)
+    sent = orchestrator.sent
+    print(f"Submission {sent.id}. {done}" if sent else "Nothing to do.")
+    others = [one for one in others if one.sent != sent]
+    if arguments.supersede:
+        others = _supersede(orchestrator, tasks, others)
+    _name_others(orchestrator, others)
+    if sent and orchestrator.will_follow:
+        return wait(orchestrator, sent, arguments.wait_timeout, cancels=arguments.cancel_on_exit)
+    if sent:
         goes_on = "It goes on without this machine. " * (not orchestrator.needs_following)
         print(f"{goes_on}See `respot status`, `logs` and `cancel`.")
-        return 0
-    try:
-        return _wait(orchestrator)
-    except KeyboardInterrupt:
-        if orchestrator.needs_following:
-            note("what is running goes on. `respot submit --wait` starts the rest.")
-        else:
-            note("the pipeline goes on. `respot cancel` stops it.")
-        raise
+    return 0
 
 
-def _wait(orchestrator: Orchestrator) -> int:
-    shown: Phases = {}
-    for now in orchestrator.follow():
-        for label, (phase, text) in now.items():
-            is_news = shown.get(label) != (phase, text)
-            if is_news and (text or phase not in (Phase.WAITING, Phase.CACHED)):
-                print(f"{label}: {phase.value}" + f" ({text})" * bool(text))
-        shown = now
-    summarise({label: phase for label, (phase, _) in shown.items()})
-    is_right = all(phase.is_finished for phase, _ in shown.values())
-    planner = orchestrator.planner
-    for label in (label for label, (phase, _) in shown.items() if phase is Phase.DONE):
-        state = planner.journal(planner.submission.graph.tasks[label].key).state()
-        is_others = state.last_code != planner.submission.graph.project.digest
-        if changed := is_others and name_some(planner.changed_reads(state)):
-            note(f"{label} was another submission's, and read another {changed}. Submit again")
-            is_right = False
-    return 0 if is_right else 1
+def _end_holds(orchestrator: Orchestrator, tasks: Sequence[Task]) -> None:
+    """The job of a failed task that keeps its machine would pass for the task's next."""
+    states = in_parallel(lambda task: orchestrator.planner.journal(task.key).state(), tasks)
+    if held := {state.key: state.label for state in states if state.held(time.time())}:
+        note(f"giving back the machine that {name_some(held.values())} had kept")
+        orchestrator.cancel(held)
+
+
+def _supersede(
+    orchestrator: Orchestrator, tasks: Sequence[Task], others: Sequence[Standing]
+) -> list[Standing]:
+    """Gives the submissions that go on."""
+    own = [one for one in others if orchestrator.owns(one.sent)]
+    needed = {task.key for task in tasks}
+    own = [one for one in own if {task.key for task in one.sent.tasks} != needed]
+    rest = [one for one in others if one not in own]
+    keys = {key for one in own for key in one.due} - needed
+    show_stopped(orchestrator, submissions.stop(orchestrator, keys, own, rest), "superseded")
+    for one in own:
+        end_sent(orchestrator.planner.store, one.sent, "superseded")
+        print(f"The submission {one.sent.id} is superseded.")
+    return rest
+
+
+def _name_others(orchestrator: Orchestrator, others: Sequence[Standing]) -> None:
+    if not others:
+        return
+    print(f"Other submissions of {orchestrator.submission.graph.name} are still running:")
+    for one in others[-_MOST_NAMED:]:
+        print(f"  {describe(one.sent)}: {name_some(one.due.values(), 3)}")
+    is_own = any(orchestrator.owns(one.sent) for one in others)
+    print(
+        "`respot submissions` lists them all. " * (len(others) > _MOST_NAMED)
+        + "`respot cancel --submission ID` stops one."
+        + " `respot submit --supersede` stops your own." * is_own
+    )

@@ -39,6 +39,7 @@ class Api:
         self.context, default = _load(settings, context, fallback)
         self.namespace = namespace or default
         self.host = settings.host
+        self.warnings: list[str] = []  # that came with the last reply
         settings.retries = False
         # Our few paths are known, and discovery would want rights and a cache file.
         self._client = dynamic.DynamicClient(client.ApiClient(settings), discoverer=lambda *_: None)
@@ -70,6 +71,9 @@ class Api:
                 raise
         return None
 
+    def patch(self, kind: str, name: str, change: Mapping[str, Any]) -> None:
+        self.call("PATCH", self._path(kind, name), change)
+
     def delete(self, kind: str, name: str, uid: str, *, force: bool = False) -> None:
         """Delete that very object. A Job keeps its name until its Pods have ended."""
         how = {"gracePeriodSeconds": 0} if force else {"propagationPolicy": "Foreground"}
@@ -99,6 +103,7 @@ class Api:
         while True:
             try:
                 with self._request(method, path, body, **query) as reply:
+                    self.warnings = reply.headers.getlist("Warning")
                     return dict(json.loads(reply.data))
             except RequestError as error:
                 pause = backoff.failed()
@@ -120,7 +125,9 @@ class Api:
         from urllib3.exceptions import HTTPError
 
         timeout = _WATCH_SECONDS + 10 if "watch" in query else _TIMEOUT
-        options = {"query_params": list(query.items()), "_request_timeout": (10, timeout)}
+        options: Json = {"query_params": list(query.items()), "_request_timeout": (10, timeout)}
+        if method == "PATCH":
+            options["content_type"] = "application/merge-patch+json"
         try:
             yield self._client.request(method, path, body, serialize=False, **options)
         except ApiException as error:

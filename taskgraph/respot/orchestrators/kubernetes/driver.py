@@ -9,16 +9,19 @@ from __future__ import annotations
 import functools
 import logging
 import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from respot.base.errors import RespotError
+from respot.base.errors import RespotError, name_some
 from respot.journal import rules
-from respot.orchestrators.errors import RequestError
+from respot.journal.retries import should_move
+from respot.orchestrators.errors import RequestError, TasksFailedError, tolerating
+from respot.orchestrators.kubernetes import rendered
 from respot.orchestrators.kubernetes.client import Api
-from respot.orchestrators.kubernetes.objects import Job, refusal
+from respot.orchestrators.kubernetes.objects import Job, Pod, refusal, why_not_running
 from respot.orchestrators.kubernetes.rules import (
     Finding,
     Kind,
@@ -27,7 +30,13 @@ from respot.orchestrators.kubernetes.rules import (
     size_for,
     with_more_memory,
 )
-from respot.orchestrators.kubernetes.watch import Snapshot, WatchCache, release_overdue
+from respot.orchestrators.kubernetes.watch import (
+    Snapshot,
+    WatchCache,
+    read_refusals,
+    release_overdue,
+)
+from respot.orchestrators.lookout import DRIVERS_PATIENCE, Lookout
 from respot.orchestrators.reconcile import Journals, Phase, advance
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
@@ -51,6 +60,9 @@ class Driver:
         self._removed: set[str] = set()  # Jobs, by UID
         self._served: set[str] = set()
         self._round_began = 0.0
+        self._lookout = Lookout(store, say, DRIVERS_PATIENCE)
+        self._refused: tuple[float, dict[str, str]] = -math.inf, {}  # when it was asked, and why
+        self._submitted, self._has_begun = submitted, False
 
     def run(self) -> dict[str, Phase]:
         """Return when nothing more can run."""
@@ -58,29 +70,71 @@ class Driver:
             self._cache.changed.clear()
             try:
                 if snapshot := self._cache.snapshot():
-                    self._round_began = time.monotonic()
+                    uid = os.environ.get("RESPOT_JOB_UID")
+                    own = next((job for job in snapshot.drivers if job.uid == uid), None)
+                    if own and not self._has_begun:
+                        rendered.begin(
+                            self._journals.store,
+                            self._submitted,
+                            own,
+                            self._api.namespace,
+                            self._say,
+                        )
+                    self._round_began, self._has_begun = time.monotonic(), True
                     release_overdue(self._api, snapshot)
                     visit = functools.partial(self._visit, snapshot=snapshot)
                     if not advance(self._tasks, self._phases, visit):
+                        self._lookout.finish()
+                        if own:
+                            self._end(own, snapshot.pods_of(own))
                         return self._phases
             except RespotError as error:
                 self._tell("cluster", str(error))
             time.sleep(0.05)
             self._cache.changed.wait(_ROUND)
 
+    def _end(self, own: Job, pods: Sequence[Pod]) -> None:
+        """Have its own Job end as the pipeline has, for the cluster's alerts to see."""
+        has_sidecar = any(pod.has_sidecar for pod in pods)  # which would keep it running
+        if failed := [label for label, phase in self._phases.items() if phase is Phase.FAILED]:
+            limit = {"activeDeadlineSeconds": 1} if has_sidecar else {"backoffLimit": 0}
+            with tolerating(403):
+                self._api.patch("jobs", own.name, {"spec": limit})
+                raise TasksFailedError(f"{name_some(failed)} has failed")
+            self._say("it may not patch its Job to fail it. Apply respot's k8s/ folder again")
+        if has_sidecar:
+            self._api.delete("jobs", own.name, own.uid)
+
     def _visit(self, task: SubmittedTask, snapshot: Snapshot) -> Phase:
         try:
-            if job := snapshot.jobs.get(task.key):
+            if job := snapshot.of_tasks.get(task.key):
                 self._tend(task, job, snapshot)
-                return Phase.RUNNING
-            phase = self._start(task)
+            phase = Phase.RUNNING if job else self._start(task)
         except RespotError as error:  # The store or the cluster is away, or one journal is damaged.
             self._tell(task.label, str(error))
             self._due[task.label] = time.monotonic() + _RECHECK
             return Phase.WAITING
-        if phase.is_over:
+
+        def why() -> str:
+            trouble = job and why_not_running(
+                job, snapshot.pods_of(job), self._refusal(job, snapshot)
+            )
+            return trouble or self._said.get(task.label, "")
+
+        if not phase.is_over:
+            self._lookout.see_unfinished(task, why)
+        elif phase is not self._phases.get(task.label):
+            self._lookout.see_ended(task)
             self._tell(task.label, phase.value)
         return phase
+
+    def _refusal(self, job: Job, snapshot: Snapshot) -> str:
+        """Why a Job has had no Pod, which only an event says."""
+        if job.is_suspended or snapshot.pods_of(job) or time.time() - job.created < _RECHECK:
+            return ""
+        if time.monotonic() - self._refused[0] > _RECHECK:
+            self._refused = time.monotonic(), read_refusals(self._api)
+        return self._refused[1].get(job.uid, "")
 
     def _start(self, task: SubmittedTask) -> Phase:
         """Make a Job, unless the task has ended or is running elsewhere."""
@@ -145,7 +199,12 @@ class Driver:
             seen=seen,
             spot_wait=task.definition.get("spot_wait") if job.is_spot else None,
             now=time.time(),
+            refused=self._refusal(job, snapshot),
         )
+        # A queue preempts a Job by suspending it, and would give the same Job spot nodes again.
+        can_move = job.queued_since and job.is_spot and "on_demand" in task.definition
+        if can_move and state and not pods and should_move(state):
+            finding = Finding(Kind.STARVED, "its queue keeps taking its spot nodes away")
         if state and state.cancelled:
             finding = Finding(Kind.COMPLETE, "it is cancelled")
         if finding is None:

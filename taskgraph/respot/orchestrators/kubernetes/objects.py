@@ -9,8 +9,14 @@ from typing import Any
 
 from respot.base.units import parse_time
 
+CONTAINER, INSTALLER = "task", "install"
 _FORCE_MARGIN = 5.0
 _PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+# The API server's words for a Pod that it will never take: from validation, from Pod Security,
+# from a quota on what the Pod does not state, and from a LimitRange.
+_INVALID = re.compile(
+    r" is invalid: |violates PodSecurity|must specify| (usage|ratio) per (Container|Pod) "
+)
 _CONFIG = ("CreateContainerConfigError", "CreateContainerError")
 _START = ("StartError", "ContainerCannotRun")
 _NO_PROGRAM = re.compile(r'exec: ".*": |exec format error')
@@ -30,8 +36,10 @@ class Job:
     is_spot: bool = False
     is_terminating: bool = False
     is_suspended: bool = False
+    queued_since: float | None = None  # Kueue has not admitted it, or has taken its room away.
     is_complete: bool = False
     failure: str = ""  # the reason of its Failed condition
+    key: str = ""  # its task's
 
     @property
     def is_active(self) -> bool:
@@ -48,6 +56,8 @@ class Pod:
     container: str = ""  # the one with the last word
     has_started: bool = False
     has_ended: bool = False
+    has_sidecar: bool = False
+    lingers: bool = False  # The entrypoint has ended, and a sidecar keeps the Pod running.
     exit_code: int | None = None  # of the entrypoint
     is_disrupted: bool = False
     is_out_of_memory: bool = False
@@ -57,23 +67,27 @@ class Pod:
     deadline: float | None = None  # by which it was to have gone
     unschedulable_since: float | None = None
     is_stuck: bool = False  # on something that more nodes would not cure
+    is_invalid: bool = False  # on something that nothing would
     trouble: str = ""
 
     def is_overdue(self, now: float) -> bool:
         """Its kubelet would have ended it by now, so its node has vanished."""
-        return (
-            not self.has_ended and self.deadline is not None and now > self.deadline + _FORCE_MARGIN
-        )
+        is_there = self.lingers or not self.has_ended
+        return is_there and self.deadline is not None and now > self.deadline + _FORCE_MARGIN
 
 
 def job_of(raw: Mapping[str, Any]) -> Job:
     meta, conditions = raw["metadata"], _conditions(raw)
+    is_queued = raw["spec"].get("suspend") and "kueue.x-k8s.io/queue-name" in meta.get("labels", {})
+    since = conditions.get("Suspended", {}).get("lastTransitionTime", meta["creationTimestamp"])
     return Job(
         meta["name"],
         meta["uid"],
         label=meta.get("annotations", {}).get("respot/label", ""),
         submission=meta.get("labels", {}).get("respot/submission", ""),
         created=parse_time(meta["creationTimestamp"]),
+        key=meta.get("labels", {}).get("respot/key", ""),
+        queued_since=parse_time(since) if is_queued else None,
         is_spot=meta.get("labels", {}).get("respot/capacity") == "spot",
         is_terminating="deletionTimestamp" in meta,
         is_suspended=bool(raw["spec"].get("suspend")),
@@ -85,8 +99,13 @@ def job_of(raw: Mapping[str, Any]) -> Job:
 
 def pod_of(raw: Mapping[str, Any]) -> Pod:
     meta, status = raw["metadata"], raw.get("status", {})
-    own = raw["spec"]["containers"][0]["name"]
+    names = [container["name"] for container in raw["spec"]["containers"]]
+    own = CONTAINER if CONTAINER in names else names[0]
+    sidecars = {c["name"] for c in raw["spec"].get("initContainers", ()) if c.get("restartPolicy")}
+    sidecars |= set(names) - {own}
     containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    # A sidecar's end is not the task's. One that cannot start may hold the task up.
+    containers = [c for c in containers if c["name"] not in sidecars or "waiting" in c["state"]]
     troubled = [(c, text) for c in containers if (text := _trouble(c))]
     state: Mapping[str, Any] = next((c["state"] for c in containers if c["name"] == own), {})
     ended = state.get("terminated", {})
@@ -103,6 +122,9 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
     since = parse_time(unschedulable["lastTransitionTime"]) if unschedulable else None
     if unschedulable:
         trouble = f"its Pod cannot be scheduled: {unschedulable.get('message', 'it is gated')}"
+    has_ended = status.get("phase") in ("Succeeded", "Failed")
+    lingers = bool(ended and names[1:] and not has_ended)
+    waits = (c["state"].get("waiting", {}).get("reason") for c in containers)
     return Pod(
         meta["name"],
         meta["uid"],
@@ -111,7 +133,10 @@ def pod_of(raw: Mapping[str, Any]) -> Pod:
         created=parse_time(meta["creationTimestamp"]),
         container=troubled[0][0]["name"] if troubled else own,
         has_started="running" in state or bool(ended),
-        has_ended=status.get("phase") in ("Succeeded", "Failed"),
+        has_ended=has_ended or lingers,
+        has_sidecar=bool(names[1:]),
+        lingers=lingers,
+        is_invalid="InvalidImageName" in waits,
         exit_code=ended.get("exitCode"),
         is_disrupted="DisruptionTarget" in _conditions(raw) or is_rebooted,
         has_outgrown=has_outgrown,
@@ -137,14 +162,18 @@ def refusals(events: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     return {e["involvedObject"]["uid"]: refusal(e.get("message", "")) for e in ordered}
 
 
+def is_invalid(refused: str) -> bool:
+    return bool(_INVALID.search(refused))
+
+
 def refusal(message: str) -> str:
-    cause = re.sub(r"(?s).*?is forbidden: ", "", message)
+    cause = re.sub(r"(?s).*?is forbidden: |^Error creating: ", "", message)
     if "violates PodSecurity" in cause:
         return f'{cause.partition(": ")[0]}. Set "kubernetes.restricted" to true'
     if re.search(r'serviceaccount "respot-\w+" not found', cause):
         return f"{cause.rpartition(': ')[2]}. Apply respot's k8s/ folder to the namespace"
-    if "must specify" in cause:
-        return f"{cause}. Add that in a template's `resources` block, or in a LimitRange"
+    if is_invalid(cause) and re.search("limit|request|usage", cause):
+        return f'{cause}. Set that in "resources", or in a "patch"'
     return cause
 
 
@@ -177,10 +206,12 @@ def _trouble(container: Mapping[str, Any]) -> str:
         return "it ran out of memory"
     if ended.get("reason") in _START:
         if re.search(r'"respot": executable file not found', message):
-            return f'the image {image} has no respot. Add it, or set "kubernetes.install"'
+            return f'the image {image} has no respot. Add it, or set "kubernetes.runtime_image"'
+        if re.search(r"tools/bin/python.*no such file", message):
+            return f"the image {image} has no glibc, which respot's runtime needs"
         return f"its container cannot start: {message}"
     last = message.rpartition("\n")[2].removeprefix("respot: ") or f"exit {ended['exitCode']}"
-    return f"respot could not be installed: {last}" if container["name"] == "install" else last
+    return f"respot could not be installed: {last}" if container["name"] == INSTALLER else last
 
 
 def _conditions(raw: Mapping[str, Any], status: str = "True") -> dict[str, Any]:

@@ -10,7 +10,7 @@ from respot.base.units import duration_text, parse_size
 from respot.journal import rules
 from respot.journal.records import Outcome, State
 from respot.journal.retries import Ending, Exit, Policy, is_superseded
-from respot.orchestrators.kubernetes.objects import Job, Pod, newest
+from respot.orchestrators.kubernetes.objects import INSTALLER, Job, Pod, is_invalid, newest
 
 # Long enough to push an image or make a secret, and short enough for CI to end.
 STUCK_FOR = 3600.0
@@ -35,21 +35,36 @@ class Finding:
 
 
 def review(
-    job: Job, pods: Sequence[Pod], *, nodes: int, seen: int, spot_wait: float | None, now: float
+    job: Job,
+    pods: Sequence[Pod],
+    *,
+    nodes: int,
+    seen: int,
+    spot_wait: float | None,
+    now: float,
+    refused: str = "",
 ) -> Finding | None:
-    """`seen` is how many Pods the Job has had: an evicted one leaves no object behind."""
-    if job.is_complete:
-        return Finding(Kind.COMPLETE)
-    if job.is_suspended:
-        return None
+    """`seen` is how many Pods the Job has had: an evicted one leaves no object behind.
+
+    `refused` is why the cluster makes none.
+    """
     current = newest(pods)
     ended = [pod for pod in current if pod.has_ended]
+    # With a sidecar the Job neither completes nor fails, so its Pods' own codes decide.
+    if job.is_complete or sum(pod.exit_code == 0 for pod in ended) == nodes:
+        return Finding(Kind.COMPLETE)
+    if spot_wait and job.queued_since and now - job.queued_since > spot_wait:
+        return Finding(Kind.STARVED, f"its queue had no spot node in {duration_text(spot_wait)}")
+    if job.is_suspended:
+        return None
+    if is_invalid(refused):
+        return Finding(Kind.FAILED, f"its Pod is refused: {refused}")
     if any(pod.is_out_of_memory for pod in ended):
         return Finding(Kind.OUT_OF_MEMORY, "it ran out of memory")
     for pod in ended:
         if pod.has_outgrown or pod.is_unlucky:
             return Finding(Kind.OUT_OF_DISK if pod.has_outgrown else Kind.UNLUCKY, pod.trouble)
-    if job.failure:
+    if job.failure or any(pod.lingers and pod.exit_code for pod in ended):
         return _of_failure(job, ended)
     if any(pod.is_overdue(now) for pod in current):
         return Finding(Kind.INTERRUPTED, "its node has vanished")
@@ -61,7 +76,7 @@ def review(
     for pod in current:
         if spot_wait and pod.unschedulable_since and now - pod.unschedulable_since > spot_wait:
             return Finding(Kind.STARVED, f"no spot node took it in {duration_text(spot_wait)}")
-        if pod.is_stuck and now - pod.created > STUCK_FOR:
+        if pod.is_invalid or (pod.is_stuck and now - pod.created > STUCK_FOR):
             return Finding(Kind.FAILED, pod.trouble)
     return None
 
@@ -108,11 +123,12 @@ def with_more_memory(
 
 
 def _of_failure(job: Job, ended: Sequence[Pod]) -> Finding:
-    own = [pod for pod in ended if not pod.is_disrupted and pod.exit_code not in (0, *_INTERRUPTED)]
+    passing = (0, *_INTERRUPTED, *[Exit.STORE_UNAVAILABLE] * (not job.failure))
+    own = [pod for pod in ended if not pod.is_disrupted and pod.exit_code not in passing]
     # A node that is full or shutting down rejects Pods, and the Job counts that as a failure.
-    culprits = [pod for pod in own if pod.has_started or pod.container == "install"]
+    culprits = [pod for pod in own if pod.has_started or pod.container == INSTALLER]
     if culprits:
         return Finding(Kind.FAILED, culprits[0].trouble)
-    if job.failure in ("BackoffLimitExceeded", "PodFailurePolicy"):
+    if job.failure in ("", "BackoffLimitExceeded", "PodFailurePolicy"):
         return Finding(Kind.INTERRUPTED, "its Job has ended")
     return Finding(Kind.FAILED, f"its Job failed: {job.failure}")

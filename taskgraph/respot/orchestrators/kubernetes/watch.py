@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from respot.base.retry import Backoff
-from respot.orchestrators.errors import RequestError
+from respot.orchestrators.errors import RequestError, tolerating
 from respot.orchestrators.kubernetes.client import Api
-from respot.orchestrators.kubernetes.objects import Job, Pod, job_of, pod_of
+from respot.orchestrators.kubernetes.objects import Job, Pod, job_of, pod_of, refusals
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Snapshot:
 
     def pods_of(self, job: Job) -> list[Pod]:
         return self.pods.get(job.uid, [])
+
+    @functools.cached_property
+    def of_tasks(self) -> dict[str, Job]:
+        """By key. Where rendered ones have several, an active one, or else the newest."""
+        ordered = sorted(self.jobs.values(), key=lambda job: (job.is_active, job.created))
+        return {job.key: job for job in ordered if job.key}
 
     @property
     def drivers(self) -> list[Job]:
@@ -36,6 +43,14 @@ def selector(scope: str) -> str:
 def look(api: Api, scope: str) -> Snapshot:
     jobs, pods = (api.listing(kind, labelSelector=selector(scope))[0] for kind in ("jobs", "pods"))
     return _snapshot(map(job_of, jobs), map(pod_of, pods))
+
+
+def read_refusals(api: Api) -> dict[str, str]:
+    """By a Job's UID. Events only explain, so one can do without the right to list them."""
+    with tolerating(403):
+        wanted = "involvedObject.kind=Job,reason=FailedCreate"
+        return refusals(api.listing("events", fieldSelector=wanted)[0])
+    return {}
 
 
 def release_overdue(api: Api, snapshot: Snapshot) -> None:
@@ -110,4 +125,10 @@ def _snapshot(jobs: Iterable[Job], pods: Iterable[Pod]) -> Snapshot:
     by_job = defaultdict(list)
     for pod in pods:
         by_job[pod.job].append(pod)
-    return Snapshot({job.name: job for job in jobs}, dict(by_job))
+    found = {}
+    for job in jobs:  # A driver that has died beside a sidecar is never replaced.
+        is_dead = (
+            job.submission and job.is_active and any(p.lingers for p in by_job.get(job.uid, ()))
+        )
+        found[job.name] = replace(job, failure="its container has ended") if is_dead else job
+    return Snapshot(found, dict(by_job))

@@ -9,6 +9,7 @@ from respot.base.errors import RespotError, name_some
 from respot.base.retry import Backoff
 from respot.base.units import count_text
 from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
+from respot.orchestrators.lookout import DRIVERS_PATIENCE, Lookout
 from respot.orchestrators.programs import last_words
 from respot.orchestrators.reconcile import Phase, Phases, advance, observed
 from respot.orchestrators.secrets import unset_here
@@ -18,7 +19,6 @@ from respot.orchestrators.skypilot.reconcile import Jobs, Reconciler, note_of, s
 from respot.pipeline.graph import Task
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
-from respot.store.catalog.last_submission import LastTarget
 from respot.store.heartbeat import is_live
 
 _DRIVERS_LIFE = 2 * 86400.0  # Its token lasts three days, and a successor gets a new one.
@@ -27,6 +27,7 @@ _SECRETS = ": SkyPilot passes secrets on from this shell"
 
 
 class SkypilotOrchestrator(Orchestrator):
+    name, lists_everybodys = "skypilot", False
     _sent: tuple[Submitted, Planned, Reconciler]  # by `submit`, for `follow`
     _is_driven = False
 
@@ -51,10 +52,13 @@ class SkypilotOrchestrator(Orchestrator):
         if any(task.settings.secrets for task in tasks):
             yield Check("the secrets", unset_here(tasks, _SECRETS))
 
-    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
+    def submit(
+        self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
+    ) -> str:
         submitted, version = definitions.define(self.submission, tasks), client.version()
         if problem := unset_here(tasks, _SECRETS):
             raise RespotError(problem)
+        prepare()
         self._is_driven = bool(client.remote_server())
         reconciler = Reconciler(self.planner.store, self.submission.scope, acts=not self._is_driven)
         reconciler.look()
@@ -72,7 +76,7 @@ class SkypilotOrchestrator(Orchestrator):
         for task in planned.due:
             if (old := jobs.of_tasks.get(task.key)) and task.key not in taken:
                 self._put_behind(task.key, old)
-        self.send(planned.due, submitted, LastTarget("skypilot"))
+        self.send(planned.due, submitted)
         self._sent = submitted, planned, reconciler
         if not planned.due:
             return ""
@@ -102,27 +106,25 @@ class SkypilotOrchestrator(Orchestrator):
             why = last_words(client.log(own[-1].id))
             return Phase.STOPPED, f"the driver has gone: {note_of(own[-1])}. {why}"
 
-        return observed(
-            submitted.steps, planned.cached, visit, self.submission.say, reconciler.look
-        )
+        return observed(submitted.steps, planned.cached, visit, self.lookout, reconciler.look)
 
-    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
+    def describe(self, keys: Sequence[str]) -> Mapping[str, RemoteStatus]:
         jobs, found = Jobs(self.submission.scope).look(), {}
         driver = next(reversed(_active(jobs.drivers) or jobs.drivers), None)
-        for task in tasks:
-            job = jobs.of_tasks.get(task.key)
+        for key in keys:
+            job = jobs.of_tasks.get(key)
             if job and job.is_active:
-                found[task.key] = RemoteStatus("pending", note_of(job) * (job.status != "RUNNING"))
+                found[key] = RemoteStatus("pending", note_of(job) * (job.status != "RUNNING"))
             elif driver and (driver.is_active or driver.status.startswith("FAILED")):
                 note = f"the driver: {note_of(driver)}" * (driver.status != "RUNNING")
-                found[task.key] = RemoteStatus("waiting", note)
+                found[key] = RemoteStatus("waiting", note)
             elif job and job.status.startswith("FAILED"):
-                found[task.key] = RemoteStatus("stopped", note_of(job))
+                found[key] = RemoteStatus("stopped", note_of(job))
         return found
 
-    def log(self, task: Task | None) -> bytes:
+    def log(self, key: str | None) -> bytes:
         jobs = Jobs(self.submission.scope).look()
-        job = jobs.of_tasks.get(task.key) if task else next(reversed(jobs.drivers), None)
+        job = jobs.of_tasks.get(key) if key else next(reversed(jobs.drivers), None)
         return client.log(job.id) if job else b""
 
     def at_work(self) -> Mapping[str, str]:
@@ -158,7 +160,8 @@ class SkypilotOrchestrator(Orchestrator):
     ) -> Mapping[str, Phase]:
         reconciler = Reconciler(store, submitted.shared["scope"], acts=True)
         began, shown = time.monotonic(), dict[str, tuple[Phase, str]]()
-        for now in observed(submitted.steps, (), reconciler.visit, say, reconciler.look):
+        lookout = Lookout(store, say, DRIVERS_PATIENCE)
+        for now in observed(submitted.steps, (), reconciler.visit, lookout, reconciler.look):
             for label, (phase, note) in now.items():
                 if shown.get(label) != (phase, note):
                     say(f"{label}: {phase.value}" + f" ({note})" * bool(note))

@@ -66,9 +66,9 @@ class Reconciler:
         state = journal.state()
         if state.cancelled or (state.attempt and state.attempt.end):
             self._pace.hurry((task.key, state.next_attempt))
-        if job and job.is_active:
+        if job and job.is_active and not state.held(time.time()):
             return self._tend(task, job, state)
-        if job and self._acts and state.faulted != job_id(job.id):
+        if job and not job.is_active and self._acts and state.faulted != job_id(job.id):
             state = self._judge(task, job, state)
         is_own = bool(job and _is_of(state, job) and state.faulted != job_id(job.id))
         if phase := self._journals.decide(task, state, is_own_output=is_own):

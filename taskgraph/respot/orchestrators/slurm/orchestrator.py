@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from respot.base import folders
@@ -21,13 +23,27 @@ from respot.orchestrators.slurm.queueing import Queue
 from respot.pipeline.graph import Task
 from respot.planning.submitted import SubmittedTask
 from respot.store.catalog.last_submission import LastTarget
+from respot.store.catalog.submissions import Sent
 from respot.store.heartbeat import is_live
 
 _LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class SlurmOrchestrator(Orchestrator):
+    name = "slurm"
     _sent: tuple[Queue, Sequence[Task], Planned]  # by `submit`, for `follow`
+
+    def _who_is(self, login: str) -> str:
+        """A site may have several login nodes."""
+        return login
+
+    def sees(self, sent: Sent) -> bool:
+        """Whatever they are called, only this account's jobs are found."""
+        return sent.target == self.target
+
+    @property
+    def target(self) -> LastTarget:
+        return LastTarget(self.name, account=os.getuid())
 
     def render(self, tasks: Sequence[Task], *, upload: bool) -> str:
         text = "\n".join(scripts.script_of(self.submission, task).text for task in tasks)
@@ -56,16 +72,19 @@ class SlurmOrchestrator(Orchestrator):
             problem = f"the nodes must have this very folder, and {store} is seldom shared"
             yield Check("the store, from the nodes", problem, is_fatal=False)
 
-    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
+    def submit(
+        self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
+    ) -> str:
         for task in {task.name: task for task in tasks}.values():
             scripts.script_of(self.submission, task)
         client.slurm("sbatch", "--version")
         if problem := _unknown_partition(tasks) or _missing_secrets(tasks):
             raise RespotError(problem)
+        prepare()
         (queue := Queue(self.planner)).look_until_settled()
         planned = plan(queue.has)
         self._sent = queue, tasks, planned
-        self.send(planned.due, None, LastTarget("slurm"))
+        self.send(planned.due, None)
         if not planned.due:
             return ""
         queue.add(planned.due)
@@ -96,7 +115,7 @@ class SlurmOrchestrator(Orchestrator):
             if phase:
                 pace.hurry(task.key)
             is_queued = bool(job and job.is_active)
-            if phase and not is_queued:
+            if phase and (state.held(time.time()) or not is_queued):
                 return with_note(phase, state)
             if phase or is_live(journals.store, state):
                 return with_note(Phase.RUNNING, state)
@@ -105,22 +124,24 @@ class SlurmOrchestrator(Orchestrator):
             if state.output and job and job.state == "COMPLETED":  # Its data has changed since.
                 return Phase.DONE, ""
             status = self._status(task.key, job, state)
+            if job and status.state == "failed":
+                self.lookout.see_ended(task, status.note, job.id)
             return Phase.FAILED if status.state == "failed" else Phase.STOPPED, status.note
 
         steps = [self.submission.submitted_task(task, {}) for task in tasks]
-        return observed(steps, planned.cached, visit, self.submission.say, look)
+        return observed(steps, planned.cached, visit, self.lookout, look)
 
-    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
+    def describe(self, keys: Sequence[str]) -> Mapping[str, RemoteStatus]:
         (queue := Queue(self.planner)).look()
         found = {
-            task.key: self._status(task.key, job, self.planner.journal(task.key).state())
-            for task in tasks
-            if (job := queue.jobs.get(task.key)) or self.log(task)
+            key: self._status(key, job, self.planner.journal(key).state())
+            for key in keys
+            if (job := queue.jobs.get(key)) or self._log(key)
         }
         return {key: status for key, status in found.items() if status.state}
 
-    def log(self, task: Task | None) -> bytes:
-        return self._log(task.key) if task else b""
+    def log(self, key: str | None) -> bytes:
+        return self._log(key) if key else b""
 
     def at_work(self) -> Mapping[str, str]:
         (queue := Queue(self.planner)).look()

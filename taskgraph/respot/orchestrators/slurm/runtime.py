@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from respot.attempt.runtime import CHILD_VARIABLE, Identity, Notices, Runtime
+from respot.attempt.runtime import CHILD_VARIABLE, Identity, Notices, Runtime, shell_in
 from respot.journal.retries import GIVE_UP_AFTER, KILLED, MOVE_AFTER, RUN_AGAIN
 from respot.settings.exec import ExecSettings
 
@@ -19,6 +21,7 @@ _COMMAND_KILLED = 119
 
 class SlurmRuntime(Runtime):
     _job: OwnJob | None = None
+    is_reconciled = False
     _is_lead = True
     _has_outer = _is_outer = False
 
@@ -68,6 +71,12 @@ class SlurmRuntime(Runtime):
     def watch(self, notices: Notices) -> None:
         if self._job:
             self._job.watch(notices, is_lead=self._is_lead)
+
+    def way_in(self, folder: Path) -> str:
+        job = f"--jobid={os.environ['SLURM_JOB_ID']}"
+        return shlex.join(
+            ["srun", job, "--overlap", "--ntasks=1", "--pty", "sh", "-c", shell_in(folder)]
+        )
 
     def finish(self, code: int, notices: Notices) -> int:
         if self._job and (code in RUN_AGAIN or (code == KILLED and self._is_outer)):

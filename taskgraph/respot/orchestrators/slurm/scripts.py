@@ -60,6 +60,7 @@ def script_of(submission: Submission, task: Task) -> Script:
         "slurm/job.sh.j2",
         directives=[" ".join(map(_directive, group)) for group in groups],
         programs=shlex.quote(os.path.dirname(shutil.which(sys.argv[0]) or sys.executable)),
+        respot=shlex.quote(f"{block.runtime}/bin/respot" if block.runtime else "respot"),
         top=shlex.quote(str(top)),
         setup=block.setup,
         arguments=[_word(word) for word in arguments[1:]],
@@ -96,12 +97,13 @@ def _flags(submission: Submission, task: Task) -> list[list[str]]:
 
 
 def _container(submission: Submission, task: Task, top: Path) -> list[str]:
-    """The words between srun's own and the entrypoint, which is the image's."""
+    """The words between srun's own and the entrypoint, which is the image's or `runtime`'s."""
     image, kind, store = task.settings.image, task.settings.slurm.container, submission.graph.store
     if not image or kind == "none":
         return []
+    runtime = filter(None, [task.settings.slurm.runtime])
     in_place = [data.address for data in task.data if data.in_place]
-    paths = [path for path in (str(top), store, *in_place) if not is_bucket(path)]
+    paths = [path for path in (str(top), store, *in_place, *runtime) if not is_bucket(path)]
     if odd := next((path for path in paths if re.search("[,:]", path)), None):
         raise task.place.error(f"a container cannot be given {odd}, which has a , or a : in it")
     is_file = image.startswith("/") or image.endswith((".sif", ".sqsh"))

@@ -11,22 +11,24 @@ from respot.pipeline.graph import Graph
 from respot.rendering.templates import render_template
 
 
-def _render(graph: Graph, pipeline_file: str) -> str:
+def _render(graph: Graph, pipeline_file: str, orchestrator: str) -> str:
     task = next(iter(graph.tasks.values()))
     block = task.settings.taskcluster
     if not (queue := block.control_queue or block.queue):
         raise task.place.error('a decision task needs "taskcluster.control_queue" to run on')
     store = graph.store if is_bucket(graph.store) else ARTIFACTS
-    arguments = ["submit", pipeline_file, "--to=taskcluster"]
+    arguments = ["submit", pipeline_file, f"--to={orchestrator}"]
+    image = block.control_image or task.settings.image
     return render_template(
         "taskcluster/decision.yml.j2",
         taskcluster=block,
         queue=queue,
-        image=block.control_image or task.settings.image,
+        image=image,
         store=store,
-        submit=shlex.join(respot_command(block.install, arguments)),
+        # It leaves its own folder, so it fetches a bundle as a container does.
+        submit=shlex.join(respot_command(block, image or "none", arguments)),
     )
 
 
-_QUEUES = "taskcluster: {queue: proj-example/spot, control_queue: proj-example/ci}"
-decision_file = CiFile(".taskcluster.yml", _QUEUES, _render)
+_NEXT = "`respot check{file} --on taskcluster` names the scopes that it takes."
+decision_file = CiFile(".taskcluster.yml", _render, ["taskcluster"], _NEXT)

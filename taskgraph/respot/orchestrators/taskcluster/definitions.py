@@ -14,13 +14,14 @@ from respot.base.addresses import is_artifacts
 from respot.base.errors import UsageError
 from respot.journal.retries import MOVE_AFTER, Exit
 from respot.orchestrators.installing import APART
-from respot.orchestrators.secrets import shared_secrets
+from respot.orchestrators.secrets import reconciles_secrets
 from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, chain_id, task_id, timestamp
 from respot.orchestrators.taskcluster.scopes import held_form, scopes_to_create, store_scopes
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.rendering.templates import render_template
+from respot.settings.taskcluster import Taskcluster
 
 Definition = dict[str, Any]
 
@@ -30,6 +31,11 @@ LIFE, FOLLOW_UP_LIFE = 116 * HOUR, 119 * HOUR
 KEPT = 365 * 24 * HOUR
 _MOST_DEPENDENCIES = 10_000
 _LARGEST_BODY = 9_000_000
+BUNDLE = "respot-bundle"  # in a task's folder
+_FETCH = (
+    'tools=$(mktemp -d); { curl -fsSL "$0" || wget -qO- "$0"; } | tar -xzC "$tools" || exit 69; '
+    'exec "$tools/respot/bin/respot" "$@"'
+)
 _INSTALL = 'tools=$(mktemp -d); {} {} || exit 69; exec "$tools/bin/python" -I -m respot "$@"'
 
 
@@ -122,10 +128,21 @@ def follow_up(submitted: Submitted, key: str, task: str, deadline: float, now: f
     }
 
 
-def respot_command(install: Sequence[str], arguments: Sequence[str]) -> list[str]:
-    if not install:
-        return ["respot", *arguments]
-    return ["sh", "-ec", _INSTALL.format(APART, shlex.join(install)), "respot", *arguments]
+def respot_command(block: Taskcluster, image: str | None, arguments: Sequence[str]) -> list[str]:
+    """With no image, the worker itself fetches a bundle, and keeps it for the next task."""
+    if block.runtime and not image:
+        return [f"{BUNDLE}/respot/bin/respot", *arguments]
+    if block.runtime:
+        return ["sh", "-ec", _FETCH, block.runtime, *arguments]
+    if block.install:
+        return [
+            "sh",
+            "-ec",
+            _INSTALL.format(APART, shlex.join(block.install)),
+            "respot",
+            *arguments,
+        ]
+    return ["respot", *arguments]
 
 
 def _check(task: Task) -> None:
@@ -152,7 +169,8 @@ def _task(
 ) -> Definition:
     settings, block = task.settings, task.settings.taskcluster
     # The worker kills a task at maxRunTime with no warning. Its clock starts before ours.
-    head_start = settings.grace + (min(300, block.max_run_time / 10) if block.install else 0)
+    is_fetched = block.install or block.runtime
+    head_start = settings.grace + (min(300, block.max_run_time / 10) if is_fetched else 0)
     queue = block.queue if spot else block.on_demand_queue or block.queue
     secret = block.secret if settings.secrets else None
     arguments = submission.exec_arguments(
@@ -177,7 +195,8 @@ def _task(
         image=settings.image,
         scopes=list(dict.fromkeys([*scopes, *block.scopes])),
         routes=list(dict.fromkeys(routes)),
-        command=respot_command(block.install, arguments),
+        command=respot_command(block, settings.image, arguments),
+        holds=submission.hold_on_failure or settings.hold_on_failure,
         max_run_time=math.ceil(block.max_run_time),
     )
 
@@ -195,9 +214,11 @@ def _follow_up(
     block = task.settings.taskcluster
     if not block.control_queue:
         return None
-    shared = shared_secrets(tasks)
+    shared = reconciles_secrets(tasks, lambda settings: settings.taskcluster.secret)
+    if is_artifacts(store):  # It takes no secret to reach those.
+        shared = [name for name in shared if any(name in t.settings.notify.to for t in tasks)]
     arguments = ["reconcile", f"--store={store}"]
-    if shared and not is_artifacts(store):
+    if shared:
         arguments += [f"--taskcluster-secret={block.secret}", *(f"--secret={n}" for n in shared)]
     own = {"taskQueueId": block.control_queue, "schedulerId": scheduler, "scopes": []}
     scopes = {scope for definition in (*made, own) for scope in scopes_to_create(definition)}
@@ -215,7 +236,8 @@ def _follow_up(
         image=block.control_image or task.settings.image,
         scopes=sorted({held_form(scope, held) or scope for scope in scopes}),
         routes=[],
-        command=respot_command(block.install, arguments),
+        command=respot_command(block, block.control_image or task.settings.image, arguments),
+        holds=False,
         max_run_time=HOUR,
     )
 
@@ -223,7 +245,7 @@ def _follow_up(
 def _rendered(name: str, own: Path | None, task: Task, **context: object) -> Definition:
     settings = task.settings
     context |= {"task": task, "settings": settings, "taskcluster": settings.taskcluster}
-    text = render_template(name, own, exit=Exit, **context)
+    text = render_template(name, own, exit=Exit, bundle=BUNDLE, **context)
     if len(text) > _LARGEST_BODY:
         raise task.place.error(f'task "{task.label}" is {len(text):,} bytes; the queue takes 9 MB')
     try:

@@ -14,7 +14,8 @@ from respot.base.parallel import in_parallel
 from respot.base.units import count_text
 from respot.journal import rules
 from respot.orchestrators.api import Check, IsTaken, Orchestrator, Planned, RemoteStatus
-from respot.orchestrators.reconcile import Phase, Phases, observed, with_dependants
+from respot.orchestrators.lookout import DRIVERS_PATIENCE, Lookout
+from respot.orchestrators.reconcile import Phase, Phases, observed, with_dependants, with_note
 from respot.orchestrators.secrets import secrets_by_source
 from respot.orchestrators.taskcluster import definitions
 from respot.orchestrators.taskcluster.client import Client, Status
@@ -41,6 +42,7 @@ _NO_FOLLOW_UPS = (
 
 
 class TaskclusterOrchestrator(Orchestrator):
+    name = "taskcluster"
     _sent: tuple[Successors, Planned]  # by `submit`, for `follow`
 
     @functools.cached_property
@@ -73,12 +75,15 @@ class TaskclusterOrchestrator(Orchestrator):
         if not submitted.shared["follow_up"]:
             yield Check("follow-up tasks", _NO_FOLLOW_UPS, is_fatal=False)
 
-    def submit(self, tasks: Sequence[Task], plan: Callable[[IsTaken], Planned]) -> str:
+    def submit(
+        self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
+    ) -> str:
         if "TASKCLUSTER_PROXY_URL" in os.environ and not is_artifacts(self.submission.graph.store):
             _load_secrets(tasks[0])
         submitted = self._define(tasks)
         if lacking := self._lacking_scopes(tasks, submitted):
             raise RespotError(f"nothing was sent, as you lack the scope {name_some(lacking, 20)}")
+        prepare()
         successors = self._successors(submitted)
         in_parallel(lambda task: self._mark_if_killed(successors, task.key), tasks)
 
@@ -107,14 +112,21 @@ class TaskclusterOrchestrator(Orchestrator):
             last = state.status if state.phase is Phase.WAITING else None
             if last and last.is_resolved and now - ended.setdefault(last.id, now) >= patience:
                 successors.follow(task.key)
+            if state.phase is Phase.FAILED and state.status and not patience:
+                self.lookout.see_ended(task, state.note, state.status.id)
+            if state.phase is Phase.RUNNING and self.planner.journal(task.key).state().held(
+                time.time()
+            ):
+                return with_note(Phase.FAILED, self.planner.journal(task.key).state())
             return state.phase, state.note or _status_text(state.status)
 
-        return observed(successors.submitted.steps, planned.cached, visit, self.submission.say)
+        return observed(successors.submitted.steps, planned.cached, visit, self.lookout)
 
-    def describe(self, tasks: Sequence[Task]) -> Mapping[str, RemoteStatus]:
-        successors, keys, found = self._recall(), {task.key for task in tasks}, {}
-        wanted = [task for task in successors.submitted.steps if task.key in keys]
-        for task, state in zip(wanted, in_parallel(successors.observe, wanted), strict=True):
+    def describe(self, keys: Sequence[str]) -> Mapping[str, RemoteStatus]:
+        known = {t.key: (one, t) for one in self._known(keys) for t in one.submitted.steps}
+        wanted, found = [known[key] for key in keys if key in known], {}
+        states = in_parallel(lambda pair: pair[0].observe(pair[1]), wanted)
+        for (_, task), state in zip(wanted, states, strict=True):
             if last := state.status:
                 ended = {Phase.FAILED: "failed", Phase.STOPPED: "cancelled"}.get(state.phase)
                 word = {"pending": "pending", "running": "starting"}.get(last.state, "waiting")
@@ -122,12 +134,12 @@ class TaskclusterOrchestrator(Orchestrator):
                 found[task.key] = RemoteStatus(ended or word, note)
         return found
 
-    def log(self, task: Task | None) -> bytes:
+    def log(self, key: str | None) -> bytes:
         successors = self._recall()
         submitted = successors.submitted
-        keys = [task.key] if task else [each.key for each in submitted.steps]
-        found = [t for key in keys for t in successors.chain(key).refresh().tasks]
-        if not task:
+        keys = [key] if key else [task.key for task in submitted.steps]
+        found = [t for each in keys for t in successors.chain(each).refresh().tasks]
+        if not key:
             unfinished = (t.id for t in found if t.state != "completed")
             names = (definitions.follow_up_id(submitted, t) for t in unfinished)
             found = list(filter(None, map(self._client.status, names)))
@@ -182,6 +194,11 @@ class TaskclusterOrchestrator(Orchestrator):
         if not after:
             raise UsageError("on Taskcluster, --after must name the key whose task has ended")
         states = Successors(Client(), store, submitted, say).follow(after)
+        lookout = Lookout(store, say, DRIVERS_PATIENCE)
+        for task in (task for task in submitted.steps if task.key == after):
+            if (state := states.get(task.label)) and state.phase is Phase.FAILED and state.status:
+                lookout.see_ended(task, state.note, state.status.id)
+        lookout.finish()
         return {label: state.phase for label, state in states.items()}
 
     def _start(self, successors: Successors, planned: Planned) -> str:

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from respot.attempt.runtime import Identity, Notices, Runtime
 from respot.base.debug import best_effort
@@ -45,6 +46,11 @@ class TaskclusterRuntime(Runtime):
             if not isinstance(fields.get(name), str | int):
                 raise RespotError(f"the secret {source} has no text under {name}")
             os.environ[name] = str(fields[name])
+
+    def way_in(self, folder: Path) -> str:
+        """The worker's shell is in the web interface."""
+        root = os.environ.get("TASKCLUSTER_ROOT_URL", "").rstrip("/")
+        return f"open {root}/tasks/{os.environ['TASK_ID']}/connect"
 
     def watch(self, notices: Notices) -> Exit | None:
         """The worker would kill the task at its deadline or a cancel, with no warning."""

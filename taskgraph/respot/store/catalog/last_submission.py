@@ -27,6 +27,8 @@ class LastTarget(Struct, frozen=True):
     namespace: str | None = None
     submission: str | None = None
     earlier: tuple[str, ...] = ()  # other submissions that were still at work
+    account: int | None = None  # the user id that has the jobs, on Slurm
+    sent: tuple[str, ...] = ()  # the ids of the last submissions, in a store that cannot be listed
 
     @property
     def submissions(self) -> list[str]:

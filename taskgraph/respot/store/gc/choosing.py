@@ -118,8 +118,9 @@ def unneeded(inventory: Inventory, doomed: Collection[str]) -> dict[str, list[Ob
     submissions = {
         path
         for path, keys in inventory.submissions.items()
-        if (known if path in last else unfinished).intersection(keys)
+        if (known if path in last or path in inventory.rendered else unfinished).intersection(keys)
     }
+    uses += [own for path, own in inventory.rendered.items() if path in submissions]
     needed = {
         "code": {one.code for one in uses},
         "data": {name for one in uses for name in one.data},
@@ -142,7 +143,9 @@ def unneeded(inventory: Inventory, doomed: Collection[str]) -> dict[str, list[Ob
         if target.submissions
         and not submissions & {*map(paths.submission_path, target.submissions)}
     }
-    for top in ("pipelines", "submissions", "labels"):
+    sent = [path for path, keys in inventory.sent.items() if known.isdisjoint(keys)]
+    gone |= {*sent, *map(paths.end_path_of, sent)}
+    for top in ("pipelines", "submissions", "labels", paths.SENT):
         found[top] = [one for one in inventory.shared[top] if one.path in gone]
     return {top: objects for top, objects in found.items() if objects}
 

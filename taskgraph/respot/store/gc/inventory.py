@@ -16,15 +16,26 @@ from respot.journal.records import Record, State
 from respot.settings.values import KEY
 from respot.store import json_records, paths
 from respot.store.api import Object, Store
-from respot.store.catalog.descriptions import Description
+from respot.store.catalog.descriptions import Description, Uses
 from respot.store.catalog.last_submission import LastRun, LastTarget
+from respot.store.catalog.submissions import Sent
 from respot.store.gc import ownership
 from respot.store.gc.leases import Lease, read_leases
 from respot.store.heartbeat import is_live, last_seen
 from respot.store.journal import Journal
 
 _Record = TypeVar("_Record")
-SHARED = ("code", "data", "inputs", "submissions", "runs", "labels", "pipelines", paths.INDEX)
+SHARED = (
+    "code",
+    "data",
+    "inputs",
+    "submissions",
+    "runs",
+    "labels",
+    "pipelines",
+    paths.INDEX,
+    paths.SENT,
+)
 _OTHER_FOLDERS = (paths.TASKS, paths.LEASES, paths.COLLECTING, paths.PROBES, "addresses", "locks")
 
 
@@ -52,8 +63,17 @@ class _Step(Struct, frozen=True):
     key: str
 
 
+class _Rendered(Struct, frozen=True):
+    uses: Uses
+
+
+class _Shared(Struct, frozen=True):
+    rendered: _Rendered | None = None
+
+
 class _Submitted(Struct, frozen=True):
     steps: list[_Step]
+    shared: _Shared = _Shared()
 
 
 @dataclass(frozen=True)
@@ -64,6 +84,8 @@ class Inventory:
     labels: dict[str, LastRun]
     pipelines: dict[str, LastTarget]
     submissions: dict[str, list[str]]  # their keys
+    rendered: dict[str, Uses]  # of those, the ones whose driver may be started at any time
+    sent: dict[str, list[str]]  # their keys
     keys: dict[str, Key]
     foreign: list[str]  # what is not respot's: files, and folders with a "/" at their end
 
@@ -75,7 +97,7 @@ def take_inventory(store: Store) -> Inventory:
     shared = {top: ownership.own_shared(store, objects) for top, objects in listed.items()}
 
     def read_all(folder: str, kind: type[_Record]) -> dict[str, _Record]:
-        names = [o.path for o in listed[folder] if re.fullmatch(r"\w+/\w{32}\.json", o.path)]
+        names = [o.path for o in listed[folder] if re.fullmatch(r"\w+/[\w-]{17,32}\.json", o.path)]
         records = in_parallel(
             lambda path: json_records.read_twice(store, path, kind), names, store.files_at_once
         )
@@ -99,6 +121,11 @@ def take_inventory(store: Store) -> Inventory:
         read_all("labels", LastRun),
         read_all("pipelines", LastTarget),
         {path: [step.key for step in one.steps] for path, one in submitted.items()},
+        {path: one.shared.rendered.uses for path, one in submitted.items() if one.shared.rendered},
+        {
+            path: [task.key for task in one.tasks]
+            for path, one in read_all(paths.SENT, Sent).items()
+        },
         {name: key for name, key in zip(names, keys, strict=True) if key},
         foreign,
     )

@@ -21,6 +21,7 @@ from respot.journal.records import Record
 from respot.store import json_records, paths
 from respot.store.api import Object, Store
 from respot.store.catalog.last_submission import LastRun, LastTarget
+from respot.store.catalog.submissions import Sent
 from respot.store.index_entries import IndexEntry
 from respot.store.journal import Journal
 from respot.store.rereading import DamagedError, read_listed
@@ -32,7 +33,8 @@ _LARGEST_ENTRY = 1 << 20
 _UNFINISHED_WRITE = re.compile(rf"(?s).*/{re.escape(paths.TEMPORARY)}[0-9a-f]{{16}}(\.link)?")
 # From a key's folder, and from an attempt's.
 _OF_KEY = re.compile(
-    rf"(journal/\d{{8,}}|about|tracking|(joins|given)/\d+|(inputs|read|journal/shelves)/{_DIGEST})\.json"
+    rf"(journal/\d{{8,}}|about|tracking|(joins|given)/\d+|(inputs|read|journal/shelves)/{_DIGEST}"
+    rf"|told/{_DIGEST}-\d+)\.json"
 )
 _OF_ATTEMPT = re.compile(
     r"heartbeat\.json|sent-to-\w+|nodes/(\d+|alarm)\.json|wandb/[^/]+/synced"
@@ -122,6 +124,9 @@ def _shown_by(store: Store, one: Object) -> Sequence[str]:
         if top == paths.INDEX and is_small:
             entry = json_records.decode(IndexEntry, read())
             return [path] * (paths.index_entry_path(entry.key) == path)
+        if top == paths.SENT and not name.endswith(".end.json"):
+            sent = json_records.decode(Sent, read())
+            return [path, paths.end_path_of(path)] * (sent.path == path)
         if top == "runs" and re.fullmatch("[0-9a-f]{16}/[^/]+", name) and is_small:
             json_records.decode(_Run, read())
         elif top == "runs" or not re.fullmatch(rf"{_DIGEST}\.json", name):

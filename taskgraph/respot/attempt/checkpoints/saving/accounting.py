@@ -110,7 +110,10 @@ class Accounting:
         if not self._last:
             # After a trainer's last save, an attempt may have only the export left to do.
             is_amiss = finder.stuck() and finder.lack
-            if not finished or (is_amiss and not self._was_announced):
+            # When a command that saves nothing has failed, its own error is what matters.
+            has_saved = any(map(holds_weights, self._written()))
+            is_at_stake = not finished and (has_saved or self._context.notices.received)
+            if is_at_stake or (finished and is_amiss and not self._was_announced):
                 self._say_nothing_is_stored()
             if not finished:
                 self._say_output_is_no_save()
