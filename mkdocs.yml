@@ -34,6 +34,7 @@ nav:
       - how-to/script.md
       - how-to/job.md
       - how-to/large-checkpoint.md
+      - how-to/ci.md
       - how-to/taskgraph.md
       - week.md
       - week-huggingface.md
@@ -46,6 +47,7 @@ nav:
       - resumes.md
       - exec.md
       - tracking.md
+      - teams.md
       - history.md
       - large.md
       - store.md
