@@ -60,7 +60,7 @@ def _cancel(orchestrator: Orchestrator, sent: Sent) -> None:
     running = submissions.at_work(orchestrator)
     own = [one for one in running if one.sent.id == sent.id]
     keys = [task.key for task in sent.tasks]
-    stopped = submissions.stop(orchestrator, keys, own, [o for o in running if o not in own])
+    stopped = submissions.stop(orchestrator, keys, own, running)
     end_sent(orchestrator.planner.store, sent, "cancelled")
     show_stopped(orchestrator, stopped)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -38,23 +39,19 @@ def standings(
     store: Store, pipeline: str | None, orchestrator: Orchestrator | None, *, ended: bool = False
 ) -> list[Standing]:
     """Oldest first. The store cannot show that a job is gone, so the orchestrator is asked."""
-    journals: dict[str, Journal] = {}
-    asked: list[Collection[str]] = []
+    journal = functools.cache(lambda key: Journal(store, key))
+    queued = functools.cache(lambda: orchestrator.at_work() if orchestrator else {})
 
     def ask(sent: Sent, due: Collection[str]) -> str | None:
         if not (orchestrator and orchestrator.sees(sent)):
             return None
-        asked[:] = asked or [orchestrator.at_work()]
-        if any(key in asked[0] for key in due):
+        if any(key in queued() for key in due):
             return "waiting"
         if not (orchestrator.lists_everybodys or orchestrator.owns(sent)):
             return None
         # A job that fails before its attempt begins leaves nothing in the store.
         jobs = orchestrator.describe(list(due)).values()
         return "failed" if any(job.state == "failed" for job in jobs) else "stopped"
-
-    def journal(key: str) -> Journal:
-        return journals.setdefault(key, Journal(store, key))
 
     return [
         Standing(sent, end, {}) if end else _standing(store, sent, journal, ask)
@@ -74,9 +71,10 @@ def _standing(
     unfinished = [state for state in states if state.key in due]
     if any(is_live(store, state) for state in unfinished):
         return Standing(sent, "running", due)
+    if answer := ask(sent, due):
+        return Standing(sent, answer, due)
     active = max(sent.time, *(last_seen(store, state) for state in states))
-    unchecked = "waiting" if time.time() - active < PATIENCE else "stopped"
-    return Standing(sent, ask(sent, due) or unchecked, due)
+    return Standing(sent, "waiting" if time.time() - active < PATIENCE else "stopped", due)
 
 
 def at_work(orchestrator: Orchestrator) -> list[Standing]:
@@ -105,9 +103,10 @@ def stop(
     orchestrator: Orchestrator,
     keys: Collection[str],
     meant: Sequence[Standing],
-    others: Sequence[Standing],
+    running: Sequence[Standing],
 ) -> Stopped:
-    """Stop these keys of the `meant` submissions, except those that `others` need."""
+    """Stop these keys of the `meant` submissions, except those that another `running` one needs."""
+    others = [one for one in running if one not in meant]
     needed = {key: (label, one.sent) for one in others for key, label in one.due.items()}
     own = [key for key in keys if key not in needed]
     cancelled = orchestrator.cancel(own) if own else {}

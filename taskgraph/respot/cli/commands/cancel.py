@@ -86,7 +86,7 @@ def _cancel_submission(planner: Planner, arguments: Namespace) -> int:
 def _stop(
     orchestrator: Orchestrator, keys: set[str], meant: list[Standing], running: list[Standing]
 ) -> Stopped:
-    stopped = submissions.stop(orchestrator, keys, meant, [o for o in running if o not in meant])
+    stopped = submissions.stop(orchestrator, keys, meant, running)
     for one in meant:
         if keys.issuperset(one.due):
             end_sent(orchestrator.planner.store, one.sent, "cancelled")

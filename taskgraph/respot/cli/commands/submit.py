@@ -93,13 +93,12 @@ def _supersede(
     own = [one for one in others if orchestrator.owns(one.sent)]
     needed = {task.key for task in tasks}
     own = [one for one in own if {task.key for task in one.sent.tasks} != needed]
-    rest = [one for one in others if one not in own]
     keys = {key for one in own for key in one.due} - needed
-    show_stopped(orchestrator, submissions.stop(orchestrator, keys, own, rest), "superseded")
+    show_stopped(orchestrator, submissions.stop(orchestrator, keys, own, others), "superseded")
     for one in own:
         end_sent(orchestrator.planner.store, one.sent, "superseded")
         print(f"The submission {one.sent.id} is superseded.")
-    return rest
+    return [one for one in others if one not in own]
 
 
 def _name_others(orchestrator: Orchestrator, others: Sequence[Standing]) -> None:

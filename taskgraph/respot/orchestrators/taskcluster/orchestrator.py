@@ -114,10 +114,10 @@ class TaskclusterOrchestrator(Orchestrator):
                 successors.follow(task.key)
             if state.phase is Phase.FAILED and state.status and not patience:
                 self.lookout.see_ended(task, state.note, state.status.id)
-            if state.phase is Phase.RUNNING and self.planner.journal(task.key).state().held(
-                time.time()
-            ):
-                return with_note(Phase.FAILED, self.planner.journal(task.key).state())
+            if state.phase is Phase.RUNNING:
+                stored = self.planner.journal(task.key).state()
+                if stored.held(time.time()):
+                    return with_note(Phase.FAILED, stored)
             return state.phase, state.note or _status_text(state.status)
 
         return observed(successors.submitted.steps, planned.cached, visit, self.lookout)

@@ -33,10 +33,10 @@ class Wire:
         headers: Mapping[str, Any],
         body: Iterable[bytes | memoryview] | bytes | None = None,
     ) -> Any:
-        server, content = urlsplit(url), body
+        server = urlsplit(url)
         pool: Any = self._pool(server.scheme, server.netloc)
         try:
-            reply = pool.urlopen(method, url, body=content, headers=headers, redirect=False)
+            reply = pool.urlopen(method, url, body=body, headers=headers, redirect=False)
         except urllib3.exceptions.HTTPError as error:
             is_untrusted = any(isinstance(c, ssl.SSLCertVerificationError) for c in error.args)
             if is_untrusted and not self._has_connected:  # obstore may trust it all the same.
