@@ -206,6 +206,7 @@ def test_a_submission_has_a_name_by_which_it_is_superseded_shown_and_cancelled(h
 
     assert "train: cancelled" in box.respot("cancel", "--submission", other[:5]).stdout
     assert states(second) == ["running", "running"]
+    assert box.submissions()[other]["state"] == "cancelled"
     box.respot("cancel", env={"RESPOT_USER": "ann"})
     assert box.lines("starts").count("kept") == 1
     assert not {one["state"] for one in box.submissions().values()} & {"running", "waiting"}

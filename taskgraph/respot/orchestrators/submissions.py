@@ -49,9 +49,9 @@ def standings(
             return "waiting"
         if not (orchestrator.lists_everybodys or orchestrator.owns(sent)):
             return None
-        # A job that fails before its attempt begins leaves nothing in the store.
+        # The store may not show that a job was cancelled, or failed before its attempt began.
         jobs = orchestrator.describe(list(due)).values()
-        return "failed" if any(job.state == "failed" for job in jobs) else "stopped"
+        return end_of({"stopped", *(job.state for job in jobs)})
 
     return [
         Standing(sent, end, {}) if end else _standing(store, sent, journal, ask)
