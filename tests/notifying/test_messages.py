@@ -6,6 +6,7 @@ import threading
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from respot.journal import rules
 from respot.notifying import events
 from respot.notifying.teller import Recipients, Teller
 from respot.store.journal import Journal
@@ -108,6 +109,17 @@ def test_an_address_in_place_of_its_variable_is_refused_and_not_repeated(box):
     for words in (["check"], ["exec", "--notify=slack://s3cr3t", "--", "true"]):
         said = box.respot(*words, code=2).stderr
         assert "must name the environment variable" in said and "s3cr3t" not in said
+
+
+def test_a_failure_is_the_same_event_after_a_cancel(box):
+    box.exec("--", "false", code=1)
+    journal = Journal(open_store(str(box.dir / ".respot/store")), "job")
+    first = events.failed(journal)
+    journal.append("cancel", lambda state, _: rules.cancel(state))
+    assert events.failed(journal) == first
+
+    box.exec("--", "false", code=1)
+    assert events.failed(journal).name != first.name
 
 
 @pytest.mark.e2e

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from respot.base.debug import best_effort
@@ -30,7 +30,7 @@ class Event(NamedTuple):
 def failed(journal: Journal, cause: str = "", job: str = "") -> Event:
     """`cause` and `job` are for a failure that the journal does not have."""
     if (state := journal.state()).failed:
-        return Event("failed", f"failed at {_since(journal)}", state.reason)
+        return Event("failed", f"failed at {_since(journal, lambda s: s.failed)}", state.reason)
     return Event("failed", f"failed in {job}", cause)
 
 
@@ -51,9 +51,8 @@ def unsaved(state: State, seconds: float) -> Event:
 
 def waiting(journal: Journal, seconds: float, why: str) -> Event:
     state = journal.state()
-    name = (
-        f"waiting for {state.next_attempt} since {'a kill' if state.is_open else _since(journal)}"
-    )
+    since = "a kill" if state.is_open else _since(journal, _halts)
+    name = f"waiting for {state.next_attempt} since {since}"
     return Event("stuck", name, waited(seconds) + f": {why}" * bool(why))
 
 
@@ -96,11 +95,15 @@ def message(
     return masked(f"{task} {_VERBS[event.kind]}"), masked(f"{head}\n\n{tail}".strip())
 
 
-def _since(journal: Journal) -> int:
-    """The first of the records that have the task as it stands now."""
+def _halts(state: State) -> object:
+    return state.failed, state.cancelled, state.is_open
+
+
+def _since(journal: Journal, aspect: Callable[[State], object]) -> int:
+    """The first of the records that have the task at this attempt, and as it is in one aspect."""
 
     def standing(state: State) -> object:
-        return state.next_attempt, state.failed, state.cancelled, state.is_open
+        return state.next_attempt, aspect(state)
 
     number, now = (newest := journal.newest()).number, standing(newest.state)
     while number >= 0 and standing(journal.at(number - 1) if number else State("")) == now:
