@@ -80,10 +80,16 @@ def nodes_programs():
         name = f"python{sys.version_info[0]}.{sys.version_info[1]}"
         subprocess.run([f"/usr/bin/{name}", "-m", "venv", "--without-pip", top], check=True)
         packages = f"{top}/lib/{name}/site-packages"
-        own, unused = Path(sysconfig.get_path("purelib")), [*_UNUSED.split(), "*respot*"]
-        items = [item for item in own.iterdir() if not any(map(item.match, unused))]
-        is_one_disk = own.stat().st_dev == os.stat(top).st_dev
-        subprocess.run(["cp", "-R", *["--link"] * is_one_disk, *items, packages], check=True)
+        own = sysconfig.get_path("purelib")
+        unused = shutil.ignore_patterns(*_UNUSED.split(), "*respot*")
+        fleeting = shutil.ignore_patterns("*.pyc.*")  # which another worker is writing
+        shutil.copytree(
+            own,
+            packages,
+            ignore=lambda folder, names: (unused if folder == own else fleeting)(folder, names),
+            copy_function=os.link if os.stat(own).st_dev == os.stat(top).st_dev else shutil.copy,
+            dirs_exist_ok=True,
+        )
         shutil.copytree(ROOT / "taskgraph/respot", f"{packages}/respot")
         subprocess.run(
             [f"{top}/bin/python", "-m", "compileall", "-q", f"{packages}/respot"], check=True
