@@ -14,6 +14,7 @@ AFTER = 'echo next >> "$PROBE/after"'
 POLITE = """
 import os, pathlib, signal, sys, time
 def save(*_):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends two.
     pathlib.Path("out/step-7.txt").write_text("7")
     sys.exit(0)
 signal.signal(signal.SIGTERM, save)
