@@ -134,7 +134,9 @@ def test_a_sidecar_holds_nothing_up_and_a_queue_with_no_spot_room_is_left(cluste
     assert "bad: failed (the command exited with 3" in cluster.submit("--wait", code=1).stdout
     assert box.status()["first"]["attempts"][0]["on_demand"]
     until(lambda: not cluster.items("pods"), "every Pod to go")
-    assert list(map(ending, cluster.items("jobs"))) == ["Failed"]
+    until(
+        lambda: list(map(ending, cluster.items("jobs"))) == ["Failed"], "the driver's Job to fail"
+    )
 
 
 def test_a_rendered_driver_runs_the_pipeline_after_each_edit_and_a_cron_job_afresh(cluster, box):
