@@ -13,7 +13,7 @@ import ssl
 import subprocess
 import tempfile
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from email.utils import formatdate
 from pathlib import Path
 
@@ -35,11 +35,16 @@ AZURE_ACCOUNT, AZURE_KEY = "tester", base64.b64encode(b"dummy-secret").decode()
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [held.getsockname()[1] for held in sockets]
+    return [_reserve_port() for _ in range(count)]
+
+
+def _reserve_port():
+    """It is left in TIME_WAIT: for a minute the kernel gives it only to a server that names it."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        with socket.create_connection(address):
+            server.accept()[0].close()
+    return address[1]
 
 
 @contextmanager
