@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from respot.base.debug import best_effort
@@ -75,11 +75,9 @@ def unsaved_seconds(journal: Journal, now: float) -> float:
     return seconds
 
 
-def message(
-    event: Event, task: str, journal: Journal | None, lines: Sequence[str] = ()
-) -> tuple[str, str]:
-    """The title and the body. `lines` are for a task whose log is not in the store."""
-    parts = [event.cause[:600]]
+def message(event: Event, task: str, journal: Journal | None) -> tuple[str, str]:
+    """The title and the body."""
+    parts, lines = [event.cause[:600]], list[str]()
     with best_effort("reading what a message shows", RespotError, OSError):
         if journal:
             state, store = journal.state(), journal.store

@@ -63,12 +63,7 @@ class Teller:
         self._deliveries: dict[object, _Delivery] = {}
 
     def tell(
-        self,
-        event: Event,
-        recipients: Recipients,
-        label: str,
-        journal: Journal | None,
-        lines: Sequence[str] = (),
+        self, event: Event, recipients: Recipients, label: str, journal: Journal | None
     ) -> None:
         """Return at once. An address that this process lacks is left to one that has it."""
         if not (recipients.wants(event.kind) and has_apprise()):
@@ -77,7 +72,7 @@ class Teller:
         for name in filter(os.environ.get, recipients.to):
 
             def send(delivery: _Delivery, name: str = name) -> bool:
-                title, body = events.message(event, task, journal, lines)
+                title, body = events.message(event, task, journal)
                 job = {"kind": event.kind, "title": title, "body": body or title}
                 if problem := _deliver(name, job, delivery.has_begun):
                     self._say(f"warning: could not tell that {title}: {problem}")
