@@ -173,33 +173,29 @@ raise SystemExit(not task.resume_from)
     assert "warning" not in box.exec("python", "-c", script).stderr
 
 
-def test_reads_that_are_each_wrong_in_another_way_are_no_damage(tmp_path, monkeypatch):
-    def decode(data):
-        if data != b"right":
-            raise rereading.DamagedError("it has the wrong checksum")
-        return data
+def only_right(data):
+    if data != b"right":
+        raise rereading.DamagedError("it has the wrong checksum")
+    return data
 
+
+def test_reads_that_are_each_wrong_in_another_way_are_no_damage(tmp_path, monkeypatch):
     (store := Folder(str(tmp_path))).write("a/b", b"right")
     reads = iter([b"Right", b"rIght", b"riGht", b"right"])
     monkeypatch.setattr(store, "read", lambda path: next(reads))
     monkeypatch.setattr(rereading, "_LEAST", 0)
 
-    assert rereading.require(store, "a/b", decode) == b"right"
+    assert rereading.require(store, "a/b", only_right) == b"right"
 
 
 def test_bad_reads_with_outages_between_them_do_not_use_up_the_patience(tmp_path, monkeypatch):
-    def decode(data):
-        if data != b"right":
-            raise rereading.DamagedError("it has the wrong checksum")
-        return data
-
     (store := Folder(str(tmp_path))).write("a/b", b"right")
     reads, clock = iter([None, b"rig", None, b"Right", b"right"]), itertools.count(1, 60)
     monkeypatch.setattr(store, "read", lambda path: next(reads))
     slow = SimpleNamespace(monotonic=lambda: next(clock), sleep=lambda seconds: None)
     monkeypatch.setattr(rereading, "time", slow)
 
-    assert rereading.require(store, "a/b", decode) == b"right"
+    assert rereading.require(store, "a/b", only_right) == b"right"
 
 
 @pytest.mark.parametrize("reads", ["rr", "Arr", "rArBrr", "ArArArr"])
