@@ -1,15 +1,18 @@
 """`respot gc`."""
 
 import itertools
+import os
 import random
 import shutil
 import signal
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from respot.journal import rules
+from respot.store import paths
 from respot.store.catalog.descriptions import Uses
 from respot.store.catalog.keys import list_keys
 from respot.store.curve.rows import curves_of
@@ -82,7 +85,9 @@ def assert_sound(store, folder):
 
 def assert_empty(store):
     tops = ["code", "data", "inputs", "labels", "runs", "leases", "gc"]
-    assert [one.path for top in tops for one in store.walk(top)] == []
+    left = [one.path for top in tops for one in store.walk(top)]
+    # A write that a kill cut off may as well be under way, so it stays for a week.
+    assert [path for path in left if f"/{paths.TEMPORARY}" not in path] == []
     assert all("/journal/" in one.path for one in store.walk("tasks"))
 
 
@@ -179,6 +184,15 @@ def test_it_can_be_killed(box, place, request):
     assert len(assert_sound(store, box.top / "all")) == 4
     box.respot("gc", *box.store, "--older-than=0", "--yes")
     assert_empty(store)
+
+
+def test_a_write_that_was_cut_off_goes_after_a_week(box, keys, store):
+    young, old = (Path(store.url, "code", paths.TEMPORARY + digit * 16) for digit in "01")
+    young.touch(), old.touch()
+    os.utime(old, (0, time.time() - PATIENCE - 60))
+    box.respot("gc", "--yes")
+
+    assert (young.exists(), old.exists()) == (True, False)
 
 
 def test_a_key_that_is_written_to_at_the_last_moment_stays_with_all_that_it_needs(
