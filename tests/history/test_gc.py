@@ -85,9 +85,7 @@ def assert_sound(store, folder):
 
 def assert_empty(store):
     tops = ["code", "data", "inputs", "labels", "runs", "leases", "gc"]
-    left = [one.path for top in tops for one in store.walk(top)]
-    # A write that a kill cut off may as well be under way, so it stays for a week.
-    assert [path for path in left if f"/{paths.TEMPORARY}" not in path] == []
+    assert [one.path for top in tops for one in store.walk(top)] == []
     assert all("/journal/" in one.path for one in store.walk("tasks"))
 
 
@@ -183,6 +181,9 @@ def test_it_can_be_killed(box, place, request):
     fill(box)
     assert len(assert_sound(store, box.top / "all")) == 4
     box.respot("gc", *box.store, "--older-than=0", "--yes")
+    if not place.proxy:  # A write that a kill cut off may as well be under way, so `gc` spares it.
+        for cut_off in Path(store.url).glob(f"*/{paths.TEMPORARY}*"):
+            cut_off.unlink()
     assert_empty(store)
 
 
