@@ -29,7 +29,8 @@ def at(step, model, optimizer, more=()):
     states = (optimizer.state.get(parameter, {}) for parameter in model.parameters())
     row["moments"] = digest(state["exp_avg"] for state in states if "exp_avg" in state)
     held = [tensor for group in optimizer.param_groups for tensor in group["params"]]
-    is_sharded = hasattr(held[0], "to_local")  # The model may have gathered them for now.
+    # The model may have gathered them for now. DeepSpeed's stage 3 holds none between steps.
+    is_sharded = any(hasattr(tensor, "to_local") for tensor in held)
     row["weights"] = digest([*(held if is_sharded else model.parameters()), *more])
     with open("trail.log", "a") as file:
         print(json.dumps(row), file=file)
