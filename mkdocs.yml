@@ -48,6 +48,7 @@ nav:
       - exec.md
       - tracking.md
       - teams.md
+      - reuse.md
       - history.md
       - large.md
       - store.md

@@ -40,6 +40,7 @@ FORMED = {
     "cache": ["/a cache", "~/c"],
     "key": ["k", "a.b-c"],
     "nodes": [1, 2, 1024],
+    "retry_on": [[17], [1, 255]],
     "code": ["0" * 32],
     "inputs": ["f" * 32],
     "checkpoint_format": ["auto", "marian", "marker:done"],

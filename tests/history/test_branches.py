@@ -91,7 +91,7 @@ def test_the_source_is_paired_by_the_matrix_and_counts_in_the_key(box):
     ("source", "problem"),
     [
         ("base", r"exactly one of base\[size=s\], base\[size=l\]"),
-        ("base[size=m]", "exactly one of"),
+        ("base[size=m]", "with size=m, which its matrix does not have"),
         ("tune", "need one another: tune → tune"),
         ("base@last", "with or without @STEP"),
         ("../base", "neither a task nor a key"),

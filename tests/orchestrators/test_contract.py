@@ -225,3 +225,39 @@ def test_submit_does_not_attach_to_an_attempt_that_has_read_other_files(harness,
     assert "conf.txt has changed" in harness.submit(code=1).stderr
     assert harness.made() == made
     box.respot("cancel")
+
+
+def test_a_sweep_takes_turns_outlives_a_failure_and_is_reused_after_an_edit(harness, box):
+    alone = 'mkdir "$PROBE/busy"; sleep 1; rmdir "$PROBE/busy"'
+    train = {"matrix": {"lr": [1, 2, 3]}, "max_parallel": 1, "retry_on": [17]}
+    train["run"] = f"{NOTE}; {alone}; test {{{{ lr }}}} != 2; touch {{{{ output }}}}/model"
+    pick = {"needs": {"train": {"optional": True}}}
+    pick["run"] = 'basename -a {{ inputs.train | each }} >> "$PROBE/picked"'
+    harness.pipeline({"train": train, "pick": pick})
+
+    assert "3 done, 1 failed" in harness.submit("--wait", code=1).stdout
+    assert sorted(box.lines("ran")) == ["train-lr-1", "train-lr-2", "train-lr-3"]
+    assert box.lines("picked") == ["lr=1", "lr=3"]
+    until(lambda: not harness.unfinished(), "all to end")
+
+    train |= {"matrix": {"lr": [1, 3]}, "env": {"EDITED": 1}}
+    harness.pipeline({"train": train, "pick": pick})
+    assert "1 done, 2 cached" in harness.submit("--wait", "--reuse=train").stdout
+    assert (len(box.lines("ran")), box.lines("picked")[2:]) == (3, ["lr=1", "lr=3"])
+    assert "Nothing to do" in harness.submit().stdout
+
+
+def test_two_pipelines_run_a_shared_task_once_and_a_cancel_leaves_it_to_the_other(harness, box):
+    build = {"run": "python stepper.py", "shared": True}
+    harness.pipeline({"build": build, "use": {"run": NOTE, "needs": "build"}})
+    box.write("other.yaml", "name: other\ninclude: respot.yaml")
+    harness.submit()
+    harness.saying("build", "idle at step 1")
+    waiting = harness.start_waiting("other.yaml")
+    waiting.expect("Submission")
+
+    box.respot("cancel")
+    (box.probe / "go").touch()
+    assert waiting.wait() == 0, waiting.output
+    assert (box.lines("starts"), box.lines("ran")) == (["build"], ["use"])
+    until(lambda: not harness.unfinished(), "all to end")

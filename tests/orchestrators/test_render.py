@@ -98,6 +98,14 @@ def test_jobs_follow_kubernetes_schema(box, version):
         kubernetes_validate.validate(rendered[0], version, strict=True)
 
 
+def test_a_secrets_entry_may_have_another_name_than_its_variable(box):
+    box.pipeline(PIPELINE.replace("secret: keys", "secret: keys, secret_fields: {TOKEN: a.b}"))
+    [job] = jobs(box, "--only", "train[lr=1e-3]")
+
+    variable = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "a.b"}}}
+    assert variable in job["spec"]["template"]["spec"]["containers"][0]["env"]
+
+
 def test_a_job_carries_its_tasks_settings_and_no_secret(box):
     box.pipeline(PIPELINE)
     [job] = jobs(box, "--only", "train[lr=1e-3]", env={"TOKEN": "hunter2"})

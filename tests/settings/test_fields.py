@@ -77,7 +77,7 @@ def test_a_relative_folder_is_no_tracker_away_from_the_project(tmp_path):
 def test_a_bare_exec_has_its_own_defaults():
     settings = settings_from(["--cloud-notices=aws", "true"])
 
-    assert (settings.policy, settings.grace, settings.node) == ((0, None, None), 120, 0)
+    assert (settings.policy, settings.grace, settings.node) == ((0, None, None, ()), 120, 0)
     assert (settings.format.name, settings.command) == ("auto", ["true"])
 
 

@@ -1,6 +1,7 @@
 """A stand-in for generic-worker. It really runs each command, and gives no notice: only SIGKILL.
 
-A docker payload's command runs like any other, with this machine's programs.
+A docker payload's command runs like any other, with this machine's programs. An image that is a
+task's artifact is fetched, and the command finds its text in $IMAGE.
 """
 
 import itertools
@@ -81,6 +82,9 @@ class Workers:
         if payload.get("features", {}).get("taskclusterProxy"):
             env["TASKCLUSTER_PROXY_URL"] = f"{queue.url}/proxy/{client}"
         limit, code = time.monotonic() + payload["maxRunTime"], 0
+        if isinstance(image := payload.get("image"), dict):
+            env["IMAGE"] = self._image(task, image)
+            code = int(not env["IMAGE"])
         for command in [payload["command"]] if "image" in payload else payload["command"]:
             code = code or self._execute(running, command, env, limit)
         with queue.lock:
@@ -92,6 +96,14 @@ class Workers:
             else:
                 queue.resolve(task, *["failed" if code else "completed"] * 2, run)
         self._slots.release()
+
+    def _image(self, task, image):
+        """It must be of a dependency's latest run."""
+        if image["taskId"] not in task.definition["dependencies"]:
+            return ""
+        run = len(self._queue.tasks[image["taskId"]].runs) - 1
+        _, body = self._queue.bucket.get(address(image["taskId"], run, image["path"]), ("", b""))
+        return body.decode()
 
     def _execute(self, running, command, env, limit):
         # Each run has a machine of its own, and so its own /tmp.

@@ -22,7 +22,7 @@ from respot.settings.values import at_step
 from respot.store.ancestry import Line
 from respot.store.api import Store
 from respot.store.catalog.descriptions import Uses, checkout_of, read_description
-from respot.store.heartbeat import last_seen, this_process
+from respot.store.heartbeat import is_live, last_seen, this_process
 from respot.store.inputs import project_copy
 from respot.store.inputs.changes import differences, remember, set_aside_for
 from respot.store.inputs.sources import Source, fingerprint, versions_of
@@ -179,22 +179,34 @@ def _about(journal: Journal, settings: ExecSettings) -> About | None:
     return replace(checkout_of(Path(), own), command=_command_text(settings))
 
 
+def is_anothers(store: Store, state: State, identity: Identity) -> bool:
+    """Whether another job's attempt is running."""
+    if not state.attempt:
+        return False
+    claimant, own = state.attempt.claimant, this_process(identity.orchestrator_id, identity.job)
+    is_own = claimant == own or (identity.job and claimant.job == identity.job)
+    return not is_own and is_live(store, state)
+
+
 def claim_key(
     journal: Journal,
     settings: ExecSettings,
     identity: Identity,
     sources: Sequence[Source],
     group: tuple[str, ...],
-) -> State:
+) -> State | None:
+    """None if the task is shared, and another job was first."""
     read = fingerprint((source.path, source.content) for source in sources)
-    about = _about(journal, settings)
+    about, own = _about(journal, settings), this_process(identity.orchestrator_id, identity.job)
     if sources and journal.state().inputs != read:
         remember(journal.store, journal.key, read, versions_of(sources))
-    return journal.append(
-        "claim",
-        lambda state, number: rules.claim(
+
+    def claim(state: State, number: int) -> State:
+        if settings.shared and is_anothers(journal.store, state, identity):
+            return state
+        return rules.claim(
             state,
-            this_process(identity.orchestrator_id, identity.job),
+            own,
             after=number,
             label=settings.label or state.label or journal.key,
             inputs=read,
@@ -205,5 +217,8 @@ def claim_key(
             command=command_digest(settings),
             last_seen=last_seen(journal.store, state),
             about=about,
-        ),
-    )
+        )
+
+    state = journal.append("claim", claim)
+    is_taken = settings.shared and state.attempt and state.attempt.claimant != own
+    return None if is_taken else state

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from respot.attempt.workspace import Workspace
 from respot.base import folders
 from respot.base.errors import RespotError
 from respot.settings.exec import ExecSettings
-from respot.shell import replacing
+from respot.shell import conditional, replacing
 from respot.shell.pipes import with_guarded_pipes
 from respot.shell.resume_args import with_resume
 
@@ -21,6 +21,17 @@ def command_for(settings: ExecSettings, resume_from: str | None) -> Sequence[str
         return with_guarded_pipes(with_resume(settings.command, settings.resume_args, resume_from))
     except ValueError as error:
         raise RespotError(f"--resume-args: {error}") from None
+
+
+def without_the_absent(settings: ExecSettings, paths: Iterable[str]) -> ExecSettings:
+    """`| each` has given a word for every instance of an optional need."""
+    absent, resume_args = set(map(conditional.name_of, paths)), settings.resume_args
+    return replace(
+        settings,
+        command=conditional.in_command(settings.command, absent),
+        env={name: conditional.in_text(value, absent) for name, value in settings.env.items()},
+        resume_args=resume_args and conditional.in_text(resume_args, absent),
+    )
 
 
 def with_addresses(workspace: Workspace, inputs: Mapping[str, str]) -> ExecSettings:

@@ -6,21 +6,22 @@ import functools
 import os
 import tempfile
 import threading
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from respot.attempt.admission import (
     branch_off,
     claim_key,
     has_lost_its_start,
+    is_anothers,
     is_finished,
     other_command,
     own_key,
     settle_inputs,
 )
 from respot.attempt.claim import Claim, SupersededError
-from respot.attempt.command_line import command_for
+from respot.attempt.command_line import command_for, without_the_absent
 from respot.attempt.console import Console
 from respot.attempt.context import Context, Reaper
 from respot.attempt.environment import note_secrets
@@ -34,7 +35,7 @@ from respot.attempt.runtime import Identity, Runtime, find_runtime, open_runtime
 from respot.attempt.store_retry import StoreRetry
 from respot.attempt.workspace import has_run_here, with_own_workdir
 from respot.base import debug, folders
-from respot.base.errors import RespotError, explain
+from respot.base.errors import RespotError, explain, name_some
 from respot.base.units import parse_rate
 from respot.journal.readings import Readings
 from respot.journal.records import State
@@ -43,7 +44,7 @@ from respot.settings.exec import ExecSettings
 from respot.store.api import Store
 from respot.store.backends.traffic import TRAFFIC
 from respot.store.inputs import project_copy
-from respot.store.inputs.sources import Input, Source, fingerprint, get_inputs, resolve
+from respot.store.inputs.sources import ABSENT, Input, Source, fingerprint, get_inputs, resolve
 from respot.store.journal import Journal
 from respot.store.opening import open_store
 from respot.store.rereading import AbsentError, DamagedError, reread
@@ -69,6 +70,8 @@ def _run(
             return code
         if settings.taskcluster_secret:
             open_runtime("taskcluster").load_secrets(settings.taskcluster_secret, settings.secrets)
+            names = [secret.partition("=")[0] for secret in settings.secrets]
+            settings = replace(settings, secrets=names)
         note_secrets(settings)
         settings = with_own_workdir(settings)
         debug.show_if_asked(console.say)
@@ -76,7 +79,8 @@ def _run(
         threading.excepthook = lambda crash: notices.give(console.report_crash(crash.exc_value))
         return _claim_and_run(settings, runtime, reaper, notices, console)
     except NoticedError:
-        console.say(f"{notices.cause} while waiting for the other nodes")
+        awaited = "another job" if settings.shared else "the other nodes"
+        console.say(f"{notices.cause} while waiting for {awaited}")
         return Exit.AGAIN
     except (RespotError, OSError) as error:
         console.say(explain(error))
@@ -125,6 +129,8 @@ def _claim_and_run(
 
         retry_store(lambda: await_gc(store, console.say_once))
     sources = retry_store(lambda: _find_sources(store, settings))
+    absent = [source.path for source in sources if source.content == ABSENT]
+    settings = without_the_absent(settings, absent) if settings.inputs else settings
     rendezvous = Rendezvous(journal, settings.nodes, settings.node, console.say_once)
     while not (
         state := retry_store(
@@ -134,7 +140,7 @@ def _claim_and_run(
         if notices.received:
             rendezvous.withdraw()
             raise NoticedError
-        time.sleep(0.2)
+        notices.await_news(1 if settings.shared else 0.2)
     differing = other_command(state if state.output else found, settings)
     if state.output:
         console.say(f"{key} has already finished, so the command does not run")
@@ -147,6 +153,7 @@ def _claim_and_run(
             from respot.attempt.finished import fetch_result  # Few attempts need it.
 
             retry_store(lambda: fetch_result(journal, state, settings, console, retry_store.step))
+        runtime.publish(journal, settings.publish, retry_store)
         return Exit.DONE
     if differing and state.checkpoint and found.checkpoint:
         console.say(
@@ -159,7 +166,13 @@ def _claim_and_run(
         claim = Claim(journal, state, settings.node, [readings.record, reads.record])
         context = Context(settings, claim, notices, console, retry_store, Path(folder), reaper)
         node = OtherNode if settings.node else FirstNode
-        return node(context, Recorder(context, readings, reads), rendezvous.host).run(sources)
+        recorder = Recorder(context, readings, reads)
+        if absent:
+            console.say(f"it goes on without {name_some(absent, 20)}, which did not finish")
+        code = node(context, recorder, rendezvous.host).run(sources)
+    if code == Exit.DONE:
+        runtime.publish(journal, settings.publish, retry_store)
+    return code
 
 
 def _make_scratch() -> tempfile.TemporaryDirectory[str]:
@@ -189,7 +202,10 @@ def _enter(
     sources: Sequence[Source],
     console: Console,
 ) -> State | None:
-    """The state with this attempt in it, or that of a finished key. None until all nodes meet."""
+    """The state with this attempt in it, or that of a finished key. None while it must wait."""
+    if settings.shared and is_anothers(journal.store, journal.state(), identity):
+        console.say_once("another job is running this shared task, so this one waits for it")
+        return None
     read = fingerprint((source.path, source.content) for source in sources)
     state = settle_inputs(journal, sources, settings, console)
     is_anew = has_lost_its_start(journal, settings)

@@ -7,12 +7,16 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from respot.attempt.notices import Notices
 from respot.base.registry import RUNTIMES
 from respot.journal.retries import Exit
 from respot.settings.exec import ExecSettings
+
+if TYPE_CHECKING:
+    from respot.base.retry import Retry
+    from respot.store.journal import Journal
 
 __all__ = [
     "CHILD_VARIABLE",
@@ -66,6 +70,10 @@ class Runtime(Protocol):
     def watch(self, notices: Notices) -> Exit | None:
         """Start any polling for deadlines and cancels. An exit code if it is too late to begin."""
         return None
+
+    def publish(self, journal: Journal, paths: Sequence[str], retry: Retry) -> None:
+        """Give the orchestrator these files of a finished key's output."""
+        return
 
     def way_in(self, folder: Path) -> str:
         """A command that gives the user a shell on this machine, in that folder if it can."""

@@ -20,6 +20,16 @@ def is_artifacts(address: str) -> bool:
     return address.startswith("taskcluster://")
 
 
+def is_on_the_web(address: str) -> bool:
+    return address.lower().startswith(("https://", "http://"))
+
+
+def web_file_name(url: str) -> str:
+    name = unquote(re.split("[?#]", url)[0].partition("://")[2].partition("/")[2])
+    name = name.rpartition("/")[2]
+    return name if name.strip(".") and name.isprintable() and len(name.encode()) < 256 else "file"
+
+
 def resolve_store(address: str, base: Path) -> str:
     """As `resolve_address`. A store may also be Taskcluster's artifacts, under some prefix."""
     if address == "taskcluster":

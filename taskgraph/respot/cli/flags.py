@@ -113,6 +113,11 @@ def add_earlier_state(parser: ArgumentParser) -> None:
         "run. With @STEP, it goes on from that step in a new run"
     )
     add(parser, "--continue TASK[@STEP] ...", about, values.at_step, dest="continued")
+    about = (
+        "let a changed task stand on a finished key, by default its last, so that what depends "
+        "on it keeps its keys"
+    )
+    add(parser, "--reuse TASK[=KEY] ...", about, values.on_key)
 
 
 def add_listing(parser: ArgumentParser) -> None:

@@ -24,6 +24,7 @@ _STYLES = {
     Phase.STOPPED: "yellow",
     Phase.SKIPPED: "yellow",
     Phase.WAITING: "dim",
+    Phase.QUEUED: "dim",
     Phase.DONE: "green",
     Phase.CACHED: "green",
 }

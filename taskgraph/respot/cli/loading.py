@@ -20,10 +20,14 @@ def find_file(arguments: Namespace) -> Path | None:
     return arguments.file or next(filter(Path.exists, defaults), None)
 
 
-def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
-    """`warn` is for a command that starts tasks, or checks that they can start."""
+def load_graph(arguments: Namespace, *, warn: bool = False, with_reuse: bool = True) -> Graph:
+    """`warn` is for a command that starts tasks, or checks that they can start.
+
+    It has the file's `reuse`. Only the store knows of a `--reuse`: see `open_as_it_stands`.
+    """
     from respot.pipeline.load import load_pipeline  # Slow to import, and --key does without.
     from respot.pipeline.shared_folders import check_folders
+    from respot.pipeline.standing_in import as_stated
 
     if (file := find_file(arguments)) is None:
         raise UsageError(
@@ -34,7 +38,15 @@ def load_graph(arguments: Namespace, *, warn: bool = False) -> Graph:
         check_folders(graph)
         for warning in graph.warnings:
             print(warning, file=sys.stderr)
-    return graph
+    return as_stated(graph) if with_reuse else graph
+
+
+def open_as_it_stands(graph: Graph) -> Planner:
+    """For a command that starts nothing. Its planner's graph has the keys that are reused."""
+    from respot.planning.reuse import resolve
+
+    resolve(planner := open_planner(graph))
+    return planner
 
 
 def open_planner(graph: Graph, *, write: bool = False) -> Planner:

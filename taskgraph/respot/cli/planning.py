@@ -8,42 +8,53 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 
-from respot.base.errors import name_some
+from respot.base.errors import UsageError, name_some
 from respot.base.units import count_text
 from respot.cli.text import table
 from respot.orchestrators.api import IsTaken, Planned
 from respot.orchestrators.reconcile import Phase
 from respot.pipeline.graph import Graph, Task
-from respot.planning import branches
+from respot.planning import branches, earlier_work, reuse
 from respot.planning.if_exists import Overrides, apply
 from respot.planning.plan import Plan, PlanKind, Planner
 
 
-def wanted(graph: Graph, arguments: Namespace) -> tuple[list[Task], Overrides]:
-    """The tasks that are named, without their needs."""
-    chosen = graph.select(arguments.only)
+def wanted(graph: Graph, arguments: Namespace) -> tuple[list[str], Overrides]:
+    """The labels that are named, without those of their needs."""
+    chosen = [task.label for task in graph.select(arguments.only)]
     steps = {t.label: step for name, step in arguments.continued for t in graph.select([name])}
-    policies = {task.label: arguments.if_exists for task in chosen if arguments.if_exists}
-    return [*chosen, *(graph.tasks[label] for label in steps)], Overrides(policies, steps)
+    policies = dict.fromkeys(chosen if arguments.if_exists else (), arguments.if_exists)
+    reused = {task.label for name, _ in arguments.reuse for task in graph.select([name])}
+    if both := [label for label in steps if label in reused or graph.tasks[label].own_key]:
+        raise UsageError(f"{name_some(both)} cannot be both reused and continued")
+    return [*chosen, *steps], Overrides(policies, steps, arguments.reuse)
 
 
-def with_needs(
-    graph: Graph, tasks: Sequence[Task], overrides: Overrides, planner: Callable[[], Planner]
-) -> list[Task]:
+def with_reuse(planner: Planner, labels: Sequence[str], overrides: Overrides) -> list[Task]:
+    """These tasks, with the keys that they have once it is settled what is reused."""
+    reuse.resolve(planner, overrides.reused, overrides.meant_in(planner.submission.graph))
+    return [planner.submission.graph.tasks[label] for label in labels]
+
+
+def with_needs(planner: Planner, tasks: Sequence[Task], overrides: Overrides) -> list[Task]:
+    graph = planner.submission.graph
     if any(task.branch for task in graph.with_needs(tasks)):
-        branches.free_from_sources(planner(), tasks, overrides)
+        branches.free_from_sources(planner, tasks, overrides)
     return graph.with_needs(tasks)
 
 
 def apply_and_show(
     planner: Planner, plans: Sequence[Plan], overrides: Overrides, is_taken: Callable[[str], bool]
 ) -> Sequence[Plan]:
+    advice = list(earlier_work.advice(planner, plans, overrides.meant_in(planner.submission.graph)))
     starts = branches.settle(planner, plans, overrides)
     reasons = apply(planner, plans, overrides, is_taken)
     if reasons or overrides.continued:
         plans = planner.plan([plan.task for plan in plans])
     reasons |= starts
     print(table([[p.kind.value, p.task.label, reasons.get(p.task.label, p.why)] for p in plans]))
+    for line in advice:
+        print(line)
     for paths, labels in planner.unwatched_changes(plans).items():
         print(
             f"note: {name_some(paths)} changed since {name_some(labels)} began. "
@@ -69,6 +80,7 @@ def plan_for_sending(
 ) -> Planned:
     """Apply the plan, under a lease that outlasts `leases` if anything is to run."""
     hand_over = leases.enter_context(planner.submission.lease(planner.store, tasks))
+    reuse.record(planner, tasks)
     before = planner.plan(tasks)
     plans = apply_and_show(planner, before, overrides, is_taken)
     is_changed = any(

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from respot.base import folders
 from respot.base.errors import UsageError, name_some, suggest
-from respot.cli.loading import find_file, load_graph, open_planner
+from respot.cli.loading import find_file, load_graph, open_as_it_stands, open_planner
 from respot.files.globs import label_pattern
 from respot.store.api import Store
 from respot.store.catalog.keys import find_key
-from respot.store.catalog.last_submission import read_last_run
 from respot.store.catalog.submissions import Sent, SentTask, find_sent
 from respot.store.journal import Journal
 from respot.store.opening import open_store
@@ -62,13 +61,11 @@ def orchestrator_of(tasks: Sequence[SelectedTask], arguments: Namespace) -> Orch
 def _by_label(arguments: Namespace) -> list[SelectedTask]:
     from respot.planning.plan import PlanKind  # Slow to import, and --key does without.
 
-    graph = load_graph(arguments)
-    tasks = graph.select(arguments.only)
-    planner = open_planner(graph)
-    found = []
-    for plan in planner.plan(tasks):
+    (graph := load_graph(arguments)).select(arguments.only)  # A misspelling needs no store.
+    planner, found = open_as_it_stands(graph), []
+    for plan in planner.plan(planner.submission.graph.select(arguments.only), as_it_stands=True):
         task, state = plan.task, plan.state
-        last = None if state.label else read_last_run(planner.store, graph.name, task.label)
+        last = None if state.label else planner.last_run(task.label)
         earlier = planner.journal(last.key) if last and last.key != task.key else None
         earlier = None if earlier and earlier.state().is_deleted else earlier
         is_outdated = plan.kind is PlanKind.NEW and (earlier or state.output or state.checkpoint)

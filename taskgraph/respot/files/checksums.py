@@ -6,8 +6,6 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 
-import xxhash
-
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True, check_circular=False).encode
 
 
@@ -15,6 +13,8 @@ class Checksum:
     """Counts and hashes the chunks that pass through it, with XXH3-128."""
 
     def __init__(self) -> None:
+        import xxhash  # A decision task has only the packages that taskgraph needs.
+
         self._hash = xxhash.xxh3_128()
         self.size = 0
 

@@ -304,6 +304,12 @@ class State(Extensible):
         return bool(self.checkpoints or (self.attempt and not is_stopped))
 
     @property
+    def seconds(self) -> float:
+        """That its attempts have run, as far as they have ended."""
+        last = self.attempt
+        return self.spent + (last.end.time - last.started if last and last.end else 0)
+
+    @property
     def work(self) -> str:
         """What a fresh start would set aside, if anything."""
         return "its output" if self.output else str(self.checkpoint or "")

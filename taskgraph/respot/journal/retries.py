@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -36,6 +37,7 @@ class Policy(NamedTuple):
     retries: int = 0
     move_after: int | None = None
     give_up_after: int | None = None
+    retry_on: Sequence[int] = ()  # With none, any failure is retried.
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,12 @@ def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
     outcome, reason = ending.outcome, ending.reason
     if outcome not in _FAILURES:
         return Verdict(outcome, _PLAIN[outcome], reason)
+    code = ending.code if outcome is Outcome.FAILED else Exit.TIMED_OUT
+    if policy.retry_on and code not in policy.retry_on and not ending.is_final:
+        ending, reason = (
+            replace(ending, is_final=True),
+            f"{reason}; retry_on does not list {code:d}",
+        )
     if policy.retries and not ending.is_final and (older := to_try(state)):
         return Verdict(outcome, Exit.AGAIN, f"{reason}; the next attempt tries {older}")
     if state.failures > policy.retries or ending.is_final:
@@ -128,9 +136,8 @@ def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
         reason += f"; {state.doubts} attempts in a row have failed soon after their first save"
     else:
         return Verdict(outcome, Exit.AGAIN, f"{reason}; retry {state.failures} of {policy.retries}")
-    if outcome is not Outcome.FAILED:
-        return Verdict(outcome, Exit.TIMED_OUT, reason)
-    return Verdict(outcome, Exit.FAILED if ending.code in RUN_AGAIN else ending.code, reason)
+    again = {*RUN_AGAIN, *policy.retry_on}  # An orchestrator may have been told the same codes.
+    return Verdict(outcome, next((c for c in (code, *range(1, 256)) if c not in again), 1), reason)
 
 
 _PLAIN = {

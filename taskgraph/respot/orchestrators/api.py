@@ -136,6 +136,10 @@ class Orchestrator(ABC):
         """Find what would stop these tasks, without starting any."""
 
     @abstractmethod
+    def vet(self, tasks: Sequence[Task]) -> None:
+        """Before the store is opened, refuse a fault of the file. It gets one of each task."""
+
+    @abstractmethod
     def submit(
         self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
     ) -> str:

@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 class Phase(str, Enum):
     WAITING = "waiting"
+    QUEUED = "queued"  # It is ready, and `max_parallel` holds it back.
     RUNNING = "running"
     ELSEWHERE = "attached"  # Another process is running it.
     DONE = "done"
@@ -52,11 +53,13 @@ class Phase(str, Enum):
 Phases = Mapping[str, tuple[Phase, str]]  # by label, each with a note
 
 
-def held_back(needs: Sequence[str], phases: Mapping[str, Phase]) -> Phase | None:
-    """The phase of a task that may not start. A failure stops its dependants alone."""
-    if any(phases[need].is_lost for need in needs):
+def held_back(
+    needs: Sequence[str], phases: Mapping[str, Phase], optional: Sequence[str] = ()
+) -> Phase | None:
+    """The phase of a task that may not start. A failure stops only those that require it."""
+    if {need for need in needs if phases[need].is_lost}.difference(optional):
         return Phase.SKIPPED
-    return None if all(phases[need].is_finished for need in needs) else Phase.WAITING
+    return None if all(phases[need].is_over for need in needs) else Phase.WAITING
 
 
 def next_action(state: State, *, is_done: bool, is_live: bool) -> Phase | None:
@@ -75,13 +78,28 @@ def with_note(phase: Phase, state: State) -> tuple[Phase, str]:
     return phase, state.reason if phase is Phase.FAILED else ""
 
 
-def with_dependants(tasks: Sequence[SubmittedTask], labels: Iterable[str]) -> list[SubmittedTask]:
-    """The tasks with these labels and all that need them, however indirectly."""
+def required(task: SubmittedTask | SentTask) -> set[str]:
+    return set(task.needs).difference(task.optional)
+
+
+def with_dependants(
+    tasks: Sequence[SubmittedTask],
+    labels: Iterable[str],
+    awaited_by: Callable[[SubmittedTask], Iterable[str]] = required,
+) -> list[SubmittedTask]:
+    """The tasks with these labels and all that wait for them, however indirectly."""
     found = set(labels)
     for task in tasks:
-        if found.intersection(task.needs):
+        if found.intersection(awaited_by(task)):
             found.add(task.label)
     return [task for task in tasks if task.label in found]
+
+
+def as_sent(tasks: Iterable[SubmittedTask]) -> tuple[SentTask, ...]:
+    return tuple(
+        SentTask(t.label, t.key, tuple(t.needs), tuple(t.optional), "is_shared" in t.definition)
+        for t in tasks
+    )
 
 
 def still_due(tasks: Sequence[SubmittedTask | SentTask], states: Sequence[State]) -> dict[str, str]:
@@ -89,7 +107,7 @@ def still_due(tasks: Sequence[SubmittedTask | SentTask], states: Sequence[State]
     due, lost = {}, set[str]()
     for task, state in zip(tasks, states, strict=True):
         is_cached = state.output and not state.may_reset
-        if state.failed or state.cancelled or (lost.intersection(task.needs) and not is_cached):
+        if state.failed or state.cancelled or (lost & required(task) and not is_cached):
             lost.add(task.label)
         elif not is_cached:
             due[task.key] = task.label
@@ -162,7 +180,8 @@ def advance(
     """Visit each unfinished task whose needs have finished. True while any may yet finish."""
     for task in tasks:
         if not (before := phases.get(task.label, Phase.WAITING)).is_finished:
-            phase = phases[task.label] = held_back(task.needs, phases) or visit(task)
+            phase = held_back(task.needs, phases, task.optional) or visit(task)
+            phases[task.label] = phase
             if phase is not before:
                 _log.debug("%s goes from %s to %s", task.label, before.value, phase.value)
     return not all(phase.is_over for phase in phases.values())
@@ -181,10 +200,10 @@ def observed(
 
     def noting(task: SubmittedTask) -> Phase:
         phase, notes[task.label] = visit(task)
-        if not phase.is_over:
-            lookout.see_unfinished(task, lambda: notes[task.label])
-        elif phase is not phases.get(task.label):
+        if phase.is_over and phase is not phases.get(task.label):
             lookout.see_ended(task)
+        elif not (phase.is_over or phase is Phase.QUEUED):
+            lookout.see_unfinished(task, lambda: notes[task.label])
         return phase
 
     while True:

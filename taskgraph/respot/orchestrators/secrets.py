@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from respot.base.errors import name_some
 from respot.pipeline.graph import Task
+from respot.settings.kubernetes import Kubernetes
 from respot.settings.task import TaskSettings
+from respot.settings.taskcluster import Taskcluster
 
 
 def reconciles_secrets(
@@ -24,13 +26,14 @@ def reconciles_secrets(
 
 
 def secrets_by_source(
-    tasks: Sequence[Task], source_of: Callable[[TaskSettings], str | None]
+    tasks: Sequence[Task], block_of: Callable[[TaskSettings], Kubernetes | Taskcluster]
 ) -> dict[str, set[str]]:
-    """The names that each of the orchestrator's secrets must hold."""
+    """The fields that each of the orchestrator's secrets must hold."""
     wanted: dict[str, set[str]] = {}
-    for task in tasks:
-        if task.settings.secrets and (source := source_of(task.settings)):
-            wanted.setdefault(source, set()).update(task.settings.secrets)
+    for settings in (task.settings for task in tasks):
+        if settings.secrets and (source := (block := block_of(settings)).secret):
+            fields = (block.secret_fields.get(name, name) for name in settings.secrets)
+            wanted.setdefault(source, set()).update(fields)
     return wanted
 
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from respot.base.parallel import in_parallel
 from respot.orchestrators.api import Orchestrator
-from respot.orchestrators.reconcile import still_due
+from respot.orchestrators.reconcile import as_sent, still_due
 from respot.pipeline.graph import Task
 from respot.store.api import Store
-from respot.store.catalog.submissions import Sent, SentTask, end_of, end_sent, read_sent
+from respot.store.catalog.submissions import Sent, end_of, end_sent, read_sent, sharers
 from respot.store.gc.choosing import PATIENCE
 from respot.store.gc.leases import end_submitted
 from respot.store.heartbeat import is_live, last_seen
@@ -90,7 +90,7 @@ def at_work(orchestrator: Orchestrator) -> list[Standing]:
 
 def name_for(orchestrator: Orchestrator, tasks: Sequence[Task], others: Sequence[Standing]) -> Sent:
     """The user's own submission of these keys if that is at work, or else a new one."""
-    own = tuple(SentTask(t.label, t.key, tuple(need.label for need in t.needs)) for t in tasks)
+    own = as_sent(orchestrator.submission.steps(tasks, lambda _: {}))
     for one in others:
         if orchestrator.owns(one.sent) and one.sent.tasks == own:
             return one.sent
@@ -107,6 +107,11 @@ def stop(
 ) -> Stopped:
     """Stop these keys of the `meant` submissions, except those that another `running` one needs."""
     others = [one for one in running if one not in meant]
+    store, name = orchestrator.planner.store, orchestrator.submission.graph.name
+    if any(t.is_shared and t.key in keys for one in meant for t in one.sent.tasks):
+        for pipeline in (None,) if store.is_browsable else sharers(store):
+            found = standings(store, pipeline, None)
+            others += (one for one in found if one.is_at_work and one.sent.pipeline != name)
     needed = {key: (label, one.sent) for one in others for key, label in one.due.items()}
     own = [key for key in keys if key not in needed]
     cancelled = orchestrator.cancel(own) if own else {}

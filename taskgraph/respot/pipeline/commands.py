@@ -15,6 +15,7 @@ from respot.pipeline.keys import WORKDIR
 from respot.pipeline.templating import (
     Context,
     InputPath,
+    Inputs,
     Raw,
     names_in,
     shell_string,
@@ -23,6 +24,7 @@ from respot.pipeline.templating import (
 )
 from respot.rendering.limits import bounded
 from respot.settings.values import VARIABLE_NAME
+from respot.shell.conditional import name_of
 from respot.shell.resume_args import MARK, with_resume
 
 # Linux refuses a longer argument, and an orchestrator finds that out only on the machine.
@@ -36,6 +38,7 @@ class Mount(NamedTuple):
     path: str
     instances: tuple[str, ...]
     address: str = ""  # of data that is used in place
+    optional: tuple[str, ...] = ()  # those of the instances that may be absent
 
 
 class CommandTemplate:
@@ -131,8 +134,8 @@ def _variables(env: Map) -> list[tuple[str, Text]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _inputs(workdir: str, mounts: tuple[Mount, ...]) -> dict[str, InputPath]:
-    top, paths = f"{workdir}/{folders.INPUTS}", {}
+def _inputs(workdir: str, mounts: tuple[Mount, ...]) -> Inputs:
+    top, paths = f"{workdir}/{folders.INPUTS}", Inputs()
     for mount in mounts:
         if mount.address and workdir != WORKDIR:  # In a key it stands as any other data does.
             paths[mount.name] = path = InputPath(mount.address)
@@ -140,4 +143,7 @@ def _inputs(workdir: str, mounts: tuple[Mount, ...]) -> dict[str, InputPath]:
             continue
         paths[mount.name] = path = InputPath(f"{top}/{mount.path}")
         path.instances = tuple(f"{top}/{inner}" for inner in mount.instances)
+        if mount.optional and workdir != WORKDIR:  # It counts in no key.
+            optional = set(mount.optional)
+            path.conditions = tuple(name_of(i) if i in optional else "" for i in mount.instances)
     return paths

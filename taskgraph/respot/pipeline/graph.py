@@ -21,13 +21,14 @@ from respot.settings.tracking import TrackingSettings, Wandb
 class Need(NamedTuple):
     """An instance whose output a task reads, and where under `inputs` it finds it.
 
-    With no path, the task only waits for it, as it is to branch off from a checkpoint of it.
+    With no path, the task only waits for it: for a checkpoint to branch off from, or an image.
     """
 
     label: str
     path: str
     globs: Sequence[str]
     in_place: bool
+    is_optional: bool = False
 
 
 class Branch(NamedTuple):
@@ -37,11 +38,23 @@ class Branch(NamedTuple):
     step: int | None
     is_label: bool
 
+    def start_at(self, key: str) -> str:
+        return key if self.step is None else f"{key}@{self.step}"
+
+
+class Image(NamedTuple):
+    """An `image` that is a Taskcluster task's artifact."""
+
+    path: str
+    namespace: str  # in the index
+    need: str  # a label
+
 
 class Data(NamedTuple):
     name: str
-    address: str  # an absolute path, or a place in a bucket
+    address: str  # an absolute path, a place in a bucket, or a file on the web
     in_place: bool
+    sha256: str = ""  # of the last
 
 
 class Invocation(NamedTuple):
@@ -67,6 +80,7 @@ class Instance:
     variables: Mapping[str, str]  # those that its definition uses
     invocation: Callable[[str], Invocation]  # for a working folder
     branch: Branch | None
+    image: Image | None
 
 
 @dataclass
@@ -75,6 +89,21 @@ class Task(Instance):
     recipe: Recipe
     checkpoint_address: str  # if it saves to a bucket
     checkpoint_folder: str  # if it names one
+    own_key: str = ""  # if `key` is one that it reuses. It then needs nothing, and never runs.
+    terms: str = ""  # of a `--reuse`: a digest of its data, and of the files that the key read
+
+    @property
+    def optional(self) -> list[str]:
+        return [need.label for need in self.needs if need.is_optional]
+
+    @property
+    def image_name(self) -> str | None:
+        """For an orchestrator that knows only registries and files."""
+        if self.image:
+            raise self.place.error(
+                f'task "{self.name}" has an artifact for its "image", which takes Taskcluster'
+            )
+        return self.settings.image
 
     @property
     def checkpoint_from(self) -> str | None:
@@ -91,6 +120,11 @@ class Task(Instance):
         return is_in_place or bool(self.checkpoint_address)
 
 
+def samples(tasks: Iterable[Task]) -> list[Task]:
+    """One instance of each."""
+    return list({task.name: task for task in tasks}.values())
+
+
 @dataclass(frozen=True)
 class Graph:
     name: str
@@ -100,6 +134,12 @@ class Graph:
     tasks: Mapping[str, Task]  # by label; needs come before their dependants
     warnings: Sequence[str]
     overrides: Mapping[str, str]  # the values of `--set`
+    max_parallel: int | None
+
+    def limits_of(self, task: Task) -> dict[str, int]:
+        """How many may run at once in each group that it is in: its own, and "" for all."""
+        limits = {"": self.max_parallel, task.name: task.settings.max_parallel}
+        return {group: limit for group, limit in limits.items() if limit}
 
     def select(self, patterns: Iterable[str]) -> list[Task]:
         """The tasks that `--only` names, or all. A name means all its instances."""

@@ -22,7 +22,7 @@ from respot.pipeline.shared_folders import check_addresses
 from respot.pipeline.templating import names_in, value_of
 from respot.pipeline.validate import check_keys, validate
 from respot.pipeline.variables import read_variables
-from respot.pipeline.warnings import of_commands, of_project
+from respot.pipeline.warnings import of_commands, of_project, of_sharing
 from respot.rendering.limits import OUT_OF_MEMORY, bounded
 from respot.settings.fields import keys_of
 from respot.settings.task import FOR_ALL_TASKS, PIPELINE_KEYS, TASK_KEYS, Header, TaskSettings
@@ -50,7 +50,12 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     header = validate(Header, value_of(top, {**variables, "vars": variables}), top)
     definitions = _definitions(document)
     instances = expand(definitions, variables, root)
-    _check_overrides(overrides, known.union(names_in(top), *(i.variables for i in instances)))
+    if not instances:
+        raise document["tasks"].place.error('every task is dropped, by "when" or an empty matrix')
+    if overrides:
+        dropped = definitions.keys() - {instance.name for instance in instances}
+        known |= names_in(top).union(*(names_in(definitions[name]) for name in dropped))
+        _check_overrides(overrides, known.union(*(i.variables for i in instances)))
     try:
         store = store or resolve_store(header.store or folders.DEFAULT_STORE, root)
     except ValueError as error:
@@ -61,7 +66,9 @@ def _load(file: Path, overrides: Mapping[str, str], store: str | None) -> Graph:
     tasks, warnings = _keyed(header.name, instances, project)
     check_addresses(tasks.values(), store)
     warnings += (*of_commands(tasks.values(), project), *of_project(project, document.place.file))
-    return Graph(header.name, project, store, header.tracking, tasks, warnings, overrides)
+    warnings += of_sharing(tasks)
+    limit = header.max_parallel
+    return Graph(header.name, project, store, header.tracking, tasks, warnings, overrides, limit)
 
 
 def _read_with_includes(
@@ -69,6 +76,7 @@ def _read_with_includes(
 ) -> Map:
     node = read_document(file, named_at)
     own = as_map(node, "a pipeline file", node.place)
+    own = own.only(*(name for name in own if not name.startswith("x-")))  # Those hold anchors.
     check_keys(own, PIPELINE_KEYS)
     document = Map(own.place)
     for name in as_texts(own.get("include"), '"include"'):
@@ -122,10 +130,19 @@ def _keyed(
     tasks: dict[str, Task] = {}
     for instance, (command, env, folder, _), own in zip(instances, invocations, code, strict=True):
         needs = {need.label: tasks[need.label].key for need in instance.needs if need.path}
+        settings, image = instance.settings, instance.settings.image
         if branch := instance.branch:
             source = tasks[branch.source].key if branch.is_label else branch.source
-            needs[FROM] = source if branch.step is None else f"{source}@{branch.step}"
-        recipe = Recipe(pipeline, instance.label, command, env, instance.settings.image, needs, own)
+            needs[FROM] = branch.start_at(source)
+        if built := instance.image:
+            image = f"{built.namespace or built.need}:{built.path}"
+            if built.need and not settings.image_version:
+                needs[built.need] = tasks[built.need].key
+        if settings.shared:
+            own = own | _what_it_takes(instance, project.root)
+        image = settings.image_version or image
+        name = "" if settings.shared else pipeline
+        recipe = Recipe(name, instance.label, command, env, image, needs, own)
         address = folder if folder and is_bucket(folder) else ""
         tasks[instance.label] = Task(
             **vars(instance),
@@ -135,6 +152,16 @@ def _keyed(
             checkpoint_folder="" if address else folder or "",
         )
     return tasks, warnings
+
+
+def _what_it_takes(instance: Instance, root: Path) -> dict[str, str]:
+    """Two pipelines that gave one key different inputs would each undo the other's work."""
+    if instance.settings.nodes > 1:
+        raise instance.place.error(
+            f'task "{instance.name}" has several nodes, so it cannot be shared'
+        )
+    data = {f"data {d.name}": d.sha256 or d.address.removeprefix(f"{root}/") for d in instance.data}
+    return data | {f"files of {n.label}": " ".join(n.globs) for n in instance.needs if n.globs}
 
 
 def _checksums(

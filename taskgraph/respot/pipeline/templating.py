@@ -9,19 +9,21 @@ from typing import Any
 
 import jinja2
 import jinja2.meta
+from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from respot.base.errors import PlacedError, suggest
 from respot.pipeline.document import Items, Map, Node, Text, typed
 from respot.rendering.limits import OUT_OF_MEMORY, OverBudget, one_template
 from respot.settings.scalars import spell, to_json
+from respot.shell.conditional import marked
 from respot.shell.quoting import quoters
 
 Context = Mapping[str, object]
 
 # They mark values in a rendered shell string. No file or command line can hold these surrogates.
-_OPEN, _NEXT, _CLOSE = "\ud800", "\ud801", "\ud802"
-_SCALARS = (str, int, float)
+_OPEN, _NEXT, _CLOSE, _IF = "\ud800", "\ud801", "\ud802", "\ud803"
+_SCALARS, _MAPS = (str, int, float), (dict, Mapping)
 _FAULTS = (Exception, OverBudget)  # A template can divide by zero, or add a word to a number.
 _MARK = re.compile(f"[{_OPEN}{_NEXT}{_CLOSE}]")
 _VALUE = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}")
@@ -32,6 +34,11 @@ class InputPath(str):
     """The folder of an input, which `| each` turns into those of its instances."""
 
     instances: tuple[str, ...] = ()
+    conditions: tuple[str, ...] = ()  # for each instance, if any of them may be absent
+
+
+class Inputs(dict[str, InputPath]):
+    """`inputs`."""
 
 
 class Raw(str):
@@ -41,16 +48,26 @@ class Raw(str):
 class _Words(list[str]):
     """Several words."""
 
+    conditions: tuple[str, ...] = ()
+
+    def joined_by(self, join: Callable[[str, str], str]) -> list[str]:
+        return list(map(join, self.conditions, self)) if self.conditions else self
+
 
 _PLAIN = frozenset({str, int, InputPath})
 
 
-def value_of(node: Node, context: Context) -> Any:
+def value_of(node: Node, context: Context, *, with_keys: bool = False) -> Any:
     """A node with its strings rendered. A string that is one whole expression keeps its type."""
     if isinstance(node, Map):
-        return {key: value_of(value, context) for key, value in node.items()}
+        return {
+            text_of(key, context) if with_keys and _is_template(key) else key: value_of(
+                value, context, with_keys=with_keys
+            )
+            for key, value in node.entries()
+        }
     if isinstance(node, Items):
-        return [value_of(item, context) for item in node]
+        return [value_of(item, context, with_keys=with_keys) for item in node]
     if not _is_template(node):
         return typed(node)
     with _Placed(node, context):
@@ -63,7 +80,8 @@ def words_of(text: Text, context: Context) -> list[str]:
     """One argument of a command, or several if it ends in `| each`."""
     value = value_of(text, context)
     with _Placed(text, context):
-        return [_checked(word) for word in (value if isinstance(value, _Words) else [spell(value)])]
+        words = value.joined_by(marked) if isinstance(value, _Words) else [spell(value)]
+        return [_checked(word) for word in words]
 
 
 def text_of(text: Text, context: Context) -> str:
@@ -87,8 +105,12 @@ def names_in(node: Node) -> set[str]:
     if isinstance(node, Text):
         with _Placed(node, {}):
             return _names(str(node)) if _is_template(node) else set()
-    children = node.values() if isinstance(node, Map) else node
+    children = (n for pair in node.entries() for n in pair) if isinstance(node, Map) else node
     return {name for child in children for name in names_in(child)}
+
+
+def is_expression(text: Text) -> bool:
+    return bool(_WHOLE_EXPRESSION.fullmatch(text))
 
 
 def _is_template(text: str) -> bool:
@@ -116,13 +138,17 @@ def _defined(value: object) -> object:
 
 def _each(value: object) -> _Words:
     if isinstance(value, InputPath):
-        return _Words(value.instances)
+        words = _Words(value.instances)
+        words.conditions = value.conditions
+        return words
     value = _defined(value)
     return _Words(map(spell, value if isinstance(value, list) else [value]))
 
 
 def _as_text(value: object) -> str:
-    return " ".join(value) if isinstance(value, _Words) else spell(_defined(value))
+    if isinstance(value, _Words):
+        return " ".join(value.joined_by(marked))
+    return spell(_defined(value))
 
 
 def _as_marked(value: object) -> str:
@@ -130,7 +156,9 @@ def _as_marked(value: object) -> str:
         return f"{_OPEN}{_NEXT}{text}{_CLOSE}"
     if isinstance(value, Raw) or (isinstance(value, str) and _OPEN in value):  # or from a macro
         return str(value)
-    words = value if isinstance(value, _Words) else [_as_text(value)]
+    words = (
+        value.joined_by(f"{{}}{_IF}{{}}".format) if isinstance(value, _Words) else [_as_text(value)]
+    )
     return _OPEN + "".join(_NEXT + word for word in words) + _CLOSE
 
 
@@ -145,17 +173,19 @@ class _Environment(ImmutableSandboxedEnvironment):
         del self.filters["random"], self.globals["lipsum"]  # A key must come out the same twice.
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if isinstance(obj, dict) and (attribute in obj or not hasattr(obj, attribute)):
+        if isinstance(obj, _MAPS) and (attribute in obj or not hasattr(obj, attribute)):
             return self.getitem(obj, attribute)  # A task may be called "update" or "values".
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        if not isinstance(obj, dict):
+        if not isinstance(obj, _MAPS):
             return super().getitem(obj, argument)
         for key in (argument, str(argument)):
             if key in obj:
                 return obj[key]
         hint = f'"{argument}" is not defined.{suggest(str(argument), map(str, obj))}'
+        if isinstance(obj, Inputs):
+            hint += ' "inputs" has only the data, and the needs that are not dropped.'
         if any("-" in str(key) for key in obj):
             hint += ' Write a name with a hyphen as ["my-name"].'
         return self.undefined(hint=hint)
@@ -181,7 +211,13 @@ def _quoters(literals: tuple[str, ...]) -> list[Callable[[str], str]]:
         raise ValueError("a filter has cut through a value. Apply it to the value itself")
 
     def of_words(quote: Callable[[str], str]) -> Callable[[str], str]:
-        return functools.lru_cache(64)(lambda words: " ".join(map(quote, words.split(_NEXT)[1:])))
+        def one(word: str) -> str:
+            condition, _, word = word.rpartition(_IF)
+            return marked(condition, quote(word))
+
+        return functools.lru_cache(64)(
+            lambda words: " ".join(map(one if _IF in words else quote, words.split(_NEXT)[1:]))
+        )
 
     return [of_words(quote) for quote in quoters(literals)]
 
@@ -194,7 +230,10 @@ def _expression(source: str) -> Callable[..., object] | None:
 
 @functools.cache
 def _names(source: str) -> set[str]:
-    return jinja2.meta.find_undeclared_variables(_TEXT.parse(source))
+    tree, every = _TEXT.parse(source), nodes.Name("vars", "load")
+    items = (n.arg for n in tree.find_all(nodes.Getitem) if n.node == every)
+    names = {str(item.value) for item in items if isinstance(item, nodes.Const)}
+    return jinja2.meta.find_undeclared_variables(tree) | names
 
 
 class _Placed:

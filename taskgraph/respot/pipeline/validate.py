@@ -49,6 +49,8 @@ def _checked(kind: Any, value: Any, path: _Path) -> Any:
     try:
         for parse in parsers:
             value = parse(value)
+        if value is None and parsers:
+            return None
         if shape is Literal and value not in arguments:
             choices = f"{', '.join(map(repr, arguments[:-1]))} or {arguments[-1]!r}"
             raise ValueError(f'is "{value}", but must be {choices}')

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,9 @@ def check_name(name: Text, what: str) -> None:
         )
 
 
-class _Resolver:
+class _Resolver(Mapping[str, Any]):
+    """It is `vars` within `vars`, where each value is worked out when it is first used."""
+
     def __init__(self, declared: Map, loaded: dict[str, Any], overrides: Mapping[str, str]) -> None:
         self._declared = declared
         self._loaded = loaded
@@ -59,9 +61,24 @@ class _Resolver:
         self._resolved: dict[str, Any] = {}
         self._path: list[str] = []
 
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return self.resolve(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._names))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
     def context_for(self, node: Node) -> dict[str, Any]:
-        context = dict.fromkeys(self._names)  # The unused ones serve to suggest a name.
-        return context | {name: self.resolve(name) for name in sorted(names_in(node) & self._names)}
+        context: dict[str, Any] = dict.fromkeys(self._names)  # The unused ones suggest a name.
+        used = {name: self.resolve(name) for name in sorted(names_in(node) & self._names)}
+        return context | used | {"vars": self}
 
     def resolve(self, name: str) -> Any:
         if name not in self._resolved:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from respot.base.errors import name_some
-from respot.pipeline.graph import Task
+from respot.pipeline.graph import Task, samples
 from respot.pipeline.keys import WORKDIR
 from respot.pipeline.project import Project
 from respot.shell import pipes, scripts
@@ -15,7 +15,7 @@ _TEMPLATES = (".example", ".sample", ".template")
 
 def of_commands(tasks: Iterable[Task], project: Project) -> Iterator[str]:
     """A matrix changes a command's values, and seldom its shape. So one instance stands for all."""
-    for task in {task.name: task for task in tasks}.values():
+    for task in samples(tasks):
         start = f'{task.place}: warning: task "{task.name}"'
         command = [word.replace(WORKDIR, "…") for word in task.recipe.command]
         index = scripts.script_index(command)
@@ -36,6 +36,16 @@ def of_commands(tasks: Iterable[Task], project: Project) -> Iterator[str]:
                     f"{start} runs {path}, whose pipe `{_short(pipe)}` hides a crash before its "
                     "last command. Run it with bash, and begin it with `set -eo pipefail`"
                 )
+
+
+def of_sharing(tasks: Mapping[str, Task]) -> Iterator[str]:
+    for task in samples(task for task in tasks.values() if task.settings.shared):
+        needs = (tasks[label] for label in task.recipe.needs if label in tasks)
+        if own := name_some(dict.fromkeys(n.name for n in needs if not n.settings.shared)):
+            yield (
+                f'{task.place}: warning: task "{task.name}" is shared, but it needs {own}, which '
+                "is not. So no other pipeline will have its key"
+            )
 
 
 def of_project(project: Project, file: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from respot.store.journal import Journal
 def free_from_sources(planner: Planner, tasks: Sequence[Task], overrides: Overrides) -> None:
     """A branch waits for its source to finish, unless the store has a checkpoint for it now."""
     graph = planner.submission.graph
-    waiting = [t for t in graph.with_needs(tasks) if any(not need.path for need in t.needs)]
+    waiting = [t for t in graph.with_needs(tasks) if _only_waits_for_source(t)]
     sources = {
         task.branch.source: graph.tasks[task.branch.source] for task in waiting if task.branch
     }
@@ -37,7 +37,12 @@ def free_from_sources(planner: Planner, tasks: Sequence[Task], overrides: Overri
         else:  # One that has continued another key may have no source any more.
             is_free = bool(has_own) and not planner.line(task.key).start
         if is_free:
-            task.needs = [need for need in task.needs if need.path]
+            task.needs = [need for need in task.needs if need.label != source]
+
+
+def _only_waits_for_source(task: Task) -> bool:
+    source, image = task.branch and task.branch.source, task.image and task.image.need
+    return any(need.label == source != image and not need.path for need in task.needs)
 
 
 def _can_start(planner: Planner, task: Task) -> bool:

@@ -14,6 +14,7 @@ from respot.base.errors import RespotError, UsageError, name_some
 from respot.base.parallel import in_parallel
 from respot.journal import lines
 from respot.journal.records import State
+from respot.pipeline.graph import Graph
 from respot.planning.plan import Plan, PlanKind, Planner
 from respot.store import going_back
 from respot.store.ancestry import Line
@@ -25,9 +26,17 @@ from respot.store.heartbeat import is_live
 class Overrides:
     if_exists: Mapping[str, str]  # by label, in place of the task's own
     continued: Mapping[str, int | None]  # by label, the step if one is stated
+    reused: Sequence[tuple[str, str]] = ()  # each a pattern of labels, and the key if one is stated
+
+    def meant_in(self, graph: Graph) -> set[str]:
+        """The labels that the user has asked to run, though they may have finished."""
+        policies = {label: task.settings.if_exists for label, task in graph.tasks.items()}
+        anew = (label for label, own in {**policies, **self.if_exists}.items() if own == "override")
+        return {*anew, *self.continued}
 
     def policy(self, plan: Plan) -> str:
-        return self.if_exists.get(plan.task.label, plan.task.settings.if_exists)
+        own = self.if_exists.get(plan.task.label, plan.task.settings.if_exists)
+        return "resume" if plan.task.own_key else own
 
 
 def apply(
@@ -38,7 +47,8 @@ def apply(
     `is_taken(key)` is whether the orchestrator is about to run a key that the store shows idle.
     """
     busy = {p.task.label for p in plans if p.kind is PlanKind.RUNNING or is_taken(p.task.key)}
-    idle = [plan for plan in plans if plan.task.label not in busy]
+    busy -= {plan.task.label for plan in plans if plan.task.own_key}
+    idle = [plan for plan in plans if plan.task.label not in busy and not plan.task.own_key]
     for plan in (plan for plan in plans if plan.task.label in busy):
         if differing := planner.read_otherwise(plan):
             raise RespotError(
@@ -47,7 +57,8 @@ def apply(
                 "give --if-exists override. To run both, name the files under the task's `watch`"
             )
     # A submission that finds a live one attaches to it, and so undoes none of its work.
-    earlier = [] if busy else [p for p in idle if p.state.attempt or p.state.checkpoints]
+    is_attached = any(p.task.label in busy and not p.task.settings.shared for p in plans)
+    earlier = [] if is_attached else [p for p in idle if p.state.attempt or p.state.checkpoints]
     if refused := [plan.task.label for plan in earlier if overrides.policy(plan) == "fail"]:
         raise RespotError(f"{name_some(refused)} has run before, and if_exists is fail")
     overridden = {plan.task.label for plan in earlier if overrides.policy(plan) == "override"}

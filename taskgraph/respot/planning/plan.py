@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
+from respot.base.addresses import web_file_name
 from respot.base.errors import RespotError, StoreUnavailableError, name_some
 from respot.base.parallel import in_parallel
 from respot.journal import lines
@@ -28,7 +29,9 @@ from respot.store.inputs.changes import differences, set_aside_for
 from respot.store.inputs.project_copy import code_listing
 from respot.store.inputs.sources import current_fingerprint, current_versions, versions_in
 from respot.store.journal import Journal
+from respot.store.paths import data_path
 from respot.store.rereading import AbsentError
+from respot.store.transfers.listings import find_file_set
 from respot.store.transfers.presence import what_has_gone
 
 
@@ -48,6 +51,7 @@ class Plan:
     # What a submission must first do to a key whose output no longer stands.
     undo: Callable[[State, int], State] | None = None
     goes_back: bool = False  # Its attempt will, to a state that it has set aside.
+    is_conditional: bool = False  # It is new only if a need that is to run gives another output.
 
     @property
     def is_replaced(self) -> bool:
@@ -60,12 +64,18 @@ class Planner:
         self.submission = submission
         self.store = store
         self.journal = functools.cache(lambda key: Journal(store, key))
+        name = submission.graph.name
+        self.last_run = functools.cache(lambda label: read_last_run(store, name, label))
 
-    def plan(self, tasks: Sequence[Task]) -> list[Plan]:
+    def plan(self, tasks: Sequence[Task], *, as_it_stands: bool = False) -> list[Plan]:
+        """`as_it_stands` takes it that an optional need which has failed is not tried again."""
         plans: dict[str, Plan] = {}
 
         def plan(task: Task) -> None:
-            needs = (need.label for need in task.needs if need.path)
+            lost = {
+                n for n in task.optional if as_it_stands and plans[n].kind is not PlanKind.CACHED
+            }
+            needs = (need.label for need in task.needs if need.path and need.label not in lost)
             unfinished = [need for need in needs if plans[need].kind is not PlanKind.CACHED]
             source = plans.get(task.branch.source) if task.branch else None
             if source and source.is_replaced and self.line(task.key).start:
@@ -80,6 +90,8 @@ class Planner:
 
     def plan_one(self, task: Task, unfinished_needs: Sequence[str] = ()) -> Plan:
         line = self.line(task.key)
+        if task.own_key:
+            return Plan(task, PlanKind.CACHED, f"it reuses {task.key}", line.state)
         return self._undone(task, line.state) or self._judge(task, line, unfinished_needs)
 
     def line(self, key: str) -> Line:
@@ -106,15 +118,17 @@ class Planner:
         return ""
 
     def changed_reads(self, state: State) -> list[str]:
-        return read_files.changed(read_files.get(self.store, state), self._checksum_now)
+        return read_files.changed(read_files.get(self.store, state), self.checksum_now)
 
     def unwatched_changes(self, plans: Iterable[Plan]) -> dict[tuple[str, ...], list[str]]:
         """Project files that changed since tasks that go on began, with those tasks."""
         changed_since = functools.cache(self._changed_since)
         found: dict[tuple[str, ...], list[str]] = {}
+        reusing = (task for task in self.submission.graph.tasks.values() if task.own_key)
+        waived = {path for task in reusing for path in task.recipe.code}
         for plan in plans:
-            if plan.kind is not PlanKind.NEW and plan.state.code:
-                paths = changed_since(plan.state.code) - set(plan.task.recipe.code)
+            if plan.kind is not PlanKind.NEW and plan.state.code and not plan.task.own_key:
+                paths = changed_since(plan.state.code) - waived - set(plan.task.recipe.code)
                 if paths := paths and paths - set(read_files.get(self.store, plan.state)):
                     found.setdefault(tuple(sorted(paths)), []).append(plan.task.label)
         return found
@@ -145,7 +159,7 @@ class Planner:
                 return earlier if is_open else None
         return None
 
-    def _checksum_now(self, path: str) -> str | None:
+    def checksum_now(self, path: str) -> str | None:
         project = self.submission.graph.project
         return project.checksum(path) if project.has(path) else None
 
@@ -163,11 +177,12 @@ class Planner:
             source = task.branch.source if task.branch and line.start else ""
             if state.origin and not is_astray and source not in unfinished:
                 return planned(PlanKind.RESUMED, f"from {state.checkpoint} of {state.origin.key}")
-            last = read_last_run(self.store, self.submission.graph.name, task.label)
-            return planned(PlanKind.NEW, why_changed(task, last))
+            return planned(PlanKind.NEW, why_changed(task, self.last_run(task.label)))
         if unfinished:
-            why = f"unless {name_some(unfinished)} gives the same output again"
-            return planned(PlanKind.NEW, why)
+            may_fail = set(unfinished) <= set(task.optional)
+            same = "ends as it did before" if may_fail else "gives the same output again"
+            why = f"unless {name_some(unfinished)} {same}"
+            return Plan(task, PlanKind.NEW, why, state, is_conditional=True)
         try:
             fingerprint = self._fingerprint(task, state)
         except StoreUnavailableError:
@@ -175,7 +190,7 @@ class Planner:
         except RespotError as error:  # The attempt will meet this too, and fail with it.
             return planned(PlanKind.NEW, str(error))
         if state.inputs != fingerprint or is_astray:
-            now = fingerprint, self._checksum_now
+            now = fingerprint, self.checksum_now
             if earlier := set_aside_for(line.journal, state, *now):
                 why = f"from {earlier.work}, as its inputs are as they were then"
                 return Plan(task, PlanKind.RESUMED, why, state, goes_back=True)
@@ -206,11 +221,13 @@ class Planner:
     def _versions(self, task: Task, state: State) -> dict[str, str]:
         """Of its inputs' files. Local data may not be in the store yet."""
         root, versions = self.submission.graph.project.root, dict[str, str]()
-        addresses = {data.name: data.address for data in task.data}
+        data = {one.name: one for one in task.data}
         for item in self.submission.inputs(task):
             found: Mapping[str, str]
-            if item.data:
-                found = versions_in(list_data(Path(addresses[item.path]), root).listing)
+            if item.data and not data[item.path].sha256:
+                found = versions_in(list_data(Path(data[item.path].address), root).listing)
+            elif item.data and not find_file_set(self.store, data_path(item.data)):
+                found = {web_file_name(data[item.path].address): item.data}
             else:
                 found = current_versions(self.store, item, lambda k: self.journal(k).state(), state)
             versions |= {f"{item.path}/{path}": version for path, version in found.items()}

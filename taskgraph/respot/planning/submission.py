@@ -9,13 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from respot.base.addresses import is_bucket
 from respot.base.parallel import in_parallel
 from respot.base.version import VERSION
 from respot.files.checksums import digest
 from respot.files.listing import total_size
 from respot.journal.records import About
-from respot.pipeline.graph import Graph, Task
+from respot.pipeline.graph import Data, Graph, Need, Task
+from respot.planning import downloads
 from respot.planning.local_data import list_data
 from respot.planning.submitted import SubmittedTask
 from respot.settings import flags
@@ -28,6 +31,7 @@ from respot.store.catalog.last_submission import LastRun, read_last_run, write_l
 from respot.store.gc.leases import leased
 from respot.store.inputs import project_copy
 from respot.store.inputs.sources import Input, inputs_name, put_data, put_inputs
+from respot.store.journal import Journal
 from respot.store.opening import WITH_ADDRESSES, mark, require_format
 from respot.store.transfers.progress import Meter
 
@@ -52,26 +56,25 @@ class Submission:
         return replace(checkout, values=dict(self.graph.overrides))
 
     def inputs(self, task: Task) -> list[Input]:
+        needs = (self._from_need(need) for need in task.needs if need.path)
+        return [*needs, *map(self._from_data, task.data)]
+
+    def _from_need(self, need: Need) -> Input:
         tasks = self.graph.tasks
-        return [
-            *(
-                Input(
-                    need.path, key=tasks[need.label].key, globs=need.globs, in_place=need.in_place
-                )
-                for need in task.needs
-                if need.path
-            ),
-            *(
-                Input(data.name, url=data.address, in_place=data.in_place)
-                if data.in_place or is_bucket(data.address)
-                else Input(data.name, data=self._data(data.address).digest)
-                for data in task.data
-            ),
-        ]
+        upon = _required_by(tasks[need.label], tasks) if need.is_optional else ()
+        key, in_place = tasks[need.label].key, need.in_place
+        return Input(need.path, key, need.globs, "", "", in_place, need.is_optional, upon)
+
+    def _from_data(self, data: Data) -> Input:
+        if data.sha256:
+            return Input(data.name, data=downloads.name_of(data))
+        if data.in_place or is_bucket(data.address):
+            return Input(data.name, url=data.address, in_place=data.in_place)
+        return Input(data.name, data=self._data(data.address).digest)
 
     def upload(self, store: Store, tasks: Iterable[Task]) -> None:
         """Store all that these tasks will read, other than one another's outputs."""
-        project, tasks = self.graph.project, list(tasks)
+        project, tasks = self.graph.project, [task for task in tasks if not task.own_key]
         if any(task.uses_addresses for task in tasks):
             require_format(store, WITH_ADDRESSES)
         if tasks:
@@ -81,6 +84,8 @@ class Submission:
                 data = self._data(address)
                 meter = Meter(f"storing {address}", total_size(data.listing), self.say)
                 put_data(store, data.root, data.listing, meter)
+        for item in {downloads.name_of(d): d for t in tasks for d in t.data if d.sha256}.values():
+            downloads.put_download(store, item, project.root, self.say)
         lists = {inputs_name(found): found for found in map(self.inputs, tasks) if found}
         in_parallel(lambda wanted: put_inputs(store, wanted), lists.values())
         if tasks and store.is_browsable:
@@ -88,7 +93,8 @@ class Submission:
 
             def describe(task: Task) -> None:
                 variables, recipe = {**task.variables, **task.matrix}, task.recipe._asdict()
-                description = Description(about, variables, recipe, self.uses([task]))
+                optional = tuple(self.graph.tasks[label].key for label in task.optional)
+                description = Description(about, variables, recipe, self.uses([task]), optional)
                 write_description(store, task.key, description)
 
             in_parallel(describe, tasks, store.files_at_once)
@@ -115,13 +121,25 @@ class Submission:
         self.upload(store, tasks)
         in_parallel(lambda task: self.remember(store, task), tasks)
 
-    def submitted_task(self, task: Task, definition: Mapping[str, Any]) -> SubmittedTask:
-        needs = [need.label for need in task.needs]
-        if (notify := task.settings.notify).to:
-            definition = {**definition, "notify": vars(notify) | {"pipeline": self.graph.name}}
-        return SubmittedTask(
-            task.label, task.key, needs, self.inputs(task), task.settings.retries, definition
-        )
+    def steps(
+        self, tasks: Iterable[Task], define: Callable[[Task], Mapping[str, Any]]
+    ) -> list[SubmittedTask]:
+        """Those that may run. No orchestrator hears of one that stands on another key."""
+        return [self._step(task, define(task)) for task in tasks if not task.own_key]
+
+    def _step(self, task: Task, definition: Mapping[str, Any]) -> SubmittedTask:
+        graph, settings = self.graph, task.settings
+        needs = [need.label for need in task.needs if not graph.tasks[need.label].own_key]
+        common = {
+            "notify": settings.notify.to and vars(settings.notify) | {"pipeline": graph.name},
+            "optional": task.optional,
+            "limits": graph.limits_of(task),
+            "retry_on": settings.retry_on,
+            "is_shared": settings.shared,
+        }
+        definition = {**definition, **{name: value for name, value in common.items() if value}}
+        inputs = self.inputs(task)
+        return SubmittedTask(task.label, task.key, needs, inputs, settings.retries, definition)
 
     def own_template(self, task: Task, name: str | None) -> Path | None:
         if name and not (self.graph.project.root / name).is_file():
@@ -130,12 +148,15 @@ class Submission:
 
     def remember(self, store: Store, task: Task) -> None:
         """Note the task's key under its label, so that the next change can be explained."""
-        last = read_last_run(store, self.graph.name, task.label)
-        before = last.key_before(task.key) if last else None
-        recipe, variables = task.recipe._asdict(), dict(task.variables)
-        write_last_run(
-            store, self.graph.name, LastRun(task.label, task.key, before, recipe, variables)
-        )
+        last = read_last_run(store, name := self.graph.name, task.label)
+        before, finished = (last.key_before(task.key), last.finished) if last else (None, None)
+        own = LastRun(task.label, task.key, before, task.recipe._asdict(), dict(task.variables))
+        if task.own_key:  # Its recipe is not that key's.
+            own = next((run for run in (last, finished) if run and run.key == task.key), own)
+        if last and last.key != task.key and Journal(store, last.key).state().output:
+            finished = structs.replace(last, finished=None)
+        own = structs.replace(own, before=before, pipeline=name, finished=finished)
+        write_last_run(store, name, own)
 
     def exec_arguments(self, task: Task, workdir: str, **more: object) -> list[str]:
         """The arguments of `respot` for an orchestrator. `more` has fields of `ExecSettings`."""
@@ -175,3 +196,14 @@ class Submission:
         values["hold_on_failure"] = None if root else hold  # This machine keeps the folder anyway.
         values["env"] = {} if root else {SUBMITTED_BY: VERSION}
         return flags.from_values(ExecSettings, values | more).to_arguments()
+
+
+def _required_by(task: Task, tasks: Mapping[str, Task]) -> list[str]:
+    """The keys of all that it cannot do without."""
+    found, due = dict[str, str](), [task]
+    while due:
+        for need in due.pop().needs:
+            if need.path and not need.is_optional and need.label not in found:
+                found[need.label] = tasks[need.label].key
+                due.append(tasks[need.label])
+    return list(found.values())

@@ -14,6 +14,7 @@ from respot.base.debug import best_effort
 from respot.base.errors import RespotError
 from respot.base.version import VERSION
 from respot.files.checksums import digest
+from respot.journal.retries import Policy
 from respot.store import json_records
 from respot.store.api import Store
 from respot.store.inputs.sources import Input
@@ -41,6 +42,19 @@ class SubmittedTask:
     inputs: Sequence[Input]
     retries: int
     definition: Mapping[str, Any]
+
+    @property
+    def optional(self) -> Sequence[str]:
+        """Of its needs."""
+        return list(self.definition.get("optional", ()))
+
+    @property
+    def limits(self) -> Mapping[str, int]:
+        return dict(self.definition.get("limits", {}))
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.retries, retry_on=self.definition.get("retry_on", ()))
 
 
 @dataclass(frozen=True)

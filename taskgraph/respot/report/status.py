@@ -64,11 +64,13 @@ class TaskStatus:
     unsaved_seconds: float | None = None  # of running since its last checkpoint, if it runs now
     stuck: str = ""  # why
     hold: Hold | None = None
+    reused_for: str = ""  # the task's own key, if it stands on this one
 
     @property
     def remarks(self) -> list[str]:
         """What is out of the ordinary in its line of checkpoints."""
         lines = [f"it began with {self.origin}"] * bool(self.origin)
+        lines += ["it reuses this key, and is not run as it is now"] * bool(self.reused_for)
         lines += [f"it is rolled back to {_named(self.checkpoint)}"] * self.is_rolled_back
         if self.diverged:
             healthy = f"the last healthy checkpoint is {_named(self.last_healthy)}"

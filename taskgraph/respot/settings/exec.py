@@ -79,7 +79,9 @@ class ExecSettings:
         about="Names of environment variables. Their values are written into no job definition.",
     )
     taskcluster_secret: Line | None = _task(
-        None, help="read each --secret from the fields of this Taskcluster secret"
+        None,
+        help="read each --secret from this Taskcluster secret: NAME from the field of that name, "
+        "or NAME=FIELD",
     )
     cache: Annotated[Line, values.matching(r"(?s)[/~].*", "a path from / or ~")] | None = _task(
         None,
@@ -189,6 +191,13 @@ class ExecSettings:
         always=True,
         help="how many failures to allow since the task last made progress (%(default)s)",
     )
+    retry_on: Listed[Annotated[int, values.one_value, values.exit_code]] = _limits(
+        (),
+        key="retry_on",
+        metavar="CODE",
+        help="retry a failure only if the command exits with this code (any)",
+        about="Retry only these exit codes. Interruptions stay free.",
+    )
     grace: Duration = _limits(
         None,  # until `__post_init__`
         key="grace",
@@ -289,6 +298,15 @@ class ExecSettings:
     inputs: _Digest | None = _rendered(
         None, metavar="DIGEST", help="fetch this stored list of inputs"
     )
+    shared: Truth = _rendered(
+        False,
+        key="shared",
+        help="wait for another job that is running this key, and do not take it over",
+        about="Leave the pipeline's name out of its key, so that pipelines on one store share it.",
+    )
+    publish: Listed[Line] = _rendered(
+        (), metavar="PATH", help="give this file of the output to Taskcluster, as an image"
+    )
 
     def __post_init__(self) -> None:
         if self.grace is None:
@@ -308,7 +326,7 @@ class ExecSettings:
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.retries, self.move_after, self.give_up_after)
+        return Policy(self.retries, self.move_after, self.give_up_after, self.retry_on)
 
     @property
     def retention(self) -> Retention:

@@ -21,11 +21,12 @@ _ANY_MAP: Json = {"type": ["object", "null"]}
 
 def pipeline_schema() -> Json:
     """The settings that are named here have no field, as the loader reads them itself."""
-    task = _fields(Wiring) | _fields(TaskSettings)
+    task = _fields(TaskSettings) | _fields(Wiring)
     task["needs"]["anyOf"] = [_ANY_MAP, _listed({"anyOf": [_SCALAR, _ANY_MAP]})]
     task |= {
         "run": _described("a string for sh, or a list of arguments", _listed(_SCALAR)),
         "env": _described("environment variables, with plain values", _of_type(Mapping[str, str])),
+        "when": _described("whether the task is part of the pipeline", _SCALAR),
         "matrix": _described(
             "lists by name. Each combination is an instance", {"anyOf": [_ANY_MAP, _TEMPLATE]}
         ),
@@ -46,6 +47,7 @@ def pipeline_schema() -> Json:
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A respot pipeline",
         **_object(top),
+        "patternProperties": {"^x-": {}},
         "definitions": {"task": _object(task)},
     }
 

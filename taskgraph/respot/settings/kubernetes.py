@@ -64,6 +64,7 @@ class Kubernetes:
     queue: LabelValue | None = None
     service_account: KubernetesName | None = None
     secret: KubernetesName | None = None
+    secret_fields: Mapping[Variable, Line] = field(default_factory=dict)
     pull_secret: KubernetesName | None = None
     env: Mapping[Variable, Line] = field(default_factory=dict)
     volumes: Mapping[AbsolutePath, KubernetesName] = field(default_factory=dict)

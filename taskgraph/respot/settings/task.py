@@ -21,12 +21,13 @@ from respot.settings.tracking import TrackingSettings
 from respot.settings.values import (
     Amount,
     Count,
-    Image,
     Line,
     Listed,
     Name,
+    Positive,
     Size,
     Truth,
+    key,
     listed,
     matching,
     one_value,
@@ -55,6 +56,7 @@ class Header:
         None, help="a folder; an s3://, gs:// or az:// address; or taskcluster"
     )
     tracking: TrackingSettings = setting(TrackingSettings, help="where the curve is copied to")
+    max_parallel: Positive | None = setting(None, help="how many of its tasks may run at once")
 
 
 def _best(value: object) -> object:
@@ -163,11 +165,15 @@ class NeedSettings:
     in_place: Truth = setting(
         False, help="read the output where it lies in the store, and copy nothing"
     )
+    optional: Truth = setting(False, help="go on without the instances that have failed")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DataSettings:
-    at: Line = setting(help="a path or a bucket's address")
+    at: Line = setting(help="a path, a bucket's address or an https:// address")
+    sha256: Annotated[Line, matching("[0-9a-fA-F]{64}", "64 hexadecimal digits")] | None = setting(
+        None, help="the checksum of a file on the web"
+    )
     in_place: Truth = setting(
         False, help="give the task that path or address itself, and copy nothing"
     )
@@ -182,6 +188,36 @@ def _data(value: object) -> object:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class ImageSource:
+    """An image that is a file among a Taskcluster task's artifacts."""
+
+    path: Annotated[Line, matching(r"(?a)\w[\w.-]*(/\w[\w.-]*)*", "like image.tar.zst")] = setting(
+        help="the artifact's name, or the file's path in the need's output"
+    )
+    index: Line | None = setting(None, help="the index namespace of the task that has it")
+    need: Line | None = setting(None, help="the task that builds it")
+
+    def __post_init__(self) -> None:
+        if bool(self.index) == bool(self.need):
+            raise ValueError('must have either "index" or "need"')
+
+
+def _if_map(value: object) -> object:
+    return value if isinstance(value, dict) else None
+
+
+def _key_if_any(value: object) -> str | None:
+    """A template may give one for some instances only."""
+    return None if value == "" else key(one_value(value))
+
+
+def _image_name(value: object) -> object:
+    return (
+        None if isinstance(value, dict) else matching(r"\S+", "an image's name")(one_value(value))
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Wiring:
     """What a task reads."""
 
@@ -189,8 +225,13 @@ class Wiring:
         dict, help="tasks whose outputs it reads: a list, or a map to globs"
     )
     data: Mapping[Name, Annotated[DataSettings, _data]] = setting(
-        dict, help="named inputs from outside: a path or a bucket's address"
+        dict, help="named inputs from outside: a path or an address"
     )
+    image: Annotated[ImageSource, _if_map] | None = setting(None, help="the container image")
+
+    @property
+    def awaited(self) -> list[str]:
+        return [*self.needs, self.image.need] if self.image and self.image.need else [*self.needs]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -202,13 +243,20 @@ class TaskSettings:
         secrets: Sequence[str]
         nodes: int
         retries: int
+        retry_on: Sequence[int]
+        shared: bool
         own_grace: float | None
         hold_on_failure: float | None
 
     watch: Listed[Line] = setting((), help="globs of further files that count in its key")
     checkpoint: Checkpoint = setting(Checkpoint, help="where it saves, and how it resumes")
     notify: Annotated[Notify, _notify] = setting(Notify, help="who is told of it, and when")
-    image: Image | None = setting(None, help="the container image")
+    image: Annotated[str, _image_name] | None = None  # unless `Wiring` has it
+    image_version: Line | None = setting(None, help="what counts in its key in place of the image")
+    reuse: Annotated[str, _key_if_any] | None = setting(
+        None, help="a finished key that it stands on, in place of running"
+    )
+    max_parallel: Positive | None = setting(None, help="how many of its instances may run at once")
     resources: Resources = setting(Resources, help="what it needs of a machine")
     spot: Literal["prefer", "require", "never"] = setting(
         "prefer", help="whether it runs on spot machines"
@@ -225,6 +273,8 @@ class TaskSettings:
     )
 
     def __post_init__(self) -> None:
+        if self.retry_on == []:  # as it was written, and not the default
+            object.__setattr__(self, "retries", 0)
         if self.notify.to:
             object.__setattr__(self, "secrets", [*dict.fromkeys([*self.secrets, *self.notify.to])])
 
@@ -239,4 +289,4 @@ PIPELINE_KEYS = (
     *("include", "vars", "vars_from", "defaults", "tasks"),
     *FOR_ALL_TASKS,
 )
-TASK_KEYS = ("run", "env", "matrix", *keys_of(Wiring), *keys_of(TaskSettings))
+TASK_KEYS = ("run", "env", "matrix", "when", *(keys_of(Wiring) | keys_of(TaskSettings)))

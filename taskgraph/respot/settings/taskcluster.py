@@ -27,6 +27,7 @@ class Taskcluster:
     control_queue: Queue | None = None
     control_image: Image | None = None
     secret: Annotated[Line, matching(r"[ -)+-~]+", "a secret's name")] | None = None
+    secret_fields: Mapping[Variable, Line] = field(default_factory=dict)
     scopes: Listed[Annotated[Line, matching(r"[ -~]+", "printable ASCII")]] = ()
     routes: Listed[Annotated[Line, matching(r"[ -~]{1,249}", "at most 249 ASCII characters")]] = ()
     index: (

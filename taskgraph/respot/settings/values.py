@@ -18,8 +18,8 @@ from respot.settings.scalars import is_null, spell
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK_NAME = r"\w[\w.-]{0,99}"
 KEY = r"(?a)\w[\w.-]{0,199}"
-_TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
-_TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
+TRUTHS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
+TRUTHS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
 _MOST_NODES = 1024
 _Item = TypeVar("_Item")
 
@@ -100,6 +100,19 @@ def at_step(text: str) -> tuple[str, int | None]:
     return found[1], None if found[2] is None else int(found[2])
 
 
+def on_key(text: str) -> tuple[str, str]:
+    """TASK or TASK=KEY. A label has = within its brackets."""
+    if not (found := re.fullmatch(r"(?s)([^=\[]+(?:\[.*\])?)(?:=(.+))?", text)):
+        raise _mismatch(text, "a task, with or without =KEY")
+    return found[1], key(found[2]) if found[2] else ""
+
+
+def exit_code(text: str) -> int:
+    if not (re.fullmatch("[0-9]{1,3}", text) and 0 < int(text) < 256):
+        raise _mismatch(text, "an exit code from 1 to 255")
+    return int(text)
+
+
 def step(text: str) -> int:
     return int(matching(r"[0-9]{1,18}", "a step: a whole number, 0 or more")(text))
 
@@ -140,7 +153,7 @@ def secret_name(text: str) -> str:
 
 
 def _truth(text: str) -> bool:
-    if (truth := _TRUTHS.get(text.lower())) is None:
+    if (truth := TRUTHS.get(text.lower())) is None:
         raise _mismatch(text, "true or false")
     return truth
 

@@ -5,7 +5,8 @@ from respot.files.checksums import digest
 MARKER = "respot.json"
 PROBES = "probes"
 TASKS, INDEX, LEASES, COLLECTING = "tasks", "index", "leases", "gc"
-SENT = "sent"
+SENT, REUSES = "sent", "reuses"
+SHARERS = "pipelines/sharers.json"
 TEMPORARY = ".respot-tmp-"  # in a folder store, a write that is under way
 SYNCED = "synced"  # beside the copies of an offline W&B folder
 
@@ -187,3 +188,7 @@ def label_path(pipeline: str, label: str) -> str:
 
 def pipeline_path(pipeline: str) -> str:
     return f"pipelines/{digest(pipeline)}.json"
+
+
+def reuses_path(pipeline: str) -> str:
+    return f"{REUSES}/{digest(pipeline)}.json"

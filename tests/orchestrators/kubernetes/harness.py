@@ -102,14 +102,14 @@ class Cluster(Namespace, Harness):
     def left_by_cancel(self):
         return [item for kind in ("jobs", "pods", "services") for item in self.items(kind)]
 
-    def saying(self, prefix, text, count=1):
+    def saying(self, prefix, text, count=1, seconds=90):
         """Wait for running Pods of a task, the first of which has printed something."""
 
         def found():
             pods = self.pods(prefix)
             return len(pods) >= count and text in self.nodes.output(pods[0]) and pods
 
-        pods = until(found, f"{prefix} to say {text!r}", 90)
+        pods = until(found, f"{prefix} to say {text!r}", seconds)
         return pods if count > 1 else pods[0]
 
     def noting(self, label, text, *arguments):

@@ -78,7 +78,8 @@ def test_a_task_that_cannot_move_waits_for_good():
 
 
 def recorded(state, kind, retries=1):
-    return record(state, Finding(kind, "why"), uid="job", created=50, retries=retries, now=NOW)
+    finding = Finding(kind, "why")
+    return record(state, finding, uid="job", created=50, policy=Policy(retries), now=NOW)
 
 
 def test_only_a_jobs_own_failures_are_counted_and_each_once():

@@ -53,7 +53,7 @@ class Deployment(Harness):
         with self.queue.lock:
             return [task for task in self.queue.tasks.values() if task.name != "respot upload"]
 
-    def saying(self, name, *texts):
+    def saying(self, name, *texts, seconds=60):
         """Wait for a live run of a task that has printed all these."""
 
         def found():
@@ -62,7 +62,7 @@ class Deployment(Harness):
             )
             return next((r for r in live if all(text in r.output for text in texts)), None)
 
-        return until(found, f"{name} to say {texts}")
+        return until(found, f"{name} to say {texts}", seconds)
 
     def settle(self):
         """Wait until no run is pending or running, with nobody's help but the follow-ups'."""

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 
 import jsone
@@ -11,7 +12,7 @@ import yaml
 
 from respot.orchestrators.taskcluster.ids import task_id, timestamp
 from tests.outside_data import schema_errors
-from tests.sandbox import BIN
+from tests.sandbox import BIN, ROOT
 from tests.standins.taskcluster_server import address
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(300)]
@@ -173,7 +174,7 @@ def test_one_line_gives_a_kind_of_taskgraph_resuming(deployment, box, worker):
     )
 
 
-def kind_like_translations(box, flags):
+def kind_like_translations(box, flags, script="a && b"):
     """Its own list of transforms, caches, a volume of artifacts, and exit codes to retry."""
     alias = {
         "provisioner": "p",
@@ -208,7 +209,7 @@ def kind_like_translations(box, flags):
     run = {
         "using": "run-task",
         "use-caches": ["checkout", "pip"],
-        "command": ["bash", "-cx", "a && b"],
+        "command": ["bash", "-cx", script],
     }
     task = {
         "description": "d",
@@ -239,6 +240,36 @@ def test_a_kind_shaped_like_those_of_translations_with_flags_in_two_words(box):
     assert definition["payload"]["cache"]
     assert "secrets:get:s" in definition["scopes"]
     assert "get-artifact" not in str(definition["scopes"])
+
+
+@pytest.mark.parametrize(("code", "runs"), [(17, 6), (75, 6), (1, 1)])
+def test_a_kind_is_rerun_as_often_as_it_is_without_the_loader(box, code, runs):
+    flags = [f"--store={box.top}/store", "--key=train", f"--output={box.top}/out"]
+    shown = kind_like_translations(box, flags, f"echo >> $PROBE/starts; exit {code}")
+    payload = json.loads(shown.stdout)["train-base"]["task"]["payload"]
+    command = payload["command"][payload["command"].index("respot") :]
+
+    def is_rerun():
+        ended = subprocess.run(command, cwd=box.dir, env=box.env, capture_output=True)
+        return ended.returncode in payload["onExitStatus"]["retry"]
+
+    assert [is_rerun() for _ in range(runs)] == [True] * (runs - 1) + [False]
+    assert (box.probe / "starts").read_text() == "\n" * runs
+
+
+def test_the_loader_needs_no_package_of_its_own():
+    script = """
+import sys
+sys.path.append(sys.argv[1])
+import respot.taskgraph
+from respot.orchestrators.taskcluster.loader import _wrap
+task = {"payload": {"image": "box", "command": ["train"], "maxRunTime": 3600}}
+_wrap("train", task, ["--metrics=marian", "--checkpoint-format=marian", "--store=s3://b/p"])
+print(*task["payload"]["command"])
+"""
+    bare = [sys.executable, "-I", "-S", "-c", script, ROOT / "taskgraph"]
+
+    assert subprocess.check_output(bare, text=True).startswith("respot exec --store=s3://b/p")
 
 
 def test_a_wrong_flag_fails_the_decision_task(box):

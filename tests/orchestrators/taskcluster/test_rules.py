@@ -1,6 +1,7 @@
 import pytest
 
 from respot.journal.records import Outcome, State
+from respot.journal.retries import Policy
 from respot.orchestrators.taskcluster.client import Run, Status
 from respot.orchestrators.taskcluster.rules import Fate, judge
 from tests.journal.test_retries import ended, running
@@ -19,7 +20,7 @@ def exception(reason, started=50, resolved=200):
 
 def judged(run, state, retries=1):
     task = Status("task", run.state, DEADLINE, "", [run])
-    return judge(task, state, retries=retries, grace=30, max_run_time=LIMIT)
+    return judge(task, state, policy=Policy(retries), grace=30, max_run_time=LIMIT)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from respot.base.errors import RespotError, UsageError, name_some
 from respot.cli import flags
-from respot.cli.loading import load_graph, open_planner
+from respot.cli.loading import load_graph, open_as_it_stands, open_planner
 from respot.cli.selection import named_in
 from respot.cli.stopping import describe, show_stopped
 from respot.cli.text import one_line
@@ -32,7 +32,8 @@ def run(arguments: Namespace) -> int:
     graph = load_graph(arguments)
     if arguments.submission:
         return _cancel_submission(open_planner(graph), arguments)
-    if not (orchestrator := find(arguments.on, open_planner(graph), arguments.context)):
+    graph = (planner := open_as_it_stands(graph)).submission.graph
+    if not (orchestrator := find(arguments.on, planner, arguments.context)):
         raise UsageError(f"{graph.name} has not been submitted from this store. Give --on.")
     tasks = graph.select(arguments.only) if arguments.only or not arguments.key else []
     names = {task.name if task.name in arguments.only else task.label for task in tasks}

@@ -110,7 +110,7 @@ def _subjects(arguments: Namespace, scratch: Path) -> Iterator[Subject]:
         yield of_command(arguments.command, arguments.flags, list(own), grace, scratch)
         return
     arguments.store = str(scratch / "store")
-    graph = load_graph(arguments, warn=True)
+    graph = load_graph(arguments, warn=True, with_reuse=False)
     if not arguments.only and len(graph.tasks) > 1:
         raise UsageError("name the task to drill with --only, or a command after --")
     tasks, planner = graph.select(arguments.only), open_planner(graph.untracked(), write=True)

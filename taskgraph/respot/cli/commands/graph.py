@@ -13,6 +13,7 @@ from respot.cli import flags
 from respot.cli.loading import load_graph
 from respot.cli.text import table
 from respot.pipeline.graph import Task
+from respot.pipeline.standing_in import as_last_seen
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    graph = load_graph(arguments)
+    graph = as_last_seen(load_graph(arguments))
     show = {"tree": _tree, "json": _json, "mermaid": _mermaid}[arguments.format]
     print(show(graph.select(arguments.only)))
     return 0
@@ -61,7 +62,7 @@ def _tree(tasks: Sequence[Task]) -> str:
     while stack:
         task, branch, indent = stack.pop()
         needs = f"needs {name_some((n.label for n in task.needs), 3)}" if task.needs[1:] else ""
-        rows.append((branch + task.label, task.key, needs))
+        rows.append((branch + task.label, task.key, "reused" if task.own_key else needs))
         for number, child in enumerate(reversed(children.get(task.label, []))):
             fork, rail = ("├─ ", "│  ") if number else ("└─ ", "   ")
             stack.append((child, indent + fork, indent + rail))

@@ -16,7 +16,8 @@ from respot.cli.planning import plan_for_sending, with_needs
 from respot.cli.text import note
 from respot.orchestrators.api import IsTaken, Orchestrator, Planned, connect
 from respot.pipeline.graph import Task
-from respot.planning import branches
+from respot.pipeline.standing_in import as_last_seen
+from respot.planning import branches, reuse
 from respot.planning.if_exists import Overrides, allow_resets
 from respot.planning.submission import Submission
 from respot.settings import values
@@ -40,9 +41,17 @@ def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
     gc.disable()  # It would walk the growing definitions again and again, and find nothing.
     orchestrator = connect(arguments.to, Submission(graph, note, arguments.hold_on_failure))
-    tasks = graph.select(arguments.only)
+    if arguments.upload:
+        reuse.resolve(orchestrator.planner)
+    else:
+        orchestrator.submission.graph = as_last_seen(graph)
+    graph = orchestrator.submission.graph
+    chosen = graph.select(arguments.only)
+    if not (tasks := [task for task in chosen if not task.own_key]):
+        note("there is nothing to render, as each of these tasks reuses a finished key")
+        return 0
     if arguments.driver or arguments.cron:
-        text = _driver(orchestrator, tasks, arguments)
+        text = _driver(orchestrator, chosen, arguments)
     elif not arguments.upload or is_artifacts(graph.store):
         text = orchestrator.render(tasks, upload=arguments.upload)
     else:
@@ -67,7 +76,7 @@ def _driver(orchestrator: Orchestrator, chosen: Sequence[Task], arguments: Names
         text = orchestrator.render_driver(graph.with_needs(chosen), arguments.cron, None)
         note("the driver reads the pipeline from the store, so give --upload before you apply it")
         return text
-    tasks = with_needs(graph, chosen, overrides, lambda: orchestrator.planner)
+    tasks = with_needs(orchestrator.planner, chosen, overrides)
 
     def plan(is_taken: IsTaken) -> Planned:
         with redirect_stdout(sys.stderr):

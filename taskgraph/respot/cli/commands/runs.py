@@ -6,7 +6,7 @@ import json
 import re
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from respot.base.errors import UsageError, differing_words, suggest
 from respot.base.units import age_text, number_text, size_text
@@ -19,6 +19,7 @@ from respot.pipeline.keys import FROM
 from respot.settings import values
 from respot.store.catalog.descriptions import read_description
 from respot.store.catalog.keys import current_entry, find_key, list_keys
+from respot.store.catalog.reuses import reused_by
 from respot.store.index_entries import IndexEntry
 from respot.store.inputs.code_changes import changed_lines
 from respot.store.journal import Journal
@@ -50,10 +51,12 @@ def run(arguments: Namespace) -> int:
     entries = _with_labels(entries, arguments.only)
     for problem in problems:
         note(f"warning: {problem}")
+    reused = reused_by(store)
     if arguments.json:
-        print(json.dumps({"runs": list(map(_plain, entries))}, indent=2))
+        runs = [_plain(entry) | {"reused_by": reused.get(entry.key, [])} for entry in entries]
+        print(json.dumps({"runs": runs}, indent=2))
     else:
-        print(_table(entries) if entries else f"The store {store.url} has no runs.")
+        print(_table(entries, reused) if entries else f"The store {store.url} has no runs.")
     return 0
 
 
@@ -73,14 +76,14 @@ def _plain(entry: IndexEntry) -> dict[str, object]:
     return {name: value for name, value in vars(entry).items() if name != "about"} | about
 
 
-def _table(entries: Sequence[IndexEntry]) -> str:
+def _table(entries: Sequence[IndexEntry], reused: Container[str]) -> str:
     now = time.time()
     rows = [
         [
             one_line(entry.label),
             entry.key,
             pairs(entry.about.values),
-            entry.state,
+            entry.state + ", reused" * (entry.key in reused),
             "" if entry.step is None else str(entry.step),
             metrics_text(entry.metrics, 2),
             size_text(entry.size),

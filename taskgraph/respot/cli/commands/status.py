@@ -106,7 +106,9 @@ def _point_to_runs(tasks: Sequence[SelectedTask], labels: Sequence[str], *, is_a
 
 def stored_status(task: SelectedTask, *, with_past: bool = False) -> TaskStatus:
     status = task_status(task.journal, with_past=with_past, stuck_after=_stuck_after(task))
-    status = replace(status, label=task.label)
+    status = replace(
+        status, label=task.label, reused_for=task.source[1].own_key if task.source else ""
+    )
     if not task.outdated:
         return status
     why = task.outdated
@@ -150,10 +152,13 @@ def _with_long_waits(
     tasks: Sequence[SelectedTask], statuses: list[TaskStatus], remotes: Mapping[str, RemoteStatus]
 ) -> list[TaskStatus]:
     """A task can have waited only since it was submitted, its needs ended, and it last ran."""
+    sources = filter(None, (task.source for task in tasks))
+    limited = {task.key for planner, task in sources if planner.submission.graph.limits_of(task)}
     held_up = {
         s.key
         for s in statuses
-        if s.key in remotes and (s.state == "pending" or (s.state == "waiting" and s.note))
+        if s.key in remotes
+        and (s.state == "pending" or (s.state == "waiting" and s.note and s.key not in limited))
     }
     source, store, since = tasks[0].source, tasks[0].journal.store, dict[str, float]()
     pipeline = source[0].submission.graph.name if source else None

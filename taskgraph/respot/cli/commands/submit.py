@@ -11,14 +11,14 @@ from respot.base.errors import name_some
 from respot.base.parallel import in_parallel
 from respot.cli import flags
 from respot.cli.loading import load_graph
-from respot.cli.planning import plan_for_sending, wanted, with_needs
+from respot.cli.planning import plan_for_sending, wanted, with_needs, with_reuse
 from respot.cli.stopping import describe, show_stopped
 from respot.cli.text import note
 from respot.cli.waiting import wait
 from respot.orchestrators import submissions
 from respot.orchestrators.api import IsTaken, Orchestrator, Planned, connect
 from respot.orchestrators.submissions import Standing
-from respot.pipeline.graph import Task
+from respot.pipeline.graph import Task, samples
 from respot.planning.submission import Submission
 from respot.settings import values
 from respot.store.catalog.submissions import end_sent
@@ -42,12 +42,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     graph = load_graph(arguments, warn=True)
-    tasks, overrides = wanted(graph, arguments)
+    labels, overrides = wanted(graph, arguments)
     submission = Submission(graph, note, arguments.hold_on_failure)
     orchestrator = connect(arguments.to, submission, arguments.context)
     has_limit = arguments.wait_timeout is not None
     orchestrator.will_follow = arguments.wait or arguments.cancel_on_exit or has_limit
-    tasks = with_needs(graph, tasks, overrides, lambda: orchestrator.planner)
+    chosen = graph.with_needs(graph.tasks[label] for label in labels)
+    orchestrator.vet(samples(chosen))
+    tasks = with_reuse(orchestrator.planner, labels, overrides)
+    tasks = with_needs(orchestrator.planner, tasks, overrides)
     leases, others = ExitStack(), list[Standing]()
 
     def plan(is_taken: IsTaken) -> Planned:
@@ -91,7 +94,7 @@ def _supersede(
 ) -> list[Standing]:
     """Gives the submissions that go on."""
     own = [one for one in others if orchestrator.owns(one.sent)]
-    needed = {task.key for task in tasks}
+    needed = {task.key for task in tasks if not task.own_key}
     own = [one for one in own if {task.key for task in one.sent.tasks} != needed]
     keys = {key for one in own for key in one.due} - needed
     show_stopped(orchestrator, submissions.stop(orchestrator, keys, own, others), "superseded")

@@ -45,7 +45,7 @@ def check(
         yield (of_job := _tried(f"the Job of {subject}", _dry_run_job, api, job))
         if not of_job.problem:
             yield _tried(f"the Pod of {subject}", _dry_run_pod, api, job)
-    secrets = secrets_by_source(tasks, lambda settings: settings.kubernetes.secret)
+    secrets = secrets_by_source(tasks, lambda settings: settings.kubernetes)
     for name, keys in secrets.items():
         yield _tried(f"the secret {name}", _missing_keys, api, name, keys)
     for claim in sorted({c for task in tasks for c in task.settings.kubernetes.volumes.values()}):
@@ -69,7 +69,7 @@ def jobs_to_try(
     tasks: Sequence[Task], submitted: Submitted, driver: Manifest
 ) -> dict[str, Manifest]:
     """The driver's, and that of one instance of each task."""
-    pairs = zip(tasks, submitted.steps, strict=True)
+    pairs = zip((task for task in tasks if not task.own_key), submitted.steps, strict=True)
     return {"the driver": driver} | {f"task {t.name}": s.definition["job"] for t, s in pairs}
 
 

@@ -36,6 +36,7 @@ from respot.orchestrators.kubernetes.watch import (
     read_refusals,
     release_overdue,
 )
+from respot.orchestrators.limits import Limits, has_room
 from respot.orchestrators.lookout import DRIVERS_PATIENCE, Lookout
 from respot.orchestrators.reconcile import Journals, Phase, advance
 from respot.planning.submitted import Submitted, SubmittedTask
@@ -60,6 +61,9 @@ class Driver:
         self._removed: set[str] = set()  # Jobs, by UID
         self._served: set[str] = set()
         self._round_began = 0.0
+        self._limited = {task.key: task.limits for task in self._tasks if task.limits}
+        self._unseen: dict[str, float] = {}  # of those, by key, when its Job was made
+        self._busy: list[Limits] = []
         self._lookout = Lookout(store, say, DRIVERS_PATIENCE)
         self._refused: tuple[float, dict[str, str]] = -math.inf, {}  # when it was asked, and why
         self._submitted, self._has_begun = submitted, False
@@ -82,6 +86,7 @@ class Driver:
                         )
                     self._round_began, self._has_begun = time.monotonic(), True
                     release_overdue(self._api, snapshot)
+                    self._count_busy(snapshot)
                     visit = functools.partial(self._visit, snapshot=snapshot)
                     if not advance(self._tasks, self._phases, visit):
                         self._lookout.finish()
@@ -92,6 +97,14 @@ class Driver:
                 self._tell("cluster", str(error))
             time.sleep(0.05)
             self._cache.changed.wait(_ROUND)
+
+    def _count_busy(self, snapshot: Snapshot) -> None:
+        """A Job takes up its room from before the watch shows it, and until its Pods have gone."""
+        jobs, since = snapshot.of_tasks, time.monotonic() - _RECHECK_RUNNING
+        self._unseen = {
+            k: made for k, made in self._unseen.items() if k not in jobs and made > since
+        }
+        self._busy = [self._limited[key] for key in (*jobs, *self._unseen) if key in self._limited]
 
     def _end(self, own: Job, pods: Sequence[Pod]) -> None:
         """Have its own Job end as the pipeline has, for the cluster's alerts to see."""
@@ -121,11 +134,11 @@ class Driver:
             )
             return trouble or self._said.get(task.label, "")
 
-        if not phase.is_over:
-            self._lookout.see_unfinished(task, why)
-        elif phase is not self._phases.get(task.label):
+        if phase.is_over and phase is not self._phases.get(task.label):
             self._lookout.see_ended(task)
             self._tell(task.label, phase.value)
+        elif not (phase.is_over or phase is Phase.QUEUED):
+            self._lookout.see_unfinished(task, why)
         return phase
 
     def _refusal(self, job: Job, snapshot: Snapshot) -> str:
@@ -140,6 +153,9 @@ class Driver:
         """Make a Job, unless the task has ended or is running elsewhere."""
         now, phase = time.monotonic(), self._phases.get(task.label)
         is_new = task.label not in self._due
+        may_start = task.key in self._unseen or has_room(task.limits, self._busy)
+        if phase is Phase.QUEUED and not may_start:
+            return phase
         if now < self._due.get(task.label, 0) or (is_new and now - self._round_began > _CREATING):
             return phase if phase in (Phase.FAILED, Phase.STOPPED) else Phase.WAITING
         self._due[task.label] = now + _RECHECK
@@ -150,10 +166,16 @@ class Driver:
             if phase is Phase.ELSEWHERE:
                 self._tell(task.label, "it is running elsewhere")
             return phase
+        if not may_start:
+            self._due[task.label] = 0
+            return Phase.QUEUED
         kind = self._journals.definition(task, state, "job")
         jobs = [task.definition, *task.definition.get("larger", ())]
         size = size_for(state, task.definition.get("memory", ("0",)))
         note = self._create(task, jobs[size][kind])
+        if task.limits and not note and task.key not in self._unseen:
+            self._unseen[task.key] = now
+            self._busy.append(task.limits)
         if note is None:
             return Phase.WAITING
         where = " for on-demand nodes" if kind == "on_demand" else ""
@@ -175,7 +197,8 @@ class Driver:
             if error.status != 403:
                 raise
             return f"its Job is refused: {refusal(str(error))}"
-        other = self._api.get("jobs", task.key)
+        # A shared task's may well be another pipeline's.
+        other = None if "is_shared" in task.definition else self._api.get("jobs", task.key)
         if other and other["metadata"].get("labels", {}).get("respot/scope") != self._scope:
             return f"the name {task.key} is taken by a Job with another store. Delete that Job"
         return None
@@ -228,7 +251,7 @@ class Driver:
         self._journals.journal(task.key).append(
             finding.kind.value,
             lambda state, _: record(
-                state, finding, uid=uid, created=created, retries=task.retries, now=time.time()
+                state, finding, uid=uid, created=created, policy=task.policy, now=time.time()
             ),
         )
 

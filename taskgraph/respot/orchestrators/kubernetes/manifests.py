@@ -64,8 +64,8 @@ def define(
     submission: Submission, tasks: Sequence[Task], namespace: Callable[[], str | None]
 ) -> Submitted:
     """`namespace` is asked last, so that a fault in the file shows with no cluster at hand."""
-    defined = []
-    for task in tasks:
+
+    def definition_of(task: Task) -> dict[str, Any]:
         settings, jobs = task.settings, _jobs(submission, task)
         _require_store(submission, task, jobs["job"])
         definition: dict[str, Any] = {**jobs, "nodes": settings.nodes}
@@ -77,7 +77,9 @@ def define(
             larger = (replace(task, settings=_with_memory(settings, size)) for size in sizes[1:])
             definition["larger"] = [_jobs(submission, one) for one in larger]
             definition["memory"] = list(sizes)
-        defined.append(submission.submitted_task(task, definition))
+        return definition
+
+    defined = submission.steps(tasks, definition_of)
     return Submitted("kubernetes", defined, {"namespace": namespace(), "scope": submission.scope})
 
 
@@ -150,7 +152,7 @@ def named(driver: Manifest, schedule: str | None) -> Manifest:
 
 def _job(submission: Submission, task: Task, spot: bool, name: str) -> str:
     settings, block = task.settings, task.settings.kubernetes
-    if not settings.image:
+    if not task.image_name:
         raise task.place.error(
             f'task "{task.name}" needs an "image" to run on Kubernetes. Set one under "defaults".'
         )

@@ -24,6 +24,7 @@ from respot.orchestrators.kubernetes.watch import (
     release_overdue,
     selector,
 )
+from respot.orchestrators.limits import Limits, has_room
 from respot.orchestrators.reconcile import Journals, Phase, Phases, observed, with_note
 from respot.pipeline.graph import Task
 from respot.planning.submitted import Submitted, SubmittedTask
@@ -100,6 +101,9 @@ class KubernetesOrchestrator(Orchestrator):
         submitted, driver = self._define(tasks)
         return checks.check(self._api, tasks, submitted, driver)
 
+    def vet(self, tasks: Sequence[Task]) -> None:
+        self._define(tasks)
+
     def submit(
         self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
     ) -> str:
@@ -126,7 +130,7 @@ class KubernetesOrchestrator(Orchestrator):
         submitted, planned = self._sent
         journals = Journals(self.planner.store)
         snapshot, refused = Snapshot({}, {}), dict[str, str]()
-        is_driven, is_complete, held_up = False, False, ""
+        is_driven, is_complete, held_up, busy = False, False, "", list[Limits]()
 
         def look() -> None:
             nonlocal snapshot, refused, is_driven, is_complete, held_up
@@ -137,6 +141,7 @@ class KubernetesOrchestrator(Orchestrator):
             if drivers and (fault := self._driver_fault(drivers[-1], snapshot)):
                 raise RespotError(f"the driver cannot run: {fault}")
             held_up = _drivers_trouble(drivers, snapshot, refused)
+            busy[:] = (task.limits for task in submitted.steps if task.key in snapshot.of_tasks)
 
         def visit(task: SubmittedTask) -> tuple[Phase, str]:
             state, job = journals.journal(task.key).state(), snapshot.of_tasks.get(task.key)
@@ -149,6 +154,8 @@ class KubernetesOrchestrator(Orchestrator):
                 return (Phase.DONE, "") if is_done else (Phase.STOPPED, "its driver has gone")
             if phase or is_live(journals.store, state):
                 return with_note(Phase.RUNNING, state)
+            if not (job or has_room(task.limits, busy)):
+                return Phase.QUEUED, ""
             return Phase.WAITING, _trouble(job, snapshot, refused) if job else held_up or state.note
 
         return observed(submitted.steps, planned.cached, visit, self.lookout, look)

@@ -12,6 +12,7 @@ from respot.files.checksums import digest
 from respot.journal import lines
 from respot.journal.records import About, State
 from respot.orchestrators.kubernetes.objects import Job
+from respot.orchestrators.reconcile import as_sent
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
 from respot.planning.submitted import Submitted, SubmittedTask
@@ -19,7 +20,7 @@ from respot.store import json_records
 from respot.store.api import Store
 from respot.store.catalog.descriptions import Uses
 from respot.store.catalog.last_submission import LastTarget
-from respot.store.catalog.submissions import Sent, SentTask, end_of, end_sent, read_sent, write_sent
+from respot.store.catalog.submissions import Sent, end_of, end_sent, read_sent, write_sent
 from respot.store.gc.leases import leased
 from respot.store.heartbeat import is_live
 from respot.store.journal import Journal
@@ -48,7 +49,7 @@ def begin(
         return
     origin = json_records.decode(_Origin, json_records.encode(submitted.shared["rendered"]))
     user = f"CronJob {own.name.rpartition('-')[0]}" if origin.is_recurring else f"Job {own.name}"
-    tasks = tuple(SentTask(task.label, task.key, tuple(task.needs)) for task in submitted.steps)
+    tasks = as_sent(submitted.steps)
     target, id = LastTarget("kubernetes", namespace=namespace), digest(own.uid)[:8]
     sent = Sent(id, origin.pipeline, user, own.created, origin.about, target, tasks)
     say(f"this is the submission {id}")

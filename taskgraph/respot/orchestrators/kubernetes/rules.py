@@ -82,7 +82,7 @@ def review(
 
 
 def record(
-    state: State, finding: Finding, *, uid: str, created: float, retries: int, now: float
+    state: State, finding: Finding, *, uid: str, created: float, policy: Policy, now: float
 ) -> State:
     """What the journal keeps of a finding about the Job with this UID."""
     if finding.kind is Kind.COMPLETE or state.faulted == uid:
@@ -92,14 +92,15 @@ def record(
     if finding.kind in (Kind.OUT_OF_MEMORY, Kind.OUT_OF_DISK):
         ending = Ending(Outcome.FAILED, finding.reason, 137)
     elif finding.kind is Kind.UNLUCKY:
-        ending, retries = Ending(Outcome.FAILED, finding.reason), retries + _FURTHER_STARTS
+        ending = Ending(Outcome.FAILED, finding.reason)
+        policy = Policy(policy.retries + _FURTHER_STARTS)
     elif finding.kind is Kind.FAILED and not is_superseded(state, uid, created + 1):
         # A new Pod that cannot read the journal does not know that its task has worked before.
         outcome = Outcome.FAILED if state.checkpoints and not state.failed else Outcome.SETUP_ERROR
-        ending = Ending(outcome, finding.reason)
+        ending, policy = Ending(outcome, finding.reason), Policy(policy.retries)
     else:
         return rules.mark_killed(state, uid)
-    return rules.count_failure(state, uid, ending, Policy(retries), now)
+    return rules.count_failure(state, uid, ending, policy, now)
 
 
 def size_for(state: State, sizes: Sequence[str]) -> int:

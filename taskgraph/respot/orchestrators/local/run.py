@@ -19,6 +19,8 @@ from respot.base.errors import RespotError, StoreUnavailableError, explain
 from respot.base.notice_signals import on_notice
 from respot.journal.records import State
 from respot.journal.retries import RUN_AGAIN, Exit
+from respot.orchestrators.limits import has_room
+from respot.orchestrators.local import devices
 from respot.orchestrators.local.process import ExecProcess, loopback_variables
 from respot.orchestrators.reconcile import Phase, held_back
 from respot.pipeline.graph import Graph, Task
@@ -44,6 +46,7 @@ class LocalTask:
     attempts: int = 0
     tail: deque[str] = field(default_factory=lambda: deque(maxlen=20))
     entrypoints: list[ExecProcess] = field(default_factory=list)  # one for each node
+    devices: tuple[str, ...] = ()  # while it runs
     lock: int | None = None
     next_attempt: int = 0
     false_starts: int = 0
@@ -99,15 +102,23 @@ class LocalRun:
                 return False
             if local.entrypoints:
                 continue
-            needs = [need.label for need in local.task.needs]
-            if (phase := held_back(needs, self.phases)) is Phase.SKIPPED:
-                lost = next(need for need in needs if self.phases[need].is_lost)
+            needs, optional = [need.label for need in local.task.needs], local.task.optional
+            if (phase := held_back(needs, self.phases, optional)) is Phase.SKIPPED:
+                lost = next(n for n in needs if self.phases[n].is_lost and n not in optional)
                 self._set(local, phase, f"it needs {lost}")
             elif phase is None:
                 is_any_ready = True
-                if not (_wants_device(local) and any(map(_wants_device, self._running.values()))):
+                if (own := self._room_for(local.task)) is not None:
+                    local.devices = own
                     self._visit(local)
         return is_any_ready
+
+    def _room_for(self, task: Task) -> tuple[str, ...] | None:
+        """Its devices, if it may start now."""
+        limits_of, running = self._planner.submission.graph.limits_of, self._running.values()
+        if not has_room(limits_of(task), [limits_of(other.task) for other in running]):
+            return None
+        return devices.take(task, (other.devices for other in running))
 
     def _visit(self, local: LocalTask) -> None:
         """Start an attempt, unless the key is taken, finished or failed."""
@@ -148,7 +159,8 @@ class LocalRun:
             workdir = folders.default_workdir(submission.graph.project.root, home, node)
             rank = node if nodes > 1 else None
             arguments = submission.local_arguments(task, str(workdir), node_rank=rank)
-            entrypoint = ExecProcess(arguments, workdir, lock, variables)
+            own = variables | devices.variables(task, local.devices, node)
+            entrypoint = ExecProcess(arguments, workdir, lock, own)
             local.entrypoints.append(entrypoint)
             self._running[task.label] = local
             self._selector.register(entrypoint.output, selectors.EVENT_READ, (local, node))
@@ -252,7 +264,3 @@ def is_locked(graph: Graph, key: str) -> bool:
 def _lock_of(graph: Graph, key: str) -> Path:
     home = graph.project.root / folders.HOME if is_bucket(graph.store) else Path(graph.store)
     return home / "locks" / key
-
-
-def _wants_device(local: LocalTask) -> bool:
-    return bool(local.task.settings.resources.gpu or local.task.settings.resources.tpu)

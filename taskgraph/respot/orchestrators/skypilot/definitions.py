@@ -50,8 +50,7 @@ def as_task(definition: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def define(submission: Submission, tasks: Sequence[Task]) -> Submitted:
-    defined = []
-    for task in tasks:
+    def definition_of(task: Task) -> Definition:
         spot = task.settings.spot
         move_after = MOVE_AFTER if spot == "prefer" else None
         own = {
@@ -59,7 +58,9 @@ def define(submission: Submission, tasks: Sequence[Task]) -> Submitted:
         }
         if move_after:
             own["on_demand"] = _definition(submission, task, is_spot=False)
-        defined.append(submission.submitted_task(task, own))
+        return own
+
+    defined = submission.steps(tasks, definition_of)
     return Submitted("skypilot", defined, {"scope": submission.scope, "driver": _driver(tasks)})
 
 
@@ -93,7 +94,7 @@ def _definition(
     block, store = task.settings.skypilot, submission.graph.store
     if not is_bucket(store):
         raise UsageError(f"SkyPilot's machines cannot reach the store {store}. Use a bucket.")
-    if not (task.settings.image or block.install or block.setup):
+    if not (task.image_name or block.install or block.setup):
         raise task.place.error(
             f'task "{task.name}" would find no respot on its machine. '
             'Set "skypilot.install", or an "image" that has it.'

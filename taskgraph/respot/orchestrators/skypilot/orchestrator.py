@@ -52,6 +52,9 @@ class SkypilotOrchestrator(Orchestrator):
         if any(task.settings.secrets for task in tasks):
             yield Check("the secrets", unset_here(tasks, _SECRETS))
 
+    def vet(self, tasks: Sequence[Task]) -> None:
+        definitions.define(self.submission, tasks)
+
     def submit(
         self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
     ) -> str:
@@ -60,7 +63,7 @@ class SkypilotOrchestrator(Orchestrator):
             raise RespotError(problem)
         prepare()
         self._is_driven = bool(client.remote_server())
-        reconciler = Reconciler(self.planner.store, self.submission.scope, acts=not self._is_driven)
+        reconciler = Reconciler(self.planner.store, submitted, acts=not self._is_driven)
         reconciler.look()
         jobs = reconciler.jobs
         drivers = [job for job in _active(jobs.drivers) if _submission_of(job) == submitted.digest]
@@ -158,7 +161,7 @@ class SkypilotOrchestrator(Orchestrator):
     def reconcile(
         store: Store, submitted: Submitted, *, after: str | None, say: Callable[[str], None]
     ) -> Mapping[str, Phase]:
-        reconciler = Reconciler(store, submitted.shared["scope"], acts=True)
+        reconciler = Reconciler(store, submitted, acts=True)
         began, shown = time.monotonic(), dict[str, tuple[Phase, str]]()
         lookout = Lookout(store, say, DRIVERS_PATIENCE)
         for now in observed(submitted.steps, (), reconciler.visit, lookout, reconciler.look):

@@ -11,12 +11,13 @@ from dataclasses import replace
 from respot.journal import rules
 from respot.journal.records import Outcome, State
 from respot.journal.retries import Ending, Policy
+from respot.orchestrators.limits import has_room
 from respot.orchestrators.programs import ProgramError, last_words
 from respot.orchestrators.reconcile import Journals, Pace, Phase, with_note
 from respot.orchestrators.skypilot import client, definitions
 from respot.orchestrators.skypilot.client import Job
 from respot.orchestrators.skypilot.runtime import job_id
-from respot.planning.submitted import SubmittedTask
+from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 from respot.store.heartbeat import is_live
 
@@ -51,9 +52,10 @@ class Jobs:
 
 
 class Reconciler:
-    def __init__(self, store: Store, scope: str, *, acts: bool) -> None:
+    def __init__(self, store: Store, submitted: Submitted, *, acts: bool) -> None:
         """Unless it `acts`, it only tells where tasks stand."""
-        self.jobs, self.launched = Jobs(scope), list[str]()
+        self.jobs, self.launched = Jobs(submitted.shared["scope"]), list[str]()
+        self._limited = {task.key: task.limits for task in submitted.steps if task.limits}
         self._journals, self._acts, self._pace = Journals(store), acts, Pace()
 
     def look(self) -> None:
@@ -73,6 +75,11 @@ class Reconciler:
         is_own = bool(job and _is_of(state, job) and state.faulted != job_id(job.id))
         if phase := self._journals.decide(task, state, is_own_output=is_own):
             return with_note(phase, state)
+        busy = [
+            limits for key, limits in self._limited.items() if task.limits and self.jobs.has(key)
+        ]
+        if not has_room(task.limits, busy):
+            return Phase.QUEUED, ""
         if self._acts:
             self._launch(task, self._journals.definition(task, state, "task"))
         return Phase.WAITING, state.note

@@ -20,7 +20,7 @@ from respot.orchestrators.secrets import unset_here
 from respot.orchestrators.slurm import client, scripts
 from respot.orchestrators.slurm.client import Job, QueueFullError
 from respot.orchestrators.slurm.queueing import Queue
-from respot.pipeline.graph import Task
+from respot.pipeline.graph import Task, samples
 from respot.planning.submitted import SubmittedTask
 from respot.store.catalog.last_submission import LastTarget
 from respot.store.catalog.submissions import Sent
@@ -55,8 +55,7 @@ class SlurmOrchestrator(Orchestrator):
         return text
 
     def check(self, tasks: Sequence[Task]) -> Iterator[Check]:
-        one_of_each = {task.name: task for task in tasks}.values()
-        made = {task.name: scripts.script_of(self.submission, task) for task in one_of_each}
+        made = {task.name: scripts.script_of(self.submission, task) for task in samples(tasks)}
         version = client.slurm("sbatch", "--version").strip()
         yield Check(f"the partitions of {version}", _unknown_partition(tasks))
         for name, script in made.items():
@@ -72,11 +71,13 @@ class SlurmOrchestrator(Orchestrator):
             problem = f"the nodes must have this very folder, and {store} is seldom shared"
             yield Check("the store, from the nodes", problem, is_fatal=False)
 
+    def vet(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            scripts.script_of(self.submission, task)
+
     def submit(
         self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
     ) -> str:
-        for task in {task.name: task for task in tasks}.values():
-            scripts.script_of(self.submission, task)
         client.slurm("sbatch", "--version")
         if problem := _unknown_partition(tasks) or _missing_secrets(tasks):
             raise RespotError(problem)
@@ -119,6 +120,8 @@ class SlurmOrchestrator(Orchestrator):
                 return with_note(phase, state)
             if phase or is_live(journals.store, state):
                 return with_note(Phase.RUNNING, state)
+            if job and is_queued and job.reason == "Dependency" and task.limits:
+                return Phase.QUEUED, ""
             if is_queued or any(task.key == held.key for held in queue.held):
                 return Phase.WAITING, self._status(task.key, job, state).note
             if state.output and job and job.state == "COMPLETED":  # Its data has changed since.
@@ -128,7 +131,7 @@ class SlurmOrchestrator(Orchestrator):
                 self.lookout.see_ended(task, status.note, job.id)
             return Phase.FAILED if status.state == "failed" else Phase.STOPPED, status.note
 
-        steps = [self.submission.submitted_task(task, {}) for task in tasks]
+        steps = self.submission.steps(tasks, lambda _: {})
         return observed(steps, planned.cached, visit, self.lookout, look)
 
     def describe(self, keys: Sequence[str]) -> Mapping[str, RemoteStatus]:

@@ -98,7 +98,7 @@ def _flags(submission: Submission, task: Task) -> list[list[str]]:
 
 def _container(submission: Submission, task: Task, top: Path) -> list[str]:
     """The words between srun's own and the entrypoint, which is the image's or `runtime`'s."""
-    image, kind, store = task.settings.image, task.settings.slurm.container, submission.graph.store
+    image, kind, store = task.image_name, task.settings.slurm.container, submission.graph.store
     if not image or kind == "none":
         return []
     runtime = filter(None, [task.settings.slurm.runtime])

@@ -6,7 +6,7 @@ import shlex
 
 from respot.base.addresses import ARTIFACTS, is_bucket
 from respot.orchestrators.api import CiFile
-from respot.orchestrators.taskcluster.definitions import respot_command
+from respot.orchestrators.taskcluster.definitions import image_of, respot_command
 from respot.pipeline.graph import Graph
 from respot.rendering.templates import render_template
 
@@ -18,7 +18,7 @@ def _render(graph: Graph, pipeline_file: str, orchestrator: str) -> str:
         raise task.place.error('a decision task needs "taskcluster.control_queue" to run on')
     store = graph.store if is_bucket(graph.store) else ARTIFACTS
     arguments = ["submit", pipeline_file, f"--to={orchestrator}"]
-    image = block.control_image or task.settings.image
+    image = block.control_image or image_of(task, store)
     return render_template(
         "taskcluster/decision.yml.j2",
         taskcluster=block,
@@ -26,7 +26,7 @@ def _render(graph: Graph, pipeline_file: str, orchestrator: str) -> str:
         image=image,
         store=store,
         # It leaves its own folder, so it fetches a bundle as a container does.
-        submit=shlex.join(respot_command(block, image or "none", arguments)),
+        submit=shlex.join(respot_command(block, True, arguments)),
     )
 
 

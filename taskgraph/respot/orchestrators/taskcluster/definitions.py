@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,15 @@ from respot.base.addresses import is_artifacts
 from respot.base.errors import UsageError
 from respot.journal.retries import MOVE_AFTER, Exit
 from respot.orchestrators.installing import APART
+from respot.orchestrators.limits import lanes_of
 from respot.orchestrators.secrets import reconciles_secrets
-from respot.orchestrators.taskcluster.ids import GENERATION_VARIABLE, chain_id, task_id, timestamp
+from respot.orchestrators.taskcluster.ids import (
+    GENERATION_VARIABLE,
+    chain_id,
+    image_prefix,
+    task_id,
+    timestamp,
+)
 from respot.orchestrators.taskcluster.scopes import held_form, scopes_to_create, store_scopes
 from respot.pipeline.graph import Task
 from respot.planning.submission import Submission
@@ -44,13 +52,19 @@ def render(submission: Submission, tasks: Sequence[Task]) -> tuple[Submitted, st
     submitted, now = define(submission, tasks), time.time()
     store, shared = submission.graph.store, submitted.shared
     ids = {task.label: chain_id(store, task.key, 0) for task in submitted.steps}
-    made = {}
+    made, ahead = {}, ahead_in_lanes(submitted.steps)
     for task in submitted.steps:
-        own, needs = ids[task.label], [ids[need] for need in task.needs if need in ids]
-        made[own] = stamped(task.definition["task"], own, 0, needs, shared["group"], now)
+        own, after = ids[task.label], [ids[label] for label in ahead[task.label].values()]
+        needs = [ids[need] for need in task.needs if need in ids]
+        definition = task.definition["task"]
+        if key := task.definition.get("image_of"):
+            definition = with_image(definition, chain_id(store, key, 0))
+        definition = stamped(definition, own, 0, [*needs, *after], shared["group"], now)
+        made[own] = with_extra(definition, {"after": after}) if after else definition
         if shared["follow_up"]:
-            after = follow_up(submitted, task.key, own, now + LIFE, now)
-            made[follow_up_id(submitted, own)] = after
+            made[follow_up_id(submitted, own)] = follow_up(
+                submitted, task.key, own, now + LIFE, now
+            )
     indent = 2 if len(made) <= 1000 else None  # Indenting is done in Python, and slowly.
     lines = (f"{json.dumps(name)}: {json.dumps(made[name], indent=indent)}" for name in made)
     return submitted, "{\n" + ",\n".join(lines) + "\n}\n"
@@ -74,17 +88,70 @@ def define(
             raise UsageError('the tasks of one group must have one "taskcluster.scheduler_id"')
         [scheduler] = schedulers
     group = group or task_id(submission.graph.store, *(task.key for task in tasks))
-    defined = []
-    for task in tasks:
+    graph, images = submission.graph, images_built(submission.graph.tasks.values())
+    lanes = lanes_of(graph, (task for task in tasks if not task.own_key))
+
+    def definition_of(task: Task) -> Definition:
         settings, block = task.settings, task.settings.taskcluster
         can_move = bool(settings.spot == "prefer" and block.on_demand_queue)
-        is_steady = settings.spot == "never"
-        definition = {"task": _task(submission, task, scheduler, not is_steady, can_move)}
-        if can_move:
-            definition["on_demand"] = _task(submission, task, scheduler, False, False)
-        defined.append(submission.submitted_task(task, definition | {"grace": settings.grace}))
+        make = functools.partial(_task, submission, task, scheduler, images.get(task.label, ()))
+        own = {
+            "task": make(settings.spot != "never", can_move),
+            "on_demand": can_move and make(False, False),
+            "lanes": lanes.get(task.label),
+            "image_of": task.image and task.image.need and graph.tasks[task.image.need].key,
+            "publishes": task.label in images,
+        }
+        return {name: value for name, value in own.items() if value} | {"grace": settings.grace}
+
+    defined = submission.steps(tasks, definition_of)
     after = _follow_up(submission, tasks, variants(defined), scheduler, group, held())
     return Submitted("taskcluster", defined, {"group": group, "follow_up": after})
+
+
+def images_built(tasks: Iterable[Task]) -> dict[str, tuple[str, ...]]:
+    """By label, the files of its output that are these tasks' images."""
+    found: dict[str, tuple[str, ...]] = {}
+    for image in dict.fromkeys(task.image for task in tasks):
+        if image and image.need:
+            found[image.need] = (*found.get(image.need, ()), image.path)
+    return found
+
+
+def image_of(task: Task, store: str) -> str | Definition | None:
+    """As a payload has it. One that a need builds lacks the id of that task."""
+    if not (image := task.image):
+        return task.settings.image
+    if image.namespace:
+        return {"type": "indexed-image", "namespace": image.namespace, "path": image.path}
+    return {"type": "task-image", "path": f"{image_prefix(store)}/{image.path}"}
+
+
+def with_image(definition: Definition, builder: str) -> Definition:
+    """A worker takes an artifact only from one of the task's dependencies."""
+    payload, needs = definition["payload"], [*definition.get("dependencies", ()), builder]
+    payload = payload | {"image": payload["image"] | {"taskId": builder}}
+    return definition | {"payload": payload, "dependencies": needs}
+
+
+def with_extra(definition: Definition, own: Definition) -> Definition:
+    return definition | {"extra": definition.get("extra", {}) | {"respot": own}}
+
+
+def ahead_in_lanes(tasks: Sequence[SubmittedTask]) -> dict[str, dict[str, str]]:
+    """By label and lane, the label of the task just ahead of it."""
+    ahead, last = {}, dict[str, str]()
+    for task in tasks:
+        lanes = task.definition.get("lanes", ())
+        ahead[task.label] = {lane: last[lane] for lane in lanes if lane in last}
+        last |= dict.fromkeys(lanes, task.label)
+    return ahead
+
+
+def secrets_of(block: Taskcluster, names: Iterable[str]) -> tuple[str, ...]:
+    """As `--secret` takes them."""
+    fields = block.secret_fields
+    return tuple(f"{name}={fields[name]}" if name in fields else name for name in names)
 
 
 def variants(tasks: Sequence[SubmittedTask]) -> list[Definition]:
@@ -128,9 +195,9 @@ def follow_up(submitted: Submitted, key: str, task: str, deadline: float, now: f
     }
 
 
-def respot_command(block: Taskcluster, image: str | None, arguments: Sequence[str]) -> list[str]:
+def respot_command(block: Taskcluster, has_image: bool, arguments: Sequence[str]) -> list[str]:
     """With no image, the worker itself fetches a bundle, and keeps it for the next task."""
-    if block.runtime and not image:
+    if block.runtime and not has_image:
         return [f"{BUNDLE}/respot/bin/respot", *arguments]
     if block.runtime:
         return ["sh", "-ec", _FETCH, block.runtime, *arguments]
@@ -165,7 +232,12 @@ def _check(task: Task) -> None:
 
 
 def _task(
-    submission: Submission, task: Task, scheduler: str, spot: bool, can_move: bool
+    submission: Submission,
+    task: Task,
+    scheduler: str,
+    images: tuple[str, ...],
+    spot: bool,
+    can_move: bool,
 ) -> Definition:
     settings, block = task.settings, task.settings.taskcluster
     # The worker kills a task at maxRunTime with no warning. Its clock starts before ours.
@@ -178,11 +250,15 @@ def _task(
         f"/tmp/respot-{task.key}",  # The worker's own folder has a new name on each run.
         time_limit=block.max_run_time - head_start,
         taskcluster_secret=secret,
+        secrets=secrets_of(block, settings.secrets),
+        publish=images,
         move_after=MOVE_AFTER if can_move else None,
     )
     scopes = [*store_scopes(submission.graph.store), *[f"secrets:get:{secret}"] * bool(secret)]
     routes = [*block.routes, *[f"index.{block.index}.{task.key}"] * bool(block.index)]
-    if settings.image and settings.resources.shm:
+    image = image_of(task, submission.graph.store)
+    scopes += _scopes_for(image)
+    if image and settings.resources.shm:
         scopes.append(f"docker-worker:capability:device:hostSharedMemory:{queue}")
     return _rendered(
         "taskcluster/task.json.j2",
@@ -192,10 +268,10 @@ def _task(
         scheduler=scheduler,
         spot=spot,
         queue=queue,
-        image=settings.image,
+        image=image,
         scopes=list(dict.fromkeys([*scopes, *block.scopes])),
         routes=list(dict.fromkeys(routes)),
-        command=respot_command(block, settings.image, arguments),
+        command=respot_command(block, bool(image), arguments),
         holds=submission.hold_on_failure or settings.hold_on_failure,
         max_run_time=math.ceil(block.max_run_time),
     )
@@ -219,8 +295,14 @@ def _follow_up(
         shared = [name for name in shared if any(name in t.settings.notify.to for t in tasks)]
     arguments = ["reconcile", f"--store={store}"]
     if shared:
-        arguments += [f"--taskcluster-secret={block.secret}", *(f"--secret={n}" for n in shared)]
-    own = {"taskQueueId": block.control_queue, "schedulerId": scheduler, "scopes": []}
+        arguments += [f"--taskcluster-secret={block.secret}"]
+        arguments += (f"--secret={name}" for name in secrets_of(block, shared))
+    image = block.control_image or image_of(task, store)
+    own = {
+        "taskQueueId": block.control_queue,
+        "schedulerId": scheduler,
+        "scopes": _scopes_for(image),
+    }
     scopes = {scope for definition in (*made, own) for scope in scopes_to_create(definition)}
     for index in {t.settings.taskcluster.index for t in tasks} - {None}:
         routes = f"queue:route:index.{index}."
@@ -233,13 +315,18 @@ def _follow_up(
         pipeline=submission.graph.name,
         scheduler=scheduler,
         queue=block.control_queue,
-        image=block.control_image or task.settings.image,
+        image=image,
         scopes=sorted({held_form(scope, held) or scope for scope in scopes}),
         routes=[],
-        command=respot_command(block, block.control_image or task.settings.image, arguments),
+        command=respot_command(block, bool(image), arguments),
         holds=False,
         max_run_time=HOUR,
     )
+
+
+def _scopes_for(image: str | Definition | None) -> list[str]:
+    path = image["path"] if isinstance(image, dict) else "public/"
+    return [] if path.startswith("public/") else [f"queue:get-artifact:{path}"]
 
 
 def _rendered(name: str, own: Path | None, task: Task, **context: object) -> Definition:

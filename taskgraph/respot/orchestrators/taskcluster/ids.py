@@ -7,6 +7,7 @@ import os
 import re
 from datetime import datetime, timezone
 
+from respot.base.addresses import ARTIFACTS, is_artifacts
 from respot.files.checksums import digest
 
 # In a task of a key's chain: its place there, from 0.
@@ -46,6 +47,10 @@ def last_moments(grace: float) -> float:
 
 def artifact_prefix(address: str) -> str:
     return address.partition("://")[2]
+
+
+def image_prefix(store: str) -> str:
+    return f"{artifact_prefix(store if is_artifacts(store) else ARTIFACTS)}/images"
 
 
 def index_namespace(address: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 from respot.base.addresses import ARTIFACTS
 from respot.base.defaults import DEFAULT_GRACE
 from respot.base.errors import UsageError
-from respot.journal.retries import RUN_AGAIN, Exit
+from respot.journal.retries import Exit
 from respot.orchestrators.taskcluster.scopes import store_scopes
 from respot.settings.exec import add_arguments, parse_arguments
 from respot.settings.flags import Parser
@@ -24,6 +24,7 @@ __all__ = ["loader"]
 
 _GRACE = int(DEFAULT_GRACE)
 _QUEUES_RETRIES = 5  # what a kind has without respot
+_NEW_CACHES = 72  # run-task's own exit code, which taskgraph adds
 _FOLDERS = ("directory", "volume")
 
 
@@ -64,8 +65,9 @@ def _wrap(label: str, definition: dict[str, Any], flags: list[str]) -> None:
     given, codes = _read(label, flags), payload.setdefault("onExitStatus", {})
     store = given.store
     ours = [f"--store={store}", f"--name={label}"]
-    if set(codes.get("retry", ())) & set(RUN_AGAIN):  # As the command's own, those become 1.
-        ours.append(f"--retries={_QUEUES_RETRIES}")
+    # The queue would rerun these 49 times, so the entrypoint counts them, and ends with another.
+    if counted := [code for code in codes.get("retry", ()) if code != _NEW_CACHES]:
+        ours += [f"--retries={_QUEUES_RETRIES}", *(f"--retry-on={code}" for code in counted)]
     # The clock also runs while run-task checks out.
     if (limit := payload["maxRunTime"]) > 4 * _GRACE:
         ours.append(f"--time-limit={limit - max(_GRACE, limit // 20)}")

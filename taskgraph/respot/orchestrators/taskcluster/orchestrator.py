@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from respot.base.addresses import is_artifacts, is_bucket
 from respot.base.errors import RespotError, UsageError, name_some
@@ -20,6 +22,7 @@ from respot.orchestrators.secrets import secrets_by_source
 from respot.orchestrators.taskcluster import definitions
 from respot.orchestrators.taskcluster.client import Client, Status
 from respot.orchestrators.taskcluster.ids import own_run
+from respot.orchestrators.taskcluster.images import has_published
 from respot.orchestrators.taskcluster.reconcile import Successors
 from respot.orchestrators.taskcluster.runtime import TaskclusterRuntime
 from respot.orchestrators.taskcluster.scopes import missing, scopes_to_create
@@ -27,7 +30,7 @@ from respot.orchestrators.taskcluster.store.artifacts import Artifacts
 from respot.orchestrators.taskcluster.store.run_artifacts import RunArtifacts
 from respot.orchestrators.taskcluster.store.upload_task import scopes_to_upload, uploading
 from respot.pipeline.graph import Task
-from respot.planning.plan import PlanKind
+from respot.planning.plan import Plan, PlanKind
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store import json_records
 from respot.store.api import Store
@@ -65,7 +68,7 @@ class TaskclusterOrchestrator(Orchestrator):
         yield Check(f"Taskcluster at {self._client.root_url}")
         lacking = self._lacking_scopes(tasks, submitted)
         yield Check("your scopes", f"missing: {name_some(lacking, 50)}" if lacking else "")
-        wanted = secrets_by_source(tasks, lambda settings: settings.taskcluster.secret)
+        wanted = secrets_by_source(tasks, lambda settings: settings.taskcluster)
         for name, fields in wanted.items():
             if not missing([f"secrets:get:{name}"], self._held):
                 found = self._client.find("secrets.get", name)
@@ -75,11 +78,15 @@ class TaskclusterOrchestrator(Orchestrator):
         if not submitted.shared["follow_up"]:
             yield Check("follow-up tasks", _NO_FOLLOW_UPS, is_fatal=False)
 
+    def vet(self, tasks: Sequence[Task]) -> None:
+        if "TASKCLUSTER_PROXY_URL" in os.environ and not is_artifacts(self.submission.graph.store):
+            _load_secrets(tasks[0])
+        self._require_bucket()
+        definitions.define(self.submission, tasks, scheduler="-")
+
     def submit(
         self, tasks: Sequence[Task], prepare: Callable[[], None], plan: Callable[[IsTaken], Planned]
     ) -> str:
-        if "TASKCLUSTER_PROXY_URL" in os.environ and not is_artifacts(self.submission.graph.store):
-            _load_secrets(tasks[0])
         submitted = self._define(tasks)
         if lacking := self._lacking_scopes(tasks, submitted):
             raise RespotError(f"nothing was sent, as you lack the scope {name_some(lacking, 20)}")
@@ -92,7 +99,7 @@ class TaskclusterOrchestrator(Orchestrator):
             return last is not None and last.state in ("pending", "running")
 
         with self._writing(tasks):
-            planned = plan(is_taken)
+            planned = self._with_images(plan(is_taken), successors)
             for p in planned.plans:
                 if p.kind is PlanKind.RUNNING and not is_taken(p.task.key):
                     raise RespotError(
@@ -109,9 +116,13 @@ class TaskclusterOrchestrator(Orchestrator):
 
         def visit(task: SubmittedTask) -> tuple[Phase, str]:
             state, now = successors.observe(task), time.monotonic()
-            last = state.status if state.phase is Phase.WAITING else None
+            is_lost = state.phase.is_lost and successors.outlive_losses
+            last = state.status if state.phase is Phase.WAITING or is_lost else None
             if last and last.is_resolved and now - ended.setdefault(last.id, now) >= patience:
                 successors.follow(task.key)
+                ended[last.id] = math.inf if is_lost else ended[last.id]
+            if task.limits and state.status and state.status.state == "unscheduled":
+                return Phase.QUEUED, ""
             if state.phase is Phase.FAILED and state.status and not patience:
                 self.lookout.see_ended(task, state.note, state.status.id)
             if state.phase is Phase.RUNNING:
@@ -160,7 +171,7 @@ class TaskclusterOrchestrator(Orchestrator):
         return found
 
     def cancel(self, keys: Collection[str]) -> Mapping[str, str]:
-        """What depends on a cancelled task could never start, so it goes too."""
+        """What cannot do without a cancelled task could never start, so it goes too."""
         graphs: dict[str, list[Successors]] = {}  # by key. Each has a follow-up of its own.
         meant: dict[str, SubmittedTask] = {}
         for successors in self._known(keys):
@@ -185,6 +196,11 @@ class TaskclusterOrchestrator(Orchestrator):
         for task, last in stopped:
             if last.state == "running":
                 self._await_save(task, last)
+        for task, _ in stopped:  # Its follow-ups would have let the others go on.
+            for successors in graphs[task.key]:
+                has_others = any(other.key not in meant for other in successors.submitted.steps)
+                if has_others and successors.outlive_losses:
+                    successors.follow(task.key)
         return {task.key: task.label for task, _ in stopped}
 
     @staticmethod
@@ -200,6 +216,23 @@ class TaskclusterOrchestrator(Orchestrator):
                 lookout.see_ended(task, state.note, state.status.id)
         lookout.finish()
         return {label: state.phase for label, state in states.items()}
+
+    def _with_images(self, planned: Planned, successors: Successors) -> Planned:
+        """A finished key whose image is no artifact yet gets a task that only makes it one."""
+        images, url = definitions.images_built(planned.due), self.planner.store.url
+
+        def judged(plan: Plan) -> Plan:
+            task = plan.task
+            for path in images.get(task.label, ()) if plan.kind is PlanKind.CACHED else ():
+                if not has_published(self._client, url, successors.last(task.key), path):
+                    if task.own_key:
+                        raise RespotError(
+                            f"{task.label} reuses {task.key}, whose {path} is no artifact"
+                        )
+                    return replace(plan, kind=PlanKind.RESUMED)
+            return plan
+
+        return replace(planned, plans=list(map(judged, planned.plans)))
 
     def _start(self, successors: Successors, planned: Planned) -> str:
         successors.submit(set(planned.cached))
@@ -221,12 +254,15 @@ class TaskclusterOrchestrator(Orchestrator):
                 return
             time.sleep(1)
 
-    def _define(self, tasks: Sequence[Task]) -> Submitted:
-        if not is_bucket(url := self.planner.store.url):
+    def _require_bucket(self) -> None:
+        if not is_bucket(url := self.submission.graph.store):
             raise UsageError(
                 f"the store is the folder {url}, which no worker would have. "
                 'Use a bucket, or "store: taskcluster".'
             )
+
+    def _define(self, tasks: Sequence[Task]) -> Submitted:
+        self._require_bucket()
         group = scheduler = None
         if run := own_run():
             group = os.environ["TASK_GROUP_ID"]
@@ -298,7 +334,9 @@ class TaskclusterOrchestrator(Orchestrator):
 def _load_secrets(task: Task) -> None:
     """A decision task reaches the bucket as the pipeline's first task does."""
     if task.settings.secrets and (secret := task.settings.taskcluster.secret):
-        TaskclusterRuntime().load_secrets(secret, task.settings.secrets)
+        TaskclusterRuntime().load_secrets(
+            secret, definitions.secrets_of(task.settings.taskcluster, task.settings.secrets)
+        )
 
 
 def _status_text(task: Status | None) -> str:

@@ -19,7 +19,7 @@ from respot.base.parallel import in_parallel
 from respot.base.units import parse_time
 from respot.files.checksums import digest
 from respot.orchestrators.errors import RequestError, tolerating
-from respot.orchestrators.reconcile import Journals, Phase, with_dependants
+from respot.orchestrators.reconcile import Journals, Phase, required, with_dependants
 from respot.orchestrators.taskcluster import definitions
 from respot.orchestrators.taskcluster.chain import TaskChain
 from respot.orchestrators.taskcluster.client import Client, Status, status_of
@@ -55,6 +55,7 @@ class Successors:
         self._void: set[str] = set()
         self._followed: set[str] = set()
         self._has_changed = False
+        self._ahead = definitions.ahead_in_lanes(submitted.steps)
 
     def disregard_end(self, key: str) -> Status | None:
         """Call it before the store is read: a task that has ended by now is an earlier one's."""
@@ -73,11 +74,20 @@ class Successors:
         return self.chain(key).refresh().last
 
     def follow(self, key: str) -> dict[str, TaskState]:
-        """Go on after a key's task has ended: with that key, and all that depend on it."""
+        """Go on after a key's task has ended: with that key, and all that wait for it."""
         if (last := self.last(key)) and last.state == "completed":
             return {}
         tasks = self.submitted.steps
-        return self._reconcile(with_dependants(tasks, (t.label for t in tasks if t.key == key)), {})
+        own = (task.label for task in tasks if task.key == key)
+        return self._reconcile(with_dependants(tasks, own, self._awaited_by), {})
+
+    @functools.cached_property
+    def outlive_losses(self) -> bool:
+        """Whether a task may go on after one that it waits for has failed. It is then made anew."""
+        return any(task.optional or self._ahead[task.label] for task in self.submitted.steps)
+
+    def _awaited_by(self, task: SubmittedTask) -> list[str]:
+        return [*task.needs, *self._ahead[task.label].values()]
 
     def observe(self, task: SubmittedTask) -> TaskState:
         """Where a key stands by its own last task. It changes nothing."""
@@ -103,13 +113,19 @@ class Successors:
         self, tasks: Sequence[SubmittedTask], fixed: Mapping[str, TaskState]
     ) -> dict[str, TaskState]:
         own = {task.label for task in tasks}
-        needed = {need for task in tasks for need in task.needs} - own - set(fixed)
-        outside = [task for task in self.submitted.steps if task.label in needed]
+        needed = {need for task in tasks for need in task.needs}
+        lanes = {lane for task in tasks for lane in self._ahead[task.label]}
+        outside = [
+            task
+            for task in self.submitted.steps
+            if task.label in needed or lanes.intersection(task.definition.get("lanes", ()))
+            if task.label not in own and task.label not in fixed
+        ]
         for _ in range(_MOST_PASSES):
             self._has_changed = False
             seen = zip(outside, in_parallel(self.observe, outside), strict=True)
             states = {**fixed, **{task.label: state for task, state in seen}}
-            for level in _levels(tasks):
+            for level in _levels(tasks, self._awaited_by):
                 found = in_parallel(lambda t: self._tend(t, states), level)  # noqa: B023
                 states |= {t.label: state for t, state in zip(level, found, strict=True)}
             for label in (task.label for task in tasks):
@@ -121,14 +137,14 @@ class Successors:
     def _tend(self, task: SubmittedTask, states: Mapping[str, TaskState]) -> TaskState:
         chain = self.chain(task.key).refresh()
         status, needs = chain.last, [states[need] for need in task.needs if need in states]
-        if lost := [need for need in needs if need.phase.is_lost]:
+        if lost := [states[n] for n in required(task) if n in states and states[n].phase.is_lost]:
             dead = {need.status.id for need in lost if need.status}
             if status and status.state == "unscheduled" and dead & set(self._needs_of(status)):
                 self._abandon(status)
             return TaskState(Phase.SKIPPED, status)
         if any(need.phase is Phase.WAITING and not need.status for need in needs):
             return TaskState(Phase.WAITING)  # A submitter died half way. The next one goes on.
-        wanted = [need.status.id for need in needs if need.status and not need.phase.is_finished]
+        wanted = [need.status.id for need in needs if need.status and not need.phase.is_over]
         finding = None
         if status and not status.is_resolved:
             if status.state != "unscheduled" or self._can_start(task, status, wanted):
@@ -140,7 +156,18 @@ class Successors:
                 self._record(task, status)
                 return state
             finding = self._record(task, status)
-        return self._make_successor(task, chain, wanted, finding)
+        return self._make_successor(task, chain, wanted, self._after(task, states), finding)
+
+    def _after(self, task: SubmittedTask, states: Mapping[str, TaskState]) -> list[str]:
+        """In each of its lanes, the nearest task ahead that has yet to end."""
+        found = []
+        for lane in self._ahead[task.label]:
+            label: str | None = task.label
+            while label and (label := self._ahead[label].get(lane)):
+                if (state := states[label]).status and not state.phase.is_over:
+                    found.append(state.status.id)
+                    break
+        return found
 
     def _can_start(self, task: SubmittedTask, status: Status, wanted: Sequence[str]) -> bool:
         """Whether an unscheduled task waits for just what it should."""
@@ -149,9 +176,12 @@ class Successors:
         needs = set(self._needs_of(status))
         own = set(task.definition["task"].get("dependencies", ()))
         others = [self._client.status(name) for name in needs - set(wanted) - own]
-        if not needs >= set(wanted) or not all(t and t.state == "completed" for t in others):
+        after = self._extra(status).get("after", ())  # Another submission may have other lanes.
+        ahead = [t for t in others if t and t.id in after and not t.is_resolved]
+        is_sound = all(t and (t.state == "completed" or t in ahead) for t in others)
+        if not (needs >= set(wanted) and is_sound):
             return False
-        if wanted or own:
+        if wanted or own or ahead:
             return True
         # A crash inside createTask can leave it so. The very same definition repairs that.
         definition = self._definition(status.id)
@@ -162,14 +192,21 @@ class Successors:
         return time.time() - max(ended, default=0) < _RESENDABLE
 
     def _make_successor(
-        self, task: SubmittedTask, chain: TaskChain, needs: Sequence[str], finding: Finding | None
+        self,
+        task: SubmittedTask,
+        chain: TaskChain,
+        needs: Sequence[str],
+        after: Sequence[str],
+        finding: Finding | None,
     ) -> TaskState:
         old, name, generation, now = chain.last, chain.next_id, len(chain.tasks), time.time()
         before = self._extra(old) if old and (finding or not old.is_resolved) else {}
         is_due_to_move = before.get("on_demand") or (finding and finding.moves)
         moves = is_due_to_move and "on_demand" in task.definition
         own = task.definition["on_demand" if moves else "task"]
-        definition = definitions.stamped(own, name, generation, needs, self.group, now)
+        if (key := task.definition.get("image_of")) and (builder := self.last(key)):
+            own = definitions.with_image(own, builder.id)
+        definition = definitions.stamped(own, name, generation, [*needs, *after], self.group, now)
         if old:  # A chain expires as one, or it would have a hole at its start.
             definition["expires"] = old.expires
             if parse_time(old.expires) < now + _LEAST_LIFE:
@@ -179,7 +216,7 @@ class Successors:
                 )
         extra = {"on_demand": bool(moves), "objects": self._unsent(task, generation)}
         extra |= self._progress(old, finding) if old and finding else {}
-        definition["extra"] = definition.get("extra", {}) | {"respot": extra}
+        definition = definitions.with_extra(definition, extra | ({"after": after} if after else {}))
         self._has_changed = True
         if not (status := self._create(name, definition)):
             return TaskState(Phase.WAITING, chain.refresh().last)
@@ -195,11 +232,12 @@ class Successors:
     def _judge(self, task: SubmittedTask, status: Status) -> Finding | None:
         """None if the key has finished, though this task has not."""
         state = self._journals.journal(task.key).state()
-        if state.output and self._journals.ended(task, state) is Phase.DONE:
+        is_enough = state.output and "publishes" not in task.definition
+        if is_enough and self._journals.ended(task, state) is Phase.DONE:
             return None
         limit = self._definition(status.id)["payload"].get("maxRunTime", 0)
         finding = judge(
-            status, state, retries=task.retries, grace=task.definition["grace"], max_run_time=limit
+            status, state, policy=task.policy, grace=task.definition["grace"], max_run_time=limit
         )
         if finding.fate is Fate.AGAIN and self._progress(status, finding)["barren"] >= _MOST_BARREN:
             reason = f"{_MOST_BARREN} tasks in a row made no checkpoint; last, {finding.reason}"
@@ -260,10 +298,12 @@ class Successors:
         return store.unsent(task.key, generation) if isinstance(store, Artifacts) else {}
 
 
-def _levels(tasks: Sequence[SubmittedTask]) -> list[list[SubmittedTask]]:
-    """Tasks that can be made at once, as none of them needs another."""
+def _levels(
+    tasks: Sequence[SubmittedTask], awaited_by: Callable[[SubmittedTask], list[str]]
+) -> list[list[SubmittedTask]]:
+    """Tasks that can be made at once, as none of them waits for another."""
     depths: dict[str, int] = {}
     for task in tasks:
-        depths[task.label] = 1 + max((depths.get(need, 0) for need in task.needs), default=0)
+        depths[task.label] = 1 + max((depths.get(n, 0) for n in awaited_by(task)), default=0)
     ordered = sorted(tasks, key=lambda task: depths[task.label])
     return [list(level) for _, level in itertools.groupby(ordered, lambda task: depths[task.label])]

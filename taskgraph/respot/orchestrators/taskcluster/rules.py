@@ -30,7 +30,7 @@ class Finding:
 
 
 def judge(
-    task: Status, state: State, *, retries: int, grace: float, max_run_time: float
+    task: Status, state: State, *, policy: Policy, grace: float, max_run_time: float
 ) -> Finding:
     """For a task that has ended without completing."""
     run, attempt = task.runs[-1], state.attempt
@@ -62,6 +62,6 @@ def judge(
         ending = Ending(
             Outcome.SETUP_ERROR, "it failed before its attempt began. See `respot logs`"
         )
-    state = rules.count_failure(state, task.id, ending, Policy(retries), ended)
+    state = rules.count_failure(state, task.id, ending, policy, ended)
     fate = Fate.FAILED if state.failed or ending.outcome is Outcome.SETUP_ERROR else Fate.AGAIN
     return Finding(fate, state.note or ending.reason, state, moves)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from respot.attempt.runtime import Identity, Notices, Runtime
 from respot.base.debug import best_effort
@@ -20,6 +21,10 @@ from respot.orchestrators.taskcluster.ids import (
     own_run,
 )
 from respot.store import heartbeat
+
+if TYPE_CHECKING:
+    from respot.base.retry import Retry
+    from respot.store.journal import Journal
 
 
 class TaskclusterRuntime(Runtime):
@@ -42,10 +47,16 @@ class TaskclusterRuntime(Runtime):
         except RequestError as error:
             kind = StoreUnavailableError if error.may_pass else RespotError
             raise kind(f"cannot read the secret {source}: {error}") from None
-        for name in names:
-            if not isinstance(fields.get(name), str | int):
-                raise RespotError(f"the secret {source} has no text under {name}")
-            os.environ[name] = str(fields[name])
+        for name, _, field in (name.partition("=") for name in names):
+            if not isinstance(value := fields.get(field or name), str | int):
+                raise RespotError(f"the secret {source} has no text under {field or name}")
+            os.environ[name] = str(value)
+
+    def publish(self, journal: Journal, paths: Sequence[str], retry: Retry) -> None:
+        for path in paths:
+            from respot.orchestrators.taskcluster.images import publish
+
+            publish(journal, path, retry)
 
     def way_in(self, folder: Path) -> str:
         """The worker's shell is in the web interface."""

@@ -33,6 +33,7 @@ class Description(Struct, frozen=True):
     variables: dict[str, str]  # all that it uses, and those of its matrix
     recipe: dict[str, Any]
     uses: Uses
+    optional: tuple[str, ...] = ()  # the keys among its needs that it can do without
 
 
 def write_description(store: Store, key: str, description: Description) -> None:

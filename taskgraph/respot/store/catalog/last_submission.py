@@ -16,6 +16,8 @@ class LastRun(Struct, frozen=True):
     before: str | None  # the key before that one
     recipe: dict[str, Any]
     variables: dict[str, str]
+    pipeline: str = ""  # where its recipe does not say
+    finished: LastRun | None = None  # the last one before it that did
 
     def key_before(self, key: str) -> str | None:
         return self.before if self.key == key else self.key

@@ -21,6 +21,8 @@ class SentTask(Struct, frozen=True):
     label: str
     key: str
     needs: tuple[str, ...]  # labels
+    optional: tuple[str, ...] = ()  # of those
+    is_shared: bool = False
 
 
 class Sent(Struct, frozen=True):
@@ -46,8 +48,21 @@ class _End(Struct, frozen=True):
     time: float
 
 
+class _Sharers(Struct, frozen=True):
+    pipelines: tuple[str, ...]
+
+
 def write_sent(store: Store, sent: Sent) -> None:
     store.create(sent.path, json_records.encode(sent))
+    if not store.is_browsable and any(task.is_shared for task in sent.tasks):
+        names = tuple(sorted({*sharers(store), sent.pipeline}))
+        json_records.write(store, paths.SHARERS, _Sharers(names))
+
+
+def sharers(store: Store) -> tuple[str, ...]:
+    """In a store that cannot be listed, the pipelines that have submitted a shared task."""
+    found = json_records.read(store, paths.SHARERS, _Sharers)
+    return found.pipelines if found else ()
 
 
 def end_of(words: Collection[str]) -> str:

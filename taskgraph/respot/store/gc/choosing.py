@@ -49,6 +49,7 @@ def choose_keys(inventory: Inventory, wanted: Wanted, stay: Collection[str] = ()
             else "a `run` or `submit` is at work on it"
         )
         reasons = dict.fromkeys((*lease.keys, *lease.uses.keys), reason) | reasons
+    reasons = dict(_reused(inventory, wanted)) | reasons
     needs = needs_of(inventory)
     due = deque(
         n for n, key in keys.items() if n in reasons or (n not in chosen and key.state.label)
@@ -64,6 +65,19 @@ def choose_keys(inventory: Inventory, wanted: Wanted, stay: Collection[str] = ()
         sorted(chosen - seen),
         {name: reasons[name] for name in sorted(chosen & seen) if keys[name].state.label},
     )
+
+
+def _reused(inventory: Inventory, wanted: Wanted) -> Iterator[tuple[str, str]]:
+    """A reuse is as old as its last submission. By name, it holds until its label has moved on."""
+    for reuses in inventory.reuses.values():
+        for reuse in reuses.tasks.values():
+            last = inventory.labels.get(paths.label_path(reuses.pipeline, reuse.label))
+            if wanted.older_than is None:
+                holds = bool(last and last.key == reuse.key)
+            else:
+                holds = inventory.time - reuse.time <= wanted.older_than
+            if holds and (key := inventory.keys.get(reuse.key)) and key.state.output:
+                yield reuse.key, f"the task {reuse.label} of {reuses.pipeline} reuses it"
 
 
 def needs_of(inventory: Inventory) -> dict[str, dict[str, str]]:
@@ -89,7 +103,8 @@ def in_force(inventory: Inventory) -> dict[str, Lease]:
         lost: set[str] = set()  # A key comes after its needs.
         for key in (key for key in keys if not key.is_finished):
             description = None if key.state.origin else key.description
-            needs = description.recipe["needs"].values() if description else ()
+            needs = set(description.recipe["needs"].values() if description else ())
+            needs -= set(description.optional if description else ())
             if key.state.failed or key.state.cancelled or lost.intersection(needs):
                 lost.add(key.state.key)
         is_due = len(lost) + sum(key.is_finished for key in keys) < len(lease.keys)
@@ -145,7 +160,9 @@ def unneeded(inventory: Inventory, doomed: Collection[str]) -> dict[str, list[Ob
     }
     sent = [path for path, keys in inventory.sent.items() if known.isdisjoint(keys)]
     gone |= {*sent, *map(paths.end_path_of, sent)}
-    for top in ("pipelines", "submissions", "labels", paths.SENT):
+    for path, reuses in inventory.reuses.items():
+        gone |= {path} if known.isdisjoint(one.key for one in reuses.tasks.values()) else set()
+    for top in ("pipelines", "submissions", "labels", paths.SENT, paths.REUSES):
         found[top] = [one for one in inventory.shared[top] if one.path in gone]
     return {top: objects for top, objects in found.items() if objects}
 

@@ -18,6 +18,7 @@ from respot.store import json_records, paths
 from respot.store.api import Object, Store
 from respot.store.catalog.descriptions import Description, Uses
 from respot.store.catalog.last_submission import LastRun, LastTarget
+from respot.store.catalog.reuses import Reuses
 from respot.store.catalog.submissions import Sent
 from respot.store.gc import ownership
 from respot.store.gc.leases import Lease, read_leases
@@ -35,6 +36,7 @@ SHARED = (
     "pipelines",
     paths.INDEX,
     paths.SENT,
+    paths.REUSES,
 )
 _OTHER_FOLDERS = (paths.TASKS, paths.LEASES, paths.COLLECTING, paths.PROBES, "addresses", "locks")
 
@@ -86,6 +88,7 @@ class Inventory:
     submissions: dict[str, list[str]]  # their keys
     rendered: dict[str, Uses]  # of those, the ones whose driver may be started at any time
     sent: dict[str, list[str]]  # their keys
+    reuses: dict[str, Reuses]
     keys: dict[str, Key]
     foreign: list[str]  # what is not respot's: files, and folders with a "/" at their end
 
@@ -126,6 +129,7 @@ def take_inventory(store: Store) -> Inventory:
             path: [task.key for task in one.tasks]
             for path, one in read_all(paths.SENT, Sent).items()
         },
+        read_all(paths.REUSES, Reuses),
         {name: key for name, key in zip(names, keys, strict=True) if key},
         foreign,
     )

@@ -21,8 +21,10 @@ from respot.journal.records import Record
 from respot.store import json_records, paths
 from respot.store.api import Object, Store
 from respot.store.catalog.last_submission import LastRun, LastTarget
+from respot.store.catalog.reuses import Reuses
 from respot.store.catalog.submissions import Sent
 from respot.store.index_entries import IndexEntry
+from respot.store.inputs.sources import download_name
 from respot.store.journal import Journal
 from respot.store.rereading import DamagedError, read_listed
 from respot.store.transfers.listings import decode_listing
@@ -133,7 +135,12 @@ def _shown_by(store: Store, one: Object) -> Sequence[str]:
             return ()
         elif top == "labels":
             last = json_records.decode(LastRun, read())
-            return [path] * (paths.label_path(last.recipe.get("pipeline", ""), last.label) == path)
+            pipeline = last.pipeline or last.recipe.get("pipeline", "")
+            return [path] * (paths.label_path(pipeline, last.label) == path)
+        elif top == paths.REUSES:
+            return [path] * (
+                paths.reuses_path(json_records.decode(Reuses, read()).pipeline) == path
+            )
         elif top == "pipelines":
             json_records.decode(LastTarget, read())
         else:  # Lists of inputs and submissions are named by their content.
@@ -147,7 +154,11 @@ def _shown_by_listing(path: str, top: str, content: str, read: Callable[[], byte
     own = paths.code_listing_path(content) if top == "code" else paths.listing_path(folder)
     if path not in (own, paths.draft_path(own)) or not re.fullmatch(_DIGEST, content):
         return []
-    if content_digest(listing := decode_listing(read(), path)) != content:
+    listing = decode_listing(read(), path)
+    if content not in (
+        content_digest(listing),
+        listing and download_name(content, listing[0].path),
+    ):
         return []
     files = [paths.code_archive_path(content)] if top == "code" else _objects_of(folder, listing)
     return [path, *files]

@@ -38,21 +38,27 @@ if TYPE_CHECKING:
     from respot.store.backends.bucket import Bucket
 
 
+ABSENT = "absent"  # the content of an optional need that has failed
+_LATER = ("in_place", "is_optional", "upon")
+
+
 class Input(Struct, frozen=True):
     """One folder under `inputs`, filled from a task's output or from data."""
 
     path: str
     key: str = ""
     globs: Sequence[str] = ()
-    data: str = ""  # the content digest of local data
+    data: str = ""  # the content digest of local data, or a `download_name`
     url: str = ""  # of data in a bucket, or of a path that is used in place
     in_place: bool = False
+    is_optional: bool = False
+    upon: Sequence[str] = ()  # if so, the keys that its key cannot do without, however indirectly
 
     @property
     def plain(self) -> dict[str, object]:
         """As it is stored and digested, which for most is as respot 0.1.0 had it."""
         fields = json_records.fields_of(self).items()
-        return {name: value for name, value in fields if name != "in_place" or value}
+        return {name: value for name, value in fields if name not in _LATER or value}
 
 
 class Source(NamedTuple):
@@ -92,9 +98,14 @@ def get_inputs(store: Store, name: str) -> list[Input]:
     return require(store, path, decode, missing)
 
 
-def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
-    """Store a listing with checksums under its `content_digest`, unless it is there."""
-    path = data_path(content_digest(listing))
+def download_name(sha256: str, file: str) -> str:
+    """Known before the file is fetched. Its end shows `gc` that respot has made it."""
+    return sha256[:24] + digest([sha256[:24], file])[:8]
+
+
+def put_data(store: Store, root: Path, listing: Listing, meter: Meter, name: str = "") -> None:
+    """Store a listing with checksums, by default under its `content_digest`, unless it is there."""
+    path = data_path(name or content_digest(listing))
     if find_file_set(store, path) is None:
         patience, known = Patience(STORE_TIMEOUT, meter.say), UploadedFiles()
         draft = draft_path(listing_path(path))  # `gc` can then clear up after a kill.
@@ -106,6 +117,8 @@ def put_data(store: Store, root: Path, listing: Listing, meter: Meter) -> None:
 
 
 def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Source:
+    if _is_absent(item, state_of):
+        return Source(item.path, ABSENT, 0, _leave_out, {})
     if item.url and not is_bucket(item.url):
         versions = in_place.list_path(item.url)
         return Source(item.path, in_place.content_of(versions), 0, _leave, versions)
@@ -126,9 +139,8 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
         raise AbsentError(f"this task needs {item.key}, which has not finished")
     listing = _select(whole, item)
     fetch = functools.partial(fetching.download, store, listing)
-    source = Source(
-        item.path, content_digest(listing), total_size(listing), fetch, versions_in(listing)
-    )
+    content = item.data or content_digest(listing)
+    source = Source(item.path, content, total_size(listing), fetch, versions_in(listing))
     if not item.in_place or not store.is_browsable:  # Artifacts have no address to read from.
         return source
     source = source._replace(size=0)
@@ -137,6 +149,23 @@ def resolve(store: Store, item: Input, state_of: Callable[[str], State]) -> Sour
     assert file_set
     gather = functools.partial(in_place.gather, cast("Bucket", store), file_set, listing)
     return source._replace(fetch=gather, address=in_place.address_of(store, file_set))
+
+
+def _is_absent(item: Input, state_of: Callable[[str], State]) -> bool:
+    """A key keeps an outdated output until it runs again, which a failure may have prevented."""
+    if not item.is_optional:
+        return False
+    if not (state := state_of(item.key)).output:
+        return True
+    earlier = (state_of(key) for key in (item.key, *item.upon) if state.may_reset)
+    return any(
+        not one.output or (one.may_reset and (one.failed or one.cancelled)) for one in earlier
+    )
+
+
+def _leave_out(folder: Path, progress: Progress, retry: Retry) -> None:
+    """The folder for all instances is there, even if it is empty."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _leave(folder: Path, progress: Progress, retry: Retry) -> None:
@@ -181,6 +210,8 @@ def _content_of(store: Store, item: Input, state_of: Callable[[str], State], rea
     """The content digest of what `resolve` would give, with as few reads as can be."""
     if item.data:
         return item.data
+    if _is_absent(item, state_of):
+        return ABSENT
     if item.url and not is_bucket(item.url):
         return in_place.content_of(current_versions(store, item, state_of, reader))
     if item.key and not item.globs and (output := state_of(item.key).output):

@@ -31,7 +31,7 @@ from respot.orchestrators.taskcluster.store.run_artifacts import InlineObjects, 
 from respot.store.api import Object, Pieces, Store
 from respot.store.backends.traffic import TRAFFIC, in_order
 
-_SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines", "sent")
+_SUBMITTED = ("code", "data", "inputs", "submissions", "labels", "pipelines", "sent", "reuses")
 _DAY = 86400
 # Nothing can be deleted, so `keep` frees nothing.
 _CHECKPOINT_LIFE = 30 * _DAY
