@@ -1,8 +1,8 @@
-"""Drop the sentence pairs whose sides differ in length."""
+"""Drop the lines that are very short, or whose sides differ in length."""
 
 import sys
 
 for line in sys.stdin:
-    source, target = line.split("\t")
-    if len(source.split()) == len(target.split()):
+    lengths = {len(side.split()) for side in line.split("\t")}
+    if len(lengths) == 1 and min(lengths) > 1:
         sys.stdout.write(line)

@@ -1,9 +1,10 @@
-"""Cut standard input into numbered chunks."""
+"""Cut the first column of the texts in some folders into numbered chunks."""
 
 import sys
 from pathlib import Path
 
-count, folder, lines = int(sys.argv[1]), Path(sys.argv[2]), sys.stdin.readlines()
-for chunk in range(count):
-    start, end = (len(lines) * edge // count for edge in (chunk, chunk + 1))
-    (folder / f"{chunk}.txt").write_text("".join(lines[start:end]))
+count, output, *folders = sys.argv[1:]
+lines = [line for folder in folders for line in Path(folder, "text").read_text().splitlines()]
+for chunk in range(int(count)):
+    sentences = (line.partition("\t")[0] for line in lines[chunk :: int(count)])
+    Path(output, str(chunk)).write_text("".join(f"{sentence}\n" for sentence in sentences))

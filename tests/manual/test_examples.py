@@ -18,6 +18,7 @@ TUTORIAL, JOB = DOCS / "start.md", DOCS / "how-to/job.md"
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_pipelines_are_valid_and_its_links_lead_somewhere(box, page):
+    box.write("configs/en-de.yaml", "layers: {teacher: 6, student: 2}")
     for text in blocks(page, "yaml"):
         if text.startswith("name:"):
             box.pipeline(text)
@@ -39,6 +40,18 @@ def test_its_pipelines_are_valid_and_its_links_lead_somewhere(box, page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
     named = re.findall(r"`((?:examples|k8s|tests|taskgraph)/[\w./-]*)`", page.read_text())
     assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_translation_example_is_short_and_its_options_change_its_shape(box):
+    shutil.copytree(ROOT / "examples/translation", box.dir, dirs_exist_ok=True)
+    whole, plain = box.keys(), box.keys("--set=backtranslate=false")
+
+    assert len((box.dir / "respot.yaml").read_text().splitlines()) <= 200
+    assert {label.partition("[")[0] for label in whole if label not in plain} == {
+        *("download-mono", "clean-mono", "split-mono", "back-translate")
+    }
+    assert whole["backward"] == plain["backward"]
+    assert whole["student"] != plain["student"]
 
 
 def test_the_tutorial_quotes_the_starter(box):

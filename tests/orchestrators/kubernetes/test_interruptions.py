@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 import yaml
 
+from tests.orchestrators import translation
 from tests.orchestrators.kubernetes.harness import SPOT
 from tests.sandbox import ROOT, until
 from tests.servers import free_ports
@@ -56,6 +57,30 @@ def test_the_example_outlasts_an_eviction_a_drain_and_a_vanished_node(cluster, b
     assert [row["_step"] for row in run.received] == list(range(1, 20001))
     assert "step 1000:" in box.respot("logs", label, "--attempt", "0").stdout
     assert not cluster.task_jobs()
+
+
+@pytest.mark.timeout(1500)
+@pytest.mark.thorough
+def test_the_translation_example_outlasts_evictions_and_a_vanished_node(cluster, box):
+    example = translation.copy_to(box)
+    undisturbed = translation.undisturbed(box)
+    cluster.add_nodes(spot=2)
+
+    with StandIn() as wandb:
+        box.env |= environment_for(wandb)
+        cluster.pipeline(example)
+        waiting = cluster.start_waiting()
+        cluster.evict(cluster.saying("backward", "Up. 1000 ", seconds=600))
+        cluster.evict(cluster.saying("teacher-seed-1", "Up. 1000 ", seconds=600))
+        pod = cluster.saying("student", "is in the store", seconds=600)
+        cluster.nodes.vanish(pod["spec"]["nodeName"])
+        assert waiting.wait() == 0, waiting.output
+        translation.assert_left_no_trace(box, undisturbed, wandb)
+        status = box.status()
+        translation.assert_another_pair_shares(cluster, box)
+
+    firsts = [status[label]["attempts"][0]["outcome"] for label in translation.TRAINERS]
+    assert firsts == ["interrupted", "interrupted", "done", "killed"]
 
 
 @pytest.mark.thorough

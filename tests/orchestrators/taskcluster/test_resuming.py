@@ -1,7 +1,6 @@
 """Runs die with no notice, and the artifacts alone carry the training on."""
 
 import json
-import shutil
 import signal
 import threading
 import time
@@ -9,7 +8,8 @@ import time
 import pytest
 import yaml
 
-from tests.sandbox import ROOT, until
+from tests.orchestrators import translation
+from tests.sandbox import until
 from tests.standins.wandb_server import StandIn, environment_for
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(300)]
@@ -26,50 +26,40 @@ for step in range(1, 100):
 """
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 @pytest.mark.thorough
 def test_the_example_outlasts_a_shutdown_a_lost_claim_and_max_run_time(deployment, box):
-    shutil.copytree(ROOT / "examples/translation", box.dir, dirs_exist_ok=True)
-    example = yaml.safe_load((box.dir / "respot.yaml").read_text())
-    example["tasks"]["train"] |= {"grace": 5}
-    example["tasks"]["train"]["taskcluster"]["max_run_time"] = 25
-    sizes = ("--set", "updates=6000")
-    box.respot("run", *sizes)
-    box.respot("get", "train", "collect", "--to", box.top / "undisturbed", *sizes)
-    workers = deployment.workers
+    example, workers = translation.copy_to(box), deployment.workers
+    backward = example["tasks"]["backward"]
+    backward |= {"grace": 5, "taskcluster": backward["taskcluster"] | {"max_run_time": 40}}
+    undisturbed = translation.undisturbed(box)
     workers.queues = ["proj-mt/cpu", "proj-mt/gpu-spot"]
 
     with StandIn() as wandb:
         env = environment_for(wandb)
-        deployment.queue.secrets["project/mt/keys"] = {"WANDB_API_KEY": env.pop("WANDB_API_KEY")}
-        example["taskcluster"] |= {"env": env, "secret": "project/mt/keys"}
+        deployment.queue.secrets["project/mt/keys"] = {"token": env.pop("WANDB_API_KEY")}
+        secret = {"secret": "project/mt/keys", "secret_fields": {"WANDB_API_KEY": "token"}}
+        example["taskcluster"] |= {"env": env, **secret}
         example["defaults"]["secrets"] = ["WANDB_API_KEY"]
         box.pipeline(yaml.safe_dump(example | {"store": "taskcluster"}, sort_keys=False))
-        waiting = deployment.start_waiting(*sizes)
-        workers.shut_down(deployment.saying("train", "attempt 0", "is in the store"))
-        lost = deployment.saying("train", "attempt 1 resumes", "is in the store")
+        waiting = deployment.start_waiting()
+        workers.shut_down(
+            deployment.saying("backward", "attempt 0", "is in the store", seconds=600)
+        )
+        lost = deployment.saying("backward", "attempt 1 resumes", "is in the store")
         workers.lose_claim(lost)
         lost.signal(signal.SIGKILL)
-        deployment.saying("train", "attempt 2 resumes", "Up.")
-        [trainer] = box.processes(lambda words: words[:2] == ["python", "train.py"])
+        deployment.saying("backward", "attempt 2 resumes", "Up.")
+        [trainer] = box.processes(lambda words: words[2:4] == ["train", "--backward"])
         trainer.suspend()  # However fast this machine is, the run meets its limit.
+        for label in ("teacher[seed=1]", "student"):
+            workers.shut_down(deployment.saying(label, "attempt 0", "is in the store", seconds=600))
         assert waiting.wait() == 0, waiting.output
+        translation.assert_left_no_trace(box, undisturbed, wandb)
+        translation.assert_another_pair_shares(deployment, box)
 
-    [train] = deployment.queue.named("train")
-    assert train.reasons[:3] == ["worker-shutdown", "claim-expired", "intermittent-task"]
-    box.respot("get", "train", "collect", "--to", box.top / "interrupted", *sizes)
-    undisturbed, interrupted = (
-        {p.relative_to(top): p.read_bytes() for p in top.rglob("*") if p.is_file()}
-        for top in (box.top / "undisturbed", box.top / "interrupted")
-    )
-    assert interrupted == undisturbed
-    assert (
-        len(next(text for path, text in interrupted.items() if path.name == "out.txt").splitlines())
-        == 1000
-    )
-    [run] = wandb.runs.values()
-    assert [row["_step"] for row in run.received] == list(range(100, 6001, 100))
-    assert "100.0% of" in box.respot("logs", "evaluate", *sizes).stdout
+    first, _ = deployment.queue.named("backward")
+    assert first.reasons[:3] == ["worker-shutdown", "claim-expired", "intermittent-task"]
     names = [name for task in deployment.queue.tasks.values() for _, name in task.artifacts]
     assert all(name.startswith(("private/respot/", "public/logs/")) for name in names)
 
@@ -167,12 +157,14 @@ def test_what_a_dead_run_still_writes_is_never_preferred(deployment, box):
 
 def test_a_bucket_works_with_its_keys_from_a_secret(s3, deployment, box):
     names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-    deployment.queue.secrets["project/p/keys"] = {name: box.env[name] for name in names}
+    fields = {names[0]: box.env[names[0]], "key": box.env[names[1]]}
+    deployment.queue.secrets["project/p/keys"] = fields
     deployment.pipeline(
         "train: {run: python trainer.py --signals 25:KILL}\n"
         "later: {run: 'echo $AWS_SECRET_ACCESS_KEY', needs: train}",
         {"store": s3.url, "defaults": {"secrets": names}},
         secret="project/p/keys",
+        secret_fields={names[1]: "key"},
         env={"AWS_ENDPOINT_URL": s3.proxy.url},
     )
     deployment.submit()

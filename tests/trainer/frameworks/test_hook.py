@@ -186,7 +186,7 @@ def test_a_script_with_its_own_run_survives_the_resume_arguments_and_gets_no_sib
             "torchrun", ["--set=steps=600", "--notices=1", "--kills=1"], marks=pytest.mark.thorough
         ),
         pytest.param("digits", ["--only=train[lr=1e-3]"], marks=pytest.mark.thorough),
-        ("translation", ["--only=train", "--set=updates=3000", "--notices=1", "--kills=1"]),
+        ("translation", ["--only=backward", "--set=updates=3000", "--notices=1", "--kills=1"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
