@@ -1,14 +1,23 @@
 """Makes the pins of this release: see "Cut a release" in CONTRIBUTING.md."""
 
+import functools
+import hashlib
 import json
 import re
 import shutil
 import signal
 import sys
+import threading
+import time
 from contextlib import contextmanager
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 from respot.base.version import VERSION
+from respot.journal.records import About
+from respot.store.catalog.last_submission import LastTarget
+from respot.store.catalog.submissions import Sent, SentTask, end_sent, write_sent
+from respot.store.opening import open_store
 from tests.release import pins
 from tests.sandbox import Sandbox, until
 from tests.standins.taskcluster_server import Taskcluster
@@ -28,7 +37,53 @@ LATER_TASKS = """
   reads_in_place:
     needs: {finished: {in_place: true}}
     run: python own_loop.py --seed {{ inputs.finished }}/result-0
+
+  stated:
+    run: python stated_loop.py
+
+  shelved:
+    run: python own_loop.py --steps 80
+    checkpoint: {keep: {every: 2}}
+
+  reused:
+    run: python own_loop.py --steps {{ steps }}
+
+  downloads:
+    shared: true
+    data: {seed: {at: "http://127.0.0.1:1/seed.txt", sha256: SHA256}}
+    run: python own_loop.py --seed {{ inputs.seed }}
+
+  sweep:
+    matrix: {rate: [1, 2]}
+    retries: 0
+    run: python own_loop.py && test "$FAILING" != {{ rate }}
+
+  pick:
+    needs: {sweep: {optional: true}}
+    run: ls {{ inputs.sweep }} > {{ output }}/rates && python own_loop.py
 """
+STATED_LOOP = """\
+import random
+import time
+
+import respot
+from model import HOLD_AT, advance
+
+random.seed(1)
+task = respot.current()
+state = task.state(value=1, draws=[])
+for step in task.each(range(1, 9)):
+    state.value = advance(state.value, step)
+    state.draws.append(random.randrange(100))
+    task.log({"value-0": state.value})
+    if step == HOLD_AT:
+        print("holding")
+        while not task.should_save():
+            time.sleep(0.01)
+
+(task.output / "result-0").write_text(f"{state.value} {state.draws}")
+"""
+UNDISTURBED = ["stated", "shelved", "pick"]
 
 
 @contextmanager
@@ -50,18 +105,45 @@ def write(name, text):
     (NEW / name).write_text(text if isinstance(text, str) else json.dumps(text, indent=1) + "\n")
 
 
-def hold(box, label, *flags, saved):
-    """Start a task, and wait until it idles at step 5 with its last save in the store."""
-    run = box.start("run", "--only", label, *flags, env={"HOLD_AT": "5"})
+def hold(box, label, *flags, saved, at=5):
+    """Start a task, and wait until it idles at that step with its last save in the store."""
+    run = box.start("run", "--only", label, *flags, env={"HOLD_AT": str(at)})
     run.expect_all("holding", *["[node 1] holding"] * (label == "two_nodes"))
     until(lambda: box.status()[label]["checkpoint"] == saved, f"{label}'s checkpoint")
-    until(lambda: [row["step"] for row in box.curve(label)][-1:] == [5], f"{label}'s rows")
+    until(lambda: [row["step"] for row in box.curve(label)][-1:] == [at], f"{label}'s rows")
     return run
 
 
 def interrupt(run):
     run.signal(signal.SIGINT)
     assert run.wait() == 130, run.output
+
+
+def put_download(box):
+    """The pipeline's own address leads nowhere, so a later release must find the file stored."""
+    files = functools.partial(SimpleHTTPRequestHandler, directory=box.dir)
+    with HTTPServer(("127.0.0.1", 0), files) as server:
+        threading.Thread(target=server.handle_request).start()
+        text = (box.dir / "respot.yaml").read_text()
+        box.write("served.yaml", text.replace(":1/", f":{server.server_port}/"))
+        box.respot("run", "served.yaml", "--only=downloads")
+        (box.dir / "served.yaml").unlink()
+
+
+def put_submission(box):
+    """No orchestrator that runs here takes a store in a folder."""
+    tasks = (SentTask("finished", box.status()["finished"]["key"], ()),)
+    sent = Sent("0123abcd", "pinned", "trainer", time.time(), About(), LastTarget("slurm"), tasks)
+    write_sent(store := open_store(str(box.top / "store")), sent)
+    end_sent(store, sent, "done")
+
+
+def pin_undisturbed():
+    with sandbox() as box, StandIn() as wandb:
+        pins.copy("project", box.dir, NEW)
+        box.respot("run", *(f"--only={label}" for label in UNDISTURBED), env=environment_for(wandb))
+        outputs = {label: {"output": pins.download(box, "get", label)} for label in UNDISTURBED}
+        write("printed/undisturbed.json", outputs)
 
 
 def pin_store():
@@ -88,6 +170,14 @@ def pin_store():
             for label in ("branch", "reads_in_place"):
                 interrupt(hold(box, label, saved=4))
             box.respot("checkpoints", "rollback", "rolled_back", "--step=4")
+
+            interrupt(hold(box, "stated", saved=None))
+            interrupt(hold(box, "shelved", saved=74, at=75))
+            box.respot("run", "--only=reused", "--set=steps=2")
+            box.respot("run", "--only=reused", "--reuse=reused")
+            box.respot("run", "--only=pick", env={"FAILING": "2"}, code=1)
+            put_download(box)
+            put_submission(box)
         with Taskcluster() as queue:
             box.env |= queue.environment
             box.respot("render", "submitted.yaml", "--to=taskcluster", "--upload")
@@ -98,9 +188,11 @@ def pin_store():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, target)
 
+        shutil.rmtree(box.dir / ".respot")  # `graph` would know from it what is reused.
+        write("printed/graph.json", box.respot("graph", "--format=json").stdout)
+        write("printed/submissions.json", box.respot("submissions", "--json").stdout)
         write("printed/status.json", box.respot("status", "--json").stdout)
         write("printed/checkpoints.json", box.respot("checkpoints", "ls", "--json").stdout)
-        write("printed/graph.json", box.respot("graph", "--format=json").stdout)
         stored = {
             label: {
                 "log": box.respot("logs", label).stdout,
@@ -136,7 +228,10 @@ if __name__ == "__main__":
         sys.exit(f"{NEW} exists, and a release's pins are never made again.")
     pins.copy("project", NEW / "project")
     with (NEW / "project/respot.yaml").open("a") as pipeline:
-        pipeline.write(LATER_TASKS)
+        seed = hashlib.sha256((NEW / "project/seed.txt").read_bytes())
+        pipeline.write(LATER_TASKS.replace("SHA256", seed.hexdigest()))
+    write("project/stated_loop.py", STATED_LOOP)
     shutil.copy(pins.PINS / "ruff.toml", NEW)
     pin_store()
+    pin_undisturbed()
     pin_commands()

@@ -1,7 +1,7 @@
 """What each release wrote, and how to compare the present with it.
 
 Nothing in a release's folder is ever written again: a test that fails here has found a broken
-promise. Only `v0_1` also has rendered examples, pickles, a drill and undisturbed results.
+promise. Only `v0_1` also has rendered examples, pickles and a drill.
 """
 
 import json
@@ -51,7 +51,8 @@ def download(box, *command):
             return {"link": os.readlink(path)}
         if path.is_dir():
             return "folder"
-        return {"text": path.read_text(), "executable": bool(path.stat().st_mode & 0o100)}
+        text = path.read_text(errors="backslashreplace")
+        return {"text": text, "executable": bool(path.stat().st_mode & 0o100)}
 
     folder = box.top / "download"
     box.respot(*command, "--to", folder)

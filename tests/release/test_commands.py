@@ -27,6 +27,8 @@ VALUES = {
     "RATE": "200MB/s",
     "TIME": "1h30m",
     "--cache": "/cache",
+    "--cron": "@daily",
+    "--notify": "HOOK",
 }
 NEEDED = REQUIRED | {"drill": ["--", "true"]}  # Most of its flags are for a command.
 

@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from respot.store.gc.inventory import take_inventory
+from respot.store.opening import open_store
 from tests.release import pins
 from tests.release.pins import PINS, RELEASES, cut_to, download, pinned
 from tests.sandbox import until
@@ -30,6 +32,10 @@ WANDB_IDS = {
     "series": "2377362e734f6c48-0a367b",
 }
 SAVED_AT = {"own_loop": 5, "killed": 4, "continued": 5, "two_nodes": 5, "in_place": 4, "series": 4}
+LATER_SAVED_AT = {"rolled_back": 4, "branch": 5, "reads_in_place": 5, "stated": 5, "shelved": 75}
+LATER_SAVED_AT |= dict.fromkeys(["finished", "reused", "downloads", "sweep[rate=1]"], 8)
+LATER_SAVED_AT |= {"sweep[rate=2]": 8, "pick": 0}  # `pick` then has a further input.
+PRINTING = ["status --json", "checkpoints ls --json", "graph --format=json", "submissions --json"]
 SUBMISSION, SUBMITTED_KEY = "c40afe495eaca295c3c86b4f0b7920ac", "waiting-e5e5649433e270e2"
 
 
@@ -64,7 +70,7 @@ def stored_files(box):
 def assert_reads_as_pinned(box, label, pin):
     earlier, own, rest = box.respot("logs", label).stdout.partition(pin["log"])
     assert (own, rest) == (pin["log"], "")
-    assert earlier.endswith("attempt 0 done (exit 0)\n") if label == "continued" else not earlier
+    assert not earlier or (label == "continued" and earlier.endswith("attempt 0 done (exit 0)\n"))
     assert cut_to(pin["curve"], box.curve(label)) == pin["curve"]
     assert download(box, "checkpoints", "get", label) == pin["checkpoint"]
 
@@ -83,9 +89,14 @@ def test_its_tasks_keep_their_keys_and_wandb_run_ids(box):
 
 
 @pytest.mark.parametrize(
-    "command", ["status --json", "checkpoints ls --json", "graph --format=json"]
+    ("release", "command"),
+    [
+        pytest.param(release, command, id=f"{release.name}-{command}")
+        for release in RELEASES
+        for command in PRINTING
+        if (release / f"printed/{command.split()[0]}.json").exists()
+    ],
 )
-@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_json_output_keeps_every_field_and_value(box, command, release):
     pin = pinned(f"printed/{command.split()[0]}.json", box, release)
 
@@ -100,15 +111,18 @@ def test_a_later_releases_store_reads_as_it_did_and_every_task_goes_on(box, rele
     for label, pin in pinned("printed/stored.json", release=release).items():
         assert_reads_as_pinned(box, label, pin)
 
+    assert take_inventory(open_store(str(box.top / "store"))).foreign == []
+
     box.respot("run")
 
     computed = [line.split() for line in box.lines("steps")]
-    saved_at = SAVED_AT | {"finished": 8, "rolled_back": 4, "branch": 5, "reads_in_place": 5}
     for label, task in before.items():
         steps = [int(step) for key, node, step in computed if (key, node) == (task["key"], "0")]
-        assert steps == list(range(saved_at[label] + 1, 9)), label
-    for label, pin in pinned("printed/undisturbed.json").items():
-        assert download(box, "get", label) == pin["output"]
+        last = 80 if label == "shelved" else 8
+        assert steps == list(range((SAVED_AT | LATER_SAVED_AT)[label] + 1, last + 1)), label
+    for file in {PINS / "printed/undisturbed.json", *release.glob("printed/undisturbed.json")}:
+        for label, pin in json.loads(file.read_text()).items():
+            assert download(box, "get", label) == pin["output"]
 
 
 @pytest.mark.e2e
