@@ -124,10 +124,8 @@ def judge(state: State, ending: Ending, policy: Policy) -> Verdict:
         return Verdict(outcome, _PLAIN[outcome], reason)
     code = ending.code if outcome is Outcome.FAILED else Exit.TIMED_OUT
     if policy.retry_on and code not in policy.retry_on and not ending.is_final:
-        ending, reason = (
-            replace(ending, is_final=True),
-            f"{reason}; retry_on does not list {code:d}",
-        )
+        ending = replace(ending, is_final=True)
+        reason += f"; retry_on does not list {code:d}"
     if policy.retries and not ending.is_final and (older := to_try(state)):
         return Verdict(outcome, Exit.AGAIN, f"{reason}; the next attempt tries {older}")
     if state.failures > policy.retries or ending.is_final:

@@ -187,6 +187,21 @@ def advance(
     return not all(phase.is_over for phase in phases.values())
 
 
+def show(
+    lookout: Lookout,
+    task: SubmittedTask,
+    phase: Phase,
+    before: Phase | None,
+    why: Callable[[], str],
+) -> bool:
+    """Whether it has just ended. One that `max_parallel` holds back is not stuck."""
+    if has_ended := phase.is_over and phase is not before:
+        lookout.see_ended(task)
+    elif not (phase.is_over or phase is Phase.QUEUED):
+        lookout.see_unfinished(task, why)
+    return has_ended
+
+
 def observed(
     tasks: Sequence[SubmittedTask],
     cached: Iterable[str],
@@ -200,10 +215,7 @@ def observed(
 
     def noting(task: SubmittedTask) -> Phase:
         phase, notes[task.label] = visit(task)
-        if phase.is_over and phase is not phases.get(task.label):
-            lookout.see_ended(task)
-        elif not (phase.is_over or phase is Phase.QUEUED):
-            lookout.see_unfinished(task, lambda: notes[task.label])
+        show(lookout, task, phase, phases.get(task.label), lambda: notes[task.label])
         return phase
 
     while True:

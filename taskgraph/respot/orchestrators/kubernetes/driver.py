@@ -38,7 +38,7 @@ from respot.orchestrators.kubernetes.watch import (
 )
 from respot.orchestrators.limits import Limits, has_room
 from respot.orchestrators.lookout import DRIVERS_PATIENCE, Lookout
-from respot.orchestrators.reconcile import Journals, Phase, advance
+from respot.orchestrators.reconcile import Journals, Phase, advance, show
 from respot.planning.submitted import Submitted, SubmittedTask
 from respot.store.api import Store
 
@@ -134,11 +134,8 @@ class Driver:
             )
             return trouble or self._said.get(task.label, "")
 
-        if phase.is_over and phase is not self._phases.get(task.label):
-            self._lookout.see_ended(task)
+        if show(self._lookout, task, phase, self._phases.get(task.label), why):
             self._tell(task.label, phase.value)
-        elif not (phase.is_over or phase is Phase.QUEUED):
-            self._lookout.see_unfinished(task, why)
         return phase
 
     def _refusal(self, job: Job, snapshot: Snapshot) -> str:
